@@ -1,0 +1,21 @@
+"""When should an agent stop gathering evidence of uneven quality? Importing registers the env."""
+
+from pathlib import Path as _Path
+
+import gymnasium as _gymnasium
+
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task
+
+__version__ = "0.1.0"
+__all__ = ["CHOOSE_A", "CHOOSE_B", "SAMPLE", "InputError", "Task"]
+
+# In a checkout the subpackages lie beside this folder; a wheel puts them inside it.
+if not (_Path(__file__).parent / "agents").is_dir():
+    __path__.append(str(_Path(__file__).parent.parent))
+
+_gymnasium.register(
+    "HetEvidence-v0",
+    entry_point="hetevidence_gym.env:HetEvidenceEnv",
+    vector_entry_point="hetevidence_gym.vector:HetEvidenceVectorEnv",
+)

@@ -1,0 +1,108 @@
+"""`HetEvidence-v0`, one trial at a time."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from hetevidence_gym.checks import InputError, one_of
+from hetevidence_gym.dynamics import ACTIONS_HELP, NO_CHOICE, SAMPLE_CAP, dynamics_of
+from hetevidence_gym.rendering import RENDER_MODES, render_trial
+from hetevidence_gym.task import SAMPLE, Task
+
+Observation = NDArray[np.float32]
+
+
+class HetEvidenceEnv(gym.Env[Observation, int]):
+    """Choose A, choose B, or pay for one more sample of evidence.
+
+    ## Arguments
+    Those of `Task`, and `render_mode` ("ansi" or "rgb_array"). The task is `env.unwrapped.task`.
+
+    ## Actions
+    `Discrete(3)`: 0 chooses A, 1 chooses B, 2 samples.
+
+    ## Observations
+    The latest stimulus only. Table evidence is one-hot; a Gaussian sample x is `[1, x / sd]`.
+    A blank is all zeros: at the start, at the end, and past a "blank" deadline.
+
+    ## Rewards
+    A sample gives `-(cost + urgency * t)`, where t samples came before it. A right choice gives
+    `reward`. A wrong choice or a timeout gives `-penalty`.
+
+    ## End
+    A choice or a timeout terminates the trial. Its 2,000th sample truncates it.
+
+    ## Info
+    - `samples`: how many were paid for, blanks included.
+    - `stimulus`: the index or value just shown; 0 when the observation is blank.
+    - `action_mask`: int8; sampling is masked from the deadline on, though still accepted.
+    - Once the trial is over: `target` (0 or 1), `choice` (0, 1, or -1 for none), `is_success`.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": list(RENDER_MODES), "render_fps": 4}  # noqa: RUF012
+
+    def __init__(self, render_mode: str | None = None, **task_arguments: Any) -> None:
+        self.task = Task.from_dict(task_arguments)
+        if render_mode is not None:
+            self.render_mode = one_of("render_mode", render_mode, RENDER_MODES)
+        self.action_space = gym.spaces.Discrete(3)
+        self.observation_space = self.task.source.observation_space()
+        self._dynamics = dynamics_of(self.task)
+        self._observe = self.task.source.observe
+        self._blank = np.zeros(self.observation_space.shape, np.float32)
+        self._running = False
+        self._samples = 0
+        self._seen: list[float] = []
+        self._outcome: dict[str, Any] = {}
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._hidden = int(self._dynamics.start(self.np_random))
+        self._running, self._samples, self._seen, self._outcome = True, 0, [], {}
+        return self._blank.copy(), self._info(0.0)
+
+    def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        if not self._running:
+            raise gym.error.ResetNeeded("no trial is running: call reset() before step()")
+        if type(action) is not int and self.action_space.contains(action):
+            action = int(action)
+        if type(action) is not int or not 0 <= action <= SAMPLE:
+            raise InputError(f"action must be {ACTIONS_HELP}, got {action!r}")
+        stimulus, shown, reward, ended, samples = self._dynamics.step(
+            self.np_random, self._hidden, self._samples, action
+        )
+        self._samples = int(samples)
+        terminated = bool(ended)
+        truncated = self._samples == SAMPLE_CAP
+        if shown:
+            self._seen.append(float(stimulus))
+        if terminated or truncated:
+            self._running = False
+            target = self._hidden & 1
+            choice = NO_CHOICE if action == SAMPLE else action
+            self._outcome = {"target": target, "choice": choice, "is_success": choice == target}
+        info = self._info(self._seen[-1] if shown else 0.0)
+        return self._observe(stimulus, shown), float(reward), terminated, truncated, info
+
+    def _info(self, stimulus: float) -> dict[str, Any]:
+        mask = self._dynamics.action_mask(self._samples)
+        return {
+            "samples": self._samples,
+            "stimulus": stimulus,
+            "action_mask": mask,
+            **self._outcome,
+        }
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """The mask as sb3-contrib's MaskablePPO asks for it."""
+        return self._dynamics.action_mask(self._samples).astype(bool)
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            gym.logger.warn("render() needs gym.make(..., render_mode='ansi' or 'rgb_array')")
+            return None
+        return render_trial(self.render_mode, self.task, self._seen, self._samples, self._outcome)

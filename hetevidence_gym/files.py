@@ -1,0 +1,83 @@
+"""Stored results appear whole or not at all, and carry the version of their format."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hetevidence_gym.checks import InputError
+
+PARTIAL_SUFFIX = ".partial"
+Files = dict[str, bytes]
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+
+
+def _write_to_disk(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Create or replace one file in a single step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = _partial(path)
+    try:
+        _write_to_disk(partial, content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def require_unused(folder: Path) -> None:
+    """Refuse, before any work is done, a folder that `write_folder` could not create."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} already holds other results or files; choose a new folder")
+    if folder.resolve() == Path.cwd():
+        raise InputError(f"{folder} is the current folder; name a new folder inside it")
+    parent = next(parent for parent in folder.resolve().parents if parent.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"{folder} cannot be created: {parent} is not a writable folder")
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Create a folder with all its files in a single step. It must be new or empty."""
+    require_unused(folder)
+    folder = folder.resolve()
+    partial = _partial(folder)
+    partial.mkdir(parents=True)
+    try:
+        for name, content in files.items():
+            _write_to_disk(partial / name, content)
+        if folder.exists():
+            folder.rmdir()
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def encode_record(kind: str, version: int, content: Mapping[str, Any]) -> bytes:
+    record = {"format": f"hetevidence-{kind}", "format_version": version, **content}
+    return (json.dumps(record, indent=2, allow_nan=False) + "\n").encode()
+
+
+def decode_record(kind: str, version: int, content: bytes, where: object) -> dict[str, Any]:
+    try:
+        record = json.loads(content)
+    except ValueError as error:
+        raise InputError(f"{where} is damaged: it is not valid JSON ({error})") from error
+    if not isinstance(record, dict) or record.get("format") != f"hetevidence-{kind}":
+        raise InputError(f"{where} is not a hetevidence {kind} record")
+    if record.get("format_version") != version:
+        raise InputError(
+            f"{where} has format version {record.get('format_version')!r}, and this release reads "
+            f"version {version}; upgrade hetevidence-gym"
+        )
+    return record

@@ -1,0 +1,48 @@
+"""A trial so far, as a line of text or as a picture of its summed evidence."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.task import Task
+
+RENDER_MODES = ("ansi", "rgb_array")
+
+_HEIGHT, _WIDTH, _MARGIN = 160, 320, 16
+_TARGET_COLOURS = ((0, 114, 178), (213, 94, 0))
+
+
+def render_trial(
+    mode: str, task: Task, stimuli: Sequence[float], samples: int, outcome: Mapping[str, Any]
+) -> str | NDArray[np.uint8]:
+    weights = task.source.weight_log10(np.array(stimuli))
+    path = np.cumsum(weights * task.strength_at(np.arange(len(stimuli))))
+    if mode == "rgb_array":
+        return _picture(path, task.deadline, outcome)
+    shown = " ".join(f"{stimulus:.3g}" for stimulus in stimuli) or "none"
+    text = f"samples {samples} | stimuli {shown} | evidence {path[-1:].sum():+.2f} log10"
+    if outcome:
+        choice = ("A", "B", "nothing")[outcome["choice"]]
+        text += f" | chose {choice}, target {'AB'[outcome['target']]}"
+    return text + "\n"
+
+
+def _picture(path: Floats, deadline: int | None, outcome: Mapping[str, Any]) -> NDArray[np.uint8]:
+    """One bar a sample, up for B and down for A. At the end a stripe marks the target's side."""
+    image = np.full((_HEIGHT, _WIDTH, 3), 255, np.uint8)
+    middle = _HEIGHT // 2
+    slot = (_WIDTH - 2 * _MARGIN) / max(len(path), deadline or 0, 10)
+    pixels_per_unit = (middle - _MARGIN) / np.abs(path).max(initial=2.0)
+    for index, evidence in enumerate(path):
+        left = _MARGIN + round(index * slot)
+        top, bottom = sorted((middle, middle - round(evidence * pixels_per_unit)))
+        right = left + max(1, round(0.8 * slot))
+        image[top:bottom, left:right] = _TARGET_COLOURS[int(evidence > 0)]
+    image[middle, _MARGIN:-_MARGIN] = 0
+    if outcome:
+        rows = slice(0, 6) if outcome["target"] else slice(-6, None)
+        image[rows] = _TARGET_COLOURS[outcome["target"]]
+    return image

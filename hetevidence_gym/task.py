@@ -1,0 +1,179 @@
+"""The one description of the problem. The envs, the solver and the analyses all read it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hetevidence_gym.checks import InputError, is_list, known_keys, one_of, real, reals, whole
+from hetevidence_gym.evidence import (
+    Evidence,
+    Floats,
+    TableEvidence,
+    build_evidence,
+    checked_description,
+)
+
+CHOOSE_A, CHOOSE_B, SAMPLE = 0, 1, 2
+
+MAX_DEADLINE = 1_000
+MAX_DIFFICULTIES = 32
+MAX_SCALE = 100.0
+MAX_PAYOFF = 1e9
+MAX_TABLE_CELLS = 100_000  # stimuli x distinct strengths x difficulties
+
+
+class _FrozenDict(dict[str, Any]):
+    """Unlike a mapping proxy, this works with `json`, `copy` and `dataclasses.asdict`."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("a Task cannot be changed; use dataclasses.replace")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _FrozenDict, (dict(self),)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A hidden target, A or B, and the price and quality of the samples that reveal it.
+
+    Args:
+        cost: Price of a sample. A list gives it by step, and its last entry holds.
+        deadline: Most samples that carry evidence, or None.
+        at_deadline: What a further sample does. "timeout" ends the trial and pays as an error
+            does; "blank" costs as usual and shows nothing.
+        urgency: Added to the cost for each sample already taken.
+        prior_b: P(target is B).
+        reward: Paid for a right choice.
+        penalty: Charged for a wrong choice.
+        evidence: "shapes", "kira", "gaussian", {"kind": "table", "p_a": [...], "p_b": [...]} or
+            {"kind": "gaussian", "mean": 2.2, "sd": 5}.
+        strength: Scales the evidence. A list gives it by step, and its last entry holds.
+        difficulty: Scales of which each trial draws one, with equal chance, and hides it.
+    """
+
+    cost: float | Sequence[float] = 0.01
+    deadline: int | None = None
+    at_deadline: str = "timeout"
+    urgency: float = 0.0
+    prior_b: float = 0.5
+    reward: float = 1.0
+    penalty: float = 0.0
+    evidence: str | Mapping[str, Any] = "shapes"
+    strength: float | Sequence[float] = 1.0
+    difficulty: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        evidence = checked_description(self.evidence)
+        checked: dict[str, Any] = {
+            "cost": _schedule("cost", self.cost, MAX_PAYOFF),
+            "at_deadline": one_of("at_deadline", self.at_deadline, ("timeout", "blank")),
+            "urgency": real("urgency", self.urgency, 0, MAX_PAYOFF),
+            "prior_b": real("prior_b", self.prior_b, 0, 1),
+            "reward": real("reward", self.reward, 0, MAX_PAYOFF),
+            "penalty": real("penalty", self.penalty, 0, MAX_PAYOFF),
+            "evidence": evidence if isinstance(evidence, str) else _FrozenDict(evidence),
+            "strength": _schedule("strength", self.strength, MAX_SCALE),
+        }
+        if self.deadline is not None:
+            checked["deadline"] = whole("deadline", self.deadline, 0, MAX_DEADLINE)
+        if self.difficulty is not None:
+            checked["difficulty"] = reals(
+                "difficulty", self.difficulty, 0, MAX_SCALE, MAX_DIFFICULTIES
+            )
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        if self.prior_b in (0, 1):
+            raise InputError(f"prior_b must lie strictly between 0 and 1, got {self.prior_b}")
+        if self.stake == 0:
+            raise InputError("reward and penalty are both 0, so the choice makes no difference")
+        if isinstance(self.source, TableEvidence):
+            self._check_scaled_table(self.source)
+
+    def _check_scaled_table(self, table: TableEvidence) -> None:
+        strengths, difficulties = np.unique(self.strength), np.array(self.difficulty or (1,))
+        if table.conclusive.any() and (np.any(strengths != 1) or np.any(difficulties != 1)):
+            raise InputError(
+                "strength and difficulty cannot scale an evidence table with a zero in one "
+                "column: that stimulus settles the answer at any scale"
+            )
+        if table.count * len(strengths) * len(difficulties) > MAX_TABLE_CELLS:
+            raise InputError(
+                f"stimuli x distinct strengths x difficulties must be at most {MAX_TABLE_CELLS:,}"
+            )
+
+    @classmethod
+    def from_dict(cls, arguments: Mapping[str, Any]) -> "Task":
+        known_keys("task argument", arguments, [field.name for field in fields(cls)])
+        return cls(**arguments)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The arguments as JSON would hold them, ready for `gym.make` or `from_dict`."""
+        return dict(json.loads(self._json))
+
+    @cached_property
+    def _json(self) -> str:
+        return json.dumps({f.name: getattr(self, f.name) for f in fields(self)})
+
+    def __hash__(self) -> int:
+        return hash(self._json)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Task.from_dict, (self.to_dict(),)
+
+    @cached_property
+    def source(self) -> Evidence:
+        """The model of a single sample."""
+        return build_evidence(self.evidence)
+
+    @property
+    def stake(self) -> float:
+        """What a right choice pays above a wrong one."""
+        return self.reward + self.penalty
+
+    @cached_property
+    def signed_scales(self) -> Floats:
+        """The scale of each hidden state of a trial: even ones have target A, odd ones B."""
+        return np.outer(self.difficulty or (1.0,), (-1.0, 1.0)).ravel()
+
+    @cached_property
+    def hidden_priors(self) -> Floats:
+        """The chance of each hidden state."""
+        levels = len(self.signed_scales) // 2
+        return np.tile((1 - self.prior_b, self.prior_b), levels) / levels
+
+    def cost_at(self, step: ArrayLike) -> Floats:
+        """The price of a sample when `step` samples have been taken."""
+        return _at(self.cost, step) + self.urgency * np.asarray(step)
+
+    def strength_at(self, step: ArrayLike) -> Floats:
+        """The strength of that sample; 0 from the deadline on."""
+        return _at(self.strength, step) * self.shows_at(step)
+
+    def shows_at(self, step: ArrayLike) -> Any:
+        """Whether that sample shows a stimulus."""
+        return np.asarray(step) < (np.inf if self.deadline is None else self.deadline)
+
+    def times_out_at(self, step: ArrayLike) -> Any:
+        """Whether asking for that sample ends the trial."""
+        return ~self.shows_at(step) & (self.at_deadline == "timeout")
+
+    def payoff(self, p_correct: Any) -> Any:
+        """Expected pay for ending the trial with this chance of being right."""
+        return p_correct * self.stake - self.penalty
+
+
+def _schedule(name: str, value: object, high: float) -> float | tuple[float, ...]:
+    if is_list(value):
+        return tuple(entry + 0.0 for entry in reals(name, value, 0, high, MAX_DEADLINE))
+    return real(name, value, 0, high) + 0.0  # adding 0.0 turns -0.0 into 0.0
+
+
+def _at(schedule: float | Sequence[float], step: ArrayLike) -> Floats:
+    return np.atleast_1d(schedule).take(np.asarray(step), mode="clip")

@@ -1,0 +1,162 @@
+"""`HetEvidence-v0`, many trials at once in NumPy."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from hetevidence_gym.checks import InputError, one_of, whole
+from hetevidence_gym.dynamics import ACTIONS_HELP, NO_CHOICE, SAMPLE_CAP, Transition, dynamics_of
+from hetevidence_gym.evidence import Ints
+from hetevidence_gym.task import SAMPLE, Task
+
+MAX_ENVS = 1_000_000
+Array = NDArray[Any]
+Info = dict[str, Any]
+
+
+class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
+    """What `gym.make_vec("HetEvidence-v0", num_envs=n)` returns. See `HetEvidenceEnv` for the rules.
+
+    Args:
+        autoreset_mode: "NextStep", Gymnasium's default, spends a step on each reset. "SameStep"
+            does not, and puts a finished trial's last observation and info in `final_obs` and
+            `final_info`.
+        max_episode_steps: Truncates a trial at this many samples.
+
+    `target` and `choice` are -1 in the rows of trials that are still running.
+    """
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
+        render_mode: None = None,
+        **task_arguments: Any,
+    ) -> None:
+        if render_mode is not None:
+            raise InputError(
+                "render_mode needs gym.make, or gym.make_vec with vectorization_mode='sync'"
+            )
+        self.task = Task.from_dict(task_arguments)
+        self.num_envs = whole("num_envs", num_envs, 1, MAX_ENVS)
+        mode_name = getattr(autoreset_mode, "value", autoreset_mode)
+        mode = AutoresetMode(one_of("autoreset_mode", mode_name, ("NextStep", "SameStep")))
+        self.metadata = {"autoreset_mode": mode, "render_modes": []}
+        self.single_action_space = gym.spaces.Discrete(3)
+        self.single_observation_space = self.task.source.observation_space()
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.cap = SAMPLE_CAP
+        if max_episode_steps is not None:
+            self.cap = min(SAMPLE_CAP, whole("max_episode_steps", max_episode_steps, 1, 2**31))
+        self._same_step = mode is AutoresetMode.SAME_STEP
+        self._dynamics = dynamics_of(self.task)
+        self._hidden: Ints | None = None
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+        if options and "reset_mask" in options:
+            raise InputError("reset_mask is not supported: finished trials restart by themselves")
+        super().reset(seed=seed)
+        self._hidden = self._dynamics.start(self.np_random, self.num_envs)
+        self._samples = np.zeros(self.num_envs, np.intp)
+        self._awaiting_reset = np.empty(0, np.intp)
+        nothing = np.zeros(self.num_envs, np.intp)
+        return self.task.source.observe(nothing, nothing), self._info(nothing)
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
+        if self._hidden is None:
+            raise gym.error.ResetNeeded("no trials are running: call reset() before step()")
+        actions = self._checked(actions)
+        stimulus, shown, reward, terminated, self._samples = self._dynamics.step(
+            self.np_random, self._hidden, self._samples, actions
+        )
+        if not self._same_step:
+            restarting = self._awaiting_reset
+            self._restart(restarting)
+            shown[restarting], reward[restarting], terminated[restarting] = False, 0.0, False
+        truncated = self._samples == self.cap
+        over = terminated | truncated
+        finished = np.flatnonzero(over)
+        observation = self.task.source.observe(stimulus, shown)
+        info = self._info(stimulus * shown)
+        if len(finished):
+            info |= self._outcomes(actions, over, finished)
+        if not self._same_step:
+            self._awaiting_reset = finished
+        elif len(finished):
+            final = {
+                "final_obs": observation.copy(),
+                "_final_obs": over.copy(),
+                "final_info": info | {key: over.copy() for key in info if key.startswith("_")},
+                "_final_info": over,
+            }
+            self._restart(finished)
+            observation[finished] = 0
+            info = self._info(stimulus * (shown & ~over)) | final
+        return observation, reward, terminated, truncated, info
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        return self._dynamics.action_mask(self._samples).astype(bool)
+
+    def cohort(self, trials: int) -> "Cohort":
+        """New trials to play to their end without resets, drawn from this env's random stream."""
+        return Cohort(self.task, self.np_random, trials)
+
+    def _checked(self, actions: Array) -> Ints:
+        actions = np.asarray(actions)
+        if actions.shape != (self.num_envs,):
+            raise InputError(f"actions must have shape ({self.num_envs},), got {actions.shape}")
+        if actions.dtype.kind not in "iu":
+            raise InputError(f"actions must be integers, {ACTIONS_HELP}; got {actions.dtype}")
+        for extreme in (actions.min(), actions.max()):
+            if not 0 <= extreme <= SAMPLE:
+                raise InputError(f"each action must be {ACTIONS_HELP}, got {extreme}")
+        return actions.astype(np.intp, copy=False)
+
+    def _restart(self, rows: Ints) -> None:
+        assert self._hidden is not None
+        self._hidden[rows] = self._dynamics.start(self.np_random, len(rows))
+        self._samples[rows] = 0
+
+    def _info(self, stimulus: Array) -> Info:
+        info = {
+            "samples": self._samples.copy(),
+            "stimulus": stimulus.astype(float),
+            "action_mask": self._dynamics.action_mask(self._samples),
+        }
+        return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
+
+    def _outcomes(self, actions: Ints, over: Array, finished: Ints) -> Info:
+        assert self._hidden is not None
+        target, choice = np.full((2, self.num_envs), NO_CHOICE)
+        target[finished] = self._hidden[finished] & 1
+        last = actions[finished]
+        choice[finished] = np.where(last == SAMPLE, NO_CHOICE, last)
+        outcomes = {"target": target, "choice": choice, "is_success": over & (choice == target)}
+        return outcomes | {f"_{key}": over.copy() for key in outcomes}
+
+
+class Cohort:
+    """Trials that start together. Each step takes one action for each trial that is still running."""
+
+    def __init__(self, task: Task, rng: np.random.Generator, trials: int) -> None:
+        self._dynamics, self._rng = dynamics_of(task), rng
+        self._hidden = self._dynamics.start(rng, trials)
+        self._samples = 0
+
+    def step(self, actions: Ints) -> tuple[Transition, Ints]:
+        """What happened to each trial, and the positions of those that go on."""
+        transition = self._dynamics.step(self._rng, self._hidden, self._samples, actions)
+        running = (~transition.terminated).nonzero()[0]
+        self._hidden = self._hidden[running]
+        self._samples += 1
+        return transition, running
+
+    @property
+    def at_cap(self) -> bool:
+        return self._samples == SAMPLE_CAP

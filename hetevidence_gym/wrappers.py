@@ -1,0 +1,163 @@
+"""Wrappers that give a memoryless agent what it needs. Each has a scalar and a vector form."""
+
+from typing import Any, ClassVar, Protocol, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.dynamics import SAMPLE_CAP
+from hetevidence_gym.task import SAMPLE, Task
+
+__all__ = [
+    "PreviousActionReward",
+    "SufficientState",
+    "VectorPreviousActionReward",
+    "VectorSufficientState",
+]
+
+Array = NDArray[Any]
+Info = dict[str, Any]
+_LARGE = 1e12  # Gymnasium's checker warns of infinite limits
+_STEPS_PER_UNIT = 10
+
+
+class _Memory(Protocol):
+    """Keeps a few numbers for each trial, all 0 at its start, and builds observations from them."""
+
+    space: Box
+    size: int
+
+    def __init__(self, task: Task, inner_space: gym.Space) -> None: ...
+
+    def advance(self, kept: Array, observation: Array, action: Array, reward: Array) -> Array: ...
+
+    def observe(self, kept: Array, observation: Array) -> Array: ...
+
+
+class _EvidenceAndStep:
+    size = 2
+
+    def __init__(self, task: Task, inner_space: gym.Space) -> None:
+        if inner_space != task.source.observation_space():
+            raise InputError("SufficientState must come before wrappers that change observations")
+        self._task = task
+        high = np.array([_LARGE, SAMPLE_CAP / _STEPS_PER_UNIT], np.float32)
+        self.space = Box(np.array([-_LARGE, 0], np.float32), high)
+
+    def advance(self, kept: Array, observation: Array, action: Array, reward: Array) -> Array:
+        step = kept[..., 1].astype(np.intp)
+        weight = self._task.source.observed_weight_log10(observation) * self._task.strength_at(step)
+        sampled = (action == SAMPLE) & ~self._task.times_out_at(step)
+        return np.asarray(kept + np.stack([weight, sampled], axis=-1))
+
+    def observe(self, kept: Array, observation: Array) -> Array:
+        return (kept / (1, _STEPS_PER_UNIT)).astype(np.float32)
+
+
+class _ActionAndReward:
+    size = 4
+
+    def __init__(self, task: Task, inner_space: gym.Space) -> None:
+        if not isinstance(inner_space, Box) or len(inner_space.shape) != 1:
+            raise InputError("PreviousActionReward needs observations that are flat arrays")
+        low = np.append(inner_space.low, (0, 0, 0, -2 * SAMPLE_CAP * _LARGE))
+        high = np.append(inner_space.high, (1, 1, 1, _LARGE))
+        self.space = Box(low.astype(np.float32), high.astype(np.float32))
+
+    def advance(self, kept: Array, observation: Array, action: Array, reward: Array) -> Array:
+        return np.concatenate([np.eye(3)[action], reward[..., None]], axis=-1)
+
+    def observe(self, kept: Array, observation: Array) -> Array:
+        return np.concatenate([observation, kept], axis=-1, dtype=np.float32)
+
+
+def _task_of(env: gym.Env | VectorEnv) -> Task:
+    task = getattr(env.unwrapped, "task", None)
+    if not isinstance(task, Task):
+        raise InputError("this wrapper needs HetEvidence-v0 from gym.make or gym.make_vec")
+    return task
+
+
+class _VectorForm(VectorWrapper):
+    _memory_class: ClassVar[type[_Memory]]
+
+    def __init__(self, env: VectorEnv) -> None:
+        super().__init__(env)
+        self._memory = self._memory_class(_task_of(env), env.single_observation_space)
+        self.single_observation_space = self._memory.space
+        self.observation_space = batch_space(self._memory.space, env.num_envs)
+        self._same_step = env.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._kept = np.zeros((self.num_envs, self._memory.size))
+        self._was_over = np.zeros(self.num_envs, bool)
+        return self._memory.observe(self._kept, observation), info
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
+        observation, reward, terminated, truncated, info = self.env.step(actions)
+        over = terminated | truncated
+        latest = info.get("final_obs", observation)
+        self._kept = self._memory.advance(self._kept, latest, np.asarray(actions), reward)
+        if "final_obs" in info:
+            info = info | {"final_obs": self._memory.observe(self._kept, latest)}
+        self._kept[over if self._same_step else self._was_over] = 0
+        self._was_over = over
+        return self._memory.observe(self._kept, observation), reward, terminated, truncated, info
+
+
+class _ScalarForm(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    vector_form: ClassVar[type[_VectorForm]]
+
+    def __init__(self, env: gym.Env) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.Wrapper.__init__(self, env)
+        self._memory = self.vector_form._memory_class(_task_of(env), env.observation_space)
+        self.observation_space = self._memory.space
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._kept = np.zeros(self._memory.size)
+        return self._memory.observe(self._kept, observation), info
+
+    def step(self, action: Any) -> tuple[Array, SupportsFloat, bool, bool, Info]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        taken = np.asarray(action), np.asarray(reward)
+        self._kept = self._memory.advance(self._kept, observation, *taken)
+        return self._memory.observe(self._kept, observation), reward, terminated, truncated, info
+
+
+class VectorSufficientState(_VectorForm):
+    """`SufficientState` for `gym.make_vec`."""
+
+    _memory_class = _EvidenceAndStep
+
+
+class VectorPreviousActionReward(_VectorForm):
+    """`PreviousActionReward` for `gym.make_vec`."""
+
+    _memory_class = _ActionAndReward
+
+
+class SufficientState(_ScalarForm):
+    """Observe `[summed evidence in log10 units, samples taken / 10]`: all that the optimum needs."""
+
+    vector_form = VectorSufficientState
+
+
+class PreviousActionReward(_ScalarForm):
+    """Append the previous action, one-hot, and its reward. Both are 0 at the start of a trial."""
+
+    vector_form = VectorPreviousActionReward
+
+
+def vector_form_of(wrapper: object) -> type[VectorWrapper] | None:
+    """The vector form of a wrapper class, if it has one. A user's subclass does not inherit it."""
+    if isinstance(wrapper, type) and issubclass(wrapper, VectorWrapper):
+        return wrapper
+    return getattr(wrapper, "__dict__", {}).get("vector_form")  # type: ignore[no-any-return]
