@@ -1,0 +1,117 @@
+"""Deciders that are a function of (summed evidence, step). Each plays the env and has exact behaviour."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit
+
+from hetevidence_gym.checks import is_list, real, reals, whole
+from hetevidence_gym.dynamics import SAMPLE_CAP
+from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.normative.behaviour import Behaviour, exact_behaviour
+from hetevidence_gym.normative.belief import Belief
+from hetevidence_gym.task import Task
+
+# Sums of weights that should equal a bound miss it by rounding.
+ROUNDING = 1e-9
+State = tuple[Floats, Ints]
+
+
+class Rule(ABC):
+    """Subclass this and write `probabilities` to get `predict` and `behaviour`."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.belief = Belief(task)
+        self.observation_space = task.source.observation_space()
+        # Not a plain seed: an env with the same one would draw its targets from the same numbers.
+        self.rng = np.random.default_rng([0, 1])
+
+    @abstractmethod
+    def probabilities(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
+        """P(choose A), P(choose B), P(sample) along a new last axis."""
+
+    @cached_property
+    def behaviour(self) -> Behaviour:
+        return exact_behaviour(self.task, self.probabilities)
+
+    def predict(
+        self,
+        observation: ArrayLike,
+        state: State | None = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = False,
+    ) -> tuple[NDArray[np.intp], State]:
+        """Act on one observation or a batch, as a recurrent SB3 model does. Pass `state` back."""
+        observations = np.asarray(observation)
+        weights = self.task.source.observed_weight_log10(np.atleast_2d(observations))
+        evidence, step = np.zeros(len(weights)), np.zeros(len(weights), np.intp)
+        if state is not None:
+            same_trial = True if episode_start is None else ~np.asarray(episode_start, bool)
+            evidence = (state[0] + weights * self.task.strength_at(state[1])) * same_trial
+            step = (state[1] + 1) * same_trial
+        chances = self.probabilities(evidence, step)
+        if deterministic:
+            actions = chances.argmax(axis=1)
+        else:
+            actions = (self.rng.random((len(chances), 1)) >= chances[:, :2].cumsum(axis=1)).sum(1)
+        return actions.reshape(observations.shape[:-1]), (evidence, step)
+
+
+def stop_then_choose(p_stop: Any, p_b: Any) -> Floats:
+    """The three action probabilities from P(stop) and P(choose B | stop)."""
+    return np.stack(np.broadcast_arrays(p_stop * (1 - p_b), p_stop * p_b, 1 - p_stop), axis=-1)
+
+
+def side_of(lead: Floats) -> Floats:
+    """1 where `lead` is positive, 0 where it is negative, and a half at a tie."""
+    return np.asarray((lead > ROUNDING) + 0.5 * (np.abs(lead) <= ROUNDING))
+
+
+def soft_bound(lead: Floats, bound: Any, softness: float) -> tuple[Floats, Floats]:
+    """P(stop) and P(choose B | stop), when the evidence leads for B by `lead`."""
+    if softness == 0:
+        return 1.0 * (np.abs(lead) >= bound - ROUNDING), side_of(lead)
+    return expit((np.abs(lead) - bound) / softness), expit(2 * lead / softness)
+
+
+class BoundRule(Rule):
+    """Stop with probability logistic((|evidence| - bound) / softness), and always at the deadline.
+
+    Evidence is measured from the point where A and B are equally likely.
+
+    Args:
+        bound_log10: A list gives the bound by step from step 0, and its last entry holds.
+        softness_log10: 0 is a hard bound.
+    """
+
+    def __init__(
+        self, task: Task, bound_log10: float | Sequence[float], softness_log10: float = 0.0
+    ) -> None:
+        super().__init__(task)
+        bounds = bound_log10 if is_list(bound_log10) else [bound_log10]
+        self.bound_log10 = np.array(reals("bound_log10", bounds, 0, 1e6, SAMPLE_CAP))
+        self.softness_log10 = real("softness_log10", softness_log10, 0, 1e6)
+
+    def probabilities(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
+        lead = np.asarray(evidence_log10) - self.belief.indifference(step)
+        bound = self.bound_log10.take(np.asarray(step), mode="clip")
+        p_stop, p_b = soft_bound(lead, bound, self.softness_log10)
+        return stop_then_choose(np.where(self.task.shows_at(step), p_stop, 1.0), p_b)
+
+
+class FixedSamples(Rule):
+    """Take this many samples, then choose the likelier target."""
+
+    def __init__(self, task: Task, samples: int) -> None:
+        super().__init__(task)
+        most = SAMPLE_CAP - 1 if task.deadline is None else task.deadline
+        self.samples = whole("samples", samples, 0, most)
+
+    def probabilities(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
+        p_b = side_of(self.belief.log10_odds(evidence_log10, step))
+        return stop_then_choose(1.0 * (np.asarray(step) >= self.samples), p_b)

@@ -1,0 +1,161 @@
+"""The optimum of a task: its values, its bounds and a policy that plays it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, logsumexp, softmax
+
+from hetevidence_gym.checks import InputError, real, whole
+from hetevidence_gym.evidence import LN10, Floats
+from hetevidence_gym.normative.bellman import MAX_BACKUPS, TIE, Bellman, Stage
+from hetevidence_gym.normative.grid import Grid
+from hetevidence_gym.normative.rules import Rule, side_of, stop_then_choose
+from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task
+
+_RESOLUTION_LOG10 = 0.00625
+_TOLERANCE = 1e-11
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Row t is (lower, upper) after t samples: between them, sampling beats choosing.
+
+    Where sampling never does, both are the point at which A and B are equally likely.
+    """
+
+    evidence_log10: Floats
+    log10_odds: Floats
+    belief: Floats
+
+
+class Solution:
+    """Made by `solve`. In every method `evidence_log10` and `step` broadcast together."""
+
+    def __init__(self, bellman: Bellman, steps: int) -> None:
+        self.task, self.temperature = bellman.task, bellman.temperature
+        self.belief = bellman.belief
+        self._bellman = bellman
+        self._stages, self._settled = bellman.stages(steps)
+
+    @cached_property
+    def policy(self) -> Rule:
+        return OptimalRule(self)
+
+    @cached_property
+    def value(self) -> float:
+        """The optimal expected return; at a temperature, with the entropy bonus in it."""
+        return float(self.values(0.0, 0))
+
+    @property
+    def accuracy(self) -> float:
+        return self.policy.behaviour.accuracy
+
+    @property
+    def mean_samples(self) -> float:
+        return self.policy.behaviour.mean_samples
+
+    @property
+    def decision_times(self) -> Floats:
+        """P(the trial ends after t samples), from t = 0."""
+        return self.policy.behaviour.decision_times
+
+    def values(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
+        action_values = self.action_values(evidence_log10, step)
+        if self.temperature == 0:
+            return np.asarray(action_values.max(axis=-1))
+        return np.asarray(self.temperature * logsumexp(action_values / self.temperature, axis=-1))
+
+    def action_values(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
+        """The values of choosing A, choosing B and sampling, along a new last axis."""
+        evidence, steps = np.broadcast_arrays(np.asarray(evidence_log10, float), np.asarray(step))
+        if steps.dtype.kind not in "iu" or steps.min(initial=0) < 0:
+            raise InputError("step must be a whole number of samples, 0 or more")
+        shape, evidence, steps = steps.shape, evidence.ravel(), steps.ravel()
+        p_b = self.belief.p_b(evidence, steps)
+        values = np.empty((len(steps), 3))
+        values[:, CHOOSE_A], values[:, CHOOSE_B] = self.task.payoff(1 - p_b), self.task.payoff(p_b)
+        stop = np.maximum(values[:, CHOOSE_A], values[:, CHOOSE_B])
+        order = np.argsort(steps, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(steps[order])) + 1) if len(order) else []
+        for rows in reversed(groups):
+            at = int(steps[rows[0]])
+            values[rows, SAMPLE] = self._sample_values(evidence[rows], stop[rows], at)
+        return values.reshape(*shape, 3)
+
+    def bounds(self, steps: int | None = None) -> Bounds:
+        """The bounds after 0 to `steps` samples: by default up to the deadline, or 20."""
+        if steps is None:
+            steps = 20 if self.task.deadline is None else self.task.deadline
+        every = np.arange(whole("steps", steps, 0, MAX_BACKUPS) + 1)
+        evidence = np.array([self._bound(int(step)) for step in every[::-1]])[::-1]
+        odds = self.belief.log10_odds(evidence, every[:, None])
+        return Bounds(evidence, odds, expit(odds * LN10))
+
+    def _stage(self, step: int) -> Stage:
+        if step >= len(self._stages) and not self._settled:
+            later, _ = self._bellman.stages(2 * step)
+            # Keeping the earlier stages keeps answers the same whatever was asked before.
+            self._stages += later[len(self._stages) :]
+        return self._stages[min(step, len(self._stages) - 1)]
+
+    def _sample_values(self, evidence: Floats, stop: Floats, step: int) -> Floats:
+        stage = self._stage(step)
+        # Far from the window no sample can reverse the choice, so its pay is a martingale.
+        later_premium = self._stage(step + 1).premium
+        expected = stop + np.where(evidence > 0, later_premium[-1], later_premium[0])
+        if stage.expected is not None:
+            points = self._bellman.grid.points(stage.first, len(stage.expected))
+            inside = (points[0] <= evidence) & (evidence <= points[-1])
+            expected[inside] = np.interp(evidence[inside], points, stage.expected)
+        return self._bellman.sample_value(expected, step)
+
+    def _bound(self, step: int) -> tuple[float, float]:
+        stage = self._stage(step)
+        points = self._bellman.grid.points(stage.first, len(stage.premium))
+        values = self.action_values(points, step)
+        if self.temperature == 0:
+            stop = values[:, :SAMPLE].max(axis=1)
+        else:
+            stop = self.temperature * logsumexp(values[:, :SAMPLE] / self.temperature, axis=1)
+        gain = values[:, SAMPLE] - stop - TIE * self.task.stake
+        inside = np.flatnonzero(gain > 0)
+        if not len(inside):
+            centre = self.belief.evidence_at(0.0, step)
+            return centre, centre
+
+        def crossing(last_inside: int, outwards: int) -> float:
+            outside = last_inside + outwards
+            if not 0 <= outside < len(points):
+                return outwards * np.inf
+            share = gain[last_inside] / (gain[last_inside] - gain[outside])
+            return float(points[last_inside] + share * (points[outside] - points[last_inside]))
+
+        return crossing(inside[0], -1), crossing(inside[-1], 1)
+
+
+class OptimalRule(Rule):
+    def __init__(self, solution: Solution) -> None:
+        super().__init__(solution.task)
+        self._solution = solution
+
+    def probabilities(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
+        values = self._solution.action_values(evidence_log10, step)
+        if self._solution.temperature > 0:
+            return np.asarray(softmax(values / self._solution.temperature, axis=-1))
+        for_a, for_b, for_sample = np.moveaxis(values, -1, 0) / self.task.stake
+        stops = for_sample <= np.maximum(for_a, for_b) + TIE
+        return stop_then_choose(1.0 * stops, side_of(for_b - for_a))
+
+
+def solve(task: Task, temperature: float = 0.0) -> Solution:
+    """Solve `task` in elapsed time.
+
+    A positive `temperature` gives the soft-optimal policy, which maximises return plus
+    `temperature` x the entropy of each action: A2C's own objective at that entropy weight.
+    """
+    if not isinstance(task, Task):
+        raise InputError(f"task must be a Task, such as env.unwrapped.task; got {task!r}")
+    temperature = real("temperature", temperature, 0, 1e9)
+    return Solution(Bellman(task, temperature, Grid(task, _RESOLUTION_LOG10), _TOLERANCE), steps=64)
