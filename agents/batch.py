@@ -1,0 +1,43 @@
+"""Whole episodes, packed with no padding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from hetevidence_gym.evidence import Floats, Ints
+
+NONE = -1
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A *row* is one action in one episode, and a *node* is a history of observations.
+
+    Rows are time-major: all first actions, then all second ones. Rows may share a node.
+    """
+
+    hidden: Tensor  # (nodes, units), attached to the policy's parameters
+    level_sizes: list[int]  # rows at each time step
+    # The rest have one entry a row.
+    episode: Ints
+    node: Ints
+    action: Ints
+    reward: Floats
+    next_row: Ints  # NONE at an episode's last action
+    next_node: Ints  # NONE if that action terminated it; a truncated episode is bootstrapped
+
+    @property
+    def episodes(self) -> int:
+        return self.level_sizes[0]
+
+    def returns(self) -> Floats:
+        return np.asarray(np.bincount(self.episode, self.reward), dtype=float)
+
+    def lengths(self) -> Ints:
+        return np.bincount(self.episode)
+
+
+def row_budget(episodes: int) -> int:
+    """Episodes still running past this many rows are cut short, which bounds a batch's memory."""
+    return max(2**17, 32 * episodes)

@@ -1,0 +1,132 @@
+"""A GRU unrolled over a tree of observation histories, with its backward pass written by hand.
+
+Trials that have seen the same things share one node, and the activations kept while acting are
+reused for the gradient. With x the input and h the parent's state, as in `torch.nn.GRU`:
+
+    r = sigmoid(W_r [h, x, 1])      z = sigmoid(W_z [h, x, 1])      u = W_u [h, 1]
+    n = tanh(W_n [x, 1] + r u)      h' = n + z (h - n)
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from hetevidence_gym.evidence import Ints
+
+Array = NDArray[np.float32]
+
+
+def _sigmoid_in_place(values: Array) -> None:
+    # Several times faster than NumPy's exp or tanh.
+    torch.from_numpy(values).sigmoid_()
+
+
+class GruTree:
+    """Call `start`, then `grow` once a level, then `states`. Buffers are kept between trees."""
+
+    def __init__(self, gru: nn.GRU) -> None:
+        self._parameters = tuple(gru.parameters())
+        self._units, self._inputs = gru.hidden_size, gru.input_size
+        # Row 0 is the all-zero state before the first observation; node i is row i + 1.
+        self._joined = np.ones((1, self._units + self._inputs + 1), np.float32)  # [h, x, 1]
+        self._gates = np.zeros((6, 1, self._units), np.float32)  # r, z, u, n, z (h - n), h'
+        self._slopes = np.zeros((1, 4, self._units), np.float32)
+
+    def start(self) -> None:
+        units = self._units
+        w_x, w_h, b_x, b_h = (p.detach().numpy() for p in self._parameters)
+        weights = np.concatenate([w_h, w_x, (b_x + b_h)[:, None]], axis=1).reshape(3, units, -1)
+        weights[2, :, units:-1], weights[2, :, -1] = 0, b_h[2 * units :]
+        w_n = np.concatenate([w_x, b_x[:, None]], axis=1)[2 * units :]
+        self._w_rzu, self._w_n = weights.transpose(0, 2, 1).copy(), w_n.T.copy()
+        self._w_h = w_h.copy()
+        self._levels: list[tuple[slice, Ints]] = []
+        self._rows = 1
+
+    @property
+    def nodes(self) -> int:
+        return self._rows - 1
+
+    def grow(self, parents: Ints, inputs: Array) -> Array:
+        """Add a node for each input, below the node `parents` (-1 for none). Returns their states."""
+        rows = slice(self._rows, self._rows + len(parents))
+        self._reserve(rows.stop)
+        self._rows = rows.stop
+        parent_rows = parents + 1
+        self._levels.append((rows, parent_rows))
+        units, joined, gates = self._units, self._joined[rows], self._gates[:, rows]
+        r, z, u, n, carried, state = gates
+        previous = self._gates[5].take(parent_rows, axis=0)
+        joined[:, :units], joined[:, units:-1] = previous, inputs
+
+        np.matmul(joined, self._w_rzu, out=gates[:3])
+        _sigmoid_in_place(gates[:2])
+        np.multiply(r, u, out=n)
+        n += joined[:, units:] @ self._w_n
+        n += n  # tanh(a) = 2 sigmoid(2a) - 1
+        _sigmoid_in_place(n)
+        n += n
+        n -= 1
+        np.subtract(previous, n, out=carried)
+        carried *= z
+        np.add(n, carried, out=state)
+        return state  # type: ignore[no-any-return]
+
+    def states(self) -> Tensor:
+        """Every node's state, differentiable once with respect to the GRU until the next `start`."""
+        return _States.apply(self, *self._parameters)  # type: ignore[no-any-return,no-untyped-call]
+
+    def _reserve(self, rows: int) -> None:
+        if rows > len(self._joined):
+            extra = rows + rows // 2 - len(self._joined)
+            self._joined = np.pad(self._joined, ((0, extra), (0, 0)), constant_values=1)
+            self._gates = np.pad(self._gates, ((0, 0), (0, extra), (0, 0)))
+            self._slopes = np.empty((len(self._joined), 4, self._units), np.float32)
+
+    def _backward(self, state_gradients: Array) -> tuple[Array, ...]:
+        units, used = self._units, slice(1, self._rows)
+        # A gate's gradient is the state's gradient times a slope that is known beforehand.
+        r, z, u, n, carried, _ = self._gates[:, used]
+        slope_r, slope_z, slope_u, slope_n = self._slopes[used].transpose(1, 0, 2)
+        not_z = 1 - z
+        np.multiply(carried, not_z, out=slope_z)
+        np.multiply(n, n, out=n)
+        np.subtract(1, n, out=n)
+        n *= not_z
+        slope_n[:] = n
+        n *= r
+        slope_u[:] = n
+        n *= u
+        np.subtract(1, r, out=r)
+        np.multiply(n, r, out=slope_r)
+
+        gradients = np.concatenate([np.zeros((1, units), np.float32), state_gradients])
+        gathering = torch.from_numpy(gradients)
+        by_gate = self._slopes.reshape(-1, 4 * units)
+        for rows, parent_rows in reversed(self._levels):
+            own = gradients[rows]
+            self._slopes[rows] *= own[:, None]
+            to_parent = by_gate[rows, : 3 * units] @ self._w_h
+            own *= self._gates[1, rows]
+            to_parent += own
+            gathering.index_add_(0, torch.from_numpy(parent_rows), torch.from_numpy(to_parent))
+
+        rzu = by_gate[used, : 3 * units].T @ self._joined[used]
+        of_n = by_gate[used, 3 * units :].T @ self._joined[used, units:]
+        input_side = np.concatenate([rzu[: 2 * units, units:], of_n])
+        return input_side[:, :-1], rzu[:, :units], input_side[:, -1], rzu[:, -1]
+
+
+class _States(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tree: GruTree, *_parameters: Tensor) -> Tensor:
+        ctx.tree = tree
+        return torch.from_numpy(tree._gates[5, 1 : tree._rows])
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        of_parameters = ctx.tree._backward(gradients[0].numpy())
+        return None, *(torch.from_numpy(each.copy()) for each in of_parameters)

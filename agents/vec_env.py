@@ -1,0 +1,82 @@
+"""The native vector env behind SB3's own VecEnv protocol."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from numpy.typing import NDArray
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.vector import HetEvidenceVectorEnv
+from hetevidence_gym.wrappers import vector_form_of
+
+
+class HetEvidenceVecEnv(VecEnv):
+    """`num_envs` trials at once, for any SB3 algorithm. Other arguments are those of `Task`.
+
+    Args:
+        wrappers: Classes from `hetevidence_gym.wrappers`, or Gymnasium vector wrappers.
+    """
+
+    def __init__(self, num_envs: int = 1, wrappers: Sequence[type] = (), **arguments: Any) -> None:
+        self.native = HetEvidenceVectorEnv(num_envs, AutoresetMode.SAME_STEP, **arguments)
+        self.outer: VectorEnv = self.native
+        for wrapper in wrappers:
+            if (vector_form := vector_form_of(wrapper)) is None:
+                raise InputError(f"wrappers: {wrapper!r} has no vector form")
+            self.outer = vector_form(self.outer)
+        spaces = self.outer.single_observation_space, self.outer.single_action_space
+        super().__init__(self.native.num_envs, *spaces)
+
+    def reset(self) -> NDArray[Any]:
+        observations, info = self.outer.reset(seed=self._seeds[0])
+        self._reset_seeds()
+        self.reset_infos = _rows(info, np.arange(self.num_envs))
+        return np.asarray(observations)
+
+    def step_async(self, actions: NDArray[Any]) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, terminated, truncated, info = self.outer.step(self._actions)
+        infos = _rows(info, np.arange(self.num_envs))
+        dones = terminated | truncated
+        if len(finished := np.flatnonzero(dones)):
+            for slot, final in zip(finished, _rows(info["final_info"], finished), strict=True):
+                self.reset_infos[slot], infos[slot] = infos[slot], final
+                final["terminal_observation"] = info["final_obs"][slot]
+                final["TimeLimit.truncated"] = bool(truncated[slot] and not terminated[slot])
+        return observations, rewards.astype(np.float32), dones, infos
+
+    def close(self) -> None:
+        self.outer.close()
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self.native, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        raise InputError(f"cannot set {attr_name}: the task is frozen, so make a new env")
+
+    def env_method(
+        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
+    ) -> list[Any]:
+        if method_name != "action_masks":
+            raise InputError(f"env_method offers action_masks only, not {method_name}")
+        return list(self.native.action_masks()[list(self._get_indices(indices))])
+
+    def env_is_wrapped(
+        self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None
+    ) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+
+def _rows(info: dict[str, Any], slots: NDArray[np.intp]) -> list[dict[str, Any]]:
+    keys = [key for key in info if f"_{key}" in info and isinstance(info[key], np.ndarray)]
+    keys = [key for key in keys if key != "final_obs"]
+    columns = [info[key][slots] for key in keys]
+    values = zip(*(each.tolist() if each.ndim == 1 else each for each in columns), strict=True)
+    return [dict(zip(keys, row, strict=True)) for row in values]

@@ -1,0 +1,1 @@
+"""Playing any agent on a task and scoring it against the optimum."""

@@ -1,0 +1,126 @@
+"""`evaluate`: play any agent on a task and score it."""
+
+import warnings
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hetevidence_gym.checks import InputError, seed_value, whole
+from hetevidence_gym.dynamics import SAMPLE_CAP
+from hetevidence_gym.experiments.evaluation.play import (
+    Wrappers,
+    play_batched,
+    play_one_by_one,
+    seeded,
+)
+from hetevidence_gym.experiments.evaluation.scoring import Score, Tally, solution_of
+from hetevidence_gym.task import Task
+
+MAX_TRIALS = 20_000_000
+_PILOT_TRIALS = 100
+_BLOCK_SAMPLES = 1_000_000
+_GIVE_UP_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Evaluation(Score):
+    """How an agent did on `task`.
+
+    Attributes:
+        regret: Optimal minus achieved expected return; `regret_se` is its standard error.
+        timeouts: Trials that asked for a sample past a "timeout" deadline.
+        unfinished: Trials cut off while still sampling. If there are any, regret is a lower bound.
+        never_stops: So many were unfinished that the evaluation ended before all trials were run.
+        actions: "sampled", "greedy", or "own" for a function, which decides that itself.
+        trials: The trial table.
+    """
+
+    never_stops: bool
+    actions: str
+    task: Task
+    seed: int
+    trials: pd.DataFrame = field(repr=False, compare=False)
+
+    @property
+    def value(self) -> float:
+        """The agent's expected return."""
+        return self.optimal_value - self.regret
+
+    def summary(self) -> dict[str, Any]:
+        """Everything but the trial table, ready for JSON."""
+        numbers = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "trials"}
+        return numbers | {"task": self.task.to_dict()}
+
+    def save(self, folder: str | Path) -> None:
+        """Write a new result folder, which `report` can open."""
+        from hetevidence_gym.experiments.results import save_evaluation
+
+        save_evaluation(self, Path(folder))
+
+
+def evaluate(
+    agent: Any,
+    task: Task,
+    trials: int = 100_000,
+    seed: int = 0,
+    *,
+    greedy: bool = False,
+    wrappers: Wrappers = (),
+    name: str = "agent",
+    max_samples: int | None = None,
+) -> Evaluation:
+    """Run `trials` trials to their end and compare them with the exact optimum.
+
+    Args:
+        agent: An object with SB3's `predict`, which gets batches, or a function from one
+            observation to one action, which gets the trials in order.
+        greedy: Take the likeliest action instead of sampling one.
+        wrappers: What the agent was trained behind, innermost first.
+        name: Fills the table's `subject` column.
+        max_samples: A trial that takes this many is cut off as unfinished. The default is at
+            least 200, and twice the longest trial that the optimum plays once in a billion.
+    """
+    trials, seed = whole("trials", trials, 1, MAX_TRIALS), seed_value(seed)
+    if not isinstance(task, Task):
+        raise InputError(f"task must be a Task, such as env.unwrapped.task; got {task!r}")
+    batched = hasattr(agent, "predict")
+    if not batched and not callable(agent):
+        raise InputError(f"agent must have a predict method or be a function, got {agent!r}")
+    if max_samples is None:
+        still_running = 1 - solution_of(task).decision_times.cumsum()
+        longest = max(100, int((still_running > 1e-9).sum()), task.deadline or 0)
+        max_samples = min(2 * longest, SAMPLE_CAP)
+    cap = whole("max_samples", max_samples, (task.deadline or 0) + 1, SAMPLE_CAP)
+
+    tally, tables, never_stops = Tally(task), [], False
+    seeds = np.random.default_rng([seed, 2])
+    size = _PILOT_TRIALS
+    with seeded(agent, seed):
+        while tally.trials < trials and not never_stops:
+            count, block_seed = min(size, trials - tally.trials), int(seeds.integers(2**62))
+            if batched:
+                block = play_batched(agent, task, count, block_seed, greedy, wrappers, cap)
+            else:
+                block = play_one_by_one(agent, task, count, block_seed, wrappers, cap)
+            tables.append(block.to_table(name, first_trial=tally.trials + 1))
+            tally.add(block)
+            never_stops = tally.unfinished > _GIVE_UP_SHARE * tally.trials
+            size = int(_BLOCK_SAMPLES / (block.samples.mean() + 2))
+    if tally.unfinished:
+        warnings.warn(
+            f"the agent {'never stops' if never_stops else 'does not always stop'}: "
+            f"{tally.unfinished:,} of {tally.trials:,} trials were still sampling after {cap:,} "
+            "samples, so its regret is a lower bound",
+            stacklevel=2,
+        )
+    return Evaluation(
+        **asdict(tally.score()),
+        never_stops=never_stops,
+        actions="own" if not batched else "greedy" if greedy else "sampled",
+        task=task,
+        seed=seed,
+        trials=pd.concat(tables, ignore_index=True),
+    )
