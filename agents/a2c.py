@@ -4,7 +4,6 @@ import io
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -36,8 +35,7 @@ from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.task import Task
 from hetevidence_gym.vector import HetEvidenceVectorEnv
 
-# The general path steps the user's envs one call at a time, so its batches are smaller.
-_GENERAL_BATCH_EPISODES = 32
+_GUESSED_EPISODE_STEPS = 8  # until a batch has been played
 
 
 @contextmanager
@@ -122,9 +120,6 @@ class RecurrentA2C(BaseAlgorithm):
             self.env.action_space,
         )
         self._setup_model()
-        if not self.uses_native_env and "batch_episodes" not in settings and preset == "default":
-            batch = min(max(_GENERAL_BATCH_EPISODES, self.n_envs), self.settings.batch_episodes)
-            self.settings = replace(self.settings, batch_episodes=batch)
 
     def _annealed_learning_rate(self, progress_remaining: float) -> float:
         return self.settings.learning_rate_at(1 - progress_remaining)
@@ -172,10 +167,12 @@ class RecurrentA2C(BaseAlgorithm):
         arguments = {
             "hidden_size": settings.hidden_size,
             "net_arch": [settings.head_size] if settings.head_size else [],
+            "memory_bias": settings.memory_bias,
             "ortho_init": settings.ortho_init,
         }
         if "optimizer_class" not in self.policy_kwargs:
-            arguments["optimizer_kwargs"] = {"eps": 1e-8, "fused": True}
+            betas = settings.adam_beta1, settings.adam_beta2
+            arguments["optimizer_kwargs"] = {"betas": betas, "eps": 1e-8, "fused": True}
         with one_thread():
             policy: Any = self.policy_class(
                 self.observation_space,
@@ -238,11 +235,15 @@ class RecurrentA2C(BaseAlgorithm):
             return self.num_timesteps if by_steps else self._episode_num
 
         collect = self._collector(listener, listens_to_steps(callback))
+        allowance = budget - spent()
+        length = float(_GUESSED_EPISODE_STEPS)
         while spent() < budget:
             self._current_progress_remaining = 1 - spent() / budget
             callback.on_rollout_start()
-            if (batch := collect()) is None:
+            episodes = self.settings.batch_for(allowance / length if by_steps else allowance)
+            if (batch := collect(episodes)) is None:
                 return
+            length = len(batch.action) / batch.episodes
             self._episode_num += batch.episodes
             callback.update_locals({"spent": spent()})
             callback.on_rollout_end()
@@ -250,18 +251,17 @@ class RecurrentA2C(BaseAlgorithm):
             if log_every and self._n_updates % log_every == 0 and spent() < budget:
                 self.dump_logs()
 
-    def _collector(self, listener: StepListener, replay: bool) -> Callable[[], Batch | None]:
+    def _collector(self, listener: StepListener, replay: bool) -> Callable[[int], Batch | None]:
         assert self.env is not None
-        episodes = self.settings.batch_episodes
         if not self.uses_native_env:
             general = GeneralRollout(self.env, self.policy, self._rng)
-            return lambda: general.collect(episodes, listener)
+            return lambda episodes: general.collect(episodes, listener)
         assert self.task is not None
         env = HetEvidenceVectorEnv(**self.task.to_dict())
         env.reset(seed=int(self._rng.integers(2**63)))
         native = NativeRollout(env, self.policy, self._rng)
 
-        def collect() -> Batch | None:
+        def collect(episodes: int) -> Batch | None:
             batch = native.collect(episodes)
             if not replay:
                 self.num_timesteps += len(batch.action)
@@ -333,7 +333,7 @@ class RecurrentA2C(BaseAlgorithm):
         exclude: Iterable[str] | None = None,
         include: Iterable[str] | None = None,
     ) -> None:
-        """Write a .zip, replacing it as SB3 does. It holds JSON, CSV and safetensors: no pickles."""
+        """Write a .zip of JSON, CSV and safetensors, replacing any earlier one as SB3 does."""
         if exclude or include:
             raise InputError("exclude and include are not supported: the format is fixed")
         storage.write_archive(path, storage.agent_files(self))

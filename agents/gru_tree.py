@@ -51,7 +51,7 @@ class GruTree:
         return self._rows - 1
 
     def grow(self, parents: Ints, inputs: Array) -> Array:
-        """Add a node for each input, below the node `parents` (-1 for none). Returns their states."""
+        """Add a node for each input, below its parent (-1 for none). Returns their states."""
         rows = slice(self._rows, self._rows + len(parents))
         self._reserve(rows.stop)
         self._rows = rows.stop
@@ -76,7 +76,7 @@ class GruTree:
         return state  # type: ignore[no-any-return]
 
     def states(self) -> Tensor:
-        """Every node's state, differentiable once with respect to the GRU until the next `start`."""
+        """Every node's state, differentiable once, until the next `start`."""
         return _States.apply(self, *self._parameters)  # type: ignore[no-any-return,no-untyped-call]
 
     def _reserve(self, rows: int) -> None:

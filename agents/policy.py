@@ -31,6 +31,7 @@ class GruPolicy(RecurrentActorCriticPolicy):
 
     Args:
         hidden_size: Units in the GRU.
+        memory_bias: Added to the bias of the GRU's update gate at the start.
         net_arch: The hidden layers of each head; none by default.
     """
 
@@ -40,6 +41,7 @@ class GruPolicy(RecurrentActorCriticPolicy):
         action_space: spaces.Space,
         lr_schedule: Schedule,
         hidden_size: int = 64,
+        memory_bias: float = 0.0,
         net_arch: list[int] | dict[str, list[int]] | None = None,
         activation_fn: type[nn.Module] = nn.ReLU,
         **kwargs: Any,
@@ -59,6 +61,7 @@ class GruPolicy(RecurrentActorCriticPolicy):
             **kwargs,
         )
         self.lstm_actor: Any = GruAsLstm(self.features_dim, hidden_size)
+        self.gru.get_parameter("bias_hh_l0").data[hidden_size : 2 * hidden_size] += memory_bias
         # The optimizer built above holds the LSTM that was just replaced.
         options: dict[str, Any] = {"lr": lr_schedule(1), **self.optimizer_kwargs}
         self.optimizer = self.optimizer_class(self.parameters(), **options)

@@ -1,5 +1,15 @@
 """Evaluation, analyses, figures, sweeps, fits and the command line."""
 
-from hetevidence_gym.experiments.evaluation.evaluate import Evaluation, evaluate
+from pathlib import Path
 
-__all__ = ["Evaluation", "evaluate"]
+from hetevidence_gym.experiments.evaluation.evaluate import Evaluation, evaluate
+from hetevidence_gym.experiments.fitting.result import Fit, fit
+
+__all__ = ["Evaluation", "Fit", "evaluate", "fit", "report"]
+
+
+def report(folder: str | Path) -> Path:
+    """Write `report.html` and `figures/` into a folder of stored results, and return the page."""
+    from hetevidence_gym.experiments.reports.build import write_report  # matplotlib loads slowly
+
+    return write_report(Path(folder), workers=1)[0]

@@ -97,7 +97,7 @@ class TableEvidence:
 
 
 class GaussianEvidence:
-    """A real number x from N(-mean, sd²) or N(mean, sd²), shown as [1, x / sd]. A blank is [0, 0]."""
+    """A number x from N(-mean, sd²) or N(mean, sd²), shown as [1, x / sd]. A blank is [0, 0]."""
 
     def __init__(self, mean: float, sd: float) -> None:
         self.mean, self.sd = mean, sd

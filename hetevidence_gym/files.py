@@ -14,6 +14,10 @@ PARTIAL_SUFFIX = ".partial"
 Files = dict[str, bytes]
 
 
+class DamagedError(InputError):
+    """Stored files are missing or were changed."""
+
+
 def _partial(path: Path) -> Path:
     return path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
 
@@ -72,9 +76,9 @@ def decode_record(kind: str, version: int, content: bytes, where: object) -> dic
     try:
         record = json.loads(content)
     except ValueError as error:
-        raise InputError(f"{where} is damaged: it is not valid JSON ({error})") from error
+        raise DamagedError(f"{where} is damaged: it is not valid JSON ({error})") from error
     if not isinstance(record, dict) or record.get("format") != f"hetevidence-{kind}":
-        raise InputError(f"{where} is not a hetevidence {kind} record")
+        raise DamagedError(f"{where} is not a hetevidence {kind} record")
     if record.get("format_version") != version:
         raise InputError(
             f"{where} has format version {record.get('format_version')!r}, and this release reads "

@@ -19,7 +19,7 @@ Info = dict[str, Any]
 
 
 class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
-    """What `gym.make_vec("HetEvidence-v0", num_envs=n)` returns. See `HetEvidenceEnv` for the rules.
+    """What `gym.make_vec("HetEvidence-v0", num_envs=n)` returns. `HetEvidenceEnv` has the rules.
 
     Args:
         autoreset_mode: "NextStep", Gymnasium's default, spends a step on each reset. "SameStep"
@@ -142,7 +142,7 @@ class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
 
 
 class Cohort:
-    """Trials that start together. Each step takes one action for each trial that is still running."""
+    """Trials that start together. Each step takes one action for each one still running."""
 
     def __init__(self, task: Task, rng: np.random.Generator, trials: int) -> None:
         self._dynamics, self._rng = dynamics_of(task), rng

@@ -145,7 +145,7 @@ class VectorPreviousActionReward(_VectorForm):
 
 
 class SufficientState(_ScalarForm):
-    """Observe `[summed evidence in log10 units, samples taken / 10]`: all that the optimum needs."""
+    """Observe `[summed evidence in log10 units, samples taken / 10]`, which the optimum needs."""
 
     vector_form = VectorSufficientState
 

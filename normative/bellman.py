@@ -11,6 +11,7 @@ held on a window of the grid. One backup serves backward induction and the stati
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -24,12 +25,23 @@ MAX_BACKUPS = 20_000
 MAX_STORED_POINTS = 50_000_000
 # Sampling must gain this share of the stake; a tie goes to stopping.
 TIE = 1e-12
+_SETTLED = 1e-13
 # Beyond these odds a soft policy's premium is taken to be flat.
 _SOFT_WINDOW_LOG10_ODDS = 7.0
 
 
 class ConvergenceError(InputError):
     """The answer needs more steps than the stated limit."""
+
+
+def require_optimum(task: Task, temperature: float = 0.0) -> None:
+    # A soft policy earns entropy from blank samples too, so only a timeout stops it.
+    ends = task.deadline is not None and (temperature == 0 or task.at_deadline == "timeout")
+    if not ends and task.urgency == 0 and np.atleast_1d(task.cost)[-1] == 0:
+        raise InputError(
+            "cost is 0 for ever and nothing ends the trial, so there is no optimum: "
+            "give a positive cost or urgency, or a deadline"
+        )
 
 
 @dataclass(frozen=True)
@@ -49,29 +61,54 @@ class Stage:
 STOP = Stage(0, np.zeros(1))
 
 
+class Outlook:
+    """The part of a backup that does not depend on costs, so that many solves can share it.
+
+    Args:
+        remembered: How many steps' beliefs to keep.
+    """
+
+    def __init__(self, grid: Grid, remembered: int = 1) -> None:
+        self.grid, self.belief = grid, Belief(grid.task)
+        self.frame = lru_cache(remembered)(self._frame)
+        self.point_at = lru_cache(2 * remembered)(self._point_at)
+
+    def _point_at(self, log10_odds: float, step: int) -> float:
+        return self.belief.evidence_at(log10_odds, step) / self.grid.spacing
+
+    def _frame(
+        self, step: int, first: int, count: int, reach: int
+    ) -> tuple[Floats, Floats, Floats]:
+        """The posterior and the better choice's pay on a window, and that pay a step later."""
+        wide = self.grid.points(first - reach, count + 2 * reach)
+        posterior = self.belief.posterior(wide[reach : reach + count], step)
+        now, later = posterior[1::2].sum(axis=0), self.belief.p_b(wide, step + 1)
+        pay = self.grid.task.payoff
+        return posterior, pay(np.maximum(now, 1 - now)), pay(np.maximum(later, 1 - later))
+
+
 class Bellman:
-    def __init__(self, task: Task, temperature: float, grid: Grid, tolerance: float) -> None:
-        self.task, self.temperature, self.grid = task, temperature, grid
-        self.belief = Belief(task)
-        self._tolerance = tolerance * task.stake
+    """`horizon` is a step at which the trial must stop; None solves the task as it stands."""
+
+    def __init__(
+        self, task: Task, temperature: float, outlook: Outlook, horizon: int | None = None
+    ) -> None:
+        self.task, self.temperature = task, temperature
+        self.grid, self.belief = outlook.grid, outlook.belief
+        self._outlook, self._horizon = outlook, horizon
 
     def backup(self, later: Stage, step: int) -> Stage:
         """The stage at `step`, from the stage at `step + 1`."""
         task, strength = self.task, float(self.task.strength_at(step))
         reach = self.grid.reach(strength)
         first, count = self._window(later, step, reach)
-        wide = self.grid.points(first - reach, count + 2 * reach)
-        p_b = self.belief.p_b(wide, step + 1)
-        values = task.payoff(np.maximum(p_b, 1 - p_b)) + later.premium_on(first - reach, len(wide))
-
-        posterior = self.belief.posterior(wide[reach : reach + count], step)
+        posterior, stop, stop_later = self._outlook.frame(step, first, count, reach)
+        values = stop_later + later.premium_on(first - reach, len(stop_later))
         expected = (posterior * self.grid.expect(values, strength)).sum(axis=0)
-        p_b = posterior[1::2].sum(axis=0)
-        stop = task.payoff(np.maximum(p_b, 1 - p_b))
         gain = self.sample_value(expected, step) - stop
         if self.temperature == 0:
             return Stage(first, np.where(gain > TIE * task.stake, gain, 0.0), expected)
-        worse_choice = -np.abs(2 * p_b - 1) * task.stake
+        worse_choice = task.reward - task.penalty - 2 * stop
         rivals = np.logaddexp(gain / self.temperature, worse_choice / self.temperature)
         return Stage(first, self.temperature * np.logaddexp(0.0, rivals), expected)
 
@@ -83,7 +120,7 @@ class Bellman:
     def _window(self, later: Stage, step: int, reach: int) -> tuple[int, int]:
         """Points from which one sample can reach a premium or reverse the better choice."""
         odds = {-_SOFT_WINDOW_LOG10_ODDS, _SOFT_WINDOW_LOG10_ODDS} if self.temperature else {0.0}
-        ends = [self.belief.evidence_at(each, step + 1) / self.grid.spacing for each in odds]
+        ends = [self._outlook.point_at(each, step + 1) for each in odds]
         if self.temperature == 0 and len(worthwhile := later.premium.nonzero()[0]):
             ends += [later.first + worthwhile[0], later.first + worthwhile[-1]]
         first = math.floor(min(ends)) - reach - 1
@@ -96,12 +133,10 @@ class Bellman:
             return self._induct(STOP, task.deadline), True
         if task.deadline is not None and task.at_deadline == "timeout":
             return self._induct(self.backup(STOP, task.deadline), task.deadline), True
+        if self._horizon is not None:
+            return self._induct(STOP, self._horizon), True
         settled = max(np.size(task.cost) - 1, np.size(task.strength) - 1, task.deadline or 0)
-        if task.urgency == 0 and task.cost_at(settled) == 0:
-            raise InputError(
-                "cost is 0 for ever and nothing ends the trial, so there is no optimum: "
-                "give a positive cost or urgency, or a deadline"
-            )
+        require_optimum(task, self.temperature)
         if task.urgency == 0 and (self.belief.ignores_time or task.deadline is not None):
             return self._induct(self._fixed_point(settled), settled), True
         last = max(steps, settled)
@@ -123,7 +158,7 @@ class Bellman:
         stage = STOP
         for _ in range(MAX_BACKUPS):
             previous, stage = stage, self.backup(stage, step)
-            if self._distance(stage, previous) < self._tolerance / 100:
+            if self._distance(stage, previous) < _SETTLED * self.task.stake:
                 return stage
         raise self._not_converged()
 
@@ -135,7 +170,7 @@ class Bellman:
             for later in reversed(range(step, step + horizon)):
                 stage = self.backup(stage, later)
             # The error falls geometrically, so doubling the horizon about squares it.
-            limit = math.sqrt(self._tolerance * self.task.stake) / 100
+            limit = math.sqrt(_SETTLED) / 10 * self.task.stake
             if previous is not None and self._distance(stage, previous) < limit:
                 return stage
             previous, horizon = stage, horizon * 2

@@ -1,4 +1,4 @@
-"""Deciders that are a function of (summed evidence, step). Each plays the env and has exact behaviour."""
+"""Deciders that depend on (summed evidence, step). Each plays the env and has exact behaviour."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

@@ -9,13 +9,13 @@ from scipy.special import expit, logsumexp, softmax
 
 from hetevidence_gym.checks import InputError, real, whole
 from hetevidence_gym.evidence import LN10, Floats
-from hetevidence_gym.normative.bellman import MAX_BACKUPS, TIE, Bellman, Stage
+from hetevidence_gym.normative.bellman import MAX_BACKUPS, TIE, Bellman, Outlook, Stage
 from hetevidence_gym.normative.grid import Grid
 from hetevidence_gym.normative.rules import Rule, side_of, stop_then_choose
 from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task
 
 _RESOLUTION_LOG10 = 0.00625
-_TOLERANCE = 1e-11
+_FIRST_STEPS = 32  # of a task that never settles; later ones are solved when asked for
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class Bounds:
 class Solution:
     """Made by `solve`. In every method `evidence_log10` and `step` broadcast together."""
 
-    def __init__(self, bellman: Bellman, steps: int) -> None:
+    def __init__(self, bellman: Bellman) -> None:
         self.task, self.temperature = bellman.task, bellman.temperature
         self.belief = bellman.belief
         self._bellman = bellman
-        self._stages, self._settled = bellman.stages(steps)
+        self._stages, self._settled = bellman.stages(_FIRST_STEPS)
 
     @cached_property
     def policy(self) -> Rule:
@@ -158,4 +158,4 @@ def solve(task: Task, temperature: float = 0.0) -> Solution:
     if not isinstance(task, Task):
         raise InputError(f"task must be a Task, such as env.unwrapped.task; got {task!r}")
     temperature = real("temperature", temperature, 0, 1e9)
-    return Solution(Bellman(task, temperature, Grid(task, _RESOLUTION_LOG10), _TOLERANCE), steps=64)
+    return Solution(Bellman(task, temperature, Outlook(Grid(task, _RESOLUTION_LOG10))))

@@ -16,7 +16,9 @@ from hetevidence_gym.experiments.evaluation.play import (
     play_one_by_one,
     seeded,
 )
-from hetevidence_gym.experiments.evaluation.scoring import Score, Tally, solution_of
+from hetevidence_gym.experiments.evaluation.scoring import Score, Tally, solution_of, trial_regrets
+from hetevidence_gym.experiments.results import result_files
+from hetevidence_gym.files import write_folder
 from hetevidence_gym.task import Task
 
 MAX_TRIALS = 20_000_000
@@ -56,9 +58,8 @@ class Evaluation(Score):
 
     def save(self, folder: str | Path) -> None:
         """Write a new result folder, which `report` can open."""
-        from hetevidence_gym.experiments.results import save_evaluation
-
-        save_evaluation(self, Path(folder))
+        content = {"name": str(self.trials["subject"].iloc[0]), "score": self.summary()}
+        write_folder(Path(folder), result_files(self.task, self.trials, content))
 
 
 def evaluate(
@@ -106,7 +107,7 @@ def evaluate(
             else:
                 block = play_one_by_one(agent, task, count, block_seed, wrappers, cap)
             tables.append(block.to_table(name, first_trial=tally.trials + 1))
-            tally.add(block)
+            tally.add(block, trial_regrets(block))
             never_stops = tally.unfinished > _GIVE_UP_SHARE * tally.trials
             size = int(_BLOCK_SAMPLES / (block.samples.mean() + 2))
     if tally.unfinished:

@@ -1,5 +1,6 @@
 """Running an agent for a fixed number of trials, each to its end."""
 
+import inspect
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -63,7 +64,7 @@ def _vector_env(task: Task, wrappers: Wrappers, cap: int, trials: int) -> Vector
     return env
 
 
-def _require_same_observations(agent: Any, space: gym.Space) -> None:
+def require_same_observations(agent: Any, space: gym.Space) -> None:
     expected = getattr(agent, "observation_space", None)
     if isinstance(expected, gym.Space) and expected != space:
         raise InputError(
@@ -77,7 +78,8 @@ def play_batched(
 ) -> Trials:
     """Each slot of a vector env plays a set number of trials, so short ones are not favoured."""
     env = _vector_env(task, wrappers, cap, trials)
-    _require_same_observations(agent, env.single_observation_space)
+    require_same_observations(agent, env.single_observation_space)
+    takes_masks = "action_masks" in inspect.signature(agent.predict).parameters
     slots = env.num_envs
     trial = np.arange(slots)  # slot i plays trials i, i + slots, ...
     target, choice, samples = np.full((3, trials), NO_CHOICE)
@@ -85,8 +87,9 @@ def play_batched(
     observation, info = env.reset(seed=seed)
     state, starting, over = None, np.ones(slots, bool), np.zeros(slots, bool)
     while trial.min() < trials:
+        masks = {"action_masks": info["action_mask"].astype(bool)} if takes_masks else {}
         answer = agent.predict(
-            observation, state=state, episode_start=starting, deterministic=greedy
+            observation, state=state, episode_start=starting, deterministic=greedy, **masks
         )
         if not isinstance(answer, tuple) or np.shape(answer[0]) != (slots,):
             raise InputError(

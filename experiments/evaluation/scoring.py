@@ -59,8 +59,8 @@ class Tally:
         self.trials = self.unfinished = 0
         self._correct = self._with_target = self._samples = self._timeouts = 0
 
-    def add(self, trials: Trials) -> "Tally":
-        self._regrets.append(trial_regrets(trials))
+    def add(self, trials: Trials, regrets: Floats) -> "Tally":
+        self._regrets.append(regrets)
         self.trials += len(trials)
         self.unfinished += int(trials.unfinished.sum())
         self._correct += int(trials.correct.sum())

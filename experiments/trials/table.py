@@ -49,6 +49,11 @@ class Trials:
     def __len__(self) -> int:
         return len(self.samples)
 
+    @cached_property
+    def starts(self) -> Ints:
+        """Where each trial begins in `stimuli`."""
+        return self.samples.cumsum() - self.samples
+
     @property
     def timed_out(self) -> NDArray[np.bool_]:
         return np.asarray((self.choice == NO_CHOICE) & self.task.times_out_at(self.samples))
@@ -71,13 +76,12 @@ class Trials:
     @cached_property
     def _paths(self) -> Floats:
         """The summed evidence of each trial after 0, 1, ... samples, end to end."""
-        starts = self.samples.cumsum() - self.samples
         paths = np.zeros(len(self.stimuli) + len(self))
         running = np.arange(len(self))
         # Step by step: one cumulative sum over all trials would lose precision.
         for step in range(self.samples.max(initial=0)):
             running = running[self.samples[running] > step]
-            at = starts[running] + step
+            at = self.starts[running] + step
             paths[at + running + 1] = paths[at + running] + self.weights_log10[at]
         return paths
 
@@ -97,7 +101,7 @@ class Trials:
         return Decisions(trial[taken], step[taken], self._paths[taken], action[taken])
 
     def select(self, rows: Ints) -> "Trials":
-        starts = (self.samples.cumsum() - self.samples)[rows]
+        starts = self.starts[rows]
         samples = self.samples[rows]
         stimuli = self.stimuli[np.repeat(starts, samples) + positions_within(samples)]
         return Trials(self.task, self.target[rows], self.choice[rows], samples, stimuli)
@@ -125,7 +129,10 @@ class Trials:
         )
 
 
-def as_trials(table: "pd.DataFrame | Trials", task: Task) -> Trials:
+TrialTable = pd.DataFrame | Trials
+
+
+def as_trials(table: TrialTable, task: Task) -> Trials:
     """Check a trial table against `task`. Errors name a row by its label in the table's index."""
     if isinstance(table, Trials):
         return table

@@ -1,0 +1,30 @@
+"""Reading a policy's insides with NumPy arrays."""
+
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from hetevidence_gym.agents.policy import GruPolicy
+
+Array = NDArray[Any]
+
+
+def _tensor(policy: GruPolicy, values: Array) -> torch.Tensor:
+    return torch.as_tensor(values, dtype=torch.float32, device=policy.device)
+
+
+@torch.no_grad()
+def advance(policy: GruPolicy, states: Array, observations: Array) -> Array:
+    """The hidden states (n, units) after one more observation each."""
+    features = policy.features(_tensor(policy, observations))
+    latest: torch.Tensor = policy.gru(features[None], _tensor(policy, states)[None])[1]
+    return latest[0].cpu().numpy()
+
+
+@torch.no_grad()
+def read_heads(policy: GruPolicy, states: Array) -> tuple[Array, Array]:
+    """Action probabilities (n, actions) and values (n,)."""
+    hidden = _tensor(policy, states)
+    probabilities = policy.logits(hidden).double().softmax(dim=1)
+    return probabilities.cpu().numpy(), policy.values(hidden)[:, 0].cpu().numpy()

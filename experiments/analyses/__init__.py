@@ -1,0 +1,55 @@
+"""Functions from tables to tables. docs/analyses.md lists them, and `figures` draws them."""
+
+from hetevidence_gym.experiments.analyses.bounds import bound_by_step, fit_constant_bound
+from hetevidence_gym.experiments.analyses.choices import (
+    accuracy_by_evidence,
+    decision_times,
+    evidence_at_decision,
+    psychometric,
+    regret_map,
+    sampling_probability,
+)
+from hetevidence_gym.experiments.analyses.effects import verdict
+from hetevidence_gym.experiments.analyses.network import (
+    causal_push,
+    critic_values,
+    learning_curve,
+    linear_readout,
+    principal_components,
+    replay,
+)
+from hetevidence_gym.experiments.analyses.optimum import (
+    bound_shape_map,
+    expected_evidence_at_decision,
+    optimal_bound,
+    reference_table,
+    stimulus_table,
+    study_thresholds,
+)
+from hetevidence_gym.experiments.analyses.weights import position_weights, stimulus_weights
+
+__all__ = [
+    "accuracy_by_evidence",
+    "bound_by_step",
+    "bound_shape_map",
+    "causal_push",
+    "critic_values",
+    "decision_times",
+    "evidence_at_decision",
+    "expected_evidence_at_decision",
+    "fit_constant_bound",
+    "learning_curve",
+    "linear_readout",
+    "optimal_bound",
+    "position_weights",
+    "principal_components",
+    "psychometric",
+    "reference_table",
+    "regret_map",
+    "replay",
+    "sampling_probability",
+    "stimulus_table",
+    "stimulus_weights",
+    "study_thresholds",
+    "verdict",
+]

@@ -1,0 +1,196 @@
+"""A decider's real bound: the evidence at which it stops half the time, and how soft that is.
+
+P(stop) = logistic((|evidence| - bound) / softness) is fitted by maximum likelihood, with profile
+likelihood intervals, which stay valid when the bound is perfectly hard.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import isotonic_regression
+from scipy.special import expit, log_expit, ndtri
+
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.analyses.choices import last_free_step
+from hetevidence_gym.experiments.analyses.intervals import bin_width
+from hetevidence_gym.experiments.trials.table import Trials, TrialTable, as_trials
+from hetevidence_gym.normative import Belief, BoundRule
+from hetevidence_gym.task import SAMPLE, Task
+
+_LOG_SOFTNESS = (np.log(1e-5), np.log(1e2))
+# Stop rates outside this range are the tails, where lapses live and the bound is not.
+_TRANSITION = (0.05, 0.95)
+_FLANK_DECISIONS = 50
+_MOST_CELLS = 200
+
+
+@dataclass(frozen=True)
+class BoundEstimate:
+    """All NaN unless `identified`.
+
+    `bracketed` means that the stop rate jumps from about 0 to about 1 between two reachable levels
+    of evidence, so the bound may be anywhere between them.
+    """
+
+    decisions: int
+    identified: bool = False
+    bound_log10: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    softness_log10: float = np.nan
+    softness_low: float = np.nan
+    softness_high: float = np.nan
+    bracketed: bool = False
+
+
+class _Cells:
+    """How often a decider stopped at each distance from indifference."""
+
+    def __init__(self, distance: Floats, count: Floats, stops: Floats) -> None:
+        self.distance, self.count, self.stops = distance, count, stops
+
+    def _log_likelihood(self, bound: Floats, log_softness: Floats) -> Floats:
+        logit = (self.distance - bound[:, None]) / np.exp(log_softness)[:, None]
+        return log_expit(logit) @ self.stops + log_expit(-logit) @ (self.count - self.stops)
+
+    def _surplus_stops(self, bound: Floats, log_softness: Floats) -> Floats:
+        logit = (self.distance - bound[:, None]) / np.exp(log_softness)[:, None]
+        return np.asarray(self.stops - self.count * expit(logit))
+
+    def best_log_softness(self, bound: Floats) -> Floats:
+        def slope(log_softness: Floats) -> Floats:
+            surplus = self._surplus_stops(bound, log_softness)
+            return np.asarray((surplus * (bound[:, None] - self.distance)).sum(axis=1))
+
+        return _falling_root(slope, *_LOG_SOFTNESS, len(bound))
+
+    def profile_bound(self, bound: Floats) -> Floats:
+        return self._log_likelihood(bound, self.best_log_softness(bound))
+
+    def profile_softness(self, log_softness: Floats) -> Floats:
+        def slope(bound: Floats) -> Floats:
+            return np.asarray(-self._surplus_stops(bound, log_softness).sum(axis=1))
+
+        bound = _falling_root(slope, self.distance[0], self.distance[-1], len(log_softness))
+        return self._log_likelihood(bound, log_softness)
+
+
+def _falling_root(slope: Callable[[Floats], Floats], low: float, high: float, count: int) -> Floats:
+    position, step = np.full(count, (low + high) / 2), (high - low) / 4
+    for _ in range(22):
+        position += np.where(slope(position) > 0, step, -step)
+        step /= 2
+    return position
+
+
+def _peak(profile: Callable[[Floats], Floats], low: float, high: float) -> tuple[float, float]:
+    for _ in range(5):
+        points = np.linspace(low, high, 21)
+        heights = profile(points)
+        best = int(heights.argmax())
+        low, high = points[max(best - 1, 0)], points[min(best + 1, 20)]
+    return float(points[best]), float(heights[best])
+
+
+def _reach(profile: Callable[[Floats], Floats], start: float, end: float, floor: float) -> float:
+    """How far from `start` towards `end` the profile stays above `floor`."""
+    for _ in range(3):
+        points = np.linspace(start, end, 25)
+        below = np.flatnonzero(profile(points[1:]) < floor)
+        if not len(below):
+            break
+        start, end = points[below[0]], points[below[0] + 1]
+    return float(end)
+
+
+def _stop_cells(trials: Trials, steps: Collection[int]) -> tuple[_Cells, float]:
+    """The cells of these steps pooled, and by how much binning may have moved a decision."""
+    decisions = trials.decisions
+    used = np.isin(decisions.step, list(steps), kind="table") & trials.task.shows_at(decisions.step)
+    centre = Belief(trials.task).indifference(decisions.step[used])
+    distance = np.abs(decisions.evidence_log10[used] - centre)
+    cell, levels = pd.factorize(distance.round(7), sort=True)
+    blur = 0.0
+    if len(levels) > _MOST_CELLS:
+        blur = bin_width(trials.task) / 10
+        cell, _ = pd.factorize(np.floor(distance / blur), sort=True)
+    count = np.bincount(cell).astype(float)
+    stops = np.bincount(cell, decisions.action[used] != SAMPLE).astype(float)
+    return _Cells(np.bincount(cell, distance) / count, count, stops), blur / 2
+
+
+def estimate_bound(trials: Trials, steps: Collection[int], confidence: float) -> BoundEstimate:
+    """One bound for these steps. It is never extrapolated beyond the evidence that was seen."""
+    every, blur = _stop_cells(trials, steps)
+    unknown = BoundEstimate(int(every.count.sum()))
+    if len(every.count) < 2:
+        return unknown
+    rates = isotonic_regression(every.stops / every.count, weights=every.count).x
+    if not rates[0] < 0.5 < rates[-1]:
+        return unknown
+    first, stop = np.searchsorted(rates, _TRANSITION)
+    left = np.searchsorted(every.count[:first][::-1].cumsum(), _FLANK_DECISIONS) + 1
+    right = np.searchsorted(every.count[stop:].cumsum(), _FLANK_DECISIONS) + 1
+    near = slice(max(first - left, 0), stop + right)
+    cells = _Cells(every.distance[near], every.count[near], every.stops[near])
+
+    drop = ndtri(0.5 + confidence / 2) ** 2 / 2
+    ends = float(cells.distance[0]), float(cells.distance[-1])
+    bound, height = _peak(cells.profile_bound, *ends)
+    low, high = (_reach(cells.profile_bound, bound, end, height - drop) for end in ends)
+    log_softness = float(cells.best_log_softness(np.array([bound]))[0])
+    softness_low, softness_high = (
+        np.exp(_reach(cells.profile_softness, log_softness, end, height - drop))
+        for end in _LOG_SOFTNESS
+    )
+    # The rate must be seen to climb through a half inside the range that was observed.
+    beyond = np.array([every.distance[0] - 1e-3, every.distance[-1] + 1e-3])
+    if (every.profile_bound(beyond) > _peak(every.profile_bound, *beyond)[1] - drop).any():
+        return unknown
+    if bracketed := bool(first == stop):
+        gap = every.distance[first - 1 : first + 1]
+        bound, low, high = gap.mean(), min(low, gap[0]), max(high, gap[1])
+        softness_low = 0.0
+    return BoundEstimate(
+        decisions=unknown.decisions,
+        identified=True,
+        bound_log10=float(bound),
+        low=float(low - blur),
+        high=float(high + blur),
+        softness_log10=_zero_at_floor(np.exp(log_softness)),
+        softness_low=_zero_at_floor(softness_low),
+        softness_high=float(softness_high),
+        bracketed=bracketed,
+    )
+
+
+def _zero_at_floor(softness: float) -> float:
+    return 0.0 if softness < 2 * np.exp(_LOG_SOFTNESS[0]) else float(softness)
+
+
+def bound_by_step(trials: TrialTable, task: Task, last_step: int | None = None) -> pd.DataFrame:
+    """The bound after 1 to `last_step` samples, with 95% intervals; see `BoundEstimate`."""
+    trials = as_trials(trials, task)
+    steps = range(1, max(1, last_free_step(task) if last_step is None else last_step) + 1)
+    return pd.DataFrame(
+        [{"step": step} | asdict(estimate_bound(trials, [step], 0.95)) for step in steps]
+    )
+
+
+def fit_constant_bound(trials: TrialTable, task: Task) -> BoundRule | None:
+    """The constant soft bound under which all the decisions before the deadline are likeliest.
+
+    None if the decider never stops before it, or never samples.
+    """
+    trials = as_trials(trials, task)
+    cells, _ = _stop_cells(trials, range(trials.samples.max() + 1))
+    if len(cells.count) < 2 or cells.stops.sum() in (0, cells.count.sum()):
+        return None
+    ends = 0.0, 2 * float(cells.distance[-1])
+    peak, height = _peak(cells.profile_bound, *ends)
+    # A hard bound's likelihood is flat between two reachable levels: take the middle.
+    bound = np.mean([_reach(cells.profile_bound, peak, end, height - 1e-3) for end in ends])
+    softness = np.exp(cells.best_log_softness(np.array([bound]))[0])
+    return BoundRule(task, float(bound), _zero_at_floor(softness))

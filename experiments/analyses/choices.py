@@ -1,0 +1,86 @@
+"""Analyses that need only a trial table. Each returns a table with a 95% interval, low to high."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from hetevidence_gym.dynamics import NO_CHOICE
+from hetevidence_gym.experiments.analyses.intervals import Z95, binned, means, proportions, wilson
+from hetevidence_gym.experiments.evaluation.scoring import action_gaps
+from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
+from hetevidence_gym.normative import Belief
+from hetevidence_gym.task import CHOOSE_B, SAMPLE, Task
+
+
+def last_free_step(task: Task) -> int:
+    """The last step at which a sample can still be had; 9 with no deadline, as in the study."""
+    return 9 if task.deadline is None else max(task.deadline - 1, 0)
+
+
+def evidence_at_decision(trials: TrialTable, task: Task) -> pd.DataFrame:
+    """Mean and SD of the summed evidence for the chosen side, by samples taken.
+
+    It uses correct trials, as the study does, and any trial whose target is unknown. This is not
+    the bound: see `bound_by_step`.
+    """
+    trials = as_trials(trials, task)
+    used = trials.correct | ((trials.target == NO_CHOICE) & (trials.choice != NO_CHOICE))
+    for_choice = trials.final_evidence_log10 * (2 * trials.choice - 1)
+    table = means({"samples": trials.samples[used]}, for_choice[used], "evidence_log10")
+    return table.rename(columns={"sd": "sd_log10"})
+
+
+def sampling_probability(
+    trials: TrialTable, task: Task, steps: Sequence[int] | None = None
+) -> pd.DataFrame:
+    """P(sample) against summed evidence: by default at an early, a middle and a late step."""
+    decisions = as_trials(trials, task).decisions
+    if steps is None:
+        last = last_free_step(task)
+        steps = (min(2, last), min((2 + last) // 2, last), last)
+    used = np.isin(decisions.step, steps)
+    evidence = binned(decisions.evidence_log10[used], task)
+    keys = {"step": decisions.step[used], "evidence_log10": evidence}
+    return proportions(keys, decisions.action[used] == SAMPLE, "p_sample")
+
+
+def accuracy_by_evidence(trials: TrialTable, task: Task) -> pd.DataFrame:
+    """Accuracy against |summed evidence| at the choice. `bayes` is an ideal observer's there."""
+    trials = as_trials(trials, task)
+    used = (trials.choice != NO_CHOICE) & (trials.target != NO_CHOICE)
+    evidence = trials.final_evidence_log10[used]
+    keys = {"abs_evidence_log10": binned(np.abs(evidence), task)}
+    p_b = Belief(task).p_b(evidence, trials.samples[used])
+    bayes = means(keys, np.maximum(p_b, 1 - p_b), "bayes")["bayes"]
+    return proportions(keys, trials.correct[used], "accuracy").assign(bayes=bayes)
+
+
+def psychometric(trials: TrialTable, task: Task) -> pd.DataFrame:
+    """P(choose B) against the summed evidence at the choice."""
+    trials = as_trials(trials, task)
+    used = trials.choice != NO_CHOICE
+    keys = {"evidence_log10": binned(trials.final_evidence_log10[used], task)}
+    return proportions(keys, trials.choice[used] == CHOOSE_B, "p_choose_b")
+
+
+def decision_times(trials: TrialTable, task: Task) -> pd.DataFrame:
+    """The share of trials that end after each number of samples."""
+    counts = np.bincount(as_trials(trials, task).samples)
+    low, high = wilson(counts, counts.sum())
+    table = {"samples": np.arange(len(counts)), "count": counts, "share": counts / counts.sum()}
+    return pd.DataFrame(table | {"low": low, "high": high})
+
+
+def regret_map(trials: TrialTable, task: Task) -> pd.DataFrame:
+    """The regret lost at each (step, summed evidence). The cells sum to the total."""
+    trials, parts = as_trials(trials, task), []
+    for block in trials.blocks():
+        gaps, decisions = action_gaps(block), block.decisions
+        cells = {"step": decisions.step, "evidence_log10": binned(decisions.evidence_log10, task)}
+        sums = {"count": 1, "regret": gaps / len(trials), "square": gaps**2 / len(trials)}
+        parts.append(pd.DataFrame(cells | sums).groupby(list(cells)).sum())
+    table = pd.concat(parts).groupby(level=[0, 1]).sum().reset_index()
+    variance = (table.pop("square") - table["regret"] ** 2).clip(lower=0)
+    half = Z95 * np.sqrt(variance / len(trials))
+    return table.assign(low=(table["regret"] - half).clip(lower=0), high=table["regret"] + half)

@@ -1,0 +1,77 @@
+"""Bins and 95% intervals that the analyses share."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri, stdtrit
+
+from hetevidence_gym.evidence import Floats, TableEvidence
+from hetevidence_gym.normative.grid import Grid
+from hetevidence_gym.task import Task
+
+Z95 = float(ndtri(0.975))
+
+
+def bin_width(task: Task) -> float:
+    """The lattice's own unit where it is wide enough to draw, or about a quarter of a sample."""
+    source = task.source
+    if isinstance(source, TableEvidence):
+        usual = np.abs(source.weights_log10[~source.conclusive]) @ source.p_b[~source.conclusive]
+    else:
+        usual = source.weight_sd_log10
+    usual = float(usual * np.max(task.strength)) or 1.0
+    grid = Grid(task)
+    return grid.spacing if grid.exact and grid.spacing > usual / 6 else float(f"{usual / 4:.1g}")
+
+
+def binned(evidence_log10: Floats, task: Task) -> Floats:
+    width = bin_width(task)
+    # Rounding first sends every sum that lies on a bin's edge the same way.
+    return np.asarray((np.round((evidence_log10 / width).round(6)) * width).round(9) + 0.0)
+
+
+def wilson(successes: Any, count: Any) -> tuple[Any, Any]:
+    centre = (successes + Z95**2 / 2) / (count + Z95**2)
+    half = Z95 * np.sqrt(successes * (count - successes) / count + Z95**2 / 4) / (count + Z95**2)
+    return centre - half, centre + half
+
+
+def proportions(keys: dict[str, Any], happened: Any, name: str) -> pd.DataFrame:
+    """The share of rows that `happened` in each group, with Wilson's interval."""
+    groups = pd.DataFrame(keys | {name: happened}).groupby(list(keys))[name]
+    table = groups.agg(count="size", **{name: "mean"}).reset_index()
+    low, high = wilson(table[name] * table["count"], table["count"])
+    return table.assign(low=low, high=high)
+
+
+def means(keys: dict[str, Any], values: Any, name: str) -> pd.DataFrame:
+    """The mean of `values` in each group, with its SD and Student's interval."""
+    groups = pd.DataFrame(keys | {name: values}).groupby(list(keys))[name]
+    table = groups.agg(count="count", **{name: "mean"}, sd="std").reset_index()
+    half = stdtrit(table["count"] - 1, 0.975) * table["sd"] / np.sqrt(table["count"])
+    return table.assign(low=table[name] - half, high=table[name] + half)
+
+
+def mean_interval(values: pd.Series) -> tuple[float, float, float]:
+    """(mean, low, high); the interval of a single value is NaN."""
+    row = means({"all": 0}, values.to_numpy(float), "mean").iloc[0]
+    return float(row["mean"]), float(row["low"]), float(row["high"])
+
+
+def across_seeds(tables: list[pd.DataFrame], keys: list[str], value: str) -> pd.DataFrame:
+    """The mean of one analysis over seeds.
+
+    The interval is Student's across the seeds, widened if need be to the mean of their own.
+    """
+    if len(tables) == 1:
+        return tables[0].assign(seeds=1)
+    stacked = pd.concat(tables, ignore_index=True)
+    mean = stacked.groupby(keys, sort=False).mean(numeric_only=True).reset_index()
+    spread = means({key: stacked[key] for key in keys}, stacked[value], value)
+    spread = mean[keys].merge(spread, on=keys, how="left")
+    return mean.assign(
+        low=np.fmin(mean["low"], spread["low"]),
+        high=np.fmax(mean["high"], spread["high"]),
+        seeds=spread["count"],
+    )

@@ -1,0 +1,165 @@
+"""Inside a network. `replay` makes the step table, and the other analyses read it.
+
+A step table has a row a decision: `trial`, `step`, `evidence_log10`, `log10_odds`, `action`,
+`p_a`, `p_b`, `p_sample`, `value`, and the hidden state as `h0`, `h1`, ... One built for another
+kind of network works too.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.evidence import Floats, TableEvidence
+from hetevidence_gym.experiments.analyses.choices import last_free_step
+from hetevidence_gym.experiments.analyses.intervals import Z95, binned, means
+from hetevidence_gym.experiments.evaluation.play import require_same_observations
+from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
+from hetevidence_gym.normative import Belief
+from hetevidence_gym.task import SAMPLE, Task
+
+if TYPE_CHECKING:
+    from hetevidence_gym.agents import RecurrentA2C
+
+_EVIDENCE_PUSH_LOG10, _TIME_PUSH_STEPS = 0.4, 4.0
+_BOOTSTRAPS = 200
+
+
+def replay(
+    agent: "RecurrentA2C", trials: TrialTable, task: Task, hidden: bool = True
+) -> pd.DataFrame:
+    """Show a network the stimuli of these trials, whoever played them, and record each step."""
+    from hetevidence_gym.agents.probes import advance, read_heads
+
+    require_same_observations(agent, task.source.observation_space())
+    trials = as_trials(trials, task)
+    decisions, units = trials.decisions, agent.policy.gru.hidden_size
+    stimuli = np.append(trials.stimuli, 0).astype(
+        np.intp if isinstance(task.source, TableEvidence) else float
+    )
+    outputs = np.empty((len(decisions.step), 4))
+    kept = np.empty((len(decisions.step), units if hidden else 0), np.float32)
+    state = np.zeros((len(trials), units), np.float32)
+    order = np.argsort(decisions.step, kind="stable")
+    for step, rows in enumerate(np.split(order, np.bincount(decisions.step).cumsum()[:-1])):
+        trial = decisions.trial[rows]
+        shown = np.full(len(rows), step > 0 and task.shows_at(step - 1))
+        observations = task.source.observe(stimuli[trials.starts[trial] + step - 1], shown)
+        state[trial] = latest = advance(agent.policy, state[trial], observations)
+        outputs[rows, :3], outputs[rows, 3] = read_heads(agent.policy, latest)
+        kept[rows] = latest[:, : kept.shape[1]]
+    columns = {
+        "trial": decisions.trial + 1,
+        "step": decisions.step,
+        "evidence_log10": decisions.evidence_log10,
+        "log10_odds": Belief(task).log10_odds(decisions.evidence_log10, decisions.step),
+        "action": decisions.action,
+        **dict(zip(("p_a", "p_b", "p_sample"), outputs.T, strict=False)),
+        "value": outputs[:, 3] * agent.reward_scale,
+    }
+    return pd.concat([pd.DataFrame(columns), pd.DataFrame(kept).add_prefix("h")], axis=1)
+
+
+def _states(steps: pd.DataFrame) -> Floats:
+    states = steps.filter(regex=r"^h\d+$").to_numpy(float, copy=True)
+    if not states.size:
+        raise InputError("the step table has no hidden states, in columns h0, h1, ...")
+    return np.asarray(states)
+
+
+def principal_components(steps: pd.DataFrame, task: Task) -> pd.DataFrame:
+    """The mean of the first three components at each (step, summed evidence)."""
+    states = _states(steps)
+    states -= states.mean(axis=0)
+    variances, axes = np.linalg.eigh(states.T @ states)
+    keys = {
+        "step": steps["step"],
+        "evidence_log10": binned(steps["evidence_log10"].to_numpy(), task),
+    }
+    tables = []
+    for component in range(1, min(3, len(variances)) + 1):
+        axis = axes[:, -component] * np.sign(axes[np.abs(axes[:, -component]).argmax(), -component])
+        share = variances[-component] / (variances.sum() or np.nan)
+        table = means(keys, states @ axis, "score")
+        tables.append(table.assign(component=component, variance_explained=share))
+    return pd.concat(tables, ignore_index=True)
+
+
+def linear_readout(steps: pd.DataFrame) -> pd.DataFrame:
+    """R² of log odds and of elapsed time, fitted on odd trials and scored on even ones."""
+    states = np.column_stack([_states(steps), np.ones(len(steps))])
+    trial, _ = pd.factorize(steps["trial"])
+    held = trial % 2 == 1
+    gram = states[~held].T @ states[~held] + 1e-6 * np.eye(states.shape[1])
+    test_trial, rng = trial[held] // 2, np.random.default_rng(0)
+    count = int(test_trial.max(initial=0)) + 1
+    # Whole trials are resampled, since the steps of one are not independent. Row 0 is the data.
+    resamples = np.vstack([np.ones(count), rng.poisson(1.0, (_BOOTSTRAPS, count))])
+    rows = []
+    for name, column in (("log odds", "log10_odds"), ("elapsed time", "step")):
+        truth = steps[column].to_numpy(float)
+        error = truth - states @ np.linalg.solve(gram, states[~held].T @ truth[~held])
+        terms = (np.ones(len(truth)), truth, truth**2, error**2)
+        n, total, squares, errors = (
+            resamples @ np.bincount(test_trial, term[held], count) for term in terms
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            r2 = 1 - errors / (squares - total**2 / n)
+        r2[~np.isfinite(r2)] = np.nan
+        low, high = np.percentile(r2[1:], (2.5, 97.5))
+        rows.append({"quantity": name, "r2": r2[0], "low": low, "high": high})
+    return pd.DataFrame(rows)
+
+
+def critic_values(steps: pd.DataFrame, task: Task) -> pd.DataFrame:
+    """The critic against the optimal value, by summed evidence, before the deadline."""
+    steps = steps[task.shows_at(steps["step"])]
+    evidence = steps["evidence_log10"].to_numpy()
+    keys = {"evidence_log10": binned(evidence, task)}
+    true = means(keys, solution_of(task).values(evidence, steps["step"].to_numpy()), "optimal")
+    return means(keys, steps["value"].to_numpy(), "value").assign(optimal_value=true["optimal"])
+
+
+def causal_push(agent: "RecurrentA2C", steps: pd.DataFrame, task: Task) -> pd.DataFrame:
+    """Push each state along an axis, and measure the change in P(stop) at that step.
+
+    The axes are how the state changes with summed evidence and with time, by joint regression.
+    A `push` of 1 is 0.4 log10 units towards the side that leads, or 4 samples later. The control
+    goes as far as the evidence push, in random directions.
+    """
+    from hetevidence_gym.agents.probes import read_heads
+
+    steps = steps[steps["step"].between(2, last_free_step(task))]
+    if len(steps) < 10:
+        return pd.DataFrame(columns=["axis", "push", "change_in_p_stop", "low", "high"])
+    states, rng = _states(steps), np.random.default_rng(0)
+    lead = steps["evidence_log10"].to_numpy() - Belief(task).indifference(steps["step"].to_numpy())
+    design = np.column_stack([lead, steps["step"], np.abs(lead), np.ones(len(steps))])
+    evidence_axis, time_axis = np.linalg.lstsq(design, states)[0][:2]
+    random_axes = rng.standard_normal(states.shape)
+    random_axes *= np.linalg.norm(evidence_axis) / np.linalg.norm(random_axes, axis=1)[:, None]
+    moves = {
+        "evidence": _EVIDENCE_PUSH_LOG10 * np.outer(np.sign(lead.round(9)), evidence_axis),
+        "time": _TIME_PUSH_STEPS * time_axis,
+        "random": _EVIDENCE_PUSH_LOG10 * random_axes,
+    }
+    trial, _ = pd.factorize(steps["trial"])
+    before = read_heads(agent.policy, states)[0][:, SAMPLE]
+    rows: list[dict[str, Any]] = []
+    for axis, move in moves.items():
+        for push in np.linspace(-1, 1, 5):
+            change = before - read_heads(agent.policy, states + push * move)[0][:, SAMPLE]
+            mean = change.mean()
+            half = Z95 * np.linalg.norm(np.bincount(trial, change - mean)) / len(change)
+            interval = {"change_in_p_stop": mean, "low": mean - half, "high": mean + half}
+            rows.append({"axis": axis, "push": push} | interval)
+    return pd.DataFrame(rows)
+
+
+def learning_curve(updates: pd.DataFrame, points: int = 50) -> pd.DataFrame:
+    """Mean return in equal shares of training, from the rows of `learning_curve.csv`."""
+    share = np.ceil(np.arange(1, len(updates) + 1) / max(len(updates), 1) * points) / points
+    table = means({"share_of_training": share}, updates["mean_return"].to_numpy(), "mean_return")
+    return table.assign(episodes=updates.groupby(share)["episodes"].mean().to_numpy())

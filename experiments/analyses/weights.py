@@ -1,0 +1,115 @@
+"""How much each stimulus and each position sways the choice, by logistic regression.
+
+A good decider's choice follows the sign of the evidence without fail. Plain logistic regression
+then has no finite answer, so a weak ridge is added. The size of the coefficients depends on that
+ridge; their pattern is what matters, and is reported scaled to the true weights.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, log_expit
+
+from hetevidence_gym.dynamics import NO_CHOICE
+from hetevidence_gym.evidence import LN10, Floats, Ints, TableEvidence
+from hetevidence_gym.experiments.analyses.intervals import Z95
+from hetevidence_gym.experiments.trials.table import TrialTable, as_trials, positions_within
+from hetevidence_gym.task import Task
+
+_RIDGE = 0.1
+_FEWEST_TRIALS = 30
+_GAUSSIAN_BIN_EDGES_IN_SDS = np.linspace(-1.5, 1.5, 7)
+_MAX_DESIGN_CELLS = 20_000_000
+_COLUMNS = ["count", "coefficient_log10", "separable", "low", "high"]
+
+
+def _regress(design: Floats, choice: Ints, truth: Floats, name: str) -> pd.DataFrame:
+    """`name` is the coefficients divided by their least-squares slope on `truth`."""
+    signed = np.column_stack([design, np.ones(len(design))]) * (2 * choice - 1)[:, None]
+    ridge = _RIDGE * np.eye(signed.shape[1])
+
+    def loss(weights: Floats) -> float:
+        return float(weights @ ridge @ weights / 2 - log_expit(signed @ weights).sum())
+
+    weights = np.zeros(signed.shape[1])
+    for _ in range(200):
+        miss = expit(-signed @ weights)
+        hessian = (signed.T * (miss * (1 - miss))) @ signed + ridge
+        gradient = signed.T @ miss - ridge @ weights
+        move = np.linalg.solve(hessian, gradient)
+        if gradient @ move < 1e-8:
+            break
+        before = loss(weights)
+        while loss(weights + move) > before:
+            move /= 2
+        weights += move
+    else:
+        raise ArithmeticError("the logistic regression did not converge")
+
+    influence = np.linalg.solve(hessian, signed.T * miss)[:-1]
+    coefficients, slope_of = weights[:-1], truth / (truth @ truth or np.nan)
+    slope = slope_of @ coefficients
+    # A choice that does not follow the evidence has no pattern to scale.
+    if not abs(slope) > Z95 * np.linalg.norm(slope_of @ influence):
+        slope = np.nan
+    scaled = coefficients / abs(slope)
+    jacobian = (np.eye(len(truth)) - np.outer(coefficients / slope, slope_of)) / slope
+    half = Z95 * np.linalg.norm(jacobian @ influence, axis=1)
+    values = (
+        len(design),
+        coefficients / LN10,
+        bool((miss < 0.5).all()),
+        scaled - half,
+        scaled + half,
+    )
+    return pd.DataFrame({name: scaled} | dict(zip(_COLUMNS, values, strict=True)))
+
+
+def stimulus_weights(trials: TrialTable, task: Task) -> pd.DataFrame:
+    """Each stimulus's weight in the choice, beside its true one. Gaussian samples go in 8 bins.
+
+    `separable` says that the regression predicts every choice.
+    """
+    trials, source = as_trials(trials, task), task.source
+    kinds = source.count if isinstance(source, TableEvidence) else 8
+    chosen = np.flatnonzero(trials.choice != NO_CHOICE)[: _MAX_DESIGN_CELLS // kinds]
+    if len(chosen) < _FEWEST_TRIALS:
+        return pd.DataFrame(
+            columns=["stimulus", "true_log10", "weight_log10", *_COLUMNS], dtype=float
+        )
+    trials = trials.select(chosen)
+    strength = task.strength_at(positions_within(trials.samples))
+    if isinstance(source, TableEvidence):
+        kind = trials.stimuli.astype(np.intp)
+    else:
+        kind = np.digitize(trials.stimuli / source.sd, _GAUSSIAN_BIN_EDGES_IN_SDS)
+    cell = np.repeat(np.arange(len(trials)), trials.samples) * kinds + kind
+    design = np.bincount(cell, strength, len(trials) * kinds).reshape(-1, kinds).astype(float)
+    seen = np.flatnonzero(design.any(axis=0))
+    truth = np.bincount(kind, trials.weights_log10, kinds)[seen] / design.sum(axis=0)[seen]
+    table = _regress(design[:, seen], trials.choice, truth, "weight_log10")
+    return pd.concat([pd.DataFrame({"stimulus": seen, "true_log10": truth}), table], axis=1)
+
+
+def position_weights(
+    trials: TrialTable, task: Task, decision_times: Sequence[int] = (3, 5, 7)
+) -> pd.DataFrame:
+    """The weight of each position among trials of the same length, scaled to a mean of 1.
+
+    Stopping selects which sequences have that length, so an ideal observer's is not flat either.
+    """
+    trials = as_trials(trials, task)
+    tables = []
+    for samples in decision_times:
+        rows = np.flatnonzero((trials.samples == samples) & (trials.choice != NO_CHOICE))
+        if len(rows) >= _FEWEST_TRIALS and samples > 0:
+            design = trials.select(rows).weights_log10.reshape(-1, samples)
+            table = _regress(design, trials.choice[rows], np.ones(samples), "relative_weight")
+            keys = pd.DataFrame({"samples": samples, "position": np.arange(samples) + 1})
+            tables.append(pd.concat([keys, table], axis=1))
+    if not tables:
+        return pd.DataFrame(
+            columns=["samples", "position", "relative_weight", *_COLUMNS], dtype=float
+        )
+    return pd.concat(tables, ignore_index=True)

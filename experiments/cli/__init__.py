@@ -1,0 +1,50 @@
+"""The `hetevidence` command. Each subcommand imports what it needs, so that the rest start fast."""
+
+import os
+import warnings
+from collections.abc import Sequence
+
+from cyclopts import App, Parameter
+
+from hetevidence_gym import __version__
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.experiments.cli import many_runs, one_task, people
+from hetevidence_gym.experiments.cli.output import messages
+
+app = App(
+    name="hetevidence",
+    help="When should an agent stop gathering evidence of uneven quality?",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for _command in (
+    many_runs.reproduce,
+    one_task.solve,
+    one_task.train,
+    one_task.evaluate,
+    many_runs.sweep,
+    many_runs.report,
+    people.fit,
+    people.recover,
+    many_runs.leaderboard,
+):
+    app.command(_command)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exits with 0, 1 if some of the work failed, 2 for bad input, or 130 after Ctrl-C."""
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # for worker processes
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: messages.print(f"warning: {message}")
+            return int(app(arguments) or 0)
+    except InputError as error:
+        messages.print(f"error: {error}")
+        return 2
+    except (OSError, FloatingPointError) as error:
+        messages.print(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        messages.print("interrupted")
+        return 130

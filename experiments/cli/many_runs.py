@@ -1,0 +1,171 @@
+"""`reproduce`, `sweep`, `report` and `leaderboard`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from hetevidence_gym.checks import seed_value, whole
+from hetevidence_gym.experiments.cli.flags import Json, Workers, worker_count
+from hetevidence_gym.experiments.cli.output import messages, print_json, print_table
+from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+from hetevidence_gym.files import require_unused, write_file, write_folder
+
+Scheduler = Annotated[str | None, Parameter(help="Run on the Dask scheduler at this address.")]
+_QUICK = {"episodes": 80_000, "batch_episodes": 512}
+
+
+def _run(
+    description: dict[str, Any], out: Path, workers: int, scheduler: str | None, as_json: bool
+) -> int:
+    from hetevidence_gym.experiments.sweeps.plan import make_plan
+    from hetevidence_gym.experiments.sweeps.runner import run_sweep
+    from hetevidence_gym.experiments.sweeps.summary import condition_table, shown_scores
+
+    plan = make_plan(description)
+    try:
+        runs, failures = run_sweep(plan, out, workers, scheduler, messages)
+    except (KeyboardInterrupt, OSError):
+        messages.print("Finished runs are kept. The same command will do the rest.")
+        raise
+    summary = None if runs is None else condition_table(runs)
+    if as_json:
+        failed = [{"run": str(entry), "error": error} for entry, error in failures.items()]
+        print_json(
+            {
+                "title": plan.title,
+                "conditions": [] if summary is None else summary,
+                "failed": failed,
+            }
+        )
+    elif summary is not None:
+        print(plan.title)
+        print_table(shown_scores(summary))
+    for run in () if runs is None else runs[runs["far_from_optimum"]].itertuples():
+        messages.print(f"warning: {run.condition}, seed {run.seed} ended far from the optimum")
+    for entry, error in failures.items():
+        messages.print(f"error: the run '{entry}' failed: {error}")
+    return 1 if failures else 0
+
+
+def _seed_list(first: int, count: int) -> list[int]:
+    return list(range(seed_value(first), first + whole("seeds", count, 1, 10_000)))
+
+
+def reproduce(
+    *,
+    out: Path = Path("results"),
+    seeds: int = 1,
+    seed: int = 0,
+    preset: str = "default",
+    quick: bool = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> int:
+    """Train the study's ten conditions, set each beside the optimum, and write the report.
+
+    Args:
+        out: Where the results go. Run the same command again to finish an interrupted one.
+        seeds: How many networks to train in each condition.
+        seed: The first of their seeds.
+        preset: default, or study for the published architecture and settings.
+        quick: A smoke run of about a minute. Its numbers are not results.
+    """
+    from hetevidence_gym.experiments.reports.build import write_report
+    from hetevidence_gym.experiments.sweeps.plan import SHIPPED, read_description
+
+    description = read_description(SHIPPED["reproduce"])
+    description |= {"seeds": _seed_list(seed, seeds), "agent": {"preset": preset}}
+    if quick:
+        description["agent"] |= _QUICK
+        description |= {
+            "trials": 5_000,
+            "title": "SMOKE RUN (--quick): barely trained, not results",
+        }
+    if status := _run(description, out, worker_count(workers), scheduler, as_json):
+        return status
+    page, _ = write_report(out, worker_count(workers))
+    write_file(out / "headline.png", (out / "figures" / "evidence_at_decision.png").read_bytes())
+    messages.print(f"Wrote {out / 'summary.csv'}, {out / 'headline.png'} and {page}")
+    return 0
+
+
+def sweep(
+    file: Path,
+    *,
+    out: Path,
+    seeds: int | None = None,
+    seed: int | None = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> int:
+    """Train and evaluate a grid of tasks, agent settings and seeds.
+
+    Args:
+        file: A TOML file, or a shipped one: reproduce, study-networks, early-commitment.
+        out: Where the results go. Run the same command again to finish an interrupted one.
+        seeds: How many seeds to run, in place of the file's.
+        seed: The first of those seeds.
+    """
+    from hetevidence_gym.experiments.sweeps.plan import read_description
+
+    description = read_description(file)
+    if seeds is not None or seed is not None:
+        own = description.get("seeds", 1)
+        count = seeds if seeds is not None else len(own) if isinstance(own, list) else own
+        description["seeds"] = _seed_list(seed or 0, count)
+    return _run(description, out, worker_count(workers), scheduler, as_json)
+
+
+def report(folder: Path, *, workers: Workers = None, as_json: Json = False) -> int:
+    """Write report.html and figures/ from stored results, without training.
+
+    Args:
+        folder: The --out of reproduce, sweep, train, evaluate or fit.
+    """
+    from hetevidence_gym.experiments.reports.build import write_report
+
+    page, missing = write_report(folder, worker_count(workers))
+    for run in missing:
+        messages.print(f"warning: the report is partial; missing: {run}")
+    if as_json:
+        print_json({"report": str(page), "missing": missing})
+    else:
+        print(page)
+    return 1 if missing else 0
+
+
+def leaderboard(
+    *,
+    out: Path | None = None,
+    steps: int = 200_000,
+    seeds: int = 3,
+    seed: int = 0,
+    trials: int = 20_000,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Train stock SB3 agents and ours on fixed tasks, and list their regret.
+
+    Args:
+        out: A new folder for leaderboard.csv and runs.csv.
+        steps: The budget of env steps for each learner.
+        seeds: How many times to train each.
+        seed: The first of their seeds.
+        trials: How many trials to evaluate each on.
+    """
+    if out is not None:
+        require_unused(out)
+    from hetevidence_gym.experiments.leaderboard.contest import hold_contest, standings
+
+    with messages.status("training the entrants; the defaults take about ten minutes"):
+        runs = hold_contest(steps, _seed_list(seed, seeds), trials, worker_count(workers))
+    table = standings(runs)
+    if out is not None:
+        write_folder(out, {"leaderboard.csv": csv_bytes(table), "runs.csv": csv_bytes(runs)})
+    if as_json:
+        print_json(table)
+    else:
+        print_table(table)

@@ -1,0 +1,31 @@
+"""Results go to stdout, and everything else to stderr."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from rich.console import Console
+
+messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        return _plain(value.to_dict("records"))
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(_plain(result), indent=2, allow_nan=False))
+
+
+def print_table(table: pd.DataFrame, digits: int = 4) -> None:
+    print(table.to_string(index=False, na_rep="", float_format=f"{{:.{digits}f}}".format))

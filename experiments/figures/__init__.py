@@ -1,0 +1,49 @@
+"""`draw_x(ax, table)` draws the table of the analysis `x` on a matplotlib Axes."""
+
+from hetevidence_gym.experiments.figures.choices import (
+    draw_accuracy_by_evidence,
+    draw_bound_by_step,
+    draw_decision_times,
+    draw_evidence_at_decision,
+    draw_optimal_bound,
+    draw_position_weights,
+    draw_psychometric,
+    draw_regret_map,
+    draw_sampling_probability,
+    draw_stimulus_weights,
+    draw_verdict,
+)
+from hetevidence_gym.experiments.figures.network import (
+    draw_causal_push,
+    draw_critic_values,
+    draw_learning_curve,
+    draw_linear_readout,
+    draw_principal_components,
+)
+from hetevidence_gym.experiments.figures.optimum import (
+    draw_bound_shape_map,
+    draw_stimulus_table,
+    draw_study_thresholds,
+)
+
+__all__ = [
+    "draw_accuracy_by_evidence",
+    "draw_bound_by_step",
+    "draw_bound_shape_map",
+    "draw_causal_push",
+    "draw_critic_values",
+    "draw_decision_times",
+    "draw_evidence_at_decision",
+    "draw_learning_curve",
+    "draw_linear_readout",
+    "draw_optimal_bound",
+    "draw_position_weights",
+    "draw_principal_components",
+    "draw_psychometric",
+    "draw_regret_map",
+    "draw_sampling_probability",
+    "draw_stimulus_table",
+    "draw_stimulus_weights",
+    "draw_study_thresholds",
+    "draw_verdict",
+]

@@ -1,0 +1,153 @@
+"""Drawing the analyses of choices. Each takes an Axes and the table of the same name."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from hetevidence_gym.experiments.figures.style import (
+    BLACK,
+    BLUE,
+    EVIDENCE,
+    GREY,
+    ORANGE,
+    common,
+    series,
+    whole_ticks,
+    with_bars,
+    with_interval,
+)
+
+
+def draw_evidence_at_decision(
+    ax: Axes,
+    table: pd.DataFrame,
+    expected: pd.DataFrame | None = None,
+    bound: pd.DataFrame | None = None,
+    label: str = "decider",
+    expected_label: str = "optimal policy",
+) -> None:
+    """`expected` is from `expected_evidence_at_decision`, and `bound` from `optimal_bound`."""
+    table = common(table)
+    mean, sd = table["evidence_log10"], table["sd_log10"]
+    band = table.assign(low=mean - sd, high=mean + sd)
+    with_interval(ax, band, "samples", "evidence_log10", marker="o", label=f"{label}, mean ± SD")
+    if expected is not None:
+        line = {"color": ORANGE, "marker": "s", "mfc": "none", "label": expected_label}
+        ax.plot(expected["samples"], expected["evidence_log10"], **line)  # type: ignore[arg-type]
+    if bound is not None:
+        draw_optimal_bound(ax, bound)
+    ax.set(xlabel="samples taken", ylabel="evidence at decision (log₁₀)")
+    ax.update_datalim([(0, 0)])
+    whole_ticks(ax)
+
+
+def draw_optimal_bound(ax: Axes, table: pd.DataFrame) -> None:
+    ax.plot(table["step"], table["bound_log10"], "--", color=BLACK, label="optimal bound")
+
+
+def draw_bound_by_step(
+    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, label: str = "decider"
+) -> None:
+    """`bound` is from `optimal_bound`."""
+    if bound is not None:
+        draw_optimal_bound(ax, bound)
+    with_bars(ax, table["step"], table, "bound_log10", label=f"{label}'s bound")
+    if len(unknown := table["step"][table["bound_log10"].isna()]):
+        ax.plot(unknown, np.zeros(len(unknown)), "x", color=GREY, label="not identified")
+    ax.set(xlabel="samples taken", ylabel="bound on evidence (log₁₀)")
+    ax.update_datalim([(0, 0)])
+    whole_ticks(ax)
+
+
+def draw_verdict(ax: Axes, table: pd.DataFrame) -> None:
+    effects = list(table["effect"].unique())
+    ax.axhline(0, color=GREY, lw=0.8)
+    for index, (measure, rows) in enumerate(table.groupby("measure", sort=False)):
+        position = rows["effect"].map(effects.index) + 0.22 * (index - 1)
+        with_bars(ax, position, rows, "size_log10", label=measure, ms=5, **series(index))
+    ax.set_xticks(range(len(effects)), [name.replace(" ", "\n") for name in effects])
+    ax.set(xlim=(-0.5, len(effects) - 0.5), ylabel="effect size (log₁₀)")
+
+
+def draw_sampling_probability(ax: Axes, table: pd.DataFrame) -> None:
+    for step, rows in table.groupby("step"):
+        look = series(list(np.unique(table["step"])).index(step))
+        with_interval(ax, common(rows), "evidence_log10", "p_sample", label=f"after {step}", **look)
+    ax.set(xlabel=EVIDENCE, ylabel="P(sample)", ylim=(-0.04, 1.04))
+
+
+def draw_accuracy_by_evidence(ax: Axes, table: pd.DataFrame, label: str = "decider") -> None:
+    table = common(table).sort_values("abs_evidence_log10")
+    with_bars(ax, table["abs_evidence_log10"], table, "accuracy", label=label)
+    ax.plot(table["abs_evidence_log10"], table["bayes"], "--", color=BLACK, label="Bayes' rule")
+    ax.set(xlabel="|evidence| at decision (log₁₀)", ylabel="accuracy")
+
+
+def draw_psychometric(ax: Axes, table: pd.DataFrame) -> None:
+    table = common(table)
+    with_bars(ax, table["evidence_log10"], table, "p_choose_b")
+    ax.set(xlabel="evidence at decision (log₁₀)", ylabel="P(choose B)", ylim=(-0.04, 1.04))
+
+
+def draw_decision_times(
+    ax: Axes, table: pd.DataFrame, expected: pd.DataFrame | None = None, label: str = "decider"
+) -> None:
+    """`expected` is from `expected_evidence_at_decision`."""
+    table = table.sort_values("samples")
+    table = table[table["share"][::-1].cumsum()[::-1] > 0.002]
+    edges = np.append(table["samples"], table["samples"].max() + 1) - 0.5
+    ax.stairs(table["share"], edges, fill=True, color=BLUE, alpha=0.6, label=label)
+    ax.vlines(table["samples"], table["low"], table["high"], color=BLUE, lw=1)
+    if expected is not None:
+        expected = expected[expected["share"][::-1].cumsum()[::-1] > 0.002]
+        ax.plot(expected["samples"], expected["share"], ".", color=BLACK, label="optimal policy")
+    ax.set(xlabel="samples taken", ylabel="share of trials")
+    whole_ticks(ax)
+
+
+def draw_stimulus_weights(ax: Axes, table: pd.DataFrame) -> None:
+    ends = [table["true_log10"].min(), table["true_log10"].max()]
+    ax.plot(ends, ends, "--", color=BLACK, label="equal to the true weight")
+    with_bars(ax, table["true_log10"], table, "weight_log10", label="fitted")
+    ax.set(xlabel="true weight (log₁₀)", ylabel="weight in the choice (scaled)")
+
+
+def draw_position_weights(ax: Axes, table: pd.DataFrame) -> None:
+    for index, (samples, rows) in enumerate(table.groupby("samples")):
+        label = f"trials of {samples} samples"
+        with_interval(ax, rows, "position", "relative_weight", label=label, **series(index))
+    ax.set(xlabel="position in the trial", ylabel="weight (mean 1)")
+    ax.update_datalim([(1, 0)])
+    whole_ticks(ax)
+
+
+def draw_regret_map(ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None) -> Any:
+    """Returns the artist for a colour bar. `bound` is from `optimal_bound`."""
+    if bound is not None:
+        table = table[table["step"] <= bound["step"].max()]
+        ax.plot(
+            bound["step"],
+            bound["upper_evidence_log10"],
+            "--",
+            color=BLACK,
+            lw=1,
+            label="optimal bound",
+        )
+        ax.plot(bound["step"], bound["lower_evidence_log10"], "--", color=BLACK, lw=1)
+    table = table[table["regret"] > 0].sort_values("regret")
+    cells = ax.scatter(
+        table["step"],
+        table["evidence_log10"],
+        c=1e3 * table["regret"],
+        s=16,
+        marker="s",
+        lw=0,
+        cmap="magma_r",
+        vmin=0,
+        label="_regret per 1,000 trials",
+    )
+    ax.set(xlabel="samples taken", ylabel=EVIDENCE)
+    whole_ticks(ax)
+    return cells

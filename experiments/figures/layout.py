@@ -1,0 +1,65 @@
+"""A grid of panels, a condition each, with one legend above and shared axes."""
+
+import math
+import textwrap
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from hetevidence_gym.experiments.figures.style import style
+
+COLUMNS = 5
+
+
+def panel_grid(panels: Mapping[str, Callable[[Axes], Any]], share: bool = True) -> Figure:
+    """Each function draws one panel. One that returns a colour-mapped artist gets a colour bar."""
+    columns = min(len(panels), COLUMNS)
+    rows = math.ceil(len(panels) / columns)
+    # In inches. A fixed layout draws several times faster than a computed one.
+    panel_width, panel_height = (
+        (2.1, 1.8) if columns > 2 else (3.8, 2.5) if columns > 1 else (5.6, 2.8)
+    )
+    gap, left, right, top, bottom, between = (0.22 if share else 0.8), 0.8, 0.9, 0.95, 0.55, 0.85
+    width = left + columns * panel_width + (columns - 1) * gap + right
+    height = top + rows * panel_height + (rows - 1) * between + bottom
+    with style():
+        figure = Figure((width, height))
+        margins = {
+            "left": left / width,
+            "right": 1 - right / width,
+            "top": 1 - top / height,
+            "bottom": bottom / height,
+            "wspace": gap / panel_width,
+            "hspace": between / panel_height,
+        }
+        axes = figure.subplots(
+            rows, columns, squeeze=False, sharey=share, gridspec_kw=margins
+        ).ravel()
+        for ax in axes[len(panels) :]:
+            ax.remove()
+        legend, mapped = {}, []
+        for index, (ax, (title, draw)) in enumerate(zip(axes, panels.items(), strict=False)):
+            if (artist := draw(ax)) is not None:
+                mapped.append(artist)
+            lines = textwrap.fill(title, int(panel_width * 14), max_lines=2, placeholder="…")
+            ax.set_title(lines, y=1.0)
+            if share and index % columns:
+                ax.set_ylabel("")
+            handles, labels = ax.get_legend_handles_labels()
+            legend |= dict(zip(labels, handles, strict=True))
+        if legend:
+            entries = list(legend.values()), list(legend)
+            figure.legend(*entries, loc="upper center", ncols=6 if columns > 2 else 3)
+        if mapped:
+            limits = [
+                limit for artist in mapped for limit in artist.get_clim() if limit is not None
+            ]
+            for artist in mapped:
+                artist.set_norm(Normalize(min(limits, default=0), max(limits, default=1)))
+            place = 1 - (right - 0.08) / width, bottom / height, 0.1 / width, panel_height / height
+            label = mapped[0].get_label().lstrip("_")
+            figure.colorbar(mapped[0], cax=figure.add_axes(place), label=label)
+    return figure

@@ -1,0 +1,1 @@
+"""Reading a lab's trials, and fitting stopping models to them."""

@@ -1,0 +1,159 @@
+"""A file or a DataFrame as cells of text under a header, each row labelled as the user sees it."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet
+
+from hetevidence_gym.checks import InputError, is_list
+
+MAX_FILE_MB = 200
+MAX_ROWS = 2_000_000
+_HEADER_WITHIN_ROWS = 100
+Rows = Iterable[tuple[int, Sequence[str]]]
+# How many of the wanted columns a row of normalised names holds.
+HeaderScore = Callable[[list[str]], int]
+
+
+def normalised(name: object) -> str:
+    return re.sub(r"[\s_\-]+", "_", str(name).strip().casefold())
+
+
+def _text(cell: Any) -> str:
+    if is_list(cell):
+        return " ".join(map(_text, cell))
+    if pd.isna(cell):
+        return ""
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        return str(int(cell))
+    return str(cell).strip()
+
+
+def from_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    _require_few_rows(len(frame))
+    frame = frame.reset_index([n for n in frame.index.names if n is not None and n not in frame])
+    cells = frame.astype(object).map(_text).astype("str").rename(columns=normalised)
+    return cells[(cells != "").any(axis=1)]
+
+
+def read_cells(path: Path, sheet: str | None, score: HeaderScore) -> pd.DataFrame:
+    if not path.is_file():
+        raise InputError("there is no such file")
+    if path.stat().st_size > MAX_FILE_MB * 2**20:
+        raise InputError(f"the file is larger than the limit of {MAX_FILE_MB} MB")
+    kind = path.suffix.lower()
+    if kind in (".xlsx", ".xlsm"):
+        return _read_workbook(path, sheet, score)
+    if sheet is not None:
+        raise InputError("sheet applies to xlsx workbooks only")
+    if kind in (".xls", ".ods", ".numbers", ".mat"):
+        raise InputError(f"{kind} files are not read; save it as xlsx or CSV")
+    if kind in (".parquet", ".pq"):
+        try:
+            _require_few_rows(pyarrow.parquet.read_metadata(path).num_rows)
+            cells = from_frame(pd.read_parquet(path).pipe(_numbered_from_one))
+        except pyarrow.ArrowException as error:
+            raise InputError(f"it is not a readable Parquet file: {error}") from None
+        return cells
+    return _read_text(path, score)
+
+
+def _numbered_from_one(frame: pd.DataFrame) -> pd.DataFrame:
+    named = frame.reset_index(drop=not any(frame.index.names))
+    return named.set_axis(range(1, len(named) + 1))
+
+
+def _require_few_rows(count: int) -> None:
+    if count > MAX_ROWS:
+        raise InputError(f"there are more rows than the limit of {MAX_ROWS:,}")
+
+
+def _header(rows: Rows, score: HeaderScore) -> tuple[int, int]:
+    """The best score among the first rows, and the number of the first row that has it."""
+    scored = [
+        (score([normalised(cell) for cell in cells]), -number)
+        for number, cells in islice(rows, _HEADER_WITHIN_ROWS)
+        if any(cells)
+    ]
+    best, number = max(scored, default=(0, 0))
+    return best, -number
+
+
+def _read_text(path: Path, score: HeaderScore) -> pd.DataFrame:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"it is not UTF-8 text (at byte {error.start}); save it as CSV UTF-8"
+        ) from None
+
+    def rows(separator: str) -> Rows:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        try:
+            for cells in reader:
+                yield reader.line_num, [cell.strip() for cell in cells]
+        except csv.Error as error:
+            raise InputError(f"row {reader.line_num}: {error}; is a quote left open?") from None
+
+    separator = max(",;\t|", key=lambda each: _header(rows(each), score)[0])
+    return _under_header(rows(separator), _header(rows(separator), score)[1])
+
+
+def _read_workbook(path: Path, sheet: str | None, score: HeaderScore) -> pd.DataFrame:
+    import openpyxl
+
+    def rows(name: str) -> Rows:
+        book[name].reset_dimensions()  # some programs record them wrongly
+        for number, cells in enumerate(book[name].iter_rows(values_only=True), start=1):
+            yield number, [_text(cell) for cell in cells]
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > 2 * MAX_FILE_MB * 2**20:
+                raise InputError(f"it unpacks to more than {2 * MAX_FILE_MB} MB; save it as CSV")
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+            names = [each.title for each in book.worksheets]
+            chosen = [
+                name for name in names if sheet is None or normalised(name) == normalised(sheet)
+            ]
+            if not chosen:
+                raise InputError(f"it has no sheet {sheet!r}, only {', '.join(names)}")
+            headers = {name: _header(rows(name), score) for name in chosen}
+            best = max(chosen, key=lambda name: headers[name][0])
+            if len(rivals := [name for name in chosen if headers[name][0] >= 3]) > 1:
+                raise InputError(
+                    f"the sheets {', '.join(rivals)} all hold trials; pick one with --sheet"
+                )
+            return _under_header(rows(best), headers[best][1], padded=True)
+    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
+        raise InputError(f"it is not a readable xlsx workbook: {error}") from None
+
+
+def _under_header(rows: Rows, header_number: int, padded: bool = False) -> pd.DataFrame:
+    """Cells that a text row lacks are NaN, and so differ from empty ones."""
+    header: list[str] = []
+    numbers, body = [], []
+    for number, cells in rows:
+        if number == header_number:
+            header = [normalised(cell) for cell in cells]
+        elif number > header_number and any(cells):
+            if extra := [cell for cell in cells[len(header) :] if cell]:
+                raise InputError(
+                    f"row {number}: {extra[0]!r} lies beyond the last column of the header; is a "
+                    "separator or a decimal comma inside a cell that has no quotes?"
+                )
+            numbers.append(number)
+            body.append(
+                [*cells[: len(header)], *["" if padded else None] * (len(header) - len(cells))]
+            )
+            _require_few_rows(len(body))
+    return pd.DataFrame(body, index=numbers, columns=header, dtype="str")

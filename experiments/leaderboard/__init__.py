@@ -1,0 +1,1 @@
+"""Stock SB3 agents and ours on the same tasks, with the same budget of steps."""

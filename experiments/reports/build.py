@@ -1,0 +1,142 @@
+"""From a sweep folder or a result folder to `report.html`."""
+
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.experiments.analyses.effects import BOUND
+from hetevidence_gym.experiments.processes import call_all
+from hetevidence_gym.experiments.reports import findings, task_exhibits
+from hetevidence_gym.experiments.reports.conditions import Condition, analyse
+from hetevidence_gym.experiments.reports.page import Exhibit, Page, table_exhibit
+from hetevidence_gym.experiments.reports.panels import (
+    CHOICES,
+    NETWORK,
+    PANELS,
+    VERDICT,
+    panel_exhibits,
+)
+from hetevidence_gym.experiments.reports.subjects import SUBJECTS, add_subjects
+from hetevidence_gym.experiments.results import FAR_FROM_OPTIMUM, RECORD, Result
+from hetevidence_gym.experiments.sweeps.folder import MANIFEST, SweepFolder
+from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
+
+_SCORES, _OPTIMUM = "Scores", "The task and its optimum"
+
+
+def write_report(folder: Path, workers: int) -> tuple[Path, list[str]]:
+    """Returns the page's path, and a line for each run that is missing from it."""
+    title, results, missing = _open(folder)
+    grouped = defaultdict(list)
+    for name, result in results:
+        grouped[name].append(result)
+    workers = workers if len(grouped) > 2 else 1
+    conditions = call_all([partial(analyse, *group) for group in grouped.items()], workers)
+    runs = run_table(results)
+    summary = condition_table(runs)
+
+    page = Page(
+        title, sections={name: [] for name in (_SCORES, SUBJECTS, VERDICT, CHOICES, NETWORK)}
+    )
+    if missing:
+        page.notices.append(f"This report is partial. Missing: {findings.listed(missing, 20)}.")
+    page.notices += _notices(runs)
+    page.findings = [
+        *findings.score_findings(summary, conditions),
+        *findings.effect_findings(conditions),
+        *findings.optimum_findings(conditions),
+        *findings.network_findings(conditions),
+    ]
+    page.sections[_SCORES].append(_scores(summary))
+    optimum = [partial(task_exhibits.task_picture, conditions), task_exhibits.thresholds]
+    if len(conditions) > 1 and any(each.task.difficulty for each in conditions):
+        optimum.insert(0, task_exhibits.shape_map)
+    drawn = call_all(
+        [*optimum, *(partial(panel_exhibits, name, conditions) for name in PANELS)], workers
+    )
+    for panel, exhibits in zip(PANELS.values(), drawn[len(optimum) :], strict=True):
+        page.sections[panel.section] += exhibits
+    page.sections[VERDICT].append(_calls(conditions))
+    page.sections[_OPTIMUM] = [*drawn[: len(optimum)], _references(conditions)]
+    if "fit" in results[0][1].record:
+        add_subjects(page, results[0][1])
+    return page.write(folder), missing
+
+
+def _open(folder: Path) -> tuple[str, list[tuple[str, Result]], list[str]]:
+    if (folder / MANIFEST).is_file():
+        sweep = SweepFolder.open(folder)
+        finished, lacking = sweep.survey()
+        missing = [f"{entry} ({problem})" for entry, problem in lacking.items()]
+        if not finished:
+            raise InputError(f"{folder} has no finished run. Missing: {findings.listed(missing)}")
+        return sweep.title, [(entry.condition, result) for entry, result in finished], missing
+    if not (folder / RECORD).is_file():
+        raise InputError(
+            f"{folder} holds no results: it has neither {MANIFEST} nor {RECORD}. Give the --out "
+            "folder of reproduce, sweep, train, evaluate or fit"
+        )
+    result = Result.open(folder)
+    return f"Report on {result.record['name']}", [(result.record["name"], result)], []
+
+
+def _notices(runs: pd.DataFrame) -> list[str]:
+    problems = {
+        f"Far from the optimum (regret over {FAR_FROM_OPTIMUM:.0%} of the stake)": "far_from_optimum",
+        "Some trials were cut off with no choice, so regret is a lower bound": "unfinished",
+    }
+    return [
+        f"{text}: {findings.listed(runs['condition'][runs[column] > 0].unique())}."
+        for text, column in problems.items()
+        if runs[column].any()
+    ]
+
+
+def _scores(summary: pd.DataFrame) -> Exhibit:
+    caption = "Regret is the optimal expected return minus the achieved one, per trial."
+    if summary["seeds"].max() > 1:
+        caption += (
+            " Rows are means over seeds. Here and in the figures, intervals are 95% across seeds, "
+            "and in the figures never narrower than a single run's."
+        )
+    else:
+        caption += " Intervals in the figures are 95%, over trials."
+    return table_exhibit("scores", "Against the optimum", caption, summary, shown_scores(summary))
+
+
+def _calls(conditions: list[Condition]) -> Exhibit:
+    calls = findings.stacked(conditions, "calls")
+
+    def tally(each: pd.Series) -> str:
+        counts = each.value_counts().items()
+        return ", ".join(
+            f"{call} ({n} of {len(each)})" if len(each) > 1 else call for call, n in counts
+        )
+
+    keys = ["condition", "effect"]
+    sizes = calls.groupby([*keys, "measure"], sort=False)["size_log10"].mean().round(2)
+    shown = sizes.unstack(sort=False).map(
+        lambda size: "" if pd.isna(size) else f"{size + 0.0:+.2f}"
+    )
+    shown["verdict on the bound"] = (
+        calls[calls["measure"] == BOUND].groupby(keys)["finding"].agg(tally)
+    )
+    caption = (
+        "Sizes are in log₁₀ units. An effect is called only if its interval excludes 0 and it is "
+        "at least 0.05, so a constant bound gets a call at most 5% of the time. “Not found” does "
+        "not rule out an effect within the interval."
+    )
+    return table_exhibit("verdict", "The verdict", caption, calls, shown.reset_index())
+
+
+def _references(conditions: list[Condition]) -> Exhibit:
+    table = findings.stacked(conditions, "references")
+    shown = table.rename(columns={"p_b_given_a": "P(B | A)", "p_a_given_b": "P(A | B)"})
+    caption = (
+        "Exact, with no simulation. Wald's nominal error rates and mean ignore overshoot and the "
+        "deadline; the other columns are the true ones."
+    )
+    return table_exhibit("references", "Reference deciders", caption, table, shown)

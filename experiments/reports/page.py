@@ -1,0 +1,89 @@
+"""The parts of a report, and the page and files that they become."""
+
+import base64
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+
+from hetevidence_gym import __version__
+from hetevidence_gym.experiments.figures.style import encoded
+from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+from hetevidence_gym.files import Files, write_file
+
+MOST_TABLE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A figure or a table, with its caption. `files` go in the folder `figures`."""
+
+    name: str
+    title: str
+    caption: str
+    files: Files
+    table: pd.DataFrame | None = None
+    width_inches: float = 0.0
+
+    @property
+    def image_address(self) -> str:
+        return (
+            "data:image/svg+xml;base64," + base64.b64encode(self.files[f"{self.name}.svg"]).decode()
+        )
+
+
+def figure_exhibit(
+    name: str, title: str, caption: str, figure: Figure, numbers: pd.DataFrame
+) -> Exhibit:
+    files = {f"{name}.{kind}": encoded(figure, kind) for kind in ("svg", "png")}
+    files[f"{name}.csv"] = csv_bytes(numbers)
+    return Exhibit(name, title, caption, files, width_inches=figure.get_figwidth())
+
+
+def table_exhibit(
+    name: str, title: str, caption: str, numbers: pd.DataFrame, shown: pd.DataFrame | None = None
+) -> Exhibit:
+    shown = numbers if shown is None else shown
+    if len(shown) > MOST_TABLE_ROWS:
+        caption += f" The first {MOST_TABLE_ROWS} of {len(shown):,} rows are shown."
+    table = shown.head(MOST_TABLE_ROWS).map(cell_text)
+    return Exhibit(name, title, caption, {f"{name}.csv": csv_bytes(numbers)}, table)
+
+
+def cell_text(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float):
+        return (
+            f"{value:,.1f}"
+            if abs(value) >= 100
+            else f"{value:.4f}"
+            if abs(value) < 1
+            else f"{value:.2f}"
+        )
+    return str(value)
+
+
+@dataclass
+class Page:
+    title: str
+    notices: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+    sections: dict[str, list[Exhibit]] = field(default_factory=dict)
+
+    def write(self, folder: Path) -> Path:
+        sections = {title: exhibits for title, exhibits in self.sections.items() if exhibits}
+        for exhibits in sections.values():
+            for exhibit in exhibits:
+                for name, content in exhibit.files.items():
+                    write_file(folder / "figures" / name, content)
+        source = (Path(__file__).parent / "page.html").read_text(encoding="utf-8")
+        template = jinja2.Environment(
+            autoescape=True, undefined=jinja2.StrictUndefined
+        ).from_string(source)
+        html = template.render(page=self, sections=sections, version=__version__)
+        write_file(folder / "report.html", html.encode())
+        return folder / "report.html"

@@ -1,0 +1,76 @@
+"""The part of a report that is about the task and its optimum, whoever played it."""
+
+import json
+from functools import partial
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from hetevidence_gym.experiments import analyses, figures
+from hetevidence_gym.experiments.figures.layout import COLUMNS, panel_grid
+from hetevidence_gym.experiments.figures.style import style
+from hetevidence_gym.experiments.reports.conditions import Condition
+from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit
+
+
+def task_picture(conditions: list[Condition]) -> Exhibit:
+    tasks = {}
+    for each in conditions:
+        evidence = each.task.evidence
+        title = evidence if isinstance(evidence, str) else f"the evidence of {each.name}"
+        tasks.setdefault(json.dumps(evidence), (title, each.task))
+    tables = {
+        title: analyses.stimulus_table(task) for title, task in list(tasks.values())[: 2 * COLUMNS]
+    }
+    return figure_exhibit(
+        "task",
+        "The task",
+        "Each trial hides a target, A or B. At every step the decider chooses A, chooses B, or "
+        "pays for one sample drawn as shown here. A sample's weight is its log₁₀ likelihood ratio "
+        "at strength 1; summed evidence adds up strength times weight. Under hidden difficulty "
+        "that sum is not the log odds.",
+        panel_grid(
+            {title: partial(figures.draw_stimulus_table, table=t) for title, t in tables.items()}
+        ),
+        pd.concat(tables, names=["evidence", None]).reset_index(level=0),
+    )
+
+
+def thresholds() -> Exhibit:
+    table = analyses.study_thresholds()
+    titles = {"sweep": "by sweep, as published", "elapsed": "in elapsed time"}
+    with style():
+        figure = Figure((9, 5.6), layout="constrained")
+        for row, varied in zip(
+            figure.subplots(2, 2, sharey=True), ("cost", "urgency"), strict=True
+        ):
+            for ax, (axis, title) in zip(row, titles.items(), strict=True):
+                figures.draw_study_thresholds(ax, table, varied, axis)
+                ax.set_title(title)
+            row[1].set_ylabel("")
+            row[1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure_exhibit(
+        "thresholds",
+        "The study's normative thresholds, two ways",
+        "For continuous Gaussian evidence; the lower row is at cost 0.01. On the left the axis is "
+        "the sweep of value iteration, which counts samples left, so the threshold widens. On the "
+        "right it is the samples taken, and the threshold is flat or falls.",
+        figure,
+        table,
+    )
+
+
+def shape_map() -> Exhibit:
+    table = analyses.bound_shape_map()
+    costs = {f"cost {cost}": rows for cost, rows in table.groupby("cost")}
+    return figure_exhibit(
+        "bound_shape_map",
+        "Where the optimal bound rises",
+        "From the solver alone, for the shapes with two hidden difficulties and no deadline: how "
+        "the bound on summed evidence moves over the first ten samples. Larger markers move more. "
+        "The CSV also gives the change in log odds.",
+        panel_grid(
+            {name: partial(figures.draw_bound_shape_map, table=t) for name, t in costs.items()}
+        ),
+        table,
+    )

@@ -1,0 +1,1 @@
+"""Grids of training runs that survive interruption, on local processes or on Dask."""

@@ -1,0 +1,46 @@
+"""Running a sweep's jobs on a Dask cluster. Results come back over the connection."""
+
+from asyncio import CancelledError
+from collections.abc import Generator, Sequence
+from typing import Any
+
+from hetevidence_gym import __version__
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.experiments.processes import Event, describe
+from hetevidence_gym.experiments.sweeps.run import Run, execute
+from hetevidence_gym.files import Files
+
+_CONNECT_SECONDS = 10
+
+
+def _execute_remotely(run: Run, version: str) -> Files:
+    if version != __version__:
+        raise InputError(f"the worker has hetevidence-gym {__version__}, but this is {version}")
+    return execute(run)
+
+
+def on_cluster(address: str, runs: Sequence[Run]) -> Generator[Event, None, None]:
+    """The scheduler gives the run of a lost worker to another."""
+    try:
+        import distributed
+    except ImportError:
+        raise InputError("--scheduler needs Dask: install the package's [dask] extra") from None
+    dask: Any = distributed
+    try:
+        client = dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"--scheduler: cannot reach a Dask scheduler at {address}: {error}"
+        ) from None
+    with client:
+        indices = {
+            client.submit(_execute_remotely, run, __version__, pure=False): index
+            for index, run in enumerate(runs)
+        }
+        for future in dask.as_completed(list(indices), loop=client.loop):
+            try:
+                event = Event(indices[future], result=future.result())
+            except (Exception, CancelledError) as error:
+                event = Event(indices[future], error=describe(error))
+            future.release()
+            yield event

@@ -1,0 +1,129 @@
+"""From a sweep's TOML file to its runs. Everything is checked before any work starts."""
+
+import itertools
+import math
+import tomllib
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hetevidence_gym.agents.settings import MAX_BUDGET, settings_from
+from hetevidence_gym.checks import InputError, known_keys, seed_value, whole
+from hetevidence_gym.experiments.evaluation.evaluate import MAX_TRIALS
+from hetevidence_gym.experiments.sweeps.run import Run
+from hetevidence_gym.normative.bellman import require_optimum
+from hetevidence_gym.task import Task
+
+MAX_RUNS = 10_000
+MAX_FILE_BYTES = 2**20
+SHIPPED = {path.stem: path for path in Path(__file__).parent.glob("*.toml")}
+_GROUPS = ("task", "agent")
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    runs: list[tuple[str, Run]]  # each with the name of its condition
+
+
+def read_description(path: Path) -> dict[str, Any]:
+    """`path` may also be the name of a sweep that ships with the package."""
+    if not path.is_file():
+        if str(path) not in SHIPPED:
+            raise InputError(f"{path} is not a file, nor one of {', '.join(sorted(SHIPPED))}")
+        path = SHIPPED[str(path)]
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is larger than the limit of 1 MiB")
+    try:
+        return {"title": path.stem} | tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
+
+
+def make_run(task: Task, agent: Mapping[str, Any], seed: int, trials: int) -> Run:
+    """`agent` holds fields of `Settings`, and may hold `preset` and `steps`."""
+    changes = dict(agent)
+    preset, steps = changes.pop("preset", "default"), changes.pop("steps", None)
+    if steps is not None and "episodes" in changes:
+        raise InputError("give steps or episodes, not both")
+    require_optimum(task)
+    return Run(
+        task,
+        preset,
+        settings_from(preset, changes),
+        None if steps is None else whole("steps", steps, 1, MAX_BUDGET),
+        seed_value(seed),
+        whole("trials", trials, 1, MAX_TRIALS),
+    )
+
+
+def make_plan(description: Mapping[str, Any]) -> Plan:
+    known_keys(
+        "sweep key", description, ("title", "seeds", "trials", "grid", "conditions", *_GROUPS)
+    )
+    seeds = description.get("seeds", 1)
+    if not isinstance(seeds, list):
+        seeds = range(whole("seeds", seeds, 1, MAX_RUNS))
+    seeds = [seed_value(seed) for seed in seeds]
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise InputError("seeds must be a count, or a list of different seeds")
+    conditions = description.get("conditions", [{}])
+    if not (isinstance(conditions, list) and conditions and all(map(_is_table, conditions))):
+        raise InputError("conditions must be one or more [[conditions]] tables")
+    grid = _table(description, "grid")
+    known_keys("table under [grid]", grid, _GROUPS)
+    axes = {
+        (group, key): values for group in _GROUPS for key, values in _table(grid, group).items()
+    }
+    for (group, key), values in axes.items():
+        if not isinstance(values, list) or not values:
+            raise InputError(f"grid.{group}.{key} must be a list of at least one value")
+        if any(key in _table(place, group) for place in (description, *conditions)):
+            raise InputError(f"{group}.{key} is set both in the grid and outside it")
+    count = len(seeds) * len(conditions) * math.prod(map(len, axes.values()))
+    if count > MAX_RUNS:
+        raise InputError(f"the sweep has {count:,} runs; the limit is {MAX_RUNS:,}")
+
+    runs = []
+    for condition, point in itertools.product(conditions, itertools.product(*axes.values())):
+        known_keys("key of a condition", condition, ("name", *_GROUPS))
+        own = {group: dict(_table(condition, group)) for group in _GROUPS}
+        labels = (
+            [str(condition["name"])] if "name" in condition else _labels(own["task"] | own["agent"])
+        )
+        for (group, key), value in zip(axes, point, strict=True):
+            own[group][key] = value
+            labels += _labels({key: value})
+        name = ", ".join(labels) or "network"
+        # TOML has no null.
+        task, agent = (
+            {key: None if value == "none" else value for key, value in arguments.items()}
+            for arguments in (_table(description, group) | own[group] for group in _GROUPS)
+        )
+        try:
+            trials = description.get("trials", 100_000)
+            runs += [(name, make_run(Task.from_dict(task), agent, seed, trials)) for seed in seeds]
+        except InputError as error:
+            raise InputError(f"{error} (in the condition {name!r})" if labels else error) from None
+    name, times = Counter(name for name, _ in runs).most_common(1)[0]
+    if times > len(seeds):
+        raise InputError(f"the condition {name!r} occurs twice; give each its own name or values")
+    return Plan(str(description.get("title", "Sweep")), runs)
+
+
+def _is_table(value: object) -> bool:
+    return isinstance(value, dict)
+
+
+def _table(parent: Mapping[str, Any], key: str) -> dict[str, Any]:
+    if not _is_table(table := parent.get(key, {})):
+        raise InputError(f"{key} must be a table, got {table!r}")
+    return dict(table)
+
+
+def _labels(arguments: Mapping[str, Any]) -> list[str]:
+    return [
+        f"no {key}" if value == "none" else f"{key} {value}" for key, value in arguments.items()
+    ]

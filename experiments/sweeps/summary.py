@@ -1,0 +1,95 @@
+"""The tables of scores: a row a run, and a row a condition."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from hetevidence_gym.experiments.analyses.intervals import mean_interval
+from hetevidence_gym.experiments.results import Result, is_far_from_optimum
+
+_AVERAGED = ["regret", "greedy_regret", "accuracy", "mean_samples"]
+
+
+def _row(condition: str, result: Result) -> dict[str, Any]:
+    record, score = result.record, result.record["score"]
+    greedy, run = record.get("greedy_score", {}), record.get("run", {})
+    task = {
+        name: str(value) if isinstance(value, list | dict) else value
+        for name, value in result.task.to_dict().items()
+    }
+    return {
+        "condition": condition,
+        **task,
+        "preset": run.get("preset"),
+        "optimal_value": score["optimal_value"],
+        "optimal_accuracy": record.get("optimal", {}).get("accuracy"),
+        "optimal_mean_samples": record.get("optimal", {}).get("mean_samples"),
+        "seed": score.get("seed"),
+        "trials": score["trial_count"],
+        "regret": score["regret"],
+        "regret_se": score["regret_se"],
+        "greedy_regret": greedy.get("regret"),
+        "greedy_regret_se": greedy.get("regret_se"),
+        "accuracy": score["accuracy"],
+        "mean_samples": score["mean_samples"],
+        "timeouts": score["timeouts"],
+        "unfinished": score["unfinished"] + greedy.get("unfinished", 0),
+        "far_from_optimum": is_far_from_optimum(score["regret"], result.task),
+    }
+
+
+def run_table(results: Sequence[tuple[str, Result]]) -> pd.DataFrame:
+    table = pd.DataFrame([_row(condition, result) for condition, result in results])
+    numbers = [
+        *_AVERAGED,
+        "regret_se",
+        "greedy_regret_se",
+        "optimal_accuracy",
+        "optimal_mean_samples",
+    ]
+    return table.astype({"deadline": "Int64"} | dict.fromkeys(numbers, float))
+
+
+def condition_table(runs: pd.DataFrame) -> pd.DataFrame:
+    """Means over seeds. `_se` is the error of evaluation; `_low` and `_high` span the seeds."""
+    rows = []
+    for _, seeds in runs.groupby("condition", sort=False):
+        row = seeds.iloc[0].loc[:"optimal_mean_samples"].to_dict() | {"seeds": len(seeds)}
+        for name in _AVERAGED:
+            row[name], low, high = mean_interval(seeds[name])
+            if name.endswith("regret"):
+                error = (seeds[f"{name}_se"] ** 2).sum(min_count=1) ** 0.5 / len(seeds)
+                row |= {f"{name}_se": error, f"{name}_low": low, f"{name}_high": high}
+        counts = ["trials", "timeouts", "unfinished", "far_from_optimum"]
+        rows.append(row | seeds[counts].sum().to_dict())
+    return pd.DataFrame(rows).astype({"deadline": "Int64"})
+
+
+def shown_scores(summary: pd.DataFrame) -> pd.DataFrame:
+    """`condition_table` as text for a reader."""
+
+    def regret(row: pd.Series, name: str) -> str:
+        if row["seeds"] > 1:
+            return f"{row[name]:.4f} ({row[f'{name}_low']:.4f} to {row[f'{name}_high']:.4f})"
+        return f"{row[name]:.5f} ± {row[f'{name}_se']:.5f}"
+
+    def beside_optimum(row: pd.Series, name: str, digits: int) -> str:
+        own, optimal = (f"{row[key]:.{digits}f}" for key in (name, f"optimal_{name}"))
+        return own if optimal == "nan" else f"{own} ({optimal})"
+
+    error = "95% over seeds" if summary["seeds"].max() > 1 else "± SE"
+    optimal = " (optimal)" if summary["optimal_accuracy"].notna().any() else ""
+    columns = {
+        "optimal_value": ("optimal value", lambda row: f"{row['optimal_value']:.4f}"),
+        "regret": (f"regret, {error}", lambda row: regret(row, "regret")),
+        "greedy_regret": ("greedy regret", lambda row: regret(row, "greedy_regret")),
+        "accuracy": (f"accuracy{optimal}", lambda row: beside_optimum(row, "accuracy", 3)),
+        "mean_samples": (f"samples{optimal}", lambda row: beside_optimum(row, "mean_samples", 2)),
+    }
+    shown = {
+        heading: summary.apply(text, axis=1)
+        for name, (heading, text) in columns.items()
+        if summary[name].notna().any()
+    }
+    return summary[["condition"]].assign(**shown)

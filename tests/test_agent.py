@@ -1,0 +1,276 @@
+import io
+import json
+import pickle
+import tempfile
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sb3_contrib import MaskablePPO, RecurrentPPO
+from stable_baselines3.common.callbacks import (
+    BaseCallback,
+    CheckpointCallback,
+    EvalCallback,
+    StopTrainingOnMaxEpisodes,
+)
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecMonitor
+
+from hetevidence_gym import InputError, Task
+from hetevidence_gym.agents import GruPolicy, HetEvidenceVecEnv, RecurrentA2C, load_agent
+from hetevidence_gym.agents.general_rollout import GeneralRollout
+from hetevidence_gym.agents.gru_tree import GruTree
+from hetevidence_gym.agents.losses import actor_critic_losses, advantages
+from hetevidence_gym.agents.native_rollout import NativeRollout, draw_actions
+from hetevidence_gym.agents.storage import agent_files
+from hetevidence_gym.experiments import evaluate
+from hetevidence_gym.wrappers import SufficientState
+
+ID = "HetEvidence-v0"
+
+
+def small(env=None, **arguments):
+    arguments = {"seed": 0, "hidden_size": 8, "batch_episodes": 32} | arguments
+    return RecurrentA2C("GruPolicy", gym.make(ID) if env is None else env, **arguments)
+
+
+def weights(model):
+    return torch.cat([each.detach().ravel() for each in model.policy.parameters()])
+
+
+@given(st.lists(st.integers(1, 6), min_size=1, max_size=6), st.integers(0, 99))
+def test_hand_written_backward_pass_equals_autograd(level_sizes, seed):
+    rng = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    gru = torch.nn.GRU(3, 5)
+    tree, histories, above = GruTree(gru), [], [-1]
+    tree.start()
+    for size in level_sizes:
+        parents, inputs = rng.choice(above, size), rng.normal(size=(size, 3)).astype(np.float32)
+        above = np.arange(size) + len(histories)
+        histories += [
+            [*(histories[p] if p >= 0 else []), x] for p, x in zip(parents, inputs, strict=True)
+        ]
+        tree.grow(parents, inputs)
+    expected = torch.stack([gru(torch.tensor(np.array(each)))[0][-1] for each in histories])
+    found, pull = tree.states(), torch.randn(len(histories), 5)
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
+    gradients = [torch.autograd.grad(each, gru.parameters(), pull) for each in (found, expected)]
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
+
+
+def test_actions_are_drawn_from_the_softmax():
+    logits = np.tile(np.log([0.1, 0.2, 0.7]) + 3, (100_000, 1))
+    shares = np.bincount(draw_actions(logits, np.random.default_rng(0))) / 100_000
+    assert shares == pytest.approx([0.1, 0.2, 0.7], abs=0.006)
+
+
+@pytest.mark.parametrize("path", ["native", "general"])
+def test_loss_is_the_studys_episode_by_episode(path):
+    model, rng = small(), np.random.default_rng(0)
+    if path == "native":
+        env = gym.make_vec(ID)
+        env.reset(seed=1)
+        batch = NativeRollout(env, model.policy, rng).collect(200)
+        assert len(batch.hidden) < len(batch.action)
+    else:
+        env = HetEvidenceVecEnv(7, max_episode_steps=2)
+        env.seed(1)
+        batch = GeneralRollout(env, model.policy, rng).collect(70, lambda _: True)
+        assert batch.episodes == 70
+    hidden = batch.hidden.detach().requires_grad_()
+    logits, values = model.policy.logits(hidden) * 50, model.policy.values(hidden)[:, 0]
+    advantage = advantages(batch, batch.reward, values.detach().numpy().astype(float), 1.0, 1.0)
+    losses = actor_critic_losses(batch, logits, values, advantage)
+    found = losses.policy + 0.05 * losses.value - 0.3 * losses.entropy
+
+    expected, truncated = 0, 0
+    for episode in range(batch.episodes):
+        rows = np.flatnonzero(batch.episode == episode)
+        cut = batch.action[rows[-1]] == 2
+        truncated += cut
+        tail = values[batch.next_node[rows[-1]]].item() if cut else 0
+        for index, row in enumerate(rows):
+            policy = torch.distributions.Categorical(logits=logits[batch.node[row]])
+            error = batch.reward[rows[index:]].sum() + tail - values[batch.node[row]]
+            gain = policy.logits[batch.action[row]] * error.detach()
+            expected -= (gain - 0.05 * error**2 + 0.3 * policy.entropy()) / batch.episodes
+    assert bool(truncated) == (path == "general")
+    assert found.item() == pytest.approx(expected.item(), abs=1e-5)
+    gradients = [torch.autograd.grad(each, hidden, retain_graph=True) for each in (found, expected)]
+    torch.testing.assert_close(*gradients, atol=1e-6, rtol=1e-4)
+
+
+def test_training_comes_near_the_optimum():
+    task = Task(cost=0.03, deadline=6)
+    model = RecurrentA2C("GruPolicy", gym.make(ID, **task.to_dict()), seed=0).learn(3_000_000)
+    assert model.uses_native_env
+    assert evaluate(model, task, 20_000).regret < 0.005
+    assert evaluate(model, task, 20_000, greedy=True).regret < 0.003
+
+
+def test_a_wrapper_is_obeyed():
+    flipped = gym.wrappers.vector.TransformReward
+    paid_to_err = type(
+        "Flip", (flipped,), {"__init__": lambda self, env: flipped.__init__(self, env, np.negative)}
+    )
+    env = HetEvidenceVecEnv(64, [paid_to_err], deadline=1, cost=0, penalty=1)
+    model = small(env, batch_episodes=64, hidden_size=16).learn(12_000)
+    assert not model.uses_native_env
+    assert evaluate(model, model.task, 2_000, greedy=True).accuracy < 0.35
+
+
+@pytest.mark.parametrize(
+    ("make", "native"),
+    [
+        (lambda: ID, True),
+        (lambda: gym.make_vec(ID, num_envs=4), True),
+        (lambda: HetEvidenceVecEnv(4), True),
+        (lambda: gym.make(ID, max_episode_steps=3), False),
+        (lambda: Monitor(gym.make(ID)), False),
+        (lambda: VecMonitor(HetEvidenceVecEnv(4)), False),
+        (lambda: SufficientState(gym.make(ID)), False),
+        (lambda: gym.make("CartPole-v1"), False),
+        (lambda: gym.make("FrozenLake-v1"), False),
+    ],
+)
+def test_any_discrete_env_trains_and_round_trips(make, native, tmp_path):
+    model = small(make(), batch_episodes=8)
+    before = weights(model)
+    model.learn(400)
+    assert model.uses_native_env == native
+    assert not torch.equal(before, weights(model))
+    model.save(tmp_path / "agent")
+    loaded = RecurrentA2C.load(tmp_path / "agent", env=make())
+    assert torch.equal(weights(model), weights(loaded))
+    assert (loaded.settings, loaded.learning_curve) == (model.settings, model.learning_curve)
+    assert loaded.learn(50, reset_num_timesteps=False).num_timesteps >= model.num_timesteps + 50
+
+
+def test_the_seed_fixes_the_result():
+    first, again, other = (weights(small(seed=seed).learn(2_000)) for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_the_payoff_unit_does_not_matter():
+    plain, scaled = (small(gym.make(ID, reward=k, cost=k / 64)).learn(2_000) for k in (1, 128))
+    torch.testing.assert_close(weights(plain), weights(scaled))
+
+
+def test_study_preset_is_the_published_network():
+    model = RecurrentA2C("GruPolicy", ID, preset="study")
+    gru, heads = 3 * 64 * (8 + 64 + 2), 2 * 65 * 128 + 129 * 3 + 129
+    assert len(weights(model)) == gru + heads
+    progress = (0, 0.25, 0.5, 0.9)
+    rates = [model.settings.learning_rate_at(each) for each in progress]
+    assert rates == pytest.approx([1e-3, 5.05e-4, 1e-5, 1e-5])
+    bonuses = [model.settings.ent_coef_at(each) for each in progress]
+    assert bonuses == pytest.approx([0.05, 0.0255, 0.001, 0.001])
+
+
+def test_callbacks_logger_and_progress_bar(tmp_path, capsys):
+    class Episodes(BaseCallback):
+        ended = 0
+
+        def _on_step(self):
+            self.ended += "episode" in self.locals["infos"][0]
+            return True
+
+    model, episodes = small(), Episodes()
+    model.set_logger(configure(str(tmp_path), ["csv"]))
+    evaluation = EvalCallback(
+        Monitor(gym.make(ID)), eval_freq=1_000, deterministic=False, best_model_save_path=tmp_path
+    )
+    model.learn(
+        2_000, [episodes, evaluation, CheckpointCallback(1_000, tmp_path)], progress_bar=True
+    )
+    assert episodes.n_calls == model.num_timesteps
+    assert episodes.ended == model.learning_curve[-1]["episodes"]
+    assert load_agent(tmp_path / "rl_model_1000_steps.zip").num_timesteps == 1_000
+    assert load_agent(tmp_path / "best_model").task == Task()
+    assert "rollout/ep_rew_mean" in (tmp_path / "progress.csv").read_text()
+    assert "100%" in capsys.readouterr().err
+    assert -1 < evaluate_policy(model, model.get_env(), 20, deterministic=False)[0] <= 1
+    assert small().learn(10**9, StopTrainingOnMaxEpisodes(100)).num_timesteps < 1_000
+
+
+def test_learning_leaves_no_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    small().learn(100)
+    assert not list(tmp_path.glob("SB3*"))
+
+
+def test_policy_trains_under_stock_recurrent_ppo(tmp_path):
+    env = HetEvidenceVecEnv(64, deadline=1, cost=0)
+    model = RecurrentPPO(
+        GruPolicy, env, 1e-2, 8, 256, 2, seed=0, ent_coef=0.05, policy_kwargs={"hidden_size": 16}
+    )
+    before = model.policy.gru.weight_ih_l0.clone()
+    model.learn(20_000)
+    assert not torch.equal(before, model.policy.gru.weight_ih_l0)
+    assert evaluate(model, env.native.task, 2_000, greedy=True).accuracy > 0.68
+    model.policy.save(tmp_path / "policy")
+    assert GruPolicy.load(tmp_path / "policy").gru.hidden_size == 16
+
+
+def test_maskable_ppo_is_given_its_masks():
+    env = HetEvidenceVecEnv(8, [SufficientState], deadline=1)
+    model = MaskablePPO("MlpPolicy", env, n_steps=8, seed=0).learn(64)
+    assert evaluate(model, env.native.task, 500, wrappers=[SufficientState]).timeouts == 0
+
+
+def test_loading_unpickles_nothing_and_keeps_policy_arguments(monkeypatch):
+    model, file = small(policy_kwargs={"activation_fn": torch.nn.Tanh}).learn(100), io.BytesIO()
+    model.save(file)
+    for module, name in ((pickle, "loads"), (pickle, "load"), (torch, "load")):
+        monkeypatch.setattr(module, name, None)
+    loaded = RecurrentA2C.load(file)
+    assert loaded.policy.activation_fn is torch.nn.Tanh
+    states = (each.policy.optimizer.state_dict()["state"] for each in (loaded, model))
+    torch.testing.assert_close(*states)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("weights.safetensors", lambda data: data[:-4] + b"\1\2\3\4", "checksum"),
+        ("weights.safetensors", None, "lacks weights.safetensors"),
+        ("agent.json", lambda data: data[:50], "not valid JSON"),
+        ("agent.json", lambda data: data.replace(b'"settings"', b'"x"'), "'settings' is missing"),
+        ("agent.json", lambda data: data.replace(b'"hidden_size": 8', b'"hidden_size": 9'), "size"),
+        (
+            "agent.json",
+            lambda data: json.dumps(json.loads(data) | {"format_version": 9}).encode(),
+            "upgrade",
+        ),
+    ],
+)
+def test_a_damaged_agent_is_refused(name, damage, message, tmp_path):
+    for each, data in agent_files(small()).items():
+        if each != name or damage:
+            (tmp_path / each).write_bytes(damage(data) if each == name else data)
+    with pytest.raises(InputError, match=message):
+        load_agent(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: small(batch_episodes=10**6), "batch_episodes.*32,768"),
+        (lambda: small(learning_rat=0.1), "Did you mean 'learning_rate'"),
+        (lambda: small(preset="fast"), "preset"),
+        (lambda: small(gym.make("Pendulum-v1")), "discrete actions"),
+        (lambda: small(SufficientState.vector_form(gym.make_vec(ID))), "vector wrappers"),
+        (lambda: small().set_env(gym.make(ID, evidence="gaussian")), "another kind of env"),
+        (lambda: evaluate(small(), Task(evidence="gaussian")), "expects observations"),
+    ],
+)
+def test_bad_arguments_are_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call()
