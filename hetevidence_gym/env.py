@@ -86,7 +86,7 @@ class HetEvidenceEnv(gym.Env[Observation, int]):
             choice = NO_CHOICE if action == SAMPLE else action
             self._outcome = {"target": target, "choice": choice, "is_success": choice == target}
         info = self._info(self._seen[-1] if shown else 0.0)
-        return self._observe(stimulus, shown), float(reward), terminated, truncated, info
+        return self._observe(stimulus, bool(shown)), float(reward), terminated, truncated, info
 
     def _info(self, stimulus: float) -> dict[str, Any]:
         mask = self._dynamics.action_mask(self._samples)

@@ -110,7 +110,7 @@ class GaussianEvidence:
         return Box(np.array([0, -reach], np.float32), np.array([1, reach], np.float32))
 
     def observe(self, stimulus: Any, shown: Any) -> NDArray[np.float32]:
-        observation = np.empty((*shown.shape, 2), np.float32)
+        observation = np.empty((*stimulus.shape, 2), np.float32)
         observation[..., 0] = shown
         observation[..., 1] = stimulus / self.sd * shown
         return observation

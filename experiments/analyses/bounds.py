@@ -108,7 +108,7 @@ def _reach(profile: Callable[[Floats], Floats], start: float, end: float, floor:
 def _stop_cells(trials: Trials, steps: Collection[int]) -> tuple[_Cells, float]:
     """The cells of these steps pooled, and by how much binning may have moved a decision."""
     decisions = trials.decisions
-    used = np.isin(decisions.step, list(steps), kind="table") & trials.task.shows_at(decisions.step)
+    used = np.isin(decisions.step, list(steps)) & trials.task.shows_at(decisions.step)
     centre = Belief(trials.task).indifference(decisions.step[used])
     distance = np.abs(decisions.evidence_log10[used] - centre)
     cell, levels = pd.factorize(distance.round(7), sort=True)

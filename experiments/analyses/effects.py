@@ -34,10 +34,11 @@ def verdict(trials: TrialTable, task: Task, level: float = 0.05) -> pd.DataFrame
     its end. The measures are the mean evidence at the decision (apparent), the same under the
     best-fitting constant bound, and the estimated bound itself.
 
-    `finding` is "found", "reversed", "not found" or "not identified". Each interval has confidence
-    1 - level / 2, so a constant bound gets a call on either effect at most `level` of the time.
+    `finding` is "found", "reversed", "not found" or "not identified". A constant bound gets a call
+    on either effect at most `level` of the time. There are two effects, and the intervals are
+    approximate, so to keep a margin each has confidence 1 - level / 5.
     """
-    trials, confidence = as_trials(trials, task), 1 - real("level", level, 1e-6, 0.5) / 2
+    trials, confidence = as_trials(trials, task), 1 - real("level", level, 1e-6, 0.5) / 5
     bound_rows = _in_the_bound(trials, confidence)
     observed = evidence_at_decision(trials, task).set_index("samples")
     observed = observed[observed["count"] >= _FEWEST_TRIALS]

@@ -108,7 +108,8 @@ def study_thresholds(steps: int = 30) -> pd.DataFrame:
         for axis, belief in beliefs.items():
             columns = {"varied": name, "value": value, "axis": axis, "index": index}
             tables.append(pd.DataFrame(columns | {"upper_belief": belief}))
-    return pd.concat(tables, ignore_index=True)
+    table = pd.concat(tables, ignore_index=True)
+    return table[(table["axis"] == "elapsed") | (table["index"] > 0)]  # sweeps count from 1
 
 
 def bound_shape_map(

@@ -84,8 +84,9 @@ def _open(folder: Path) -> tuple[str, list[tuple[str, Result]], list[str]]:
 
 
 def _notices(runs: pd.DataFrame) -> list[str]:
+    far = f"Far from the optimum, with regret above {FAR_FROM_OPTIMUM:.0%} of the stake"
     problems = {
-        f"Far from the optimum (regret over {FAR_FROM_OPTIMUM:.0%} of the stake)": "far_from_optimum",
+        far: "far_from_optimum",
         "Some trials were cut off with no choice, so regret is a lower bound": "unfinished",
     }
     return [

@@ -39,7 +39,7 @@ def stacked(conditions: list[Condition], table: str) -> pd.DataFrame:
 
 
 def score_findings(summary: pd.DataFrame, conditions: list[Condition]) -> list[str]:
-    text = f"Regret, the optimal return minus the achieved one, is {span(summary['regret'], 4)} a trial"
+    text = f"Regret (optimal minus achieved return a trial) is {span(summary['regret'], 4)}"
     if summary["greedy_regret"].notna().any():
         text += f" with sampled actions and {span(summary['greedy_regret'], 4)} with greedy ones"
     text += f", against an optimal return of {span(summary['optimal_value'], 3)}."
@@ -78,7 +78,8 @@ def effect_findings(conditions: list[Condition]) -> list[str]:
             text += f"No change in the bound is found{runs}."
         for finding, verb in ((FOUND, moves), (REVERSED, opposite)):
             if len(called := known[known["finding"] == finding]):
-                where = f" in {len(called)} of {len(rows)} runs ({listed(called['condition'].unique())})"
+                names = listed(called["condition"].unique())
+                where = f" in {len(called)} of {len(rows)} runs ({names})"
                 text += f"The bound really {verb}{where if len(rows) > 1 else ''}. "
         if unknown := len(rows) - len(known):
             text += f" It is not identified in {unknown} of the {len(rows)} runs."

@@ -73,7 +73,7 @@ PANELS = {
         "The two effects",
         "Early commitment is the middle of the trial minus its first usable step; collapse is the "
         "middle minus the last step before the deadline. Only the green triangle speaks of the "
-        "policy, and it is absent where the bound is not identified. Intervals are 97.5%.",
+        "policy, and it is absent where the bound is not identified. Intervals are 99%.",
         figures.draw_verdict,
         ("verdict",),
     ),

@@ -1,0 +1,63 @@
+"""Time and peak memory at the usual size and at ten times that, each in a new process.
+
+python benchmarks/scaling.py
+"""
+
+import os
+import resource
+import time
+from dataclasses import replace
+from functools import partial
+
+from hetevidence_gym import Task
+from hetevidence_gym.experiments import evaluate, fit
+from hetevidence_gym.experiments.processes import in_processes
+from hetevidence_gym.normative import BoundRule, solve
+
+
+def network(**settings):
+    from hetevidence_gym.agents import RecurrentA2C
+
+    return RecurrentA2C("GruPolicy", "HetEvidence-v0", seed=0, **settings)
+
+
+def evaluating(trials):
+    return partial(evaluate, network().learn(1_000_000), Task(), trials)
+
+
+def solving(deadline):
+    return lambda: [solve(Task(evidence="gaussian", deadline=deadline)).value for _ in range(100)]
+
+
+def training(batch):
+    model = network().learn(1_000_000)
+    fixed = {"learning_rate": 0.0, "fewest_updates": 0}  # the same trial lengths at both sizes
+    model.settings = replace(model.settings, batch_episodes=batch, episodes=30 * batch, **fixed)
+    return model.learn
+
+
+def fitting(trials):
+    return partial(fit, evaluate(BoundRule(Task(), 1.3, 0.2), Task(), trials).trials, Task())
+
+
+def measure(job, _tell):
+    prepare, size = job
+    call = prepare(size)
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+if __name__ == "__main__":
+    os.environ["OMP_NUM_THREADS"] = "1"
+    for what, prepare, usual in (
+        ("evaluating a network, trials", evaluating, 100_000),
+        ("100 Gaussian solves, deadline", solving, 10),
+        ("30 updates, batch", training, 2_048),
+        ("fitting five models, trials", fitting, 20_000),
+    ):
+        for size in (usual, 10 * usual):
+            (event,) = in_processes(measure, [(prepare, size)], workers=1)
+            if event.error:
+                raise SystemExit(event.error)
+            print("{} {:,}: {:.2f} s, peak {:.0f} MB".format(what, size, *event.result), flush=True)

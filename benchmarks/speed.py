@@ -1,0 +1,218 @@
+"""Each speed beside its peer, in one run on one core, as medians over repeats.
+
+python benchmarks/speed.py [--repeats N] [--ppo-cap SECONDS] [--only NAME ...]
+"""
+
+import argparse
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import torch
+from scipy.stats import norm
+from stable_baselines3.common.callbacks import BaseCallback
+
+from hetevidence_gym import Task
+from hetevidence_gym.agents import RecurrentA2C
+from hetevidence_gym.agents.a2c import one_thread
+from hetevidence_gym.agents.callbacks import BatchCallback
+from hetevidence_gym.experiments import evaluate
+from hetevidence_gym.experiments.leaderboard.entrants import LEARNERS
+from hetevidence_gym.normative import solve
+
+ID, TASK, GOAL = "HetEvidence-v0", Task(cost=0.01), 0.002
+
+
+def seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def show(what: str, ours: float, peer_name: str, peer: float, ratio: float, target: str) -> None:
+    print(
+        f"{what}: {ours:,.4g}; {peer_name}: {peer:,.4g}; ratio {ratio:.3g} (target {target})",
+        flush=True,
+    )
+
+
+def in_turns(repeats: int, *measures: Callable[[], float]) -> list[float]:
+    """Alternating, so that a change in the machine's load falls on both sides."""
+    rounds = [[measure() for measure in measures] for _ in range(repeats)]
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def matmul_rate() -> float:
+    """Steps a second if a step cost only the GRU's recurrent product and its two gradients."""
+    rates = []
+    for multiply, convert in ((torch.mm, torch.from_numpy), (np.matmul, np.asarray)):
+        shapes = (1024, 64), (64, 192), (1024, 192), (1024, 64), (64, 192)
+        h, w, gates, to_h, to_w = (convert(np.ones(shape, np.float32)) for shape in shapes)
+        start = time.perf_counter()
+        for _ in range(20):
+            multiply(h, w, out=gates)
+            multiply(gates, w.T, out=to_h)
+            multiply(h.T, gates, out=to_w)
+        rates.append(20 * 1024 / (time.perf_counter() - start))
+    return max(rates)
+
+
+class SampleMatmul(BatchCallback):
+    """Measures the peer all through training, and keeps that time apart."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rates: list[float] = []
+        self.spent = 0.0
+
+    def _on_rollout_end(self) -> None:
+        if len(self.model.learning_curve) % 50 == 0:
+            self.spent += seconds(lambda: self.rates.append(matmul_rate()))
+
+
+def training(options: argparse.Namespace) -> None:
+    ours, ceiling, stock = [], [], []
+    for seed in range(options.repeats):
+        model, peer = RecurrentA2C("GruPolicy", gym.make(ID), seed=seed), SampleMatmul()
+        elapsed = seconds(partial(model.learn, callback=peer)) - peer.spent
+        ours.append(model.num_timesteps / elapsed)
+        ceiling.append(statistics.median(peer.rates))
+        ppo = LEARNERS["RecurrentPPO"].build(TASK, seed)
+        elapsed = seconds(partial(ppo.learn, 20_000))
+        stock.append(ppo.num_timesteps / elapsed)
+    rate, most, peer_rate = map(statistics.median, (ours, ceiling, stock))
+    show("training steps/s", rate, "matrix products alone", most, rate / most, "0.4")
+    show("training steps/s", rate, "RecurrentPPO", peer_rate, rate / peer_rate, "30")
+
+
+class UntilGoal(BaseCallback):
+    """Checks greedy regret at each tenth more of training time. Checking is not counted."""
+
+    def __init__(self, cap: float) -> None:
+        super().__init__()
+        self.cap, self.trained, self.regret, self._due = cap, 0.0, np.inf, 0.5
+
+    def _on_training_start(self) -> None:
+        self._resumed = time.perf_counter()
+
+    def _on_rollout_start(self) -> None:
+        self.trained += time.perf_counter() - self._resumed
+        if self.trained >= min(self._due, self.cap):
+            self.regret = min(self.regret, evaluate(self.model, TASK, 4_000, greedy=True).regret)
+            self._due = 1.1 * self.trained
+        if self.regret <= GOAL or self.trained >= self.cap:
+            raise StopIteration
+        self._resumed = time.perf_counter()
+
+    def _on_step(self) -> bool:
+        return True
+
+
+class UntilGoalByBatch(UntilGoal, BatchCallback):
+    pass
+
+
+def race(model, watch: UntilGoal, steps: int) -> UntilGoal:
+    with suppress(StopIteration):
+        model.learn(steps, watch)
+    return watch
+
+
+def time_to_goal(options: argparse.Namespace) -> None:
+    """Both learners anneal over a budget, so each gets one about as long as it needs or may take."""
+    runs = [
+        race(
+            RecurrentA2C("GruPolicy", gym.make(ID), seed=seed),
+            UntilGoalByBatch(np.inf),
+            options.steps,
+        )
+        for seed in range(max(options.repeats, 5))
+    ]
+    ours = statistics.median(run.trained if run.regret <= GOAL else np.inf for run in runs)
+    trial = LEARNERS["RecurrentPPO"].build(TASK, 0)
+    budget = int(20_000 / seconds(partial(trial.learn, 20_000)) * options.ppo_cap)
+    peer = race(LEARNERS["RecurrentPPO"].build(TASK, 0), UntilGoal(options.ppo_cap), budget)
+    name = "RecurrentPPO, one run"
+    if peer.regret > GOAL:
+        name += f", stopped at its cap with regret {peer.regret:.4f}, so the ratio is a lower bound"
+    show(f"seconds to greedy regret {GOAL}", ours, name, peer.trained, peer.trained / ours, "50")
+
+
+def random_actions(env_id: str, shape: tuple[int, ...], choices: int) -> np.ndarray:
+    """Ours samples 7 times in 8, which gives trials of their usual length."""
+    chances = (1 / 16, 1 / 16, 7 / 8) if env_id == ID else None
+    return np.random.default_rng(0).choice(choices, shape, p=chances)
+
+
+def vector_rate(env_id: str) -> float:
+    """Steps spent on resets are not counted."""
+    env = gym.make_vec(env_id, num_envs=4_096)
+    env.reset(seed=0)
+    actions, results = random_actions(env_id, (300, 4_096), env.single_action_space.n), []
+    elapsed = seconds(lambda: results.extend(env.step(row)[2:4] for row in actions))
+    return (actions.size - np.any(results[:-1], axis=1).sum()) / elapsed
+
+
+def scalar_rate(env_id: str) -> float:
+    env = gym.make(env_id)
+    env.reset(seed=0)
+    actions = random_actions(env_id, (20_000,), env.action_space.n).tolist()
+    start = time.perf_counter()
+    for action in actions:
+        _, _, terminated, truncated, _ = env.step(action)
+        if terminated or truncated:
+            env.reset()
+    return len(actions) / (time.perf_counter() - start)
+
+
+def envs(options: argparse.Namespace) -> None:
+    for kind, rate, peer_id in (
+        ("vector", vector_rate, "CartPole-v1"),
+        ("scalar", scalar_rate, "FrozenLake-v1"),
+    ):
+        ours, peer = in_turns(3 * options.repeats, partial(rate, ID), partial(rate, peer_id))
+        show(f"{kind} env steps/s", ours, peer_id, peer, ours / peer, "1")
+
+
+def dense_quadrature() -> float:
+    belief, sample = np.linspace(0, 1, 1_001), np.linspace(-27, 27, 5_400)
+    for_a, for_b = (norm.pdf(sample, mean, 5) * (sample[1] - sample[0]) for mean in (-2.2, 2.2))
+    chance = np.outer(belief, for_b) + np.outer(1 - belief, for_a)
+    after = np.outer(belief, for_b) / chance
+    value = stop = np.maximum(belief, 1 - belief)
+    for _ in range(10):
+        value = np.maximum(
+            stop, np.einsum("ij,ij->i", chance, np.interp(after, belief, value)) - 0.01
+        )
+    return float(value[500])
+
+
+def solver(options: argparse.Namespace) -> None:
+    def exact() -> float:
+        return solve(Task(evidence="gaussian", deadline=10)).value
+
+    def ours() -> float:
+        return statistics.median(seconds(exact) for _ in range(21))
+
+    quick, dense = in_turns(options.repeats, ours, partial(seconds, dense_quadrature))
+    name = f"dense quadrature (values differ by {abs(exact() - dense_quadrature()):.1e})"
+    show("Gaussian solve, seconds", quick, name, dense, dense / quick, "100")
+
+
+if __name__ == "__main__":
+    benchmarks = {each.__name__: each for each in (envs, solver, training, time_to_goal)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--ppo-cap", type=float, default=300.0)
+    parser.add_argument("--steps", type=int, default=2_000_000, help="our budget in time_to_goal")
+    parser.add_argument("--only", nargs="+", choices=benchmarks, default=list(benchmarks))
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", "the agent")
+    with one_thread():
+        for name in options.only:
+            benchmarks[name](options)

@@ -1,0 +1,130 @@
+import json
+
+import pandas as pd
+import pytest
+
+from hetevidence_gym import Task
+from hetevidence_gym.agents import load_agent
+from hetevidence_gym.experiments.cli import main
+from hetevidence_gym.normative import solve
+
+
+@pytest.fixture
+def run(capsys):
+    def call(*arguments):
+        status = main([str(each) for each in arguments])
+        return status, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def agent(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("train") / "agent"
+    assert (
+        main(f"train --deadline 4 --steps 3000 --trials 300 --seed 5 --out {folder}".split()) == 0
+    )
+    return folder
+
+
+def test_solve_takes_every_task_argument(run):
+    evidence = {"kind": "gaussian", "mean": 1, "sd": 2}
+    flags = (
+        "--cost 0.03,0.01 --deadline 5 --at-deadline blank --urgency 0.001 --prior-b 0.4 "
+        "--reward 2 --penalty 1 --strength [0.5,1] --difficulty 0.5,2 --json"
+    )
+    _, out, _ = run("solve", *flags.split(), "--evidence", json.dumps(evidence))
+    exact = solve(Task([0.03, 0.01], 5, "blank", 0.001, 0.4, 2, 1, evidence, [0.5, 1], [0.5, 2]))
+    printed = json.loads(out)
+    assert [printed[key] for key in ("value", "accuracy", "mean_samples")] == pytest.approx(
+        [exact.value, exact.accuracy, exact.mean_samples]
+    )
+
+
+def test_train_stores_what_evaluate_repeats(run, agent):
+    record = json.loads((agent / "agent.json").read_text())
+    assert (record["seed"], record["task"]["deadline"], record["format_version"]) == (5, 4, 1)
+    assert len(pd.read_csv(agent / "learning_curve.csv")) == record["updates"]
+    assert load_agent(agent).task == Task(deadline=4)
+    _, out, _ = run("evaluate", agent, "--trials", 300, "--seed", 5, "--json")
+    assert json.loads(out) == json.loads((agent / "result.json").read_text())["score"]
+    _, out, _ = run("evaluate", agent, "--trials", 300, "--cost", 0.05, "--greedy", "--json")
+    assert json.loads(out)["task"] == Task(deadline=4, cost=0.05).to_dict()
+    assert json.loads(out)["actions"] == "greedy"
+
+
+def test_a_poor_run_says_so(run, tmp_path):
+    _, _, errors = run(
+        "train", "--steps", 100, "--trials", 100, "--deadline", 3, "--out", tmp_path / "a"
+    )
+    assert "far from the optimum" in errors
+
+
+def test_fit_reads_what_evaluate_wrote(run, agent, tmp_path):
+    run("evaluate", "sprt", "--deadline", 4, "--trials", 300, "--out", tmp_path / "sprt")
+    status, out, _ = run(
+        "fit", tmp_path / "sprt/trials.csv", "--deadline", 4, "--agent", agent, "--json"
+    )
+    printed = json.loads(out)
+    assert (status, printed["trial_count"], len(printed["models"])) == (0, 300, 6)
+    assert printed["best_model"] in printed["models"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("solve --cost -1", "cost"),
+        ("solve --cost nan", "cost"),
+        ("solve --cost 0", "no optimum"),
+        ("solve --deadline 2.5", "deadline"),
+        ("solve --difficulty []", "difficulty"),
+        ("solve --evidence {bad", "evidence is not valid JSON"),
+        ("solve --out {agent}", "already holds"),
+        ("train --out {agent}", "already holds"),
+        ("train --out {agent}/agent.json/x", "cannot be created"),
+        ("train --cost 0 --out {new}", "no optimum"),
+        ("train --set gama=1 --out {new}", "Did you mean 'gamma'"),
+        ("reproduce --out {agent}", "already holds"),
+        ("reproduce --seeds 0 --out {new}", "seeds"),
+        ("evaluate {new}", "no agent"),
+        ("evaluate {agent} --evidence gaussian", "expects observations"),
+        ("report {new}", "holds no results"),
+        ("sweep {new} --out {new}", "not a file"),
+        ("fit {new}", "no such file"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_lost(arguments, message, run, agent, tmp_path):
+    before = {path: path.read_bytes() for path in agent.iterdir()}
+    words = arguments.replace("{agent}", str(agent)).replace("{new}", str(tmp_path / "new")).split()
+    status, out, errors = run(*words)
+    assert (status, out) == (2, "")
+    assert message in errors
+    assert before == {path: path.read_bytes() for path in agent.iterdir()}
+    assert not (tmp_path / "new").exists()
+
+
+def test_quick_reproduce_writes_everything_and_says_what_it_is(run, tmp_path):
+    status, out, _ = run("reproduce", "--quick", "--out", tmp_path)
+    summary = pd.read_csv(tmp_path / "summary.csv")
+    assert (status, len(summary), summary["deadline"].isna().sum()) == (0, 10, 5)
+    row = summary.query("cost == 0.02 and deadline == 10").iloc[0]
+    assert (row["optimal_value"], row["at_deadline"]) == (pytest.approx(0.84410559), "blank")
+    assert (summary[["regret", "greedy_regret"]] > 0).all(axis=None)
+    assert "SMOKE RUN" in out
+    assert "SMOKE RUN" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert (tmp_path / "headline.png").read_bytes().startswith(b"\x89PNG")
+    assert run("reproduce", "--out", tmp_path)[0] == 2
+
+
+def test_leaderboard_lists_every_entrant(run, monkeypatch):
+    from hetevidence_gym.experiments.leaderboard import contest
+
+    monkeypatch.setattr(contest, "TASKS", {"short": Task(deadline=3)})
+    _, out, _ = run(
+        "leaderboard", "--steps", 500, "--seeds", 2, "--trials", 200, "--workers", 1, "--json"
+    )
+    table = pd.DataFrame(json.loads(out)).set_index("agent")
+    learners = table.loc[["PPO", "A2C", "DQN", "MaskablePPO", "RecurrentPPO", "RecurrentA2C"]]
+    assert (learners["steps"] >= 500).all()
+    assert (learners["regret_high"] > learners["regret"]).all()
+    assert table["regret"]["best constant bound"] < table["regret"]["random"]

@@ -1,0 +1,33 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from hetevidence_gym.experiments.sweeps.plan import make_plan
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(page, "python")), {"__name__": "example"})
+    assert capsys.readouterr().out
+
+
+def test_toml_examples_are_valid_sweeps():
+    examples = [text for page in PAGES for text in blocks(page, "toml")]
+    assert examples
+    assert all(make_plan(tomllib.loads(text)).runs for text in examples)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
