@@ -164,7 +164,7 @@ class RecurrentA2C(BaseAlgorithm):
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         settings = self.settings
-        arguments = {
+        arguments: dict[str, Any] = {
             "hidden_size": settings.hidden_size,
             "net_arch": [settings.head_size] if settings.head_size else [],
             "memory_bias": settings.memory_bias,
@@ -289,7 +289,7 @@ class RecurrentA2C(BaseAlgorithm):
         if not loss.isfinite():
             raise FloatingPointError("training diverged; lower learning_rate or rescale rewards")
         policy.optimizer.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         parameters = policy.optimizer.param_groups[0]["params"]
         torch.nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm, foreach=True)
         self._update_learning_rate(policy.optimizer)

@@ -36,7 +36,7 @@ class GeneralRollout:
         """Each env plays the same number of episodes, so that short ones are not favoured."""
         env, policy = self._env, self._policy
         first_action = int(getattr(env.action_space, "start", 0))
-        observations = self._fresh_observations
+        observations: Any = self._fresh_observations
         if observations is None:
             observations = env.reset()
         current = [_Episode([each.copy()]) for each in observations]
@@ -49,7 +49,8 @@ class GeneralRollout:
                 _, hidden = policy.gru(features[None], hidden)
                 logits = policy.logits(hidden[0]).cpu().numpy()
             actions = draw_actions(logits, self._rng)
-            observations, rewards, dones, infos = env.step(actions + first_action)
+            stepped: tuple[Any, ...] = env.step(actions + first_action)
+            observations, rewards, dones, infos = stepped
             step = {"new_obs": observations, "rewards": rewards, "dones": dones, "infos": infos}
             if not listener(step | {"actions": actions + first_action}):
                 return None

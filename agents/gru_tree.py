@@ -73,11 +73,11 @@ class GruTree:
         np.subtract(previous, n, out=carried)
         carried *= z
         np.add(n, carried, out=state)
-        return state  # type: ignore[no-any-return]
+        return state
 
     def states(self) -> Tensor:
         """Every node's state, differentiable once, until the next `start`."""
-        return _States.apply(self, *self._parameters)  # type: ignore[no-any-return,no-untyped-call]
+        return _States.apply(self, *self._parameters)
 
     def _reserve(self, rows: int) -> None:
         if rows > len(self._joined):

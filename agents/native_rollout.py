@@ -21,7 +21,7 @@ def _policy_head(policy: GruPolicy) -> Callable[[Array], Array]:
     """`policy.logits` in NumPy where that is simple: a call into torch costs more than the sums."""
     if type(policy) is not GruPolicy or policy.activation_fn is not torch.nn.ReLU:
         return lambda states: policy.logits(torch.from_numpy(states)).numpy()
-    linear = [*policy.mlp_extractor.policy_net[::2], policy.action_net]
+    linear = [*list(policy.mlp_extractor.policy_net)[::2], policy.action_net]
     *hidden, last = ([p.detach().numpy().T.copy() for p in layer.parameters()] for layer in linear)
 
     def logits(states: Array) -> Array:

@@ -68,7 +68,7 @@ class GruPolicy(RecurrentActorCriticPolicy):
 
     @property
     def gru(self) -> nn.GRU:
-        return self.lstm_actor.gru  # type: ignore[no-any-return]
+        return self.lstm_actor.gru
 
     def features(self, observations: Tensor) -> Tensor:
         features = self.extract_features(observations)
@@ -76,7 +76,7 @@ class GruPolicy(RecurrentActorCriticPolicy):
         return features
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.action_net.forward(self.mlp_extractor.forward_actor(hidden))  # type: ignore[no-any-return]
+        return self.action_net.forward(self.mlp_extractor.forward_actor(hidden))
 
     def values(self, hidden: Tensor) -> Tensor:
         return self.value_net.forward(self.mlp_extractor.forward_critic(hidden))

@@ -42,14 +42,14 @@ class Settings:
             settings suit payoffs in any unit.
     """
 
-    episodes: int = 3_000_000
+    episodes: int = 4_000_000
     batch_episodes: int = 2_048
     fewest_updates: int = 800
     learning_rate: float = 0.01
     final_learning_rate: float = 0.0
-    ent_coef: float = 0.03
+    ent_coef: float = 0.06
     final_ent_coef: float = 0.0
-    ent_power: float = 2.0
+    ent_power: float = 3.0
     anneal_fraction: float = 1.0
     warmup_fraction: float = 0.1
     gamma: float = 1.0

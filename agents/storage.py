@@ -161,8 +161,8 @@ def _split_policy_kwargs(policy_kwargs: dict[str, Any]) -> tuple[dict[str, Any],
     """Those that JSON can hold, and the names of the rest."""
     plain, custom = {}, []
     for key, value in policy_kwargs.items():
-        if key in _CLASS_HOMES and getattr(_CLASS_HOMES[key], value.__name__, None) is value:
-            value = value.__name__
+        if key in _CLASS_HOMES and vars(_CLASS_HOMES[key]).get(name := value.__name__) is value:
+            value = name
         try:
             encode_record("agent", FORMAT_VERSION, {key: value})
             plain[key] = value
@@ -186,4 +186,4 @@ def _space(description: dict[str, Any]) -> spaces.Space:
     kind = {each.__name__: each for each in OBSERVATION_SPACES}[arguments.pop("kind")]
     for name in {"low", "high"} & arguments.keys():
         arguments[name] = np.array(arguments[name], float).astype(arguments["dtype"])
-    return kind(**arguments)  # type: ignore[no-any-return]
+    return kind(**arguments)

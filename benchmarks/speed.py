@@ -124,7 +124,7 @@ def race(model, watch: UntilGoal, steps: int) -> UntilGoal:
 
 
 def time_to_goal(options: argparse.Namespace) -> None:
-    """Both learners anneal over a budget, so each gets one about as long as it needs or may take."""
+    """Both learners anneal over a budget: ours is fixed, and the peer's fills its time cap."""
     runs = [
         race(
             RecurrentA2C("GruPolicy", gym.make(ID), seed=seed),

@@ -90,7 +90,8 @@ def in_processes(work: Work, jobs: Sequence[Any], workers: int) -> Generator[Eve
                 attempts[index] += 1
                 with suppress(ConnectionError):  # a dead process is noticed below
                     pipe.send((index, jobs[index]))
-            for pipe in wait(list(busy)):
+            ready: list[Any] = wait(list(busy))
+            for pipe in ready:
                 try:
                     event = pipe.recv()
                 except (EOFError, OSError):

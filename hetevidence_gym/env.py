@@ -14,7 +14,7 @@ from hetevidence_gym.task import SAMPLE, Task
 Observation = NDArray[np.float32]
 
 
-class HetEvidenceEnv(gym.Env[Observation, int]):
+class HetEvidenceEnv(gym.Env[Any, Any]):
     """Choose A, choose B, or pay for one more sample of evidence.
 
     ## Arguments
@@ -51,7 +51,7 @@ class HetEvidenceEnv(gym.Env[Observation, int]):
         self.observation_space = self.task.source.observation_space()
         self._dynamics = dynamics_of(self.task)
         self._observe = self.task.source.observe
-        self._blank = np.zeros(self.observation_space.shape, np.float32)
+        self._blank = self._observe(np.intp(0), False)
         self._running = False
         self._samples = 0
         self._seen: list[float] = []

@@ -29,8 +29,10 @@ _STEPS_PER_UNIT = 10
 class _Memory(Protocol):
     """Keeps a few numbers for each trial, all 0 at its start, and builds observations from them."""
 
-    space: Box
-    size: int
+    size: ClassVar[int]
+
+    @property
+    def space(self) -> Box: ...
 
     def __init__(self, task: Task, inner_space: gym.Space) -> None: ...
 
@@ -40,7 +42,7 @@ class _Memory(Protocol):
 
 
 class _EvidenceAndStep:
-    size = 2
+    size: ClassVar[int] = 2
 
     def __init__(self, task: Task, inner_space: gym.Space) -> None:
         if inner_space != task.source.observation_space():
@@ -60,7 +62,7 @@ class _EvidenceAndStep:
 
 
 class _ActionAndReward:
-    size = 4
+    size: ClassVar[int] = 4
 
     def __init__(self, task: Task, inner_space: gym.Space) -> None:
         if not isinstance(inner_space, Box) or len(inner_space.shape) != 1:
@@ -160,4 +162,4 @@ def vector_form_of(wrapper: object) -> type[VectorWrapper] | None:
     """The vector form of a wrapper class, if it has one. A user's subclass does not inherit it."""
     if isinstance(wrapper, type) and issubclass(wrapper, VectorWrapper):
         return wrapper
-    return getattr(wrapper, "__dict__", {}).get("vector_form")  # type: ignore[no-any-return]
+    return getattr(wrapper, "__dict__", {}).get("vector_form")

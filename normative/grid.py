@@ -62,7 +62,7 @@ class Grid:
 
     def points(self, first: int, count: int) -> Floats:
         self._require_fits(count)
-        return np.arange(first, first + count) * self.spacing
+        return np.arange(first, first + count, dtype=np.float64) * self.spacing
 
     def reach(self, strength: float) -> int:
         """The most grid points that one sample can move the evidence."""

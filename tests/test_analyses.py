@@ -215,3 +215,8 @@ def test_a_bad_table_is_refused_with_its_row():
     table = pd.DataFrame({"stimuli": ["0 1", "0 2"], "samples": [2, 2], "choice": ["A", "B"]})
     with pytest.raises(InputError, match="row 1: unknown stimulus '2'"):
         analyses.psychometric(table, Task(evidence=BEADS))
+
+
+def test_a_perfect_integrator_shows_recency_when_it_chooses_its_own_time():
+    table = analyses.position_weights(played(solve(Task(cost=0.05)).policy), Task(cost=0.05), [5])
+    assert table["relative_weight"].iloc[-1] > 2 * table["relative_weight"].iloc[0]

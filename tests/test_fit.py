@@ -108,6 +108,7 @@ def test_a_labs_own_names_and_decimal_commas(saved):
         ("trial,stimulus,choice\n1,0,A\n1,3,B", "row 3: choice is 'B', unlike"),
         ("trial,stimulus,choice\n1,0,A\n2,3,B\n1,1,A", "row 4: trial 1 resumes"),
         ("trial,step,stimulus,choice\n1,1,0,A\n1,1,3,A", "row 3: position 1"),
+        ('stimuli,samples,choice,note\n0,1,A,"late\n7,1,B,\n', "row 2: .*quote left open"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN.splitlines()[0], "no trials"),
         ("", "no column"),

@@ -51,14 +51,23 @@ def test_names_stay_text(page):
 def test_page_fits_the_window(page, width, tmp_path):
     # Chromium's windows cannot be as narrow as a phone, so the page goes in a frame.
     probe = tmp_path / "probe.html"
-    probe.write_text(
-        f'<iframe src="{page.as_uri()}" width="{width}" height="900" onload="'
-        "const d = this.contentDocument, root = d.documentElement;"
-        "const broken = [...d.images].filter(i => !i.naturalWidth).length;"
-        "document.title = [root.scrollWidth - root.clientWidth, broken, d.images.length > 10]"
-        '"></iframe>'
-    )
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync", "--allow-file-access-from-files", "--dump-dom"] + ["--no-sandbox"] * (os.geteuid() == 0)
+    measure = """
+        const page = this.contentDocument, root = page.documentElement;
+        const broken = [...page.images].filter(image => !image.naturalWidth).length;
+        document.title = [root.scrollWidth - root.clientWidth, broken, page.images.length > 10];
+    """
+    probe.write_text(f'<iframe src="{page.as_uri()}" width="{width}" onload="{measure}"></iframe>')
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--allow-file-access-from-files",
+        "--dump-dom",
+    ] + ["--no-sandbox"] * (os.geteuid() == 0)
     offline = "--host-resolver-rules=MAP * ~NOTFOUND"
     command = [
         "chromium",

@@ -1,7 +1,7 @@
 """Tables from the solver alone. They are exact, so they have no intervals."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -59,7 +59,7 @@ def reference_table(task: Task) -> pd.DataFrame:
     """The exact behaviour of each reference decider that has one on this task."""
     optimum, constant = solution_of(task), best_constant_bound(task)
     fixed, sprt, temperature = best_fixed_samples(task), Sprt(task), 0.001 * task.stake
-    rules = {
+    rules: dict[str, Callable[[], tuple[Rule, str]]] = {
         "optimal": lambda: (optimum.policy, ""),
         "soft-optimal": lambda: (solve(task, temperature).policy, f"temperature {temperature:g}"),
         "best constant bound": lambda: (constant, f"bound {constant.bound_log10[0]:.3g}"),

@@ -49,7 +49,7 @@ def _regress(design: Floats, choice: Ints, truth: Floats, name: str) -> pd.DataF
 
     influence = np.linalg.solve(hessian, signed.T * miss)[:-1]
     coefficients, slope_of = weights[:-1], truth / (truth @ truth or np.nan)
-    slope = slope_of @ coefficients
+    slope = float(slope_of @ coefficients)
     # A choice that does not follow the evidence has no pattern to scale.
     if not abs(slope) > Z95 * np.linalg.norm(slope_of @ influence):
         slope = np.nan

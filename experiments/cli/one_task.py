@@ -1,6 +1,6 @@
 """`solve`, `train` and `evaluate`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +18,7 @@ from hetevidence_gym.experiments.results import Result, is_far_from_optimum, res
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import encode_record, require_unused, write_folder
 
-_REFERENCES = {
+_REFERENCES: dict[str, Callable[..., normative.Rule]] = {
     "optimal": lambda task: solution_of(task).policy,
     "sprt": normative.Sprt,
     "constant": normative.best_constant_bound,
@@ -132,7 +132,7 @@ def evaluate(
     decider: Any
     if agent in _REFERENCES and not Path(agent).exists():
         task, name, stored = flags.task(), agent, {}
-        decider = _REFERENCES[agent](task)  # type: ignore[operator]
+        decider = _REFERENCES[agent](task)
     else:
         from hetevidence_gym.agents import load_agent
         from hetevidence_gym.agents.storage import agent_files

@@ -46,7 +46,7 @@ def seeded(agent: Any, seed: int) -> Iterator[None]:
 def _scalar_env(task: Task, wrappers: Wrappers, cap: int) -> gym.Env:
     env: gym.Env = gym.wrappers.TimeLimit(HetEvidenceEnv(**task.to_dict()), cap)
     for wrapper in wrappers:
-        if isinstance(wrapper, type) and issubclass(wrapper, gym.vector.VectorWrapper):
+        if vector_form_of(wrapper) is wrapper:
             raise InputError(f"wrappers: use the scalar form of {wrapper.__name__} here")
         env = wrapper(env)
     return env

@@ -40,7 +40,8 @@ def panel_grid(panels: Mapping[str, Callable[[Axes], Any]], share: bool = True) 
         ).ravel()
         for ax in axes[len(panels) :]:
             ax.remove()
-        legend, mapped = {}, []
+        legend: dict[str, Any] = {}
+        mapped = []
         for index, (ax, (title, draw)) in enumerate(zip(axes, panels.items(), strict=False)):
             if (artist := draw(ax)) is not None:
                 mapped.append(artist)

@@ -128,7 +128,7 @@ class _Vocabulary:
     def sequence(self, cell: str) -> str:
         # Between the digits of a Gaussian sample, a comma is a decimal comma.
         comma = r",(?!\d)" if self._stimuli is None else ","
-        words = re.split(rf"(?:[\s;|\[\]()'\"]|{comma})+", cell)
+        words = re.split(rf"(?:[\s;|\[\]'\"]|{comma})+", cell)
         return _joined([self.stimulus(word) for word in words if word])
 
 

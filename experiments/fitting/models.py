@@ -56,7 +56,8 @@ class States:
 
 
 class Model(Protocol):
-    parameters: tuple[Parameter, ...]
+    @property
+    def parameters(self) -> tuple[Parameter, ...]: ...
 
     def intentions(self, values: Values, states: States) -> tuple[Floats, Floats]:
         """P(stop) and P(choose B | stop), before lapses."""

@@ -99,13 +99,19 @@ def _read_text(path: Path, score: HeaderScore) -> pd.DataFrame:
     def rows(separator: str) -> Rows:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         try:
-            for cells in reader:
-                yield reader.line_num, [cell.strip() for cell in cells]
+            for number, cells in enumerate(reader, start=1):
+                yield number, [cell.strip() for cell in cells]
         except csv.Error as error:
             raise InputError(f"row {reader.line_num}: {error}; is a quote left open?") from None
 
     separator = max(",;\t|", key=lambda each: _header(rows(each), score)[0])
-    return _under_header(rows(separator), _header(rows(separator), score)[1])
+    table = _under_header(rows(separator), _header(rows(separator), score)[1])
+    # An open quote swallows the rows after it, which then show as lines of one cell.
+    swallowed = rf"\n(?:[^\n{separator}]*[{separator}]){{{max(table.shape[1] - 1, 1)}}}"
+    for _, cells in table.items():
+        for number in cells.index[cells.str.contains(swallowed, na=False)][:1]:
+            raise InputError(f"row {number}: a cell holds whole rows; is a quote left open?")
+    return table
 
 
 def _read_workbook(path: Path, sheet: str | None, score: HeaderScore) -> pd.DataFrame:

@@ -1,8 +1,10 @@
 """From a sweep folder or a result folder to `report.html`."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -51,7 +53,10 @@ def write_report(folder: Path, workers: int) -> tuple[Path, list[str]]:
         *findings.network_findings(conditions),
     ]
     page.sections[_SCORES].append(_scores(summary))
-    optimum = [partial(task_exhibits.task_picture, conditions), task_exhibits.thresholds]
+    optimum: list[Callable[[], Any]] = [
+        partial(task_exhibits.task_picture, conditions),
+        task_exhibits.thresholds,
+    ]
     if len(conditions) > 1 and any(each.task.difficulty for each in conditions):
         optimum.insert(0, task_exhibits.shape_map)
     drawn = call_all(

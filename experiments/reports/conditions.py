@@ -68,8 +68,8 @@ def analyse(name: str, results: list[Result]) -> Condition:
         "optimal_bound": analyses.optimal_bound(task, last),
         "references": analyses.reference_table(task),
     }
-    value = solution_of(task).value
-    return Condition(name, results[0].record["name"], task, value, len(results), tables)
+    optimum = solution_of(task).value
+    return Condition(name, results[0].record["name"], task, optimum, len(results), tables)
 
 
 def _analyse_one(result: Result) -> Tables:
@@ -86,7 +86,7 @@ def _analyse_one(result: Result) -> Tables:
         analyses.position_weights,
         analyses.regret_map,
     )
-    tables = {analysis.__name__: analysis(trials, task) for analysis in plain}  # type: ignore[operator]
+    tables = {analysis.__name__: analysis(trials, task) for analysis in plain}
     last = min(last_free_step(task) if task.deadline else 12, _MOST_STEPS_SHOWN)
     tables["bound_by_step"] = analyses.bound_by_step(trials, task, last)
     constant = analyses.fit_constant_bound(trials, task)

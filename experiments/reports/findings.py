@@ -80,7 +80,8 @@ def effect_findings(conditions: list[Condition]) -> list[str]:
             if len(called := known[known["finding"] == finding]):
                 names = listed(called["condition"].unique())
                 where = f" in {len(called)} of {len(rows)} runs ({names})"
-                text += f"The bound really {verb}{where if len(rows) > 1 else ''}. "
+                text += f"The bound really {verb}, by {span(called['size_log10'].abs())}"
+                text += f",{where}. " if len(rows) > 1 else ". "
         if unknown := len(rows) - len(known):
             text += f" It is not identified in {unknown} of the {len(rows)} runs."
         findings.append(" ".join(text.split()))

@@ -11,10 +11,11 @@ from hetevidence_gym.experiments.figures.layout import COLUMNS, panel_grid
 from hetevidence_gym.experiments.figures.style import style
 from hetevidence_gym.experiments.reports.conditions import Condition
 from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit
+from hetevidence_gym.task import Task
 
 
 def task_picture(conditions: list[Condition]) -> Exhibit:
-    tasks = {}
+    tasks: dict[str, tuple[str, Task]] = {}
     for each in conditions:
         evidence = each.task.evidence
         title = evidence if isinstance(evidence, str) else f"the evidence of {each.name}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -129,7 +129,7 @@ class Trials:
         )
 
 
-TrialTable = pd.DataFrame | Trials
+TrialTable: TypeAlias = pd.DataFrame | Trials
 
 
 def as_trials(table: TrialTable, task: Task) -> Trials:
