@@ -44,7 +44,7 @@ class Settings:
 
     episodes: int = 4_000_000
     batch_episodes: int = 2_048
-    fewest_updates: int = 800
+    fewest_updates: int = 300
     learning_rate: float = 0.01
     final_learning_rate: float = 0.0
     ent_coef: float = 0.06

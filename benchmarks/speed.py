@@ -209,7 +209,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--ppo-cap", type=float, default=300.0)
-    parser.add_argument("--steps", type=int, default=2_000_000, help="our budget in time_to_goal")
+    parser.add_argument("--steps", type=int, default=700_000, help="our budget in time_to_goal")
     parser.add_argument("--only", nargs="+", choices=benchmarks, default=list(benchmarks))
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "the agent")

@@ -126,5 +126,5 @@ def test_leaderboard_lists_every_entrant(run, monkeypatch):
     table = pd.DataFrame(json.loads(out)).set_index("agent")
     learners = table.loc[["PPO", "A2C", "DQN", "MaskablePPO", "RecurrentPPO", "RecurrentA2C"]]
     assert (learners["steps"] >= 500).all()
-    assert (learners["regret_high"] > learners["regret"]).all()
+    assert learners["regret"].between(learners["regret_low"], learners["regret_high"]).all()
     assert table["regret"]["best constant bound"] < table["regret"]["random"]

@@ -224,3 +224,5 @@ def test_recovery():
     winners, coverage = recovery_tables(2_000, repeats=3, seed=0, workers=1)
     assert np.diag(winners.set_index("generated_by")).mean() > 0.8
     assert coverage["covered"].mean() > 0.85
+    profiled = coverage.query("generated_by == 'rise-and-fall' and parameter.str.endswith('log10')")
+    assert profiled["covered"].mean() > 0.8

@@ -140,7 +140,7 @@ def report(folder: Path, *, workers: Workers = None, as_json: Json = False) -> i
 def leaderboard(
     *,
     out: Path | None = None,
-    steps: int = 200_000,
+    steps: int = 150_000,
     seeds: int = 3,
     seed: int = 0,
     trials: int = 20_000,

@@ -1,5 +1,6 @@
 """Maximum likelihood for any stopping model, by Fisher scoring on counts of actions."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +66,7 @@ class Likelihood:
             self.point({each.name: getattr(each, end) for each in model.parameters})
             for end in ("low", "high")
         )
+        self._nudges = _DIFFERENCE * (self.high - self.low)
         self._faint = 1 / (self.high - self.low) ** 2
         at_deadline = counts[states.past_deadline].sum(axis=0)
         self.deadline_counts = at_deadline[SAMPLE], at_deadline.sum()
@@ -88,9 +90,8 @@ class Likelihood:
         return float(np.vdot(self.counts if counts is None else counts, np.log(chances)))
 
     def _score_and_information(self, point: Floats, chances: Floats) -> tuple[Floats, Floats]:
-        sizes = _DIFFERENCE * (self.high - self.low)
-        moved = np.array([self.chances(point + move) for move in np.diag(sizes)])
-        slopes = (moved - chances).reshape(len(point), -1) / sizes[:, None]
+        moved = np.array([self.chances(point + move) for move in np.diag(self._nudges)])
+        slopes = (moved - chances).reshape(len(point), -1) / self._nudges[:, None]
         expected = self.counts.sum(axis=1, keepdims=True) * chances
         # An action that was seen although all but impossible informs more than its expectation.
         weights = (
@@ -123,7 +124,7 @@ class Likelihood:
         return point, height, False
 
     def estimates(self, point: Floats) -> list[dict[str, Any]]:
-        """Wald's 95% intervals on the fitting scale, kept within each parameter's range."""
+        """95% intervals: Wald's on the fitting scale unless profiled, kept within each range."""
         chances = self.chances(point)
         _, information = self._score_and_information(point, chances)
         # A faint prior as wide as each range stops one loose parameter from blurring the rest.
@@ -133,6 +134,10 @@ class Likelihood:
             Z95 * np.sqrt(np.linalg.pinv(information / np.outer(scale, scale)).diagonal()) / scale
         )
         low, high = np.maximum(point - half, self.low), np.minimum(point + half, self.high)
+        for index in np.flatnonzero([each.profiled for each in self.model.parameters]):
+            low[index], high[index] = (
+                self._profile_limit(point, index, s * half[index]) for s in (-1, 1)
+            )
         high[-1] = max(high[-1], self._highest_lapse(point, self.of(chances)))
         named = [self.values(each) for each in (point, low, high)]
         rows = [
@@ -154,6 +159,25 @@ class Likelihood:
                 | interval
             )
         return rows
+
+    def _profile_limit(self, point: Floats, index: int, offset: float) -> float:
+        """Where the best fit with this parameter held falls to the 95% level, found from `offset`."""
+        height, held, tried = self.of(self.chances(point)), copy.copy(self), point.copy()
+        held.low, held.high = self.low.copy(), self.high.copy()
+        inside, outside = 0.0, np.inf  # as multiples of the offset
+        reach = 1.0
+        for _ in range(6):
+            value = np.clip(point[index] + reach * offset, self.low[index], self.high[index])
+            held.low[index] = held.high[index] = value
+            tried, lowered, _ = held.maximise(tried, tolerance=0.01)
+            z = np.sqrt(2 * max(height - lowered, 1e-9))
+            if abs(z - Z95) < 0.05 or (z < Z95 and value in (self.low[index], self.high[index])):
+                break
+            inside, outside = (reach, outside) if z < Z95 else (inside, reach)
+            reach *= min(Z95 / z, 4)
+            if not inside < reach < outside:
+                reach = (inside + outside) / 2
+        return float(value)
 
     def _highest_lapse(self, point: Floats, height: float) -> float:
         """Lapses are rare events, for which Wald's upper limit is too low. Lapse is listed last."""

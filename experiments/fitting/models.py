@@ -38,6 +38,7 @@ class Parameter:
     high: float
     vague: float
     logarithmic: bool = False
+    profiled: bool = False  # its likelihood is too lopsided for Wald's interval
 
 
 _BIAS = Parameter("bias_log10", 0.0, -5, 5, 1.0)
@@ -79,18 +80,18 @@ class BoundModel:
         self._span = max(last_free_step(task) - 1, 1)
         both = shape == "rise-and-fall"
         parameters = [
-            Parameter("bound_log10", typical_bound, 0, 50, 1.0),
+            Parameter("bound_log10", typical_bound, 0, 50, 1.0, profiled=both),
             Parameter("softness_log10", typical_bound / 5, 0.005, 20, 2.0, logarithmic=True),
         ]
         # Together, a slow rise and an early fall would only cancel, so their ranges are narrower.
         if shape in ("rising", "rise-and-fall"):
             parameters += [
-                Parameter("rise_log10", typical_bound / 10, 0, 50, 1.0),
+                Parameter("rise_log10", typical_bound / 10, 0, 50, 1.0, profiled=both),
                 Parameter("rise_steps", 1.5, 0.3, 3 if both else 30, 2.0, logarithmic=True),
             ]
         if shape in ("collapsing", "rise-and-fall"):
             parameters += [
-                Parameter("fall_log10", typical_bound / 10, 0, 50, 1.0),
+                Parameter("fall_log10", typical_bound / 10, 0, 50, 1.0, profiled=both),
                 Parameter("fall_power", 2.0, 1 if both else 0.3, 6, 1.5, logarithmic=True),
             ]
         self.parameters = (*parameters, _BIAS, LAPSE)
