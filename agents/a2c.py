@@ -2,8 +2,7 @@
 
 import io
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -18,7 +17,6 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
 from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
-from threadpoolctl import threadpool_limits
 
 from hetevidence_gym.agents import storage
 from hetevidence_gym.agents.batch import Batch
@@ -28,26 +26,13 @@ from hetevidence_gym.agents.losses import actor_critic_losses, advantages
 from hetevidence_gym.agents.native_rollout import NativeRollout
 from hetevidence_gym.agents.policy import GruPolicy
 from hetevidence_gym.agents.settings import MAX_BUDGET, settings_from
-from hetevidence_gym.agents.vec_env import HetEvidenceVecEnv
+from hetevidence_gym.agents.threads import one_thread
+from hetevidence_gym.agents.vec_env import HetEvidenceVecEnv, is_plain
 from hetevidence_gym.checks import InputError, seed_value, whole
-from hetevidence_gym.dynamics import SAMPLE_CAP
-from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.task import Task
 from hetevidence_gym.vector import HetEvidenceVectorEnv
 
 _GUESSED_EPISODE_STEPS = 8  # until a batch has been played
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """At this size more threads are slower, and they would make results depend on their number."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1, user_api="blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 class RecurrentA2C(BaseAlgorithm):
@@ -147,7 +132,7 @@ class RecurrentA2C(BaseAlgorithm):
                 ) from None
         self.env, self.n_envs, self._last_obs = wrapped, wrapped.num_envs, None
         self._vec_normalize_env = unwrap_vec_normalize(wrapped)
-        self._plain = _is_plain(env)
+        self._plain = is_plain(env)
         task = wrapped.get_attr("task")[0] if wrapped.has_attr("task") else None
         self.task = task if isinstance(task, Task) else None
 
@@ -364,15 +349,6 @@ class RecurrentA2C(BaseAlgorithm):
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []
-
-
-def _is_plain(env: Any) -> bool:
-    """Whether nothing stands between the agent and the task but Gymnasium's own checks."""
-    if type(env) is HetEvidenceVecEnv:
-        return env.outer is env.native and env.native.cap == SAMPLE_CAP
-    while type(env) in (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker):
-        env = env.env
-    return type(env) is HetEvidenceEnv
 
 
 def load_agent(path: str | Path, env: Any = None) -> RecurrentA2C:

@@ -11,6 +11,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from hetevidence_gym.checks import InputError
+from hetevidence_gym.dynamics import SAMPLE_CAP
+from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.vector import HetEvidenceVectorEnv
 from hetevidence_gym.wrappers import vector_form_of
 
@@ -72,6 +74,15 @@ class HetEvidenceVecEnv(VecEnv):
         self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None
     ) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
+
+
+def is_plain(env: Any) -> bool:
+    """Whether nothing stands between the agent and the task but Gymnasium's own checks."""
+    if type(env) is HetEvidenceVecEnv:
+        return env.outer is env.native and env.native.cap == SAMPLE_CAP
+    while type(env) in (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker):
+        env = env.env
+    return type(env) is HetEvidenceEnv
 
 
 def _rows(info: dict[str, Any], slots: NDArray[np.intp]) -> list[dict[str, Any]]:

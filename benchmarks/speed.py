@@ -19,8 +19,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from hetevidence_gym import Task
 from hetevidence_gym.agents import RecurrentA2C
-from hetevidence_gym.agents.a2c import one_thread
 from hetevidence_gym.agents.callbacks import BatchCallback
+from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.experiments import evaluate
 from hetevidence_gym.experiments.leaderboard.entrants import LEARNERS
 from hetevidence_gym.normative import solve

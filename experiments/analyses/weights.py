@@ -2,7 +2,8 @@
 
 A good decider's choice follows the sign of the evidence without fail. Plain logistic regression
 then has no finite answer, so a weak ridge is added. The size of the coefficients depends on that
-ridge; their pattern is what matters, and is reported scaled to the true weights.
+ridge; their pattern is reported, scaled to the true weights. Stopping at a bound bends that pattern
+even for the optimal policy, so compare with the same analysis of its trials.
 """
 
 from collections.abc import Sequence

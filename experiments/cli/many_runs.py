@@ -79,6 +79,7 @@ def reproduce(
     description |= {"seeds": _seed_list(seed, seeds), "agent": {"preset": preset}}
     if quick:
         description["agent"] |= _QUICK
+        description["conditions"] = [{"name": "SMOKE RUN"}]  # so that every panel says so
         description |= {
             "trials": 5_000,
             "title": "SMOKE RUN (--quick): barely trained, not results",

@@ -107,14 +107,32 @@ def draw_decision_times(
     whole_ticks(ax)
 
 
-def draw_stimulus_weights(ax: Axes, table: pd.DataFrame) -> None:
+def draw_stimulus_weights(
+    ax: Axes, table: pd.DataFrame, optimal: pd.DataFrame | None = None
+) -> None:
+    """`optimal` is the same analysis of the optimal policy's trials."""
     ends = [table["true_log10"].min(), table["true_log10"].max()]
     ax.plot(ends, ends, "--", color=BLACK, label="equal to the true weight")
+    if optimal is not None:
+        where = optimal["true_log10"], optimal["weight_log10"]
+        ax.plot(*where, "s", color=ORANGE, mfc="none", ms=7, label="fitted to the optimal policy")
     with_bars(ax, table["true_log10"], table, "weight_log10", label="fitted")
     ax.set(xlabel="true weight (log₁₀)", ylabel="weight in the choice (scaled)")
 
 
-def draw_position_weights(ax: Axes, table: pd.DataFrame) -> None:
+def draw_position_weights(
+    ax: Axes, table: pd.DataFrame, optimal: pd.DataFrame | None = None
+) -> None:
+    """`optimal` is the same analysis of the optimal policy's trials."""
+    for _, rows in () if optimal is None else optimal.groupby("samples"):
+        ax.plot(
+            rows["position"],
+            rows["relative_weight"],
+            ":",
+            color=BLACK,
+            label="optimal policy",
+            zorder=3,
+        )
     for index, (samples, rows) in enumerate(table.groupby("samples")):
         label = f"trials of {samples} samples"
         with_interval(ax, rows, "position", "relative_weight", label=label, **series(index))

@@ -161,7 +161,7 @@ class Likelihood:
         return rows
 
     def _profile_limit(self, point: Floats, index: int, offset: float) -> float:
-        """Where the best fit with this parameter held falls to the 95% level, found from `offset`."""
+        """Where the best fit with this parameter held falls to the 95% level; `offset` guesses."""
         height, held, tried = self.of(self.chances(point)), copy.copy(self), point.copy()
         held.low, held.high = self.low.copy(), self.high.copy()
         inside, outside = 0.0, np.inf  # as multiples of the offset

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.agents.a2c import one_thread
 from hetevidence_gym.agents.settings import MAX_BUDGET
+from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.checks import whole
 from hetevidence_gym.experiments.analyses.intervals import mean_interval
 from hetevidence_gym.experiments.evaluation.evaluate import MAX_TRIALS, evaluate

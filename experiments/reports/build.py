@@ -45,7 +45,8 @@ def write_report(folder: Path, workers: int) -> tuple[Path, list[str]]:
     )
     if missing:
         page.notices.append(f"This report is partial. Missing: {findings.listed(missing, 20)}.")
-    page.notices += _notices(runs)
+    if not (is_fit := "fit" in results[0][1].record):
+        page.notices += _notices(runs)
     page.findings = [
         *findings.score_findings(summary, conditions),
         *findings.effect_findings(conditions),
@@ -66,7 +67,7 @@ def write_report(folder: Path, workers: int) -> tuple[Path, list[str]]:
         page.sections[panel.section] += exhibits
     page.sections[VERDICT].append(_calls(conditions))
     page.sections[_OPTIMUM] = [*drawn[: len(optimum)], _references(conditions)]
-    if "fit" in results[0][1].record:
+    if is_fit:
         add_subjects(page, results[0][1])
     return page.write(folder), missing
 

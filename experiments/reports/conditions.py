@@ -5,9 +5,11 @@ from dataclasses import asdict, dataclass
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.dynamics import SAMPLE_CAP
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.analyses.intervals import across_seeds
+from hetevidence_gym.experiments.evaluation.play import play_batched
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.results import Result
 from hetevidence_gym.experiments.trials.table import Trials, as_trials
@@ -16,6 +18,7 @@ from hetevidence_gym.task import Task
 Tables = dict[str, pd.DataFrame]
 _MOST_STEPS_SHOWN = 40
 _REPLAYED_DECISIONS = 30_000
+_MOST_OPTIMAL_TRIALS = 100_000
 
 # The columns that identify a row, and the one that its interval belongs to.
 _OVER_SEEDS = {
@@ -36,6 +39,7 @@ _OVER_SEEDS = {
 }
 # In these a missing row means 0, not unknown.
 _SHARES = ("decision_times", "regret_map")
+_PROBABILITIES = ("p_sample", "accuracy", "p_choose_b", "share")
 
 
 @dataclass(frozen=True)
@@ -58,11 +62,18 @@ def analyse(name: str, results: list[Result]) -> Condition:
             if analysis in _SHARES:
                 rows = pd.concat(found)[keys].drop_duplicates()
                 found = [rows.merge(table, how="left").fillna(0) for table in found]
-            tables[analysis] = across_seeds(found, keys, value)
+            tables[analysis] = table = across_seeds(found, keys, value)
+            if value in _PROBABILITIES:
+                table[["low", "high"]] = table[["low", "high"]].clip(0, 1)
     if "principal_components" in each[0]:  # components of different networks do not line up
         tables["principal_components"] = each[0]["principal_components"]
     constant = pd.concat([one["constant_curve"] for one in each])
+    # The regressions' bias depends on the number of trials, so the optimum plays as many.
+    count = min(results[0].record["score"]["trial_count"], _MOST_OPTIMAL_TRIALS)
+    ideal = play_batched(solution_of(task).policy, task, count, 0, True, (), SAMPLE_CAP)
     tables |= {
+        "optimal_stimulus_weights": analyses.stimulus_weights(ideal, task),
+        "optimal_position_weights": analyses.position_weights(ideal, task),
         "constant_curve": constant.groupby("samples").mean().reset_index(),
         "optimal_curve": analyses.expected_evidence_at_decision(solution_of(task).policy),
         "optimal_bound": analyses.optimal_bound(task, last),
@@ -96,7 +107,7 @@ def _analyse_one(result: Result) -> Tables:
 
 def _analyse_network(result: Result, trials: Trials) -> Tables:
     from hetevidence_gym.agents import RecurrentA2C, load_agent
-    from hetevidence_gym.agents.a2c import one_thread
+    from hetevidence_gym.agents.threads import one_thread
     from hetevidence_gym.env import HetEvidenceEnv
 
     task, agent = result.task, load_agent(result.folder)

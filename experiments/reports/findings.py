@@ -64,15 +64,15 @@ def effect_findings(conditions: list[Condition]) -> list[str]:
         text = f"{title}. "
         if size[APPARENT].notna().any():
             text += (
-                f"The evidence at the decision {moves} by {span(size[APPARENT])} {when}; a "
-                f"constant bound alone predicts {span(size[CONSTANT])}. "
+                f"Measured as evidence at the decision, the {moves[:-1]} {when} is "
+                f"{span(size[APPARENT])}; a constant bound alone predicts {span(size[CONSTANT])}. "
             )
         known = rows[rows["finding"] != NOT_IDENTIFIED]
         if known.empty:
             findings.append(f"{text}The bound itself is not identified at the steps needed.")
             continue
-        text += f"In the bound itself the effect is {span(size[BOUND])}"
-        text += f", with intervals that reach {known['high'].max():.2f} at most. "
+        text += f"In the bound itself it is {span(size[BOUND])}"
+        text += f" (within {known['low'].min():.2f} to {known['high'].max():.2f} at 99%). "
         if not known["finding"].isin((FOUND, REVERSED)).any():
             runs = f" in any of the {len(known)} runs that show it" if len(rows) > 1 else ""
             text += f"No change in the bound is found{runs}."
@@ -122,9 +122,9 @@ def optimum_findings(conditions: list[Condition]) -> list[str]:
         rise = (optimal - optimal.cummin()).max()
         if rise < SMALLEST_EFFECT_LOG10:
             continue
-        text = f"In {each.name} the optimal bound rises, by {rise:.2f}."
+        text = f"In “{each.name}” the optimal bound rises, by {rise:.2f}."
         own = each.tables["bound_by_step"].set_index("step")["bound_log10"].dropna()
-        if len(own := own[own.index <= optimal.idxmax()]) > 1:
+        if len(own := own[own.index <= optimal.round(6).idxmax()]) > 1:
             first, last = own.index[0], own.index[-1]
             text += (
                 f" From {first} to {last} samples it moves by "

@@ -123,9 +123,10 @@ PANELS = {
         "Weight of each stimulus",
         "Logistic regression of the choice on how often each stimulus was seen. A good decider's "
         "choices are separable, so only the pattern means anything: it is scaled to the true "
-        "weights, and points on the line are in the right proportion.",
+        "weights. Stopping at a bound bends even a perfect integrator's pattern, so judge the "
+        "points against the squares, not the line.",
         figures.draw_stimulus_weights,
-        ("stimulus_weights",),
+        ("stimulus_weights", "optimal_stimulus_weights"),
     ),
     "position_weights": Panel(
         CHOICES,
@@ -134,7 +135,7 @@ PANELS = {
         "sequences, and the last sample is the one that crossed the bound, so even a perfect "
         "integrator's line is not flat.",
         figures.draw_position_weights,
-        ("position_weights",),
+        ("position_weights", "optimal_position_weights"),
     ),
     "learning_curve": Panel(
         NETWORK,

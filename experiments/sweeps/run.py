@@ -9,9 +9,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from hetevidence_gym.agents import RecurrentA2C, Settings
-from hetevidence_gym.agents.a2c import one_thread
 from hetevidence_gym.agents.callbacks import BatchCallback
 from hetevidence_gym.agents.storage import agent_files
+from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.scoring import solution_of

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from hetevidence_gym.experiments.analyses.intervals import mean_interval
@@ -60,7 +61,11 @@ def condition_table(runs: pd.DataFrame) -> pd.DataFrame:
             row[name], low, high = mean_interval(seeds[name])
             if name.endswith("regret"):
                 error = (seeds[f"{name}_se"] ** 2).sum(min_count=1) ** 0.5 / len(seeds)
-                row |= {f"{name}_se": error, f"{name}_low": low, f"{name}_high": high}
+                row |= {
+                    f"{name}_se": error,
+                    f"{name}_low": np.maximum(low, 0),
+                    f"{name}_high": high,
+                }
         counts = ["trials", "timeouts", "unfinished", "far_from_optimum"]
         rows.append(row | seeds[counts].sum().to_dict())
     return pd.DataFrame(rows).astype({"deadline": "Int64"})
