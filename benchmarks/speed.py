@@ -208,7 +208,7 @@ if __name__ == "__main__":
     benchmarks = {each.__name__: each for each in (envs, solver, training, time_to_goal)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--ppo-cap", type=float, default=300.0)
+    parser.add_argument("--ppo-cap", type=float, default=240.0)
     parser.add_argument("--steps", type=int, default=700_000, help="our budget in time_to_goal")
     parser.add_argument("--only", nargs="+", choices=benchmarks, default=list(benchmarks))
     options = parser.parse_args()

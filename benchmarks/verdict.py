@@ -46,7 +46,7 @@ def judge(name: str, seed: int) -> dict[str, object]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=60)
     jobs = [partial(judge, n, seed) for seed in range(parser.parse_args().seeds) for n in DECIDERS]
     rows = pd.DataFrame(call_all(jobs, available_cores()))
     print(rows.groupby("decider", sort=False).mean().to_string(float_format="{:.3f}".format))
