@@ -134,7 +134,7 @@ class Likelihood:
             Z95 * np.sqrt(np.linalg.pinv(information / np.outer(scale, scale)).diagonal()) / scale
         )
         low, high = np.maximum(point - half, self.low), np.minimum(point + half, self.high)
-        for index in np.flatnonzero([each.profiled for each in self.model.parameters]):
+        for index in (i for i, each in enumerate(self.model.parameters) if each.profiled):
             low[index], high[index] = (
                 self._profile_limit(point, index, s * half[index]) for s in (-1, 1)
             )
