@@ -161,7 +161,7 @@ def leaderboard(
         require_unused(out)
     from hetevidence_gym.experiments.leaderboard.contest import hold_contest, standings
 
-    with messages.status("training the entrants; the defaults take about ten minutes"):
+    with messages.status("training the entrants: about 20 core-minutes by default"):
         runs = hold_contest(steps, _seed_list(seed, seeds), trials, worker_count(workers))
     table = standings(runs)
     if out is not None:

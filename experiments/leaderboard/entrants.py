@@ -1,7 +1,7 @@
 """Who competes, and with what settings.
 
 The stock defaults suit long episodes and dense rewards. Here every peer gets the native vector
-env and a rate that falls to 0, and all but DQN no discounting, as our own agent does.
+env, no discounting, and a rate that falls to 0, as our own agent does.
 """
 
 import copy
@@ -48,7 +48,6 @@ def _falling(rate: float) -> dict[str, Any]:
 _PPO = _falling(3e-3) | {"n_steps": 32, "batch_size": 512, "n_epochs": 5, "ent_coef": 0.01}
 _A2C = _falling(3e-3) | {"n_steps": 8, "ent_coef": 0.01}
 _DQN = _falling(2e-3) | {
-    "gamma": 0.99,  # undiscounted, it overrates sampling for ever on tasks with no deadline
     "buffer_size": 200_000,
     "learning_starts": 2_000,
     "batch_size": 256,
