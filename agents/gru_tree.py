@@ -32,8 +32,7 @@ class GruTree:
         self._units, self._inputs = gru.hidden_size, gru.input_size
         # Row 0 is the all-zero state before the first observation; node i is row i + 1.
         self._joined = np.ones((1, self._units + self._inputs + 1), np.float32)  # [h, x, 1]
-        self._gates = np.zeros((6, 1, self._units), np.float32)  # r, z, u, n, z (h - n), h'
-        self._slopes = np.zeros((1, 4, self._units), np.float32)
+        self._gates = np.zeros((6, 1, self._units), np.float32)  # r, z, r u, n, z (h - n), h'
 
     def start(self) -> None:
         units = self._units
@@ -42,7 +41,7 @@ class GruTree:
         weights[2, :, units:-1], weights[2, :, -1] = 0, b_h[2 * units :]
         w_n = np.concatenate([w_x, b_x[:, None]], axis=1)[2 * units :]
         self._w_rzu, self._w_n = weights.transpose(0, 2, 1).copy(), w_n.T.copy()
-        self._w_h = w_h.copy()
+        self._w_h = w_h.reshape(3, units, units).copy()
         self._levels: list[tuple[slice, Ints]] = []
         self._rows = 1
 
@@ -64,8 +63,9 @@ class GruTree:
 
         np.matmul(joined, self._w_rzu, out=gates[:3])
         _sigmoid_in_place(gates[:2])
-        np.multiply(r, u, out=n)
-        n += joined[:, units:] @ self._w_n
+        u *= r
+        np.matmul(joined[:, units:], self._w_n, out=n)
+        n += u
         n += n  # tanh(a) = 2 sigmoid(2a) - 1
         _sigmoid_in_place(n)
         n += n
@@ -84,38 +84,30 @@ class GruTree:
             extra = rows + rows // 2 - len(self._joined)
             self._joined = np.pad(self._joined, ((0, extra), (0, 0)), constant_values=1)
             self._gates = np.pad(self._gates, ((0, 0), (0, extra), (0, 0)))
-            self._slopes = np.empty((len(self._joined), 4, self._units), np.float32)
 
     def _backward(self, state_gradients: Array) -> tuple[Array, ...]:
         units, used = self._units, slice(1, self._rows)
-        # A gate's gradient is the state's gradient times a slope that is known beforehand.
-        r, z, u, n, carried, _ = self._gates[:, used]
-        slope_r, slope_z, slope_u, slope_n = self._slopes[used].transpose(1, 0, 2)
-        not_z = 1 - z
-        np.multiply(carried, not_z, out=slope_z)
-        np.multiply(n, n, out=n)
-        np.subtract(1, n, out=n)
-        n *= not_z
-        slope_n[:] = n
-        n *= r
-        slope_u[:] = n
-        n *= u
-        np.subtract(1, r, out=r)
-        np.multiply(n, r, out=slope_r)
-
         gradients = np.concatenate([np.zeros((1, units), np.float32), state_gradients])
-        gathering = torch.from_numpy(gradients)
-        by_gate = self._slopes.reshape(-1, 4 * units)
+        gathering, w_h = torch.from_numpy(gradients), torch.from_numpy(self._w_h)
         for rows, parent_rows in reversed(self._levels):
-            own = gradients[rows]
-            self._slopes[rows] *= own[:, None]
-            to_parent = by_gate[rows, : 3 * units] @ self._w_h
-            own *= self._gates[1, rows]
-            to_parent += own
-            gathering.index_add_(0, torch.from_numpy(parent_rows), torch.from_numpy(to_parent))
+            # Each gate is overwritten by the gradient of its weighted sum, while it is in cache.
+            own, gates = gradients[rows], self._gates[:, rows]
+            r, z, u, n, carried = gates[:5]
+            direct = own * z
+            own -= direct  # now the gradient of n
+            np.multiply(own, carried, out=z)
+            n *= n
+            n *= own
+            np.subtract(own, n, out=n)
+            np.multiply(n, u, out=own)  # now r times the gradient of r
+            np.multiply(n, r, out=u)
+            r *= own
+            np.subtract(own, r, out=r)
+            to_parent = torch.from_numpy(direct).addbmm_(torch.from_numpy(gates[:3]), w_h)
+            gathering.index_add_(0, torch.from_numpy(parent_rows), to_parent)
 
-        rzu = by_gate[used, : 3 * units].T @ self._joined[used]
-        of_n = by_gate[used, 3 * units :].T @ self._joined[used, units:]
+        joined, by_gate = self._joined[used], self._gates[:, used].transpose(0, 2, 1)
+        rzu, of_n = np.concatenate(by_gate[:3] @ joined), by_gate[3] @ joined[:, units:]
         input_side = np.concatenate([rzu[: 2 * units, units:], of_n])
         return input_side[:, :-1], rzu[:, :units], input_side[:, -1], rzu[:, -1]
 
