@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from stable_baselines3 import DQN
 from tasks import BEADS, LOPSIDED, short_tasks
 
 from hetevidence_gym import InputError, Task
@@ -115,3 +116,13 @@ def test_the_seed_fixes_the_table():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(InputError, match=message):
         evaluate(*arguments)
+
+
+def test_dqn_explores_in_each_trial_on_its_own():
+    model = DQN("MlpPolicy", gym.make("HetEvidence-v0"), buffer_size=1, seed=0)
+    model.q_net.q_net[-1].bias.data[0] = 100  # greedy is choosing A at once
+    model.exploration_rate = 0.6
+    for seed in range(3):
+        sampled = evaluate(model, Task(), 2_000, seed).trials["samples"] > 0
+        assert sampled.mean() == pytest.approx(0.6 / 3, abs=0.035)
+    assert evaluate(model, Task(), 200, greedy=True).mean_samples == 0

@@ -39,7 +39,7 @@ def seeded(agent: Any, seed: int) -> Iterator[None]:
             stack.callback(setattr, agent, "rng", agent.rng)
             agent.rng = np.random.default_rng([seed, 1])
         if isinstance(space := getattr(agent, "action_space", None), gym.Space):
-            space.seed(seed)  # DQN explores with it
+            space.seed(seed)
         yield
 
 
@@ -80,6 +80,10 @@ def play_batched(
     env = _vector_env(task, wrappers, cap, trials)
     require_same_observations(agent, env.single_observation_space)
     takes_masks = "action_masks" in inspect.signature(agent.predict).parameters
+    # SB3's DQN explores in all rows of a batch or in none, which would tie the trials together
+    # and make the standard error far too small. So its exploring is done here, row by row.
+    exploration = 0.0 if greedy else getattr(agent, "exploration_rate", 0.0)
+    deterministic, rng = greedy or exploration > 0, np.random.default_rng([seed, 3])
     slots = env.num_envs
     trial = np.arange(slots)  # slot i plays trials i, i + slots, ...
     target, choice, samples = np.full((3, trials), NO_CHOICE)
@@ -89,7 +93,7 @@ def play_batched(
     while trial.min() < trials:
         masks = {"action_masks": info["action_mask"].astype(bool)} if takes_masks else {}
         answer = agent.predict(
-            observation, state=state, episode_start=starting, deterministic=greedy, **masks
+            observation, state=state, episode_start=starting, deterministic=deterministic, **masks
         )
         if not isinstance(answer, tuple) or np.shape(answer[0]) != (slots,):
             raise InputError(
@@ -97,6 +101,10 @@ def play_batched(
                 f"observations; it was given {slots} rows"
             )
         actions, state = answer
+        if exploration:
+            actions = np.where(
+                rng.random(slots) < exploration, rng.integers(3, size=slots), actions
+            )
         taken_before = info["samples"]
         observation, _, terminated, truncated, info = env.step(np.asarray(actions))
         starting, over = over, terminated | truncated
