@@ -169,6 +169,11 @@ class Task:
         return p_correct * self.stake - self.penalty
 
 
+def require_task(task: object) -> None:
+    if not isinstance(task, Task):
+        raise InputError(f"task must be a Task, such as env.unwrapped.task; got {task!r}")
+
+
 def _schedule(name: str, value: object, high: float) -> float | tuple[float, ...]:
     if is_list(value):
         return tuple(entry + 0.0 for entry in reals(name, value, 0, high, MAX_DEADLINE))

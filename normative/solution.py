@@ -12,7 +12,7 @@ from hetevidence_gym.evidence import LN10, Floats
 from hetevidence_gym.normative.bellman import MAX_BACKUPS, TIE, Bellman, Outlook, Stage
 from hetevidence_gym.normative.grid import Grid
 from hetevidence_gym.normative.rules import Rule, side_of, stop_then_choose
-from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task
+from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task, require_task
 
 _RESOLUTION_LOG10 = 0.00625
 _FIRST_STEPS = 32  # of a task that never settles; later ones are solved when asked for
@@ -155,7 +155,6 @@ def solve(task: Task, temperature: float = 0.0) -> Solution:
     A positive `temperature` gives the soft-optimal policy, which maximises return plus
     `temperature` x the entropy of each action: A2C's own objective at that entropy weight.
     """
-    if not isinstance(task, Task):
-        raise InputError(f"task must be a Task, such as env.unwrapped.task; got {task!r}")
+    require_task(task)
     temperature = real("temperature", temperature, 0, 1e9)
     return Solution(Bellman(task, temperature, Outlook(Grid(task, _RESOLUTION_LOG10))))

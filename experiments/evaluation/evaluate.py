@@ -19,7 +19,7 @@ from hetevidence_gym.experiments.evaluation.play import (
 from hetevidence_gym.experiments.evaluation.scoring import Score, Tally, solution_of, trial_regrets
 from hetevidence_gym.experiments.results import result_files
 from hetevidence_gym.files import write_folder
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import Task, require_task
 
 MAX_TRIALS = 20_000_000
 _PILOT_TRIALS = 100
@@ -85,8 +85,7 @@ def evaluate(
             least 200, and twice the longest trial that the optimum plays once in a billion.
     """
     trials, seed = whole("trials", trials, 1, MAX_TRIALS), seed_value(seed)
-    if not isinstance(task, Task):
-        raise InputError(f"task must be a Task, such as env.unwrapped.task; got {task!r}")
+    require_task(task)
     batched = hasattr(agent, "predict")
     if not batched and not callable(agent):
         raise InputError(f"agent must have a predict method or be a function, got {agent!r}")

@@ -19,7 +19,7 @@ from hetevidence_gym.experiments.results import result_files
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.experiments.trials.table import Trials, as_trials
 from hetevidence_gym.files import write_folder
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import Task, require_task
 
 FEWEST_TRIALS = 100  # for a subject's own fit
 _POOLED_FOLDS, _SUBJECT_FOLDS = 5, 2
@@ -150,8 +150,7 @@ def fit(
         agent: A `RecurrentA2C` or its folder, to replay on the same sequences.
         seed: Fixes which trials are held out together.
     """
-    if not isinstance(task, Task):
-        raise InputError(f"task must be a Task, got {task!r}")
+    require_task(task)
     rng = np.random.default_rng(seed_value(seed))
     table, notes = read_trial_table(data, task, columns, stimulus_names, choice_labels, sheet)
     if isinstance(agent, str | Path):
