@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from hetevidence_gym import InputError, Task
-from hetevidence_gym.experiments import evaluate, fit, report
+from hetevidence_gym.experiments import analyses, evaluate, fit, report
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.normative import BoundRule
+from hetevidence_gym.normative import BoundRule, solve
 
 NAME = "=1+$\\x$<script>alert(1)</script>"
 TASK = Task(deadline=10)
@@ -116,3 +116,17 @@ def test_missing_results_are_named(tmp_path, capsys):
     shutil.rmtree(second)
     with pytest.raises(InputError, match=r"no finished run.*seed 1 \(not finished\)"):
         report(folder)
+
+
+def test_a_sweeps_report_gives_each_seeds_bound_and_the_constant_bounds_loss(tmp_path):
+    report(folder := shutil.copytree(STORED / "sweep", tmp_path / "sweep"))
+    drawn = pd.read_csv(folder / "figures/bound_by_seed.csv")
+    task = Task(deadline=4)
+    for run in pd.read_csv(folder / "runs.csv").itertuples():
+        own = analyses.bound_by_step(pd.read_csv(folder / run.folder / "trials.csv"), task)
+        rows = drawn[drawn["seed"] == run.seed]
+        for column in ("decisions", "bound_log10"):
+            assert rows[column].tolist() == pytest.approx(own[column].tolist(), nan_ok=True)
+    best = max(BoundRule(task, tenths / 10 + 0.05).behaviour.value for tenths in range(40))
+    (loss,) = pd.read_csv(folder / "figures/scores.csv")["best_constant_bound_regret"]
+    assert loss == pytest.approx(solve(task).value - best, abs=1e-6)

@@ -2,6 +2,7 @@
 
 from hetevidence_gym.experiments.figures.choices import (
     draw_accuracy_by_evidence,
+    draw_bound_by_seed,
     draw_bound_by_step,
     draw_decision_times,
     draw_evidence_at_decision,
@@ -28,6 +29,7 @@ from hetevidence_gym.experiments.figures.optimum import (
 
 __all__ = [
     "draw_accuracy_by_evidence",
+    "draw_bound_by_seed",
     "draw_bound_by_step",
     "draw_bound_shape_map",
     "draw_causal_push",

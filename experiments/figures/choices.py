@@ -12,6 +12,7 @@ from hetevidence_gym.experiments.figures.style import (
     EVIDENCE,
     GREY,
     ORANGE,
+    SERIES,
     common,
     series,
     whole_ticks,
@@ -56,6 +57,20 @@ def draw_bound_by_step(
     with_bars(ax, table["step"], table, "bound_log10", label=f"{label}'s bound")
     if len(unknown := table["step"][table["bound_log10"].isna()]):
         ax.plot(unknown, np.zeros(len(unknown)), "x", color=GREY, label="not identified")
+    ax.set(xlabel="samples taken", ylabel="bound on evidence (log₁₀)")
+    ax.update_datalim([(0, 0)])
+    whole_ticks(ax)
+
+
+def draw_bound_by_seed(ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None) -> None:
+    """`table` stacks several of `bound_by_step`, and tells them apart by a `seed` column."""
+    if bound is not None:
+        draw_optimal_bound(ax, bound)
+    named = table["seed"].nunique() <= len(SERIES)
+    for index, (seed, rows) in enumerate(table.groupby("seed")):
+        look = series(index) if named else {"color": BLUE, "alpha": 0.4}
+        label = f"seed {seed}" if named else "one seed"
+        ax.plot(rows["step"], rows["bound_log10"], lw=0.8, ms=2.5, label=label, **look)
     ax.set(xlabel="samples taken", ylabel="bound on evidence (log₁₀)")
     ax.update_datalim([(0, 0)])
     whole_ticks(ax)

@@ -53,7 +53,7 @@ def write_report(folder: Path, workers: int) -> tuple[Path, list[str]]:
         *findings.optimum_findings(conditions),
         *findings.network_findings(conditions),
     ]
-    page.sections[_SCORES].append(_scores(summary))
+    page.sections[_SCORES].append(_scores(summary, conditions))
     optimum: list[Callable[[], Any]] = [
         partial(task_exhibits.task_picture, conditions),
         task_exhibits.thresholds,
@@ -102,7 +102,7 @@ def _notices(runs: pd.DataFrame) -> list[str]:
     ]
 
 
-def _scores(summary: pd.DataFrame) -> Exhibit:
+def _scores(summary: pd.DataFrame, conditions: list[Condition]) -> Exhibit:
     caption = "Regret is the optimal expected return minus the achieved one, per trial."
     if summary["seeds"].max() > 1:
         caption += (
@@ -111,7 +111,10 @@ def _scores(summary: pd.DataFrame) -> Exhibit:
         )
     else:
         caption += " Intervals in the figures are 95%, over trials."
-    return table_exhibit("scores", "Against the optimum", caption, summary, shown_scores(summary))
+    loss = summary["condition"].map(findings.constant_bound_regrets(conditions))
+    shown = shown_scores(summary).assign(**{"best constant bound loses": loss.map("{:.5f}".format)})
+    table = summary.assign(best_constant_bound_regret=loss)
+    return table_exhibit("scores", "Against the optimum", caption, table, shown)
 
 
 def _calls(conditions: list[Condition]) -> Exhibit:

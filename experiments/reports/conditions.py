@@ -56,7 +56,14 @@ def analyse(name: str, results: list[Result]) -> Condition:
     task = results[0].task
     last = min(task.deadline or 12, _MOST_STEPS_SHOWN)
     each = [_analyse_one(result) for result in results]
-    tables = {"calls": pd.concat([one["verdict"].assign(run=i) for i, one in enumerate(each)])}
+    seeds = [result.record["score"].get("seed") for result in results]
+
+    def by_seed(analysis: str) -> pd.DataFrame:
+        return pd.concat(one[analysis].assign(seed=s) for one, s in zip(each, seeds, strict=True))
+
+    tables = {"calls": by_seed("verdict")}
+    if len(results) > 1:
+        tables["bound_by_seed"] = by_seed("bound_by_step")
     for analysis, (keys, value) in _OVER_SEEDS.items():
         if found := [one[analysis] for one in each if len(one.get(analysis, ()))]:
             if analysis in _SHARES:

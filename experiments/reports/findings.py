@@ -38,6 +38,11 @@ def stacked(conditions: list[Condition], table: str) -> pd.DataFrame:
     return pd.concat(tables, names=["condition", None]).reset_index(level=0).reset_index(drop=True)
 
 
+def constant_bound_regrets(conditions: list[Condition]) -> pd.Series:
+    references = stacked(conditions, "references").set_index("condition")
+    return references["regret"][references["decider"] == "best constant bound"]
+
+
 def score_findings(summary: pd.DataFrame, conditions: list[Condition]) -> list[str]:
     text = f"Regret (optimal minus achieved return a trial) is {span(summary['regret'], 4)}"
     if summary["greedy_regret"].notna().any():
@@ -46,8 +51,7 @@ def score_findings(summary: pd.DataFrame, conditions: list[Condition]) -> list[s
     if summary["accuracy"].notna().any():
         text += f" Accuracy is {span(summary['accuracy'], 3)}."
     text += f" A trial takes {span(summary['mean_samples'])} samples on average."
-    references = stacked(conditions, "references")
-    constant = references["regret"][references["decider"] == "best constant bound"]
+    constant = constant_bound_regrets(conditions)
     return [f"{text} The best constant bound would lose {span(constant, 4)}."]
 
 

@@ -58,6 +58,14 @@ PANELS = {
         ("bound_by_step", "optimal_bound"),
         _named,
     ),
+    "bound_by_seed": Panel(
+        VERDICT,
+        "Each network's bound",
+        "The estimates behind those means, a line a network. A line leaves out the steps at which "
+        "its bound is not identified. The CSV gives the intervals.",
+        figures.draw_bound_by_seed,
+        ("bound_by_seed", "optimal_bound"),
+    ),
     "constant_bound": Panel(
         VERDICT,
         "What a constant bound would show",
