@@ -131,11 +131,11 @@ def test_a_failed_write_and_a_damaged_run_are_done_again(file, reference, tmp_pa
     assert len(list(out.glob("damaged/*/trials.csv"))) == 1
 
 
-def test_dask_gives_the_same_files_though_a_worker_is_lost(file, reference, tmp_path, start):
+def test_dask_survives_a_lost_worker_and_reports_a_lost_scheduler(file, reference, tmp_path, start):
     dask, quiet = [sys.executable, "-m", "dask"], {"stderr": subprocess.DEVNULL}
     record, out = tmp_path / "scheduler.json", tmp_path / "out"
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    start(*dask, "scheduler", *local, "--port", 0, "--scheduler-file", record, **quiet)
+    scheduler = start(*dask, "scheduler", *local, "--port", 0, "--scheduler-file", record, **quiet)
     wait_for(lambda: record.exists() and record.read_text().rstrip().endswith("}"))
     address, workers = json.loads(record.read_text())["address"], []
     for threads in (1, 2):
@@ -149,6 +149,14 @@ def test_dask_gives_the_same_files_though_a_worker_is_lost(file, reference, tmp_
     errors = process.communicate(timeout=180)[1]
     assert process.returncode == 0, errors
     assert contents(out) == contents(reference)
+
+    process = start(*COMMAND, "sweep", file, "--out", out, "--scheduler", address, "--seeds", 20)
+    wait_for(lambda: len(finished(out)) > 6)
+    scheduler.kill()
+    errors = process.communicate(timeout=180)[1]
+    assert process.returncode == 1
+    assert errors.count("error: the run") == 40 - len(finished(out))
+    assert "Traceback" not in errors
 
 
 def test_other_settings_are_refused_and_more_seeds_are_added(file, reference, tmp_path, capsys):

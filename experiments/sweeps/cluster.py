@@ -1,5 +1,6 @@
 """Running a sweep's jobs on a Dask cluster. Results come back over the connection."""
 
+import logging
 from asyncio import CancelledError
 from collections.abc import Generator, Sequence
 from typing import Any
@@ -26,6 +27,8 @@ def on_cluster(address: str, runs: Sequence[Run]) -> Generator[Event, None, None
     except ImportError:
         raise InputError("--scheduler needs Dask: install the package's [dask] extra") from None
     dask: Any = distributed
+    # Dask logs a traceback when it loses the scheduler. Each run that is lost says so anyway.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
