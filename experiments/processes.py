@@ -117,14 +117,19 @@ def _call(job: Callable[[], Any], _tell: object = None) -> Any:
         return job()
 
 
-def call_all(jobs: Sequence[Callable[[], Any]], workers: int) -> list[Any]:
-    """The results in order. One worker means this process. Any failure ends them all."""
-    if workers == 1:
-        return [_call(job) for job in jobs]
+def call_all(
+    jobs: Sequence[Callable[[], Any]], workers: int, tell: Callable[[float], None] = lambda _: None
+) -> list[Any]:
+    """The results in order. One worker means this process. Any failure ends them all.
+
+    `tell` hears the share of the jobs that are done.
+    """
+    here = (Event(index, result=_call(job)) for index, job in enumerate(jobs))
     results = {}
-    with closing(in_processes(_call, jobs, workers)) as events:
+    with closing(here if workers == 1 else in_processes(_call, jobs, workers)) as events:
         for event in events:
             if event.error is not None:
                 raise ChildProcessError(event.error)
             results[event.index] = event.result
+            tell(len(results) / len(jobs))
     return [results[index] for index in range(len(jobs))]

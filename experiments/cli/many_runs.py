@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from hetevidence_gym.checks import seed_value, whole
 from hetevidence_gym.experiments.cli.flags import Json, Workers, worker_count
-from hetevidence_gym.experiments.cli.output import messages, print_json, print_table
+from hetevidence_gym.experiments.cli.output import messages, print_json, print_table, progress_bar
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import require_unused, write_file, write_folder
 
@@ -150,6 +150,8 @@ def leaderboard(
 ) -> None:
     """Train stock SB3 agents and ours on fixed tasks, and list their regret.
 
+    By default this takes about 25 core-minutes.
+
     Args:
         out: A new folder for leaderboard.csv and runs.csv.
         steps: The budget of env steps for each learner.
@@ -161,8 +163,8 @@ def leaderboard(
         require_unused(out)
     from hetevidence_gym.experiments.leaderboard.contest import hold_contest, standings
 
-    with messages.status("training the entrants: about 20 core-minutes by default"):
-        runs = hold_contest(steps, _seed_list(seed, seeds), trials, worker_count(workers))
+    with progress_bar("training the entrants") as tell:
+        runs = hold_contest(steps, _seed_list(seed, seeds), trials, worker_count(workers), tell)
     table = standings(runs)
     if out is not None:
         write_folder(out, {"leaderboard.csv": csv_bytes(table), "runs.csv": csv_bytes(runs)})

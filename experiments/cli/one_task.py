@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
-from rich.progress import Progress
 
 from hetevidence_gym import normative
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.cli.flags import NO_FLAGS, Json, TaskFlags, pairs, parsed
-from hetevidence_gym.experiments.cli.output import messages, print_json, print_table
+from hetevidence_gym.experiments.cli.output import messages, print_json, print_table, progress_bar
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate as run_evaluation
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.results import Result, is_far_from_optimum, result_files
@@ -93,9 +92,8 @@ def train(
 
     changes = {name: parsed(name, text) for name, text in pairs("--set", settings).items()}
     run = make_run(task, {"preset": preset, "steps": steps} | changes, seed, trials)
-    with Progress(console=messages, transient=True) as progress:
-        bar = progress.add_task("training", total=1)
-        write_folder(out, execute(run, lambda done: progress.update(bar, completed=done)))
+    with progress_bar("training") as tell:
+        write_folder(out, execute(run, tell))
     record = Result.open(out).record
     far = is_far_from_optimum(record["score"]["regret"], task)
     if far:

@@ -2,13 +2,24 @@
 
 import json
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from rich.console import Console
+from rich.progress import Progress
 
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with the share of the work that is done."""
+    with Progress(console=messages, transient=True) as progress:
+        bar = progress.add_task(label, total=1)
+        yield lambda done: progress.update(bar, completed=done)
 
 
 def _plain(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import itertools
 import time
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,12 +16,15 @@ from hetevidence_gym.checks import whole
 from hetevidence_gym.experiments.analyses.intervals import mean_interval
 from hetevidence_gym.experiments.evaluation.evaluate import MAX_TRIALS, evaluate
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.leaderboard.entrants import LEARNERS, RULES, TASKS
+from hetevidence_gym.experiments.leaderboard.entrants import LEARNERS, RULES, TASKS, Learner
 from hetevidence_gym.experiments.processes import call_all
+from hetevidence_gym.normative import Rule
+from hetevidence_gym.task import Task
 
 
-def _train(agent: str, task_name: str, seed: int, steps: int, trials: int) -> dict[str, Any]:
-    learner, task = LEARNERS[agent], TASKS[task_name]
+def train_and_score(
+    learner: Learner, task: Task, seed: int, steps: int, trials: int
+) -> dict[str, Any]:
     with one_thread(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the agent")  # unfinished trials get a column
         model = learner.build(task, seed)
@@ -32,8 +36,6 @@ def _train(agent: str, task_name: str, seed: int, steps: int, trials: int) -> di
             for mode in (False, True)
         )
     return {
-        "task": task_name,
-        "agent": agent,
         "sees": "sufficient state" if learner.wrappers else "stimuli",
         "seed": seed,
         "regret": sampled.regret,
@@ -44,18 +46,28 @@ def _train(agent: str, task_name: str, seed: int, steps: int, trials: int) -> di
     }
 
 
-def _exact(agent: str, task_name: str) -> dict[str, Any]:
-    task = TASKS[task_name]
-    regret = max(0.0, solution_of(task).value - RULES[agent](task).behaviour.value)
-    return {"task": task_name, "agent": agent, "sees": "(exact)", "regret": regret}
+def _exact(rule: Rule) -> dict[str, Any]:
+    regret = max(0.0, solution_of(rule.task).value - rule.behaviour.value)
+    return {"sees": "(exact)", "regret": regret}
 
 
-def hold_contest(steps: int, seeds: list[int], trials: int, workers: int) -> pd.DataFrame:
-    """A row for each task, entrant and seed."""
+def hold_contest(
+    steps: int, seeds: list[int], trials: int, workers: int, tell: Callable[[float], None]
+) -> pd.DataFrame:
+    """A row for each task, entrant and seed. `tell` hears the share of trainings that are done."""
     budget = whole("steps", steps, 1, MAX_BUDGET), whole("trials", trials, 1, MAX_TRIALS)
-    jobs = [partial(_train, *each, *budget) for each in itertools.product(LEARNERS, TASKS, seeds)]
-    jobs += [partial(_exact, *each) for each in itertools.product(RULES, TASKS)]
-    return pd.DataFrame(call_all(jobs, workers))
+    runs = list(itertools.product(LEARNERS, TASKS, seeds))
+    jobs = [
+        partial(train_and_score, LEARNERS[agent], TASKS[task], seed, *budget)
+        for agent, task, seed in runs
+    ]
+    rows = [
+        {"task": task, "agent": agent} | score
+        for (agent, task, _), score in zip(runs, call_all(jobs, workers, tell), strict=True)
+    ]
+    for agent, task in itertools.product(RULES, TASKS):
+        rows.append({"task": task, "agent": agent} | _exact(RULES[agent](TASKS[task])))
+    return pd.DataFrame(rows).astype({"seed": "Int64"})
 
 
 def standings(runs: pd.DataFrame) -> pd.DataFrame:
