@@ -40,4 +40,4 @@ class Batch:
 
 def row_budget(episodes: int) -> int:
     """Episodes still running past this many rows are cut short, which bounds a batch's memory."""
-    return max(2**17, 32 * episodes)
+    return max(2**18, 32 * episodes)

@@ -6,7 +6,7 @@ from typing import Any
 
 from hetevidence_gym.checks import InputError, known_keys, one_of, real, whole
 
-MAX_BATCH_EPISODES = 32_768
+MAX_BATCH_EPISODES = 65_536
 MAX_UNITS = 1_024
 MAX_BUDGET = 10**12
 
@@ -43,13 +43,13 @@ class Settings:
     """
 
     episodes: int = 4_000_000
-    batch_episodes: int = 2_048
+    batch_episodes: int = 4_096
     fewest_updates: int = 300
-    learning_rate: float = 0.01
+    learning_rate: float = 0.016
     final_learning_rate: float = 0.0
     ent_coef: float = 0.06
     final_ent_coef: float = 0.0
-    ent_power: float = 3.0
+    ent_power: float = 4.0
     anneal_fraction: float = 1.0
     warmup_fraction: float = 0.1
     gamma: float = 1.0

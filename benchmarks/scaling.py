@@ -53,7 +53,7 @@ if __name__ == "__main__":
     for what, prepare, usual in (
         ("evaluating a network, trials", evaluating, 100_000),
         ("100 Gaussian solves, deadline", solving, 10),
-        ("30 updates, batch", training, 2_048),
+        ("30 updates, batch", training, 4_096),
         ("fitting five models, trials", fitting, 20_000),
     ):
         for size in (usual, 10 * usual):
