@@ -1,6 +1,6 @@
 """Each speed beside its peer, in one run on one core, as medians over repeats.
 
-python benchmarks/speed.py [--repeats N] [--ppo-cap SECONDS] [--only NAME ...]
+python benchmarks/speed.py [--repeats N] [--steps N] [--ppo-steps N] [--only NAME ...]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import gymnasium as gym
@@ -26,6 +27,16 @@ from hetevidence_gym.experiments.leaderboard.entrants import LEARNERS
 from hetevidence_gym.normative import solve
 
 ID, TASK, GOAL = "HetEvidence-v0", Task(cost=0.01), 0.002
+PPO = LEARNERS["RecurrentPPO"]
+# The candidate of tune_peers.py that learns this one task best. The leaderboard's has more steps/s.
+_RACING = {
+    "gae_lambda": 0.8,
+    "batch_size": 1_024,
+    "n_epochs": 4,
+    "policy_kwargs": PPO.settings["policy_kwargs"]
+    | {"shared_lstm": True, "enable_critic_lstm": False},
+}
+RACING_PPO = replace(PPO, settings=PPO.settings | _RACING)
 
 
 def seconds(call: Callable[[], object]) -> float:
@@ -82,7 +93,7 @@ def training(options: argparse.Namespace) -> None:
         elapsed = seconds(partial(model.learn, callback=peer)) - peer.spent
         ours.append(model.num_timesteps / elapsed)
         ceiling.append(statistics.median(peer.rates))
-        ppo = LEARNERS["RecurrentPPO"].build(TASK, seed)
+        ppo = PPO.build(TASK, seed)
         elapsed = seconds(partial(ppo.learn, 20_000))
         stock.append(ppo.num_timesteps / elapsed)
     rate, most, peer_rate = map(statistics.median, (ours, ceiling, stock))
@@ -93,21 +104,25 @@ def training(options: argparse.Namespace) -> None:
 class UntilGoal(BaseCallback):
     """Checks greedy regret at each tenth more of training time. Checking is not counted."""
 
-    def __init__(self, cap: float) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.cap, self.trained, self.regret, self._due = cap, 0.0, np.inf, 0.5
+        self.trained, self.reached, self._due = 0.0, False, 0.2
 
     def _on_training_start(self) -> None:
         self._resumed = time.perf_counter()
 
     def _on_rollout_start(self) -> None:
         self.trained += time.perf_counter() - self._resumed
-        if self.trained >= min(self._due, self.cap):
-            self.regret = min(self.regret, evaluate(self.model, TASK, 4_000, greedy=True).regret)
+        if self.trained >= self._due:
+            if evaluate(self.model, TASK, 4_000, greedy=True).regret <= GOAL:
+                self.reached = True
+                raise StopIteration
             self._due = 1.1 * self.trained
-        if self.regret <= GOAL or self.trained >= self.cap:
-            raise StopIteration
         self._resumed = time.perf_counter()
+
+    def _on_training_end(self) -> None:
+        self._due = 0.0
+        self._on_rollout_start()
 
     def _on_step(self) -> bool:
         return True
@@ -124,23 +139,19 @@ def race(model, watch: UntilGoal, steps: int) -> UntilGoal:
 
 
 def time_to_goal(options: argparse.Namespace) -> None:
-    """Both learners anneal over a budget: ours is fixed, and the peer's fills its time cap."""
-    runs = [
-        race(
-            RecurrentA2C("GruPolicy", gym.make(ID), seed=seed),
-            UntilGoalByBatch(np.inf),
-            options.steps,
-        )
-        for seed in range(max(options.repeats, 5))
-    ]
-    ours = statistics.median(run.trained if run.regret <= GOAL else np.inf for run in runs)
-    trial = LEARNERS["RecurrentPPO"].build(TASK, 0)
-    budget = int(20_000 / seconds(partial(trial.learn, 20_000)) * options.ppo_cap)
-    peer = race(LEARNERS["RecurrentPPO"].build(TASK, 0), UntilGoal(options.ppo_cap), budget)
-    name = "RecurrentPPO, one run"
-    if peer.regret > GOAL:
-        name += f", stopped at its cap with regret {peer.regret:.4f}, so the ratio is a lower bound"
-    show(f"seconds to greedy regret {GOAL}", ours, name, peer.trained, peer.trained / ours, "50")
+    """Each anneals over its budget. Our misses count as never, and the peer's as arriving then."""
+    ours, stock = [], []
+    for seed in range(options.repeats):
+        for own_seed in range(3 * seed, 3 * seed + 3):  # ours are cheap to repeat
+            model = RecurrentA2C("GruPolicy", gym.make(ID), seed=own_seed)
+            ours.append(race(model, UntilGoalByBatch(), options.steps))
+        stock.append(race(RACING_PPO.build(TASK, seed), UntilGoal(), options.ppo_steps))
+    quick = statistics.median(run.trained if run.reached else np.inf for run in ours)
+    slow = statistics.median(run.trained for run in stock)
+    show(f"seconds to greedy regret {GOAL}", quick, "RecurrentPPO", slow, slow / quick, "50")
+    for name, runs in (("ours", ours), ("RecurrentPPO", stock)):
+        times = (f"{run.trained:.3g}{'' if run.reached else ' (capped)'}" for run in runs)
+        print(f"  {name}, by seed: {', '.join(times)}", flush=True)
 
 
 def random_actions(env_id: str, shape: tuple[int, ...], choices: int) -> np.ndarray:
@@ -208,8 +219,8 @@ if __name__ == "__main__":
     benchmarks = {each.__name__: each for each in (envs, solver, training, time_to_goal)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--ppo-cap", type=float, default=240.0)
     parser.add_argument("--steps", type=int, default=700_000, help="our budget in time_to_goal")
+    parser.add_argument("--ppo-steps", type=int, default=600_000, help="and the peer's")
     parser.add_argument("--only", nargs="+", choices=benchmarks, default=list(benchmarks))
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "the agent")
