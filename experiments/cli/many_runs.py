@@ -150,7 +150,7 @@ def leaderboard(
 ) -> None:
     """Train stock SB3 agents and ours on fixed tasks, and list their regret.
 
-    By default this takes about 25 core-minutes.
+    By default this takes about 20 core-minutes.
 
     Args:
         out: A new folder for leaderboard.csv and runs.csv.

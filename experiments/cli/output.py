@@ -39,4 +39,8 @@ def print_json(result: Any) -> None:
 
 
 def print_table(table: pd.DataFrame, digits: int = 4) -> None:
+    # na_rep does not reach columns of nullable integers.
+    table = table.copy()
+    for name in table.select_dtypes("Int64"):
+        table[name] = table[name].astype("string").fillna("")
     print(table.to_string(index=False, na_rep="", float_format=f"{{:.{digits}f}}".format))
