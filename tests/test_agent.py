@@ -262,7 +262,7 @@ def test_a_damaged_agent_is_refused(name, damage, message, tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: small(batch_episodes=10**6), "batch_episodes.*32,768"),
+        (lambda: small(batch_episodes=10**6), "batch_episodes.*65,536"),
         (lambda: small(learning_rat=0.1), "Did you mean 'learning_rate'"),
         (lambda: small(preset="fast"), "preset"),
         (lambda: small(gym.make("Pendulum-v1")), "discrete actions"),
