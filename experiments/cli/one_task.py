@@ -97,7 +97,10 @@ def train(
     record = Result.open(out).record
     far = is_far_from_optimum(record["score"]["regret"], task)
     if far:
-        messages.print("warning: this run ended far from the optimum; train for longer")
+        messages.print(
+            "warning: this run ended far from the optimum; train for longer or, if it never "
+            "samples, try --set ent_coef=0.3"
+        )
     if as_json:
         greedy = record["greedy_score"]["regret"]
         print_json(record["score"] | {"greedy_regret": greedy, "far_from_optimum": far})
