@@ -48,6 +48,12 @@ def draw_optimal_bound(ax: Axes, table: pd.DataFrame) -> None:
     ax.plot(table["step"], table["bound_log10"], "--", color=BLACK, label="optimal bound")
 
 
+def _label_bound_axes(ax: Axes) -> None:
+    ax.set(xlabel="samples taken", ylabel="bound on evidence (log₁₀)")
+    ax.update_datalim([(0, 0)])
+    whole_ticks(ax)
+
+
 def draw_bound_by_step(
     ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, label: str = "decider"
 ) -> None:
@@ -57,9 +63,7 @@ def draw_bound_by_step(
     with_bars(ax, table["step"], table, "bound_log10", label=f"{label}'s bound")
     if len(unknown := table["step"][table["bound_log10"].isna()]):
         ax.plot(unknown, np.zeros(len(unknown)), "x", color=GREY, label="not identified")
-    ax.set(xlabel="samples taken", ylabel="bound on evidence (log₁₀)")
-    ax.update_datalim([(0, 0)])
-    whole_ticks(ax)
+    _label_bound_axes(ax)
 
 
 def draw_bound_by_seed(ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None) -> None:
@@ -71,9 +75,7 @@ def draw_bound_by_seed(ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None
         look = series(index) if named else {"color": BLUE, "alpha": 0.4}
         label = f"seed {seed}" if named else "one seed"
         ax.plot(rows["step"], rows["bound_log10"], lw=0.8, ms=2.5, label=label, **look)
-    ax.set(xlabel="samples taken", ylabel="bound on evidence (log₁₀)")
-    ax.update_datalim([(0, 0)])
-    whole_ticks(ax)
+    _label_bound_axes(ax)
 
 
 def draw_verdict(ax: Axes, table: pd.DataFrame) -> None:
