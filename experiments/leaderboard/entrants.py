@@ -1,7 +1,8 @@
 """Who competes, and with what settings.
 
 The stock defaults suit long episodes and dense rewards. Here every peer gets the native vector
-env and a rate that falls to 0, as our own agent does. benchmarks/tune_peers.py found the rest.
+env and a rate that falls to 0, as our own agent does. benchmarks/tune_peers.py chose the
+settings that it lists.
 """
 
 import copy
