@@ -1,21 +1,15 @@
-"""Stored results appear whole or not at all, and carry the version of their format."""
+"""Stored results appear whole or not at all."""
 
-import json
 import os
 import shutil
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from hetevidence_gym.checks import InputError
 
 PARTIAL_SUFFIX = ".partial"
 Files = dict[str, bytes]
-
-
-class DamagedError(InputError):
-    """Stored files are missing or were changed."""
 
 
 def _partial(path: Path) -> Path:
@@ -65,23 +59,3 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
         partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
-
-
-def encode_record(kind: str, version: int, content: Mapping[str, Any]) -> bytes:
-    record = {"format": f"hetevidence-{kind}", "format_version": version, **content}
-    return (json.dumps(record, indent=2, allow_nan=False) + "\n").encode()
-
-
-def decode_record(kind: str, version: int, content: bytes, where: object) -> dict[str, Any]:
-    try:
-        record = json.loads(content)
-    except ValueError as error:
-        raise DamagedError(f"{where} is damaged: it is not valid JSON ({error})") from error
-    if not isinstance(record, dict) or record.get("format") != f"hetevidence-{kind}":
-        raise DamagedError(f"{where} is not a hetevidence {kind} record")
-    if record.get("format_version") != version:
-        raise InputError(
-            f"{where} has format version {record.get('format_version')!r}, and this release reads "
-            f"version {version}; upgrade hetevidence-gym"
-        )
-    return record

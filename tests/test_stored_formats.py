@@ -2,15 +2,20 @@
 
 import json
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from public_interface import interface
 
-from hetevidence_gym import Task
+from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import load_agent
 from hetevidence_gym.experiments import analyses, report
 from hetevidence_gym.experiments.cli import main
+from hetevidence_gym.experiments.evaluation.results import Result
+from hetevidence_gym.experiments.sweeps.plan import make_run
+from hetevidence_gym.formats import DamagedError, Format
 
 STORED = Path(__file__).parent / "stored" / "version-1"
 
@@ -35,3 +40,81 @@ def test_a_fit_gives_its_report(tmp_path):
     folder = shutil.copytree(STORED / "fit", tmp_path / "fit")
     best = json.loads((folder / "result.json").read_text())["fit"]["best_model"]
     assert f"the {best} model fits best" in report(folder).read_text("utf-8")
+
+
+def test_a_half_done_sweep_is_finished_with_the_defaults_it_began_with(tmp_path, capsys):
+    folder = shutil.copytree(STORED / "half-done", tmp_path / "sweep")
+    before = {path: path.read_bytes() for path in folder.glob("runs/*/*")}
+    listed = json.loads((folder / "sweep.json").read_text())["runs"]
+    assert main(["sweep", str(STORED / "half-done.toml"), "--out", str(folder)]) == 0
+    said = capsys.readouterr().err
+    assert "2 runs finished, 2 to do" in said
+    assert "earlier release's defaults (barrier_coef 0, cost_relief 0, exploring_share 0, f" in said
+    assert all(path.read_bytes() == content for path, content in before.items())
+    assert json.loads((folder / "sweep.json").read_text())["runs"] == listed
+    for condition in ("default", "study"):
+        old, new = (load_agent(each).settings for each in sorted(folder.glob(f"runs/{condition}*")))
+        assert old == new
+    assert len(pd.read_csv(folder / "runs.csv")) == 4
+
+
+def test_a_later_field_changes_a_key_only_when_it_is_used():
+    @dataclass(frozen=True)
+    class LaterTask(Task):
+        novelty: float = 0.0
+
+    plain, unused, used = (
+        make_run(task, {}, 0, 100).key for task in (Task(), LaterTask(), LaterTask(novelty=1))
+    )
+    assert plain == unused != used
+    assert plain != make_run(Task(), {}, 0, 100, release="0.1.0").key
+
+
+def test_upgraders_run_in_a_chain():
+    first = Format("x")
+    third = Format("x", (lambda r: r | {"n": r["n"] + 1}, lambda r: r | {"n": r["n"] * 10}))
+    second = Format("x", third.upgraders[:1])
+    read = [third.decode(each.encode({"n": 1}), "here")["n"] for each in (first, second, third)]
+    assert read == [20, 10, 1]
+    with pytest.raises(InputError, match="upgrade hetevidence-gym"):
+        first.decode(third.encode({}), "here")
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda record: record["score"].update(regret=0.001),
+        lambda record: record["greedy_score"].pop("regret_se"),
+        lambda record: record["task"].update(cost=0.02),
+        lambda record: record.pop("optimal"),
+        lambda record: record.update(sha256=3),
+    ],
+)
+def test_an_edit_shows_even_in_a_record_with_no_checksum(edit, tmp_path):
+    folder = shutil.copytree(next(STORED.glob("sweep/runs/*seed0*")), tmp_path / "run")
+    edit(record := json.loads((folder / "result.json").read_text()))
+    (folder / "result.json").write_text(json.dumps(record))
+    with pytest.raises(DamagedError, match=r"result\.json"):
+        Result.open(folder)
+
+
+def test_solve_still_writes_all_that_it_did(tmp_path):
+    assert main(["solve", "--deadline", "3", "--out", str(tmp_path / "now")]) == 0
+    folders = STORED / "solution", tmp_path / "now"
+    then, now = (json.loads((each / "solution.json").read_text()) for each in folders)
+    assert Task.from_dict(then.pop("task")) == Task.from_dict(now["task"])
+    assert all(now[key] == pytest.approx(value) for key, value in then.items())
+    then, now = (pd.read_csv(each / "bounds.csv") for each in folders)
+    pd.testing.assert_frame_equal(now[then.columns], then)
+
+
+@pytest.mark.parametrize("record", sorted(STORED.parent.glob("interface-*")), ids=lambda p: p.stem)
+def test_every_released_name_argument_and_flag_is_still_there(record):
+    today = interface()
+    for name, then in json.loads(record.read_text()).items():
+        assert name in today
+        if then:
+            now = today[name]
+            assert now["positional"][: len(then["positional"])] == then["positional"], name
+            assert set(then["keyword"]) <= {*now["keyword"], *now["positional"]}, name
+            assert set(now["required"]) <= set(then["required"]), name

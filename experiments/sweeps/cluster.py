@@ -1,8 +1,10 @@
 """Running a sweep's jobs on a Dask cluster. Results come back over the connection."""
 
 import logging
+import time
 from asyncio import CancelledError
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from hetevidence_gym import __version__
@@ -12,6 +14,7 @@ from hetevidence_gym.experiments.sweeps.run import Run, execute
 from hetevidence_gym.files import Files
 
 _CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.25
 
 
 def _execute_remotely(run: Run, version: str) -> Files:
@@ -20,7 +23,9 @@ def _execute_remotely(run: Run, version: str) -> Files:
     return execute(run)
 
 
-def on_cluster(address: str, runs: Sequence[Run]) -> Generator[Event, None, None]:
+def on_cluster(
+    address: str, runs: Sequence[Run], say: Callable[[str], None]
+) -> Generator[Event, None, None]:
     """The scheduler gives the run of a lost worker to another."""
     try:
         import distributed
@@ -40,7 +45,17 @@ def on_cluster(address: str, runs: Sequence[Run]) -> Generator[Event, None, None
             client.submit(_execute_remotely, run, __version__, pure=False): index
             for index, run in enumerate(runs)
         }
-        for future in dask.as_completed(list(indices), loop=client.loop):
+        ended, had_workers = dask.as_completed(list(indices), loop=client.loop), True
+        while not ended.is_empty():
+            if not ended.has_ready():
+                with suppress(Exception):  # a lost scheduler fails the runs, which is told below
+                    has_workers = bool(client.nthreads())
+                    if had_workers and not has_workers:
+                        say(f"the scheduler at {address} has no workers; waiting for one to join")
+                    had_workers = has_workers
+                time.sleep(_POLL_SECONDS)
+                continue
+            future = next(ended)
             try:
                 event = Event(indices[future], result=future.result())
             except (Exception, CancelledError) as error:

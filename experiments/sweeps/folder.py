@@ -4,23 +4,18 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.experiments.results import Result
-from hetevidence_gym.files import (
-    PARTIAL_SUFFIX,
-    DamagedError,
-    decode_record,
-    encode_record,
-    write_file,
-)
+from hetevidence_gym.experiments.evaluation.results import Result
+from hetevidence_gym.files import PARTIAL_SUFFIX, write_file
+from hetevidence_gym.formats import DamagedError, Format
 
-FORMAT_VERSION = 1
+FORMAT = Format("sweep")
 MANIFEST, _LOCK = "sweep.json", ".lock"
 
 
@@ -48,11 +43,23 @@ class SweepFolder:
     @classmethod
     def open(cls, path: Path) -> "SweepFolder":
         manifest = path / MANIFEST
-        record = decode_record("sweep", FORMAT_VERSION, manifest.read_bytes(), manifest)
+        if not manifest.is_file():
+            raise DamagedError(f"{manifest} is missing")
+        record = FORMAT.decode(manifest.read_bytes(), manifest)
         try:
             return cls(path, record["title"], [Entry(**entry) for entry in record["runs"]])
         except (KeyError, TypeError) as error:
             raise DamagedError(f"{manifest} is damaged: {error}") from error
+
+    @classmethod
+    def from_runs(cls, path: Path) -> "SweepFolder":
+        """With no manifest, a condition is known only as its folder's name spells it."""
+        entries = []
+        for name in sorted(stored_runs(path)):
+            with suppress(DamagedError, KeyError):
+                record = Result.open(path / "runs" / name).record
+                entries.append(Entry(name.rsplit("-", 2)[0], record["run"]["seed"], record["key"]))
+        return cls(path, path.resolve().name, entries)
 
     def place(self, entry: Entry) -> Path:
         return self.path / "runs" / entry.folder_name
@@ -93,7 +100,7 @@ class SweepFolder:
             for partial in self.path.glob(f"runs/.*{PARTIAL_SUFFIX}"):
                 shutil.rmtree(partial)
             manifest = {"title": self.title, "runs": [asdict(entry) for entry in self.entries]}
-            write_file(self.path / MANIFEST, encode_record("sweep", FORMAT_VERSION, manifest))
+            write_file(self.path / MANIFEST, FORMAT.encode(manifest))
             yield
         finally:
             lock.release()
@@ -101,16 +108,22 @@ class SweepFolder:
     def _require_no_other_results(self) -> None:
         if not self.path.exists():
             return
-        if not (self.path / MANIFEST).is_file():
-            if self.path.is_dir() and not any(self.path.glob("[!.]*")):
-                return
+        stored = stored_runs(self.path)
+        is_sweep = stored or (self.path / MANIFEST).is_file()
+        if not is_sweep and (not self.path.is_dir() or any(self.path.glob("[!.]*"))):
             raise InputError(
                 f"{self.path} already holds other results or files; choose a new folder"
             )
-        earlier, wanted = SweepFolder.open(self.path), set(self.entries)
-        for entry in earlier.entries:
-            if entry not in wanted and self.place(entry).exists():
-                raise InputError(
-                    f"{self.path} already holds other results: its run '{entry}' is not in this "
-                    "sweep, or had other settings. Choose a new folder"
-                )
+        with suppress(DamagedError):  # a lost manifest is written again, but not a later release's
+            SweepFolder.open(self.path)
+        if others := stored - {entry.folder_name for entry in self.entries}:
+            raise InputError(
+                f"{self.path} already holds other results: its run {min(others)} is not in this "
+                "sweep, or had other settings. Choose a new folder"
+            )
+
+
+def stored_runs(path: Path) -> set[str]:
+    """The names of the runs' folders, whole or damaged."""
+    names = (each.name for each in path.glob("runs/*"))
+    return {name for name in names if re.fullmatch(r"[^.].*-seed\d+-[0-9a-f]{8}", name)}

@@ -5,13 +5,14 @@ import math
 import tomllib
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hetevidence_gym.agents.settings import MAX_BUDGET, settings_from
+from hetevidence_gym.agents.settings import EARLIER_DEFAULTS, MAX_BUDGET, settings_from
 from hetevidence_gym.checks import InputError, known_keys, seed_value, whole
 from hetevidence_gym.experiments.evaluation.evaluate import MAX_TRIALS
+from hetevidence_gym.experiments.sweeps.folder import Entry, stored_runs
 from hetevidence_gym.experiments.sweeps.run import Run
 from hetevidence_gym.normative.bellman import require_optimum
 from hetevidence_gym.task import Task
@@ -26,6 +27,11 @@ _GROUPS = ("task", "agent")
 class Plan:
     title: str
     runs: list[tuple[str, Run]]  # each with the name of its condition
+    note: str | None = None
+
+    @property
+    def entries(self) -> dict[Entry, Run]:
+        return {Entry(condition, run.seed, run.key): run for condition, run in self.runs}
 
 
 def read_description(path: Path) -> dict[str, Any]:
@@ -42,7 +48,9 @@ def read_description(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
 
 
-def make_run(task: Task, agent: Mapping[str, Any], seed: int, trials: int) -> Run:
+def make_run(
+    task: Task, agent: Mapping[str, Any], seed: int, trials: int, release: str | None = None
+) -> Run:
     """`agent` holds fields of `Settings`, and may hold `preset` and `steps`."""
     changes = dict(agent)
     preset, steps = changes.pop("preset", "default"), changes.pop("steps", None)
@@ -52,14 +60,39 @@ def make_run(task: Task, agent: Mapping[str, Any], seed: int, trials: int) -> Ru
     return Run(
         task,
         preset,
-        settings_from(preset, changes),
+        settings_from(preset, changes, release),
         None if steps is None else whole("steps", steps, 1, MAX_BUDGET),
         seed_value(seed),
         whole("trials", trials, 1, MAX_TRIALS),
     )
 
 
-def make_plan(description: Mapping[str, Any]) -> Plan:
+def plan_for(description: Mapping[str, Any], out: Path) -> Plan:
+    """With today's defaults, unless the runs in `out` were made with an earlier release's."""
+    plan, stored = make_plan(description), stored_runs(out)
+
+    def matches(candidate: Plan) -> int:
+        return len(stored & {entry.folder_name for entry in candidate.entries})
+
+    if matches(plan) == len(stored):
+        return plan
+    earlier = max((make_plan(description, release) for release in EARLIER_DEFAULTS), key=matches)
+    if matches(earlier) <= matches(plan):
+        return plan
+    kept = {
+        f"{name} {value:g}"
+        for (_, then), (_, now) in zip(earlier.runs, plan.runs, strict=True)
+        for name, value in asdict(then.settings).items()
+        if value != getattr(now.settings, name)
+    }
+    note = (
+        f"{out} was begun with an earlier release's defaults ({', '.join(sorted(kept))}), so all "
+        "its runs keep them. Choose a new folder for today's"
+    )
+    return replace(earlier, note=note)
+
+
+def make_plan(description: Mapping[str, Any], release: str | None = None) -> Plan:
     known_keys(
         "sweep key", description, ("title", "seeds", "trials", "grid", "conditions", *_GROUPS)
     )
@@ -104,7 +137,8 @@ def make_plan(description: Mapping[str, Any]) -> Plan:
         )
         try:
             trials = description.get("trials", 100_000)
-            runs += [(name, make_run(Task.from_dict(task), agent, seed, trials)) for seed in seeds]
+            checked = Task.from_dict(task)
+            runs += [(name, make_run(checked, agent, seed, trials, release)) for seed in seeds]
         except InputError as error:
             raise InputError(f"{error} (in the condition {name!r})" if labels else error) from None
     name, times = Counter(name for name, _ in runs).most_common(1)[0]

@@ -1,28 +1,29 @@
 """One run: train a network, evaluate it both ways, and hand back its files."""
 
-import hashlib
-import json
 import threading
 import warnings
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from hetevidence_gym.agents import RecurrentA2C, Settings
 from hetevidence_gym.agents.callbacks import BatchCallback
-from hetevidence_gym.agents.storage import agent_files
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
+from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.results import result_files
+from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import Files
+from hetevidence_gym.formats import fingerprint
 from hetevidence_gym.task import Task
 
 _TRAINING_SHARE = 0.9  # of a progress bar
 # torch's random stream belongs to the process, so the threads of a Dask worker take turns.
 _TURN = threading.Lock()
+# How many fields each had in the first release. A later one counts only if it differs from what
+# that release did: its default, unless its metadata gives another value as `first_release`.
+_FIRST_RELEASE_FIELDS = {"task": 10, "settings": 21}
 
 
 @dataclass(frozen=True)
@@ -41,31 +42,40 @@ class Run:
 
     @property
     def key(self) -> str:
-        return hashlib.sha256(json.dumps(self.to_dict(), sort_keys=True).encode()).hexdigest()
+        """Names the run in a sweep folder. A field added to `Task` or `Settings` leaves it be."""
+        whole = self.to_dict()
+        for part, first_fields in _FIRST_RELEASE_FIELDS.items():
+            described = getattr(self, part)
+            for added in fields(described)[first_fields:]:
+                if getattr(described, added.name) == added.metadata.get(
+                    "first_release", added.default
+                ):
+                    del whole[part][added.name]
+        return fingerprint(whole)
 
 
 class _Progress(BatchCallback):
-    def __init__(self, tell: Callable[[float], None]) -> None:
+    def __init__(self, on_progress: OnProgress) -> None:
         super().__init__()
-        self._tell, self._told = tell, 0.0
+        self._on_progress, self._reported = on_progress, 0.0
 
     def _on_rollout_end(self) -> None:
         done = _TRAINING_SHARE * min(1, self.locals["spent"] / self.locals["budget"])
-        if done - self._told > 0.01:
-            self._tell(done)
-            self._told = done
+        if done - self._reported > 0.01:
+            self._on_progress(done)
+            self._reported = done
 
 
-def execute(run: Run, tell: Callable[[float], None] = lambda _: None) -> Files:
+def execute(run: Run, on_progress: OnProgress = ignore_progress) -> Files:
     """Touches no disk, so it runs the same wherever it is sent."""
     with _TURN, one_thread(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the agent")  # the score records unfinished trials
         optimum = solution_of(run.task)  # first, so that a task with none fails before training
         reference = {"accuracy": optimum.accuracy, "mean_samples": optimum.mean_samples}
-        env = HetEvidenceEnv(**run.task.to_dict())
+        env = HetEvidenceEnv(task=run.task)
         settings = asdict(run.settings)
         model = RecurrentA2C("GruPolicy", env, preset=run.preset, seed=run.seed, **settings)
-        model.learn(run.steps, _Progress(tell))
+        model.learn(run.steps, _Progress(on_progress))
         sampled, greedy = (
             evaluate(model, run.task, run.trials, run.seed, greedy=mode, name="network")
             for mode in (False, True)
@@ -78,5 +88,5 @@ def execute(run: Run, tell: Callable[[float], None] = lambda _: None) -> Files:
         "score": sampled.summary(),
         "greedy_score": greedy.summary(),
     }
-    others = agent_files(model) | {"greedy_trials.csv": csv_bytes(greedy.trials)}
+    others = model.stored().files() | {"greedy_trials.csv": csv_bytes(greedy.trials)}
     return result_files(run.task, sampled.trials, content, others)

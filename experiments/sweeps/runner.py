@@ -22,9 +22,11 @@ def run_sweep(
     plan: Plan, out: Path, workers: int, scheduler: str | None, console: Console
 ) -> tuple[pd.DataFrame | None, dict[Entry, str]]:
     """Returns the table of finished runs, if there are any, and the error of each failed one."""
-    runs = {Entry(condition, run.seed, run.key): run for condition, run in plan.runs}
+    runs = plan.entries
     folder, failures = SweepFolder(out, plan.title, list(runs)), {}
     with folder.claimed():
+        if plan.note:
+            console.print(plan.note)
         finished, lacking = folder.survey()
         for entry, problem in lacking.items():
             if folder.place(entry).exists():
@@ -32,7 +34,11 @@ def run_sweep(
         entries, jobs = list(lacking), [runs[entry] for entry in lacking]
         where = f"the workers of {scheduler}" if scheduler else "this machine"
         console.print(f"{plan.title}: {len(finished)} runs finished, {len(jobs)} to do on {where}")
-        events = on_cluster(scheduler, jobs) if scheduler else in_processes(execute, jobs, workers)
+        events = (
+            on_cluster(scheduler, jobs, console.print)
+            if scheduler
+            else in_processes(execute, jobs, workers)
+        )
         bars: dict[int, TaskID] = {}
         with Progress(console=console, transient=True) as progress, closing(events):
             overall = progress.add_task("all runs", total=len(jobs))

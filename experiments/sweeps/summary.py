@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.experiments.analyses.intervals import mean_interval
-from hetevidence_gym.experiments.results import Result, is_far_from_optimum
+from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum
 
 _AVERAGED = ["regret", "greedy_regret", "accuracy", "mean_samples"]
 

@@ -1,0 +1,117 @@
+"""A result folder: one decider's trials on one task, its scores and, for a network, the agent."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hetevidence_gym import __version__
+from hetevidence_gym.experiments.evaluation.scoring import Tally, solution_of, trial_regrets
+from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes, unescaped
+from hetevidence_gym.experiments.trials.table import as_trials
+from hetevidence_gym.files import Files
+from hetevidence_gym.formats import DamagedError, Format, Record, fingerprint
+from hetevidence_gym.task import Task
+
+
+def _from_version_1(record: Record) -> Record:
+    """It does not say which arguments were given, so any at its default may have been assumed."""
+    defaults = Task().to_dict()
+    assumed = [name for name, value in defaults.items() if record["task"].get(name, value) == value]
+    return record | {"assumed": assumed}
+
+
+FORMAT = Format("result", (_from_version_1,), sealed_from=2)
+RECORD, TRIALS = "result.json", "trials.csv"
+FAR_FROM_OPTIMUM = 0.01  # regret, as a share of reward + penalty
+
+
+def result_files(
+    task: Task, trials: pd.DataFrame, content: Mapping[str, Any], others: Files | None = None
+) -> Files:
+    """`content` has at least a `name` and a `score`. The record lists every file's checksum."""
+    files = {TRIALS: csv_bytes(trials), **(others or {})}
+    record = {
+        "version": __version__,
+        "task": task.to_dict(),
+        "assumed": task.assumed,
+        **content,
+        "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
+    }
+    return files | {RECORD: FORMAT.encode(record)}
+
+
+def is_far_from_optimum(regret: float, task: Task) -> bool:
+    return regret > FAR_FROM_OPTIMUM * task.stake
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    task: Task
+    record: dict[str, Any]
+
+    @classmethod
+    def open(cls, folder: Path) -> "Result":
+        """Only a whole, unchanged result opens."""
+        path = folder / RECORD
+        if not path.is_file():
+            raise DamagedError(f"{path} is missing")
+        record = FORMAT.decode(path.read_bytes(), path)
+        try:
+            for name, checksum in record["sha256"].items():
+                if not (folder / name).is_file():
+                    raise DamagedError(f"{folder / name} is missing")
+                if hashlib.sha256((folder / name).read_bytes()).hexdigest() != checksum:
+                    raise DamagedError(f"{folder / name} is damaged or was edited")
+            result = cls(folder, Task.from_dict(record["task"]), record)
+            if record["format_version"] == 1 and not result._agrees_with_its_files():
+                raise DamagedError(f"{path} was edited: it disagrees with the files beside it")
+        except DamagedError:
+            raise
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise DamagedError(f"{path} is damaged: {error} is missing or misshapen") from error
+        return result
+
+    @property
+    def has_agent(self) -> bool:
+        return "agent.json" in self.record["sha256"]
+
+    def trial_table(self, name: str = TRIALS) -> pd.DataFrame:
+        table = pd.read_csv(self.folder / name, dtype="str", keep_default_na=False)
+        numbers = table.astype({"samples": int})
+        return numbers.assign(subject=unescaped(table["subject"]))
+
+    def _agrees_with_its_files(self) -> bool:
+        """A version 1 record has no checksum of its own, so its numbers are worked out again."""
+        record, scored = self.record, {"score": TRIALS}
+        pairs: list[tuple[Any, Any]] = [(isinstance(record["name"], str), True)]
+        if "greedy_trials.csv" in record["sha256"] or "key" in record:
+            run, optimum = record["run"], solution_of(self.task)
+            scored["greedy_score"] = "greedy_trials.csv"
+            pairs += [
+                (record["key"], fingerprint(run)),
+                (record["task"], run["task"]),
+                (record["score"]["seed"], run["seed"]),
+                (record["optimal"]["accuracy"], optimum.accuracy),
+                (record["optimal"]["mean_samples"], optimum.mean_samples),
+            ]
+        if "models.csv" in record["sha256"]:
+            for row in pd.read_csv(self.folder / "models.csv").itertuples():
+                model = record["fit"]["models"][row.model]
+                pairs += [(model["bic"], row.bic), (model["log_likelihood"], row.log_likelihood)]
+        for key, name in scored.items():
+            trials = as_trials(self.trial_table(name), self.task)
+            score = asdict(Tally(self.task).add(trials, trial_regrets(trials)).score())
+            pairs += [(name in record["sha256"], True)]
+            pairs += [(record[key][field], value) for field, value in score.items()]
+        return all(
+            math.isclose(stored, found, rel_tol=1e-5, abs_tol=1e-6 * self.task.stake)
+            if isinstance(found, float)
+            else stored == found
+            for stored, found in pairs
+        )
