@@ -1,41 +1,33 @@
 """Advantage actor-critic on whole episodes, as an SB3 algorithm."""
 
-import io
 import time
-from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-import gymnasium as gym
 import numpy as np
 import torch
-from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.torch_layers import FlattenExtractor
-from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
-from stable_baselines3.common.utils import check_for_correct_spaces
-from stable_baselines3.common.vec_env import unwrap_vec_normalize
+from stable_baselines3.common.type_aliases import MaybeCallback
 
-from hetevidence_gym.agents import storage
+from hetevidence_gym.agents.base import RecurrentAlgorithm
 from hetevidence_gym.agents.batch import Batch
-from hetevidence_gym.agents.callbacks import ProgressBar, listens_to_steps, replayed_steps
-from hetevidence_gym.agents.general_rollout import GeneralRollout, StepListener
+from hetevidence_gym.agents.callbacks import ProgressBar, StepReplay, listens_to_steps
+from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring
+from hetevidence_gym.agents.general_rollout import GeneralRollout
 from hetevidence_gym.agents.losses import actor_critic_losses, advantages
-from hetevidence_gym.agents.native_rollout import NativeRollout
-from hetevidence_gym.agents.policy import GruPolicy
-from hetevidence_gym.agents.settings import MAX_BUDGET, settings_from
+from hetevidence_gym.agents.native_rollout import NativeRollout, fits_the_tree
+from hetevidence_gym.agents.settings import MAX_BUDGET
 from hetevidence_gym.agents.threads import one_thread
-from hetevidence_gym.agents.vec_env import HetEvidenceVecEnv, is_plain
-from hetevidence_gym.checks import InputError, seed_value, whole
-from hetevidence_gym.task import Task
+from hetevidence_gym.checks import InputError, whole
+from hetevidence_gym.task import SAMPLE
 from hetevidence_gym.vector import HetEvidenceVectorEnv
 
 _GUESSED_EPISODE_STEPS = 8  # until a batch has been played
 
 
-class RecurrentA2C(BaseAlgorithm):
+class RecurrentA2C(RecurrentAlgorithm):
     """Maximises log pi(a|s) A - vf_coef (R - V)² + ent_coef x entropy over whole episodes.
 
     A plain `HetEvidence-v0`, scalar or vector, is played in large batches by the native vector
@@ -54,124 +46,12 @@ class RecurrentA2C(BaseAlgorithm):
         task: The task last trained on, if the env has one.
     """
 
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"GruPolicy": GruPolicy}
-    policy: GruPolicy
-
-    def __init__(
-        self,
-        policy: str | type[GruPolicy],
-        env: Any,
-        *,
-        preset: str = "default",
-        learning_rate: float | Schedule | None = None,
-        policy_kwargs: dict[str, Any] | None = None,
-        stats_window_size: int = 100,
-        tensorboard_log: str | None = None,
-        verbose: int = 0,
-        seed: int | None = None,
-        device: torch.device | str = "cpu",
-        _init_setup_model: bool = True,
-        **settings: Any,
-    ) -> None:
-        if callable(learning_rate):
-            settings |= {"learning_rate": learning_rate(1), "final_learning_rate": learning_rate(0)}
-        elif learning_rate is not None:
-            settings["learning_rate"] = learning_rate
-        self.preset, self.settings = preset, settings_from(preset, settings)
-        super().__init__(
-            policy,
-            None,
-            learning_rate if callable(learning_rate) else self._annealed_learning_rate,
-            policy_kwargs=policy_kwargs,
-            stats_window_size=stats_window_size,
-            tensorboard_log=tensorboard_log,
-            verbose=verbose,
-            device=device,
-            seed=None if seed is None else seed_value(seed),
-        )
-        if not issubclass(self.policy_class, GruPolicy):
-            raise InputError(f"policy must be 'GruPolicy' or a subclass of it, got {policy!r}")
-        self.learning_curve: list[dict[str, float]] = []
-        self.reward_scale = 1.0
-        self.task: Task | None = None
-        self._plain = False
-        self._rng = np.random.default_rng()
-        if not _init_setup_model:
-            return
-        self._attach(env)
-        assert self.env is not None
-        self.observation_space, self.action_space = (
-            self.env.observation_space,
-            self.env.action_space,
-        )
-        self._setup_model()
-
-    def _annealed_learning_rate(self, progress_remaining: float) -> float:
-        return self.settings.learning_rate_at(1 - progress_remaining)
-
-    def _attach(self, env: Any) -> None:
-        env = maybe_make_env(env, self.verbose)
-        if type(env) is HetEvidenceVectorEnv:
-            env = HetEvidenceVecEnv(env.num_envs, max_episode_steps=env.cap, **env.task.to_dict())
-        elif env is None or isinstance(env, gym.vector.VectorEnv):
-            raise InputError(
-                f"env must be a Gymnasium env, an SB3 VecEnv or an unwrapped HetEvidence-v0 from "
-                f"gym.make_vec, got {env!r}; HetEvidenceVecEnv takes vector wrappers"
-            )
-        wrapped = self._wrap_env(env, self.verbose)
-        if not isinstance(wrapped.action_space, gym.spaces.Discrete):
-            raise InputError(f"env must have discrete actions, but has {wrapped.action_space}")
-        if not isinstance(wrapped.observation_space, storage.OBSERVATION_SPACES):
-            raise InputError("env's observations must be arrays; try FlattenObservation")
-        if hasattr(self, "policy"):
-            try:
-                check_for_correct_spaces(wrapped, self.observation_space, self.action_space)
-            except ValueError as error:
-                raise InputError(
-                    f"this agent was trained on another kind of env: {error}"
-                ) from None
-        self.env, self.n_envs, self._last_obs = wrapped, wrapped.num_envs, None
-        self._vec_normalize_env = unwrap_vec_normalize(wrapped)
-        self._plain = is_plain(env)
-        task = wrapped.get_attr("task")[0] if wrapped.has_attr("task") else None
-        self.task = task if isinstance(task, Task) else None
-
-    def set_env(self, env: Any, force_reset: bool = True) -> None:
-        self._attach(env)
+    _success_rate: float | None = None  # in the latest batch
 
     @property
     def uses_native_env(self) -> bool:
         """Whether `learn` takes the fast path."""
-        standard = type(self.policy.features_extractor) is FlattenExtractor
-        return self._plain and standard and self.device.type == "cpu"
-
-    def _setup_model(self) -> None:
-        self._setup_lr_schedule()
-        self.set_random_seed(self.seed)
-        settings = self.settings
-        arguments: dict[str, Any] = {
-            "hidden_size": settings.hidden_size,
-            "net_arch": [settings.head_size] if settings.head_size else [],
-            "memory_bias": settings.memory_bias,
-            "ortho_init": settings.ortho_init,
-        }
-        if "optimizer_class" not in self.policy_kwargs:
-            betas = settings.adam_beta1, settings.adam_beta2
-            arguments["optimizer_kwargs"] = {"betas": betas, "eps": 1e-8, "fused": True}
-        with one_thread():
-            policy: Any = self.policy_class(
-                self.observation_space,
-                self.action_space,
-                self.lr_schedule,
-                **arguments | self.policy_kwargs,
-            )
-        self.policy = policy.to(self.device)
-
-    def set_random_seed(self, seed: int | None = None) -> None:
-        super().set_random_seed(seed)
-        if seed is not None:
-            # The step count keeps a reloaded agent from meeting the same trials again.
-            self._rng = np.random.default_rng([seed, self.num_timesteps, 1])
+        return self._plain and fits_the_tree(self.policy)
 
     def learn(
         self,
@@ -190,6 +70,7 @@ class RecurrentA2C(BaseAlgorithm):
         if not (self._custom_logger or self.verbose or self.tensorboard_log):
             # SB3's default logger would leave a temporary folder behind.
             self.set_logger(Logger(None, []))
+        self.stored_normalisation = None  # from here on, what counts is this env's
         if reset_num_timesteps:
             self.learning_curve = []
         callback = CallbackList([]) if callback is None else callback
@@ -214,56 +95,76 @@ class RecurrentA2C(BaseAlgorithm):
         def listener(step: dict[str, Any]) -> bool:
             self.num_timesteps += len(step["dones"])
             callback.update_locals(step)
-            return callback.on_step()
+            go_on = callback.on_step()
+            if not self.policy.training:  # the callback called `predict`
+                self.policy.set_training_mode(True)
+            return go_on
 
         def spent() -> int:
-            return self.num_timesteps if by_steps else self._episode_num
+            return self.num_timesteps + replay.waiting if by_steps else self._episode_num
 
-        collect = self._collector(listener, listens_to_steps(callback))
+        # With no seed of its own, a run follows NumPy's global stream, as SB3's algorithms do.
+        rng = self._seeded_rng or np.random.default_rng(np.random.randint(2**31, size=4))  # noqa: NPY002
+        replay, rollout, played_on = StepReplay(self.n_envs), None, None
         allowance = budget - spent()
         length = float(_GUESSED_EPISODE_STEPS)
         while spent() < budget:
             self._current_progress_remaining = 1 - spent() / budget
             callback.on_rollout_start()
+            self.policy.set_training_mode(True)
+            # A callback may have set another env, or put a hook on the policy.
+            if played_on != (played_on := (self.env, self.uses_native_env)):
+                rollout = self._rollout(rng)
             episodes = self.settings.batch_for(allowance / length if by_steps else allowance)
-            if (batch := collect(episodes)) is None:
-                return
+            exploring = self._exploring()
+            if isinstance(rollout, GeneralRollout):
+                if (batch := rollout.collect(episodes, listener, exploring)) is None:
+                    return
+            else:
+                assert rollout is not None
+                batch = rollout.collect(episodes, exploring)
+                if listens_to_steps(callback):
+                    replay.add(batch)
+                else:
+                    self.num_timesteps += len(batch.action)
             length = len(batch.action) / batch.episodes
             self._episode_num += batch.episodes
+            if not all(map(listener, replay.steps(to_the_end=spent() >= budget))):
+                return
+            self._progress_after_batch = spent() / budget
             callback.update_locals({"spent": spent()})
             callback.on_rollout_end()
-            self._update(batch)
+            self.policy.set_training_mode(True)
+            self._record(batch, self._update(batch, exploring), self.num_timesteps + replay.waiting)
             if log_every and self._n_updates % log_every == 0 and spent() < budget:
                 self.dump_logs()
 
-    def _collector(self, listener: StepListener, replay: bool) -> Callable[[int], Batch | None]:
+    def _rollout(self, rng: np.random.Generator) -> NativeRollout | GeneralRollout:
         assert self.env is not None
         if not self.uses_native_env:
-            general = GeneralRollout(self.env, self.policy, self._rng)
-            return lambda episodes: general.collect(episodes, listener)
+            return GeneralRollout(self.env, self.policy, rng)
         assert self.task is not None
-        env = HetEvidenceVectorEnv(**self.task.to_dict())
-        env.reset(seed=int(self._rng.integers(2**63)))
-        native = NativeRollout(env, self.policy, self._rng)
+        env = HetEvidenceVectorEnv(task=self.task)
+        env.reset(seed=int(rng.integers(2**63)))
+        return NativeRollout(env, self.policy, rng)
 
-        def collect(episodes: int) -> Batch | None:
-            batch = native.collect(episodes)
-            if not replay:
-                self.num_timesteps += len(batch.action)
-            elif not all(map(listener, replayed_steps(batch, self.n_envs))):
-                return None
-            return batch
+    def _exploring(self) -> Exploring:
+        """Only on our own task is it known which action samples."""
+        if self.task is None or self.action_space != spaces.Discrete(SAMPLE + 1):
+            return NO_EXPLORING
+        return Exploring.at(
+            1 - self._current_progress_remaining, self._episode_num, self.settings, self.task
+        )
 
-        return collect
-
-    def _update(self, batch: Batch) -> None:
+    def _update(self, batch: Batch, exploring: Exploring) -> float:
+        """Returns the policy's mean entropy."""
         settings, policy = self.settings, self.policy
         if settings.scale_rewards and self._n_updates == 0:
             self.reward_scale = float(np.abs(batch.reward).max()) or 1.0
         values = policy.values(batch.hidden)[:, 0]
         advantage = advantages(
             batch,
-            batch.reward / self.reward_scale,
+            exploring.rewards(batch) / self.reward_scale,
             values.detach().cpu().numpy().astype(float),
             settings.gamma,
             settings.gae_lambda,
@@ -271,6 +172,7 @@ class RecurrentA2C(BaseAlgorithm):
         losses = actor_critic_losses(batch, policy.logits(batch.hidden), values, advantage)
         ent_coef = settings.ent_coef_at(1 - self._current_progress_remaining)
         loss = losses.policy + settings.vf_coef * losses.value - ent_coef * losses.entropy
+        loss = loss + exploring.barrier_coef * losses.barrier
         if not loss.isfinite():
             raise FloatingPointError("training diverged; lower learning_rate or rescale rewards")
         policy.optimizer.zero_grad()
@@ -281,74 +183,53 @@ class RecurrentA2C(BaseAlgorithm):
         policy.optimizer.step()
         self._n_updates += 1
 
-        mean_length = len(batch.action) / batch.episodes
-        self.learning_curve.append(
-            {
-                "steps": self.num_timesteps,
-                "episodes": self._episode_num,
-                "mean_return": float(batch.reward.sum()) / batch.episodes,
-                "mean_length": mean_length,
-                "entropy": losses.entropy.item() / mean_length,
-            }
-        )
-        assert self.ep_info_buffer is not None
-        recent = slice(-self._stats_window_size, None)
-        ends = zip(batch.returns()[recent].tolist(), batch.lengths()[recent].tolist(), strict=True)
-        self.ep_info_buffer.extend({"r": total, "l": length} for total, length in ends)
         self.logger.record("train/policy_loss", losses.policy.item())
         self.logger.record("train/value_loss", losses.value.item())
         self.logger.record("train/ent_coef", ent_coef)
+        return losses.entropy.item() * batch.episodes / max(int(batch.chosen.sum()), 1)
+
+    def _record(self, batch: Batch, entropy: float, steps: int) -> None:
+        """The curve and the log are about the policy, so they leave out exploring starts."""
+        outcomes = batch.outcomes
+        own = ~outcomes.explored | outcomes.explored.all()
+        returns, lengths, success = (
+            outcomes.returns[own],
+            outcomes.lengths[own],
+            outcomes.success[own],
+        )
+        self.learning_curve.append(
+            {
+                "steps": steps,
+                "episodes": self._episode_num,
+                "mean_return": float(returns.mean()),
+                "mean_length": float(lengths.mean()),
+                "entropy": entropy,
+            }
+        )
+        assert self.ep_info_buffer is not None
+        assert self.ep_success_buffer is not None
+        # Evenly spaced, since a batch may be sorted by length.
+        some = slice(None, None, -(-len(returns) // self._stats_window_size))
+        ends = zip(returns[some].tolist(), lengths[some].tolist(), strict=True)
+        self.ep_info_buffer.extend({"r": total, "l": length} for total, length in ends)
+        if len(success := success[~np.isnan(success)]):
+            self.ep_success_buffer.extend(success[some].astype(bool).tolist())
+            self._success_rate = float(success.mean())
 
     def dump_logs(self) -> None:
-        latest = self.learning_curve[-1]
         seconds = max((time.time_ns() - self.start_time) / 1e9, 1e-9)
         steps = self.num_timesteps - self._num_timesteps_at_start
-        self.logger.record("rollout/ep_rew_mean", latest["mean_return"])
-        self.logger.record("rollout/ep_len_mean", latest["mean_length"])
-        self.logger.record("train/entropy_loss", -latest["entropy"])
+        for latest in self.learning_curve[-1:]:
+            self.logger.record("rollout/ep_rew_mean", latest["mean_return"])
+            self.logger.record("rollout/ep_len_mean", latest["mean_length"])
+            self.logger.record("train/entropy_loss", -latest["entropy"])
+        if self._success_rate is not None:
+            self.logger.record("rollout/success_rate", self._success_rate)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("time/fps", int(steps / seconds))
         self.logger.record("time/time_elapsed", int(seconds), exclude="tensorboard")
         self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
         self.logger.dump(step=self.num_timesteps)
-
-    def save(
-        self,
-        path: str | Path | io.BufferedIOBase,
-        exclude: Iterable[str] | None = None,
-        include: Iterable[str] | None = None,
-    ) -> None:
-        """Write a .zip of JSON, CSV and safetensors, replacing any earlier one as SB3 does."""
-        if exclude or include:
-            raise InputError("exclude and include are not supported: the format is fixed")
-        storage.write_archive(path, storage.agent_files(self))
-
-    @classmethod
-    def load(  # type: ignore[override]
-        cls,
-        path: str | Path | io.BufferedIOBase,
-        env: Any = None,
-        device: torch.device | str = "cpu",
-        **arguments: Any,
-    ) -> Self:
-        """Open a .zip from `save` or a folder from `hetevidence train`.
-
-        Other arguments replace the stored ones of the constructor.
-        """
-        model = storage.restore(cls, path, device, arguments)
-        if env is not None:
-            model.set_env(env)
-        return model
-
-    def set_parameters(
-        self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "cpu"
-    ) -> None:
-        if not isinstance(load_path_or_dict, dict):
-            load_path_or_dict = self.load(load_path_or_dict).get_parameters()
-        super().set_parameters(load_path_or_dict, exact_match, device)
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer"], []
 
 
 def load_agent(path: str | Path, env: Any = None) -> RecurrentA2C:

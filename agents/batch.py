@@ -3,11 +3,22 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hetevidence_gym.evidence import Floats, Ints
 
 NONE = -1
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """An entry an episode, for logs and callbacks. No loss reads these."""
+
+    returns: Floats  # as Monitor would give them: before any normalising
+    lengths: Ints
+    success: Floats  # NaN where the env does not say
+    explored: NDArray[np.bool_]  # began with forced samples
 
 
 @dataclass(frozen=True)
@@ -19,10 +30,12 @@ class Batch:
 
     hidden: Tensor  # (nodes, units), attached to the policy's parameters
     level_sizes: list[int]  # rows at each time step
+    outcomes: Outcomes
     # The rest have one entry a row.
     episode: Ints
     node: Ints
     action: Ints
+    chosen: NDArray[np.bool_]  # by the policy, not forced by an exploring start
     reward: Floats
     next_row: Ints  # NONE at an episode's last action
     next_node: Ints  # NONE if that action terminated it; a truncated episode is bootstrapped
@@ -30,12 +43,6 @@ class Batch:
     @property
     def episodes(self) -> int:
         return self.level_sizes[0]
-
-    def returns(self) -> Floats:
-        return np.asarray(np.bincount(self.episode, self.reward), dtype=float)
-
-    def lengths(self) -> Ints:
-        return np.bincount(self.episode)
 
 
 def row_budget(episodes: int) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from tqdm.auto import tqdm
 
@@ -34,22 +35,40 @@ def listens_to_steps(callback: BaseCallback) -> bool:
     return not isinstance(callback, BatchCallback)
 
 
-def replayed_steps(batch: Batch, width: int) -> Iterator[dict[str, Any]]:
-    """The batch, episode after episode, as the steps of a VecEnv with `width` envs."""
-    order = np.argsort(batch.episode, kind="stable")
-    actions, rewards = batch.action[order], batch.reward[order]
-    dones = batch.next_row[order] == NONE
-    infos: list[dict[str, Any]] = [{} for _ in order]
-    ends = zip(
-        np.flatnonzero(dones), batch.returns().tolist(), batch.lengths().tolist(), strict=True
-    )
-    for row, episode_return, length in ends:
-        infos[row]["episode"] = {"r": episode_return, "l": length}
-    for start in range(0, len(order), width):
-        rows = slice(start, start + width)
-        yield {
-            "actions": actions[rows],
-            "rewards": rewards[rows],
-            "dones": dones[rows],
-            "infos": infos[rows],
+class StepReplay:
+    """Retells batches, episode after episode, as the steps of a VecEnv with `width` envs.
+
+    Actions left over wait for the next batch, so that a callback that counts its calls stays true.
+    """
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self._waiting: dict[str, NDArray[Any]] = {}
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting.get("dones", ()))
+
+    def add(self, batch: Batch) -> None:
+        order, outcomes = np.argsort(batch.episode, kind="stable"), batch.outcomes
+        dones = batch.next_row[order] == NONE
+        infos = np.array([{} for _ in order])
+        columns = outcomes.returns.tolist(), outcomes.lengths.tolist(), outcomes.success.tolist()
+        for info, total, length, success in zip(infos[dones], *columns, strict=True):
+            info.update(episode={"r": total, "l": length}, is_success=bool(success))
+        new = {
+            "actions": batch.action[order],
+            "rewards": batch.reward[order],
+            "dones": dones,
+            "infos": infos,
         }
+        self._waiting = {
+            name: np.concatenate([self._waiting.get(name, column[:0]), column])
+            for name, column in new.items()
+        }
+
+    def steps(self, to_the_end: bool) -> Iterator[dict[str, Any]]:
+        while self.waiting >= (1 if to_the_end else self._width):
+            step = {name: column[: self._width] for name, column in self._waiting.items()}
+            self._waiting = {name: column[self._width :] for name, column in self._waiting.items()}
+            yield step | {"infos": list(step["infos"])}

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch.nn.utils.rnn import pack_sequence
 
-from hetevidence_gym.agents.batch import NONE, Batch, row_budget
+from hetevidence_gym.agents.batch import NONE, Batch, Outcomes, row_budget
+from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring
 from hetevidence_gym.agents.native_rollout import draw_actions
 from hetevidence_gym.agents.policy import GruPolicy
+from hetevidence_gym.task import SAMPLE
 
 # Told of each step of the env, under SB3's names for the locals. Returns whether to go on.
 StepListener = Callable[[dict[str, Any]], bool]
@@ -22,35 +24,46 @@ StepListener = Callable[[dict[str, Any]], bool]
 @dataclass
 class _Episode:
     observations: list[NDArray[Any]]  # one more than the actions: the last is where it ended
+    forced: int  # samples, by an exploring start
     actions: list[int] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     terminated: bool = False
+    raw_return: float = 0.0
+    success: float = math.nan
 
 
 class GeneralRollout:
     def __init__(self, env: VecEnv, policy: GruPolicy, rng: np.random.Generator) -> None:
         self._env, self._policy, self._rng = env, policy, rng
+        self._normaliser = unwrap_vec_normalize(env)
         self._fresh_observations: Any = None
 
-    def collect(self, episodes: int, listener: StepListener) -> Batch | None:
+    def collect(
+        self, episodes: int, listener: StepListener, exploring: Exploring = NO_EXPLORING
+    ) -> Batch | None:
         """Each env plays the same number of episodes, so that short ones are not favoured."""
         env, policy = self._env, self._policy
         first_action = int(getattr(env.action_space, "start", 0))
         observations: Any = self._fresh_observations
         if observations is None:
             observations = env.reset()
-        current = [_Episode([each.copy()]) for each in observations]
+        to_force = exploring.forced_samples(self._rng, env.num_envs)
+        current = [
+            _Episode([seen.copy()], n) for seen, n in zip(observations, to_force, strict=True)
+        ]
         played = list(current)
         quota = np.full(env.num_envs, math.ceil(episodes / env.num_envs))
-        hidden = torch.zeros(1, env.num_envs, policy.gru.hidden_size, device=policy.device)
+        hidden = torch.zeros(env.num_envs, policy.gru.hidden_size, device=policy.device)
         for _ in range(math.ceil(row_budget(episodes) / env.num_envs)):
             with torch.no_grad():
                 features = policy.features(torch.as_tensor(observations, device=policy.device))
-                _, hidden = policy.gru(features[None], hidden)
-                logits = policy.logits(hidden[0]).cpu().numpy()
-            actions = draw_actions(logits, self._rng)
+                output, hidden = policy.recur(features, hidden.to(features.dtype))
+                logits = policy.logits(output).cpu().numpy()
+            actions = np.where(to_force > 0, SAMPLE, draw_actions(logits, self._rng))
+            to_force -= 1
             stepped: tuple[Any, ...] = env.step(actions + first_action)
             observations, rewards, dones, infos = stepped
+            raw = rewards if self._normaliser is None else self._normaliser.get_original_reward()
             step = {"new_obs": observations, "rewards": rewards, "dones": dones, "infos": infos}
             if not listener(step | {"actions": actions + first_action}):
                 return None
@@ -58,13 +71,17 @@ class GeneralRollout:
                 episode, info = current[slot], infos[slot]
                 episode.actions.append(actions[slot])
                 episode.rewards.append(rewards[slot])
+                episode.raw_return += float(raw[slot])
                 latest = info["terminal_observation"] if dones[slot] else observations[slot]
                 episode.observations.append(np.array(latest))
                 if dones[slot]:
                     episode.terminated = not info.get("TimeLimit.truncated", False)
+                    episode.raw_return = info.get("episode", {}).get("r", episode.raw_return)
+                    episode.success = info.get("is_success", math.nan)
                     quota[slot] -= 1
-                    hidden[0, slot] = 0
-                    current[slot] = _Episode([observations[slot].copy()])
+                    hidden[slot] = 0
+                    (to_force[slot],) = exploring.forced_samples(self._rng, 1)
+                    current[slot] = _Episode([observations[slot].copy()], to_force[slot])
                     played.append(current[slot])
             if not quota.any():
                 break
@@ -77,10 +94,15 @@ class GeneralRollout:
         lengths = np.array([len(episode.actions) for episode in episodes])
         seen = np.stack([each for episode in episodes for each in episode.observations])
         features = policy.features(torch.as_tensor(seen, device=policy.device))
-        hidden, _ = policy.gru(pack_sequence(list(features.split((lengths + 1).tolist()))))
+        packed = pack_sequence(list(features.split((lengths + 1).tolist())))
 
-        # Longest first, so at each time step the running episodes are the first few.
-        node_counts = hidden.batch_sizes.numpy()
+        # Longest first, so at each time step the running episodes are the first few. A step at a
+        # time, as in acting, so that a hook on the cell has the same effect in both.
+        node_counts, outputs = packed.batch_sizes.numpy(), []
+        state = features.new_zeros(len(episodes), policy.gru.hidden_size)
+        for level in packed.data.split(node_counts.tolist()):
+            output, state = policy.recur(level, state[: len(level)])
+            outputs.append(output)
         sizes = node_counts[1:]
         node_starts, row_starts = node_counts.cumsum() - node_counts, np.append(0, sizes.cumsum())
         time = np.repeat(np.arange(len(sizes)), sizes)
@@ -88,12 +110,20 @@ class GeneralRollout:
         last = time + 1 == lengths[episode]
         terminal = last & np.array([each.terminated for each in episodes])[episode]
         position = (lengths.cumsum() - lengths)[episode] + time
+        forced = np.array([each.forced for each in episodes])
         return Batch(
-            hidden=hidden.data,
+            hidden=torch.cat(outputs),
             level_sizes=sizes.tolist(),
+            outcomes=Outcomes(
+                returns=np.array([each.raw_return for each in episodes], float),
+                lengths=lengths,
+                success=np.array([each.success for each in episodes], float),
+                explored=forced > 0,
+            ),
             episode=episode,
             node=node_starts[time] + episode,
             action=np.concatenate([each.actions for each in episodes])[position],
+            chosen=time >= forced[episode],
             reward=np.concatenate([each.rewards for each in episodes], dtype=float)[position],
             next_row=np.where(last, NONE, row_starts[time + 1] + episode),
             next_node=np.where(terminal, NONE, node_starts[time + 1] + episode),

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from hetevidence_gym.evidence import Ints
 
 Array = NDArray[np.float32]
+GRU_PARAMETERS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 
 
 def _sigmoid_in_place(values: Array) -> None:
@@ -28,7 +29,7 @@ class GruTree:
     """Call `start`, then `grow` once a level, then `states`. Buffers are kept between trees."""
 
     def __init__(self, gru: nn.GRU) -> None:
-        self._parameters = tuple(gru.parameters())
+        self.gru = gru
         self._units, self._inputs = gru.hidden_size, gru.input_size
         # Row 0 is the all-zero state before the first observation; node i is row i + 1.
         self._joined = np.ones((1, self._units + self._inputs + 1), np.float32)  # [h, x, 1]
@@ -36,6 +37,8 @@ class GruTree:
 
     def start(self) -> None:
         units = self._units
+        # By name, because removing a pruning leaves them in another order.
+        self._parameters = [self.gru.get_parameter(name) for name in GRU_PARAMETERS]
         w_x, w_h, b_x, b_h = (p.detach().numpy() for p in self._parameters)
         weights = np.concatenate([w_h, w_x, (b_x + b_h)[:, None]], axis=1).reshape(3, units, -1)
         weights[2, :, units:-1], weights[2, :, -1] = 0, b_h[2 * units :]

@@ -11,11 +11,14 @@ from hetevidence_gym.evidence import Floats
 
 
 class Losses(NamedTuple):
-    """Each is summed over an episode's steps and averaged over episodes."""
+    """Each is summed over the steps that the policy chose, and averaged over episodes."""
 
     policy: Tensor
     value: Tensor
     entropy: Tensor
+    barrier: (
+        Tensor  # minus the mean log chance of the actions; steep where one is all but ruled out
+    )
 
 
 def advantages(
@@ -36,24 +39,21 @@ def advantages(
 
 
 def actor_critic_losses(batch: Batch, logits: Tensor, values: Tensor, advantage: Floats) -> Losses:
-    """From `logits` (nodes, actions), `values` (nodes,) and `advantage` (rows,).
-
-    Rows that share a node are summed first, so that torch sees each node once.
-    """
-    nodes, actions = logits.shape
-
-    def tensor(array: Floats) -> Tensor:
-        return torch.as_tensor(array / batch.episodes, dtype=logits.dtype, device=logits.device)
-
-    by_action = np.bincount(batch.action * nodes + batch.node, advantage, actions * nodes)
-    credit = tensor(by_action.reshape(actions, nodes).astype(float))
-    visits = tensor(np.bincount(batch.node, minlength=nodes).astype(float))
-    log_probabilities = logits.T.contiguous().log_softmax(dim=0)
-    # A row's target is its value plus its advantage, held fixed. `moved` is 0 but has a gradient.
-    moved = values - values.detach()
-    squared_error = float(advantage @ advantage) / batch.episodes - 2 * credit.sum(dim=0) @ moved
+    """From `logits` (nodes, actions), `values` (nodes,) and `advantage` (rows,)."""
+    node, action, chosen_advantage = (
+        torch.as_tensor(each[batch.chosen], device=logits.device)
+        for each in (batch.node, batch.action, advantage)
+    )
+    chosen_advantage = chosen_advantage.to(logits.dtype)
+    # Actions come first because torch's softmax is slow along a short last axis.
+    log_policy = logits.T.contiguous().log_softmax(dim=0)
+    log_chance = log_policy.ravel().index_select(0, action * len(logits) + node)
+    entropy = -(log_policy.exp() * log_policy).sum(dim=0).index_select(0, node)
+    value = values.index_select(0, node)
+    target = value.detach() + chosen_advantage
     return Losses(
-        policy=-(credit * log_probabilities).sum(),
-        value=squared_error,
-        entropy=-(log_probabilities.exp() * log_probabilities).sum(dim=0) @ visits,
+        policy=-(log_chance * chosen_advantage).sum() / batch.episodes,
+        value=((target - value) ** 2).sum() / batch.episodes,
+        entropy=entropy.sum() / batch.episodes,
+        barrier=-log_policy.mean(dim=0).index_select(0, node).sum() / batch.episodes,
     )

@@ -5,10 +5,13 @@ from typing import Any
 from gymnasium import spaces
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from sb3_contrib.common.recurrent.type_aliases import RNNStates
+from stable_baselines3.common.distributions import CategoricalDistribution, Distribution
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
 from hetevidence_gym.checks import InputError
+
+_State = tuple[Tensor, Tensor]
 
 
 class GruAsLstm(nn.Module):
@@ -19,9 +22,7 @@ class GruAsLstm(nn.Module):
         self.gru = nn.GRU(input_size, hidden_size)
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, 1
 
-    def forward(
-        self, features: Tensor, state: tuple[Tensor, Tensor]
-    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    def forward(self, features: Tensor, state: _State) -> tuple[Tensor, _State]:
         output, hidden = self.gru(features, state[0])
         return output, (hidden, state[1])
 
@@ -75,21 +76,44 @@ class GruPolicy(RecurrentActorCriticPolicy):
         assert isinstance(features, Tensor)
         return features
 
+    def recur(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step of the cell for a batch: what the heads read, and the state to carry on."""
+        output, (carried, _) = self.lstm_actor(features[None], (state[None], state[None]))
+        return output[0], carried[0]
+
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.action_net.forward(self.mlp_extractor.forward_actor(hidden))
+        return self.action_net(self.mlp_extractor.forward_actor(hidden))
 
     def values(self, hidden: Tensor) -> Tensor:
-        return self.value_net.forward(self.mlp_extractor.forward_critic(hidden))
+        return self.value_net(self.mlp_extractor.forward_critic(hidden))
+
+    # sb3-contrib's own forms of the next three skip a subclass's `extract_features`.
+
+    def get_distribution(  # type: ignore[override]
+        self, obs: Tensor, lstm_states: _State, episode_starts: Tensor
+    ) -> tuple[Distribution, tuple[Tensor, ...]]:
+        hidden, state = self._unrolled(obs, lstm_states, episode_starts)
+        return self._distribution(hidden), state
+
+    def predict_values(  # type: ignore[override]
+        self, obs: Tensor, lstm_states: _State, episode_starts: Tensor
+    ) -> Tensor:
+        return self.values(self._unrolled(obs, lstm_states, episode_starts)[0])
 
     def evaluate_actions(  # type: ignore[override]
         self, obs: Tensor, actions: Tensor, lstm_states: RNNStates, episode_starts: Tensor
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        state = lstm_states.pi[0], lstm_states.pi[1]
-        hidden, _ = self._process_sequence(
-            self.features(obs), state, episode_starts, self.lstm_actor
-        )
-        distribution = self._get_action_dist_from_latent(self.mlp_extractor.forward_actor(hidden))
+        hidden, _ = self._unrolled(obs, (lstm_states.pi[0], lstm_states.pi[1]), episode_starts)
+        distribution = self._distribution(hidden)
         return self.values(hidden), distribution.log_prob(actions), distribution.entropy()
+
+    def _unrolled(self, obs: Tensor, state: _State, episode_starts: Tensor) -> tuple[Tensor, Any]:
+        return self._process_sequence(self.features(obs), state, episode_starts, self.lstm_actor)
+
+    def _distribution(self, hidden: Tensor) -> Distribution:
+        if isinstance(self.action_dist, CategoricalDistribution):
+            return self.action_dist.proba_distribution(self.logits(hidden))
+        return self._get_action_dist_from_latent(self.mlp_extractor.forward_actor(hidden))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | {"hidden_size": self.gru.hidden_size}

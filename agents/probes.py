@@ -15,11 +15,11 @@ def _tensor(policy: GruPolicy, values: Array) -> torch.Tensor:
 
 
 @torch.no_grad()
-def advance(policy: GruPolicy, states: Array, observations: Array) -> Array:
-    """The hidden states (n, units) after one more observation each."""
+def advance(policy: GruPolicy, states: Array, observations: Array) -> tuple[Array, Array]:
+    """After one more observation each: what the heads read (n, units), and the state carried on."""
     features = policy.features(_tensor(policy, observations))
-    latest: torch.Tensor = policy.gru(features[None], _tensor(policy, states)[None])[1]
-    return latest[0].cpu().numpy()
+    output, carried = policy.recur(features, _tensor(policy, states))
+    return output.cpu().numpy(), carried.cpu().numpy()
 
 
 @torch.no_grad()

@@ -1,88 +1,102 @@
 """The hyperparameters of `RecurrentA2C`. They are saved with every agent."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
-from hetevidence_gym.checks import InputError, known_keys, one_of, real, whole
+from hetevidence_gym.checks import flag, known_keys, one_of, real, whole
+from hetevidence_gym.task import MAX_DEADLINE
 
 MAX_BATCH_EPISODES = 65_536
 MAX_UNITS = 1_024
 MAX_BUDGET = 10**12
 
 
+def _count(default: int, low: int, high: int) -> Any:
+    return field(default=default, metadata={"check": partial(whole, low=low, high=high)})
+
+
+def _number(default: float, high: float = 1e9, **metadata: Any) -> Any:
+    return field(default=default, metadata={"check": partial(real, low=0, high=high), **metadata})
+
+
+def _switch(default: bool) -> Any:
+    return field(default=default, metadata={"check": flag})
+
+
 @dataclass(frozen=True)
 class Settings:
-    """The defaults are the tuned preset.
+    """The defaults are the tuned preset. docs/agent.md explains each setting."""
 
-    Args:
-        episodes: How long `learn()` trains when it is given no number of steps.
-        batch_episodes: Whole episodes in one update.
-        fewest_updates: A short training uses smaller batches, down to 16 episodes, to get about
-            this many updates. It is 0 if you set `batch_episodes` and not this.
-        learning_rate: Adam's rate at the start.
-        final_learning_rate: Its rate once annealing ends.
-        ent_coef: The entropy bonus at the start.
-        final_ent_coef: The bonus once annealing ends.
-        ent_power: The bonus follows the share of annealing left, to this power; 1 is linear.
-        anneal_fraction: The share of training over which the rate and the bonus fall.
-        warmup_fraction: The share of training over which the rate is eased in from 0. Without it,
-            a high rate can settle on never sampling before the network can read a stimulus.
-        gamma: The discount.
-        gae_lambda: 1 uses whole returns; less leans on the critic.
-        vf_coef: The weight of the critic's squared error.
-        max_grad_norm: The gradient is clipped to this norm.
-        adam_beta1: Adam's momentum. At the usual 0.9 the bound swings around its optimum.
-        adam_beta2: The decay of Adam's squared gradients.
-        hidden_size: Units in the GRU.
-        head_size: ReLU units in each head; 0 makes the heads linear.
-        memory_bias: Added to the update gate at the start, so that the GRU begins by remembering.
-        ortho_init: Start the heads as SB3 does, with a near-uniform policy, not as torch does.
-        scale_rewards: Divide rewards by the largest one in the first batch, so that the other
-            settings suit payoffs in any unit.
-    """
-
-    episodes: int = 4_000_000
-    batch_episodes: int = 4_096
-    fewest_updates: int = 300
-    learning_rate: float = 0.016
-    final_learning_rate: float = 0.0
-    ent_coef: float = 0.06
-    final_ent_coef: float = 0.0
-    ent_power: float = 4.0
-    anneal_fraction: float = 1.0
-    warmup_fraction: float = 0.1
-    gamma: float = 1.0
-    gae_lambda: float = 0.95
-    vf_coef: float = 0.5
-    max_grad_norm: float = 1.0
-    adam_beta1: float = 0.7
-    adam_beta2: float = 0.99
-    hidden_size: int = 64
-    head_size: int = 32
-    memory_bias: float = 1.0
-    ortho_init: bool = True
-    scale_rewards: bool = True
+    # How long `learn()` trains when it is given no number of steps.
+    episodes: int = _count(4_000_000, 1, MAX_BUDGET)
+    # Whole episodes in one update.
+    batch_episodes: int = _count(4_096, 1, MAX_BATCH_EPISODES)
+    # A short training uses smaller batches, down to 16 episodes, to get about this many updates.
+    # It is 0 if you set `batch_episodes` and not this.
+    fewest_updates: int = _count(300, 0, MAX_BUDGET)
+    # Adam's rate at the start, and once annealing ends.
+    learning_rate: float = _number(0.016, high=1)
+    final_learning_rate: float = _number(0.0, high=1)
+    # The entropy bonus at the start, and once annealing ends.
+    ent_coef: float = _number(0.06)
+    final_ent_coef: float = _number(0.0)
+    # The bonus follows the share of annealing left, to this power; 1 is linear.
+    ent_power: float = _number(4.0)
+    # The share of training over which the rate and the bonus fall.
+    anneal_fraction: float = _number(1.0, high=1)
+    # The share of training over which the rate is eased in. Without it, a high rate can settle on
+    # never sampling before the network can read a stimulus.
+    warmup_fraction: float = _number(0.1, high=1)
+    # The discount.
+    gamma: float = _number(1.0, high=1)
+    # 1 uses whole returns; less leans on the critic.
+    gae_lambda: float = _number(0.95, high=1)
+    # The weight of the critic's squared error.
+    vf_coef: float = _number(0.5)
+    # The gradient is clipped to this norm.
+    max_grad_norm: float = _number(1.0)
+    # Adam's momentum. At the usual 0.9 the bound swings around its optimum.
+    adam_beta1: float = _number(0.7, high=0.99999)
+    # The decay of Adam's squared gradients.
+    adam_beta2: float = _number(0.99, high=0.99999)
+    # Units in the GRU.
+    hidden_size: int = _count(64, 1, MAX_UNITS)
+    # ReLU units in each head; 0 makes the heads linear.
+    head_size: int = _count(32, 0, MAX_UNITS)
+    # Added to the update gate at the start, so that the GRU begins by remembering.
+    memory_bias: float = _number(1.0)
+    # Start the heads as SB3 does, with a near-uniform policy, not as torch does.
+    ortho_init: bool = _switch(True)
+    # Divide rewards by the largest in the first batch, so that the rest suit payoffs in any unit.
+    scale_rewards: bool = _switch(True)
+    # The share of training over which the three aids of exploring.py fall to 0.
+    exploring_fraction: float = _number(0.6, high=1)
+    # Forced samples, which are slow, end sooner if this many episodes come first.
+    exploring_episodes: int = _count(1_000_000, 1, MAX_BUDGET)
+    # The share of episodes that begin with forced samples.
+    exploring_share: float = _number(0.5, high=1, first_release=0.0)
+    # The weight of a penalty on ruling an action out.
+    barrier_coef: float = _number(0.008, first_release=0.0)
+    # The share of a sample's cost that the learner is spared.
+    cost_relief: float = _number(1.0, high=1, first_release=0.0)
+    # The most samples that are forced, unless the deadline comes sooner.
+    exploring_samples: int = _count(20, 1, MAX_DEADLINE)
 
     def __post_init__(self) -> None:
-        counts = {
-            "episodes": (1, MAX_BUDGET),
-            "batch_episodes": (1, MAX_BATCH_EPISODES),
-            "fewest_updates": (0, MAX_BUDGET),
-            "hidden_size": (1, MAX_UNITS),
-            "head_size": (0, MAX_UNITS),
-        }
-        shares = ("fraction", "gamma", "gae_lambda", "learning_rate")
-        for field in fields(self):
-            name, value = field.name, getattr(self, field.name)
-            if field.type is int:
-                value = whole(name, value, *counts[name])
-            elif field.type is float:
-                high = 0.99999 if "beta" in name else 1 if name.endswith(shares) else 1e9
-                value = real(name, value, 0, high)
-            elif not isinstance(value, bool):
-                raise InputError(f"{name} must be true or false, got {value!r}")
-            object.__setattr__(self, name, value)
+        for each in fields(self):
+            checked = each.metadata["check"](each.name, getattr(self, each.name))
+            object.__setattr__(self, each.name, checked)
+
+    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+        """Unless it is given too, a final value never exceeds a starting one that was changed."""
+        known_keys("agent setting", changes, [each.name for each in fields(self)])
+        settings = replace(self, **changes)
+        implied: dict[str, Any] = {"fewest_updates": 0} if "batch_episodes" in changes else {}
+        for name in {"learning_rate", "ent_coef"} & changes.keys():
+            implied[f"final_{name}"] = min(getattr(self, f"final_{name}"), getattr(settings, name))
+        return replace(self, **implied | dict(changes))
 
     def batch_for(self, episodes: float) -> int:
         """The episodes in a batch, when the whole of training has about this many."""
@@ -90,10 +104,14 @@ class Settings:
             return self.batch_episodes
         return min(self.batch_episodes, max(16, int(episodes / self.fewest_updates)))
 
-    def learning_rate_at(self, progress: float) -> float:
-        """`progress` is the share of training that is done."""
+    def learning_rate_at(self, progress: float, progress_after: float | None = None) -> float:
+        """`progress` is the share of training done before a batch, and `progress_after` with it.
+
+        The warm-up counts the batch in, so that the first update, which may be the only one, moves.
+        """
         rate = self._annealed(self.learning_rate, self.final_learning_rate, progress)
-        return rate * progress / self.warmup_fraction if progress < self.warmup_fraction else rate
+        warmed = progress if progress_after is None else progress_after
+        return rate * warmed / self.warmup_fraction if warmed < self.warmup_fraction else rate
 
     def ent_coef_at(self, progress: float) -> float:
         return self._annealed(self.ent_coef, self.final_ent_coef, progress, self.ent_power)
@@ -104,6 +122,10 @@ class Settings:
         return float(end + (start - end) * (1 - progress / self.anneal_fraction) ** power)
 
 
+# These made the network, so a trained agent keeps them whatever else is changed.
+ARCHITECTURE = ("hidden_size", "head_size", "memory_bias", "ortho_init")
+
+UNAIDED: dict[str, Any] = {"exploring_share": 0.0, "barrier_coef": 0.0, "cost_relief": 0.0}
 PRESETS = {
     "default": Settings(),
     "study": Settings(
@@ -125,12 +147,22 @@ PRESETS = {
         memory_bias=0.0,
         ortho_init=False,
         scale_rewards=False,
+        **UNAIDED,
     ),
 }
 
+# For each earlier release and preset, the settings that it assumed and that today's would not.
+# A sweep that such a release began is finished with them. Extend each when a default changes.
+EARLIER_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
+    "0.1.0": {
+        "default": UNAIDED,
+        "study": {"final_learning_rate": 1e-5, "final_ent_coef": 0.001},
+    },
+}
 
-def settings_from(preset: str, changes: Mapping[str, Any]) -> Settings:
-    known_keys("agent setting", changes, [field.name for field in fields(Settings)])
-    if "batch_episodes" in changes:
-        changes = {"fewest_updates": 0, **changes}
-    return replace(PRESETS[one_of("preset", preset, PRESETS)], **changes)
+
+def settings_from(preset: str, changes: Mapping[str, Any], release: str | None = None) -> Settings:
+    """`release` names one of `EARLIER_DEFAULTS`, to fill in what `changes` leaves open."""
+    settings = PRESETS[one_of("preset", preset, PRESETS)]
+    earlier = {} if release is None else EARLIER_DEFAULTS[release][preset]
+    return settings.changed({**earlier, **changes})

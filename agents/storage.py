@@ -3,11 +3,14 @@
 import csv
 import hashlib
 import io
+import json
 import zipfile
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -16,17 +19,21 @@ from gymnasium import spaces
 from safetensors import SafetensorError
 
 from hetevidence_gym import __version__
-from hetevidence_gym.agents.policy import GruPolicy
-from hetevidence_gym.checks import InputError
-from hetevidence_gym.files import Files, decode_record, encode_record, write_file
+from hetevidence_gym.agents.normalisation import Normalisation
+from hetevidence_gym.agents.settings import PRESETS, UNAIDED, Settings
+from hetevidence_gym.checks import InputError, one_of, path_value
+from hetevidence_gym.files import Files, write_file
+from hetevidence_gym.formats import Format, Record
 from hetevidence_gym.task import Task
 
-if TYPE_CHECKING:
-    from hetevidence_gym.agents.a2c import RecurrentA2C
+Location = str | Path | io.BufferedIOBase
 
-Agent = TypeVar("Agent", bound="RecurrentA2C")
 
-FORMAT_VERSION = 1
+def _from_version_1(record: Record) -> Record:
+    return record | {"settings": record["settings"] | UNAIDED, "normalisation": None}
+
+
+FORMAT = Format("agent", (_from_version_1,))
 RECORD, WEIGHTS, CURVE = "agent.json", "weights.safetensors", "learning_curve.csv"
 OPTIMIZER = "optimizer.safetensors"
 OBSERVATION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -36,107 +43,123 @@ _LIBRARIES = ("numpy", "torch", "gymnasium", "stable-baselines3", "sb3-contrib")
 _CLASS_HOMES = {"activation_fn": torch.nn, "optimizer_class": torch.optim}
 
 
-def agent_files(model: "RecurrentA2C") -> Files:
-    curve = io.StringIO()
-    writer = csv.DictWriter(curve, _CURVE_COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(model.learning_curve)
-    moments = {
-        f"{index}.{name}": value
-        for index, state in model.policy.optimizer.state_dict()["state"].items()
-        for name, value in state.items()
-        if isinstance(value, torch.Tensor)
-    }
-    files = {
-        WEIGHTS: _tensor_file(model.policy.state_dict()),
-        OPTIMIZER: _tensor_file(moments),
-        CURVE: curve.getvalue().encode(),
-    }
-    plain_kwargs, custom = _split_policy_kwargs(model.policy_kwargs)
-    record = {
-        "task": None if model.task is None else model.task.to_dict(),
-        "preset": model.preset,
-        "settings": asdict(model.settings),
-        "seed": model.seed,
-        "policy_kwargs": plain_kwargs,
-        "custom_code": custom + ["policy"] * (model.policy_class is not GruPolicy),
-        "observation_space": _describe(model.observation_space),
-        "action_space": _describe(model.action_space),
-        "steps": model.num_timesteps,
-        "episodes": model._episode_num,
-        "updates": model._n_updates,
-        "reward_scale": model.reward_scale,
-        "versions": {"hetevidence-gym": __version__} | {name: version(name) for name in _LIBRARIES},
-        "sha256": {name: hashlib.sha256(files[name]).hexdigest() for name in (WEIGHTS, OPTIMIZER)},
-    }
-    return files | {RECORD: encode_record("agent", FORMAT_VERSION, record)}
+@dataclass(frozen=True)
+class StoredAgent:
+    task: Task | None
+    preset: str
+    settings: Settings
+    seed: int | None
+    policy_kwargs: dict[str, Any]
+    custom_code: list[str]  # arguments that were code, which is not stored
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    steps: int
+    episodes: int
+    updates: int
+    reward_scale: float
+    normalisation: Normalisation | None
+    learning_curve: list[dict[str, float]]
+    weights: dict[str, torch.Tensor]
+    optimizer_state: dict[int, dict[str, Any]]
+
+    def files(self) -> Files:
+        curve = io.StringIO()
+        writer = csv.DictWriter(curve, _CURVE_COLUMNS, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(self.learning_curve)
+        moments = {
+            f"{index}.{name}": value
+            for index, state in self.optimizer_state.items()
+            for name, value in state.items()
+            if isinstance(value, torch.Tensor)
+        }
+        files = {WEIGHTS: _tensor_file(self.weights), OPTIMIZER: _tensor_file(moments)}
+        plain_kwargs, custom = _split_policy_kwargs(self.policy_kwargs)
+        record = {
+            "task": None if self.task is None else self.task.to_dict(),
+            "preset": self.preset,
+            "settings": asdict(self.settings),
+            "seed": self.seed,
+            "policy_kwargs": plain_kwargs,
+            "custom_code": custom + self.custom_code,
+            "observation_space": _describe(self.observation_space),
+            "action_space": _describe(self.action_space),
+            "steps": self.steps,
+            "episodes": self.episodes,
+            "updates": self.updates,
+            "reward_scale": self.reward_scale,
+            "normalisation": self.normalisation and asdict(self.normalisation),
+            "versions": {"hetevidence-gym": __version__} | {n: version(n) for n in _LIBRARIES},
+            "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
+        }
+        return files | {CURVE: curve.getvalue().encode(), RECORD: FORMAT.encode(record)}
+
+    @classmethod
+    def read(cls, path: Location) -> "StoredAgent":
+        files = _read(path)
+        record = FORMAT.decode(files[RECORD], f"{path}/{RECORD}")
+        with blaming(f"the agent in {path} is damaged"):
+            for name in (WEIGHTS, OPTIMIZER):
+                if hashlib.sha256(files[name]).hexdigest() != record["sha256"][name]:
+                    raise ValueError(f"{name} does not match its checksum")
+            optimizer_state: dict[int, dict[str, Any]] = {}
+            for key, value in safetensors.torch.load(files[OPTIMIZER]).items():
+                index, name = key.split(".", 1)
+                optimizer_state.setdefault(int(index), {})[name] = value.clone()
+            return cls(
+                task=None if record["task"] is None else Task.from_dict(record["task"]),
+                preset=one_of("preset", record["preset"], PRESETS),
+                settings=Settings(**record["settings"]),
+                seed=record["seed"],
+                policy_kwargs={
+                    key: getattr(_CLASS_HOMES[key], value) if key in _CLASS_HOMES else value
+                    for key, value in record["policy_kwargs"].items()
+                },
+                custom_code=list(record["custom_code"]),
+                observation_space=_space(record["observation_space"]),
+                action_space=_space(record["action_space"]),
+                steps=int(record["steps"]),
+                episodes=int(record["episodes"]),
+                updates=int(record["updates"]),
+                reward_scale=float(record["reward_scale"]),
+                normalisation=record["normalisation"] and Normalisation(**record["normalisation"]),
+                learning_curve=[
+                    {name: float(row[name]) for name in _CURVE_COLUMNS}
+                    for row in csv.DictReader(files[CURVE].decode().splitlines())
+                ],
+                weights=safetensors.torch.load(files[WEIGHTS]),
+                optimizer_state=optimizer_state,
+            )
 
 
-def write_archive(path: str | Path | io.BufferedIOBase, files: Files) -> None:
+@contextmanager
+def blaming(cause: str) -> Iterator[None]:
+    """Whatever a misdescribed agent makes torch or SB3 raise becomes an `InputError`."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{cause}: {error} is missing") from error
+    except (AttributeError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
+        raise InputError(f"{cause}: {error}") from error
+
+
+def write_archive(path: Location, files: Files) -> None:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, data in files.items():
             archive.writestr(zipfile.ZipInfo(name), data)
-    if isinstance(path, str | Path):
-        path = Path(path)
-        write_file(path if path.suffix else path.with_suffix(".zip"), content.getvalue())
-    else:
+    if hasattr(path, "write"):
         path.write(content.getvalue())
+    else:
+        path = path_value("path", path)
+        write_file(path if path.suffix else path.with_suffix(".zip"), content.getvalue())
 
 
-def restore(
-    algorithm: type[Agent],
-    path: str | Path | io.BufferedIOBase,
-    device: torch.device | str,
-    arguments: dict[str, Any],
-) -> Agent:
-    files = _read(path)
-    record = decode_record("agent", FORMAT_VERSION, files[RECORD], f"{path}/{RECORD}")
-    supplied = {*arguments, *arguments.get("policy_kwargs", ())}
-    if needed := [name for name in record.get("custom_code", ()) if name not in supplied]:
-        raise InputError(
-            f"{path} was made with your own {', '.join(needed)}. Code is not stored: pass it to "
-            "RecurrentA2C.load as policy=... or policy_kwargs=..."
-        )
-    try:
-        for name in (WEIGHTS, OPTIMIZER):
-            if hashlib.sha256(files[name]).hexdigest() != record["sha256"][name]:
-                raise ValueError(f"{name} does not match its checksum")
-        policy_kwargs = {
-            key: getattr(_CLASS_HOMES[key], value) if key in _CLASS_HOMES else value
-            for key, value in record["policy_kwargs"].items()
-        } | arguments.get("policy_kwargs", {})
-        stored = {"policy": GruPolicy, "preset": record["preset"], "seed": record["seed"]}
-        given = stored | record["settings"] | arguments | {"policy_kwargs": policy_kwargs}
-        model = algorithm(env=None, device=device, _init_setup_model=False, **given)
-        model.observation_space = _space(record["observation_space"])
-        model.action_space = _space(record["action_space"])
-        model.task = None if record["task"] is None else Task.from_dict(record["task"])
-        model.num_timesteps, model._episode_num = int(record["steps"]), int(record["episodes"])
-        model._n_updates, model.reward_scale = int(record["updates"]), float(record["reward_scale"])
-        model.learning_curve = [
-            {name: float(row[name]) for name in _CURVE_COLUMNS}
-            for row in csv.DictReader(files[CURVE].decode().splitlines())
-        ]
-        model._setup_model()
-        model.policy.load_state_dict(safetensors.torch.load(files[WEIGHTS]))
-        optimizer_state = model.policy.optimizer.state_dict()
-        for key, value in safetensors.torch.load(files[OPTIMIZER]).items():
-            index, name = key.split(".", 1)
-            optimizer_state["state"].setdefault(int(index), {})[name] = value.clone()
-        model.policy.optimizer.load_state_dict(optimizer_state)
-    except KeyError as error:
-        raise InputError(f"the agent in {path} is damaged: {error} is missing") from error
-    except (AttributeError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
-        raise InputError(f"the agent in {path} is damaged or misdescribed: {error}") from error
-    return model
-
-
-def _read(path: str | Path | io.BufferedIOBase) -> Files:
+def _read(path: Location) -> Files:
     source: Path | zipfile.Path
     try:
-        if isinstance(path, str | Path):
-            path = Path(path)
+        if not hasattr(path, "read"):
+            path = path_value("path", path)
             if not path.exists() and Path(f"{path}.zip").exists():
                 path = Path(f"{path}.zip")
             if not path.exists():
@@ -164,7 +187,7 @@ def _split_policy_kwargs(policy_kwargs: dict[str, Any]) -> tuple[dict[str, Any],
         if key in _CLASS_HOMES and vars(_CLASS_HOMES[key]).get(name := value.__name__) is value:
             value = name
         try:
-            encode_record("agent", FORMAT_VERSION, {key: value})
+            json.dumps(value, allow_nan=False)
             plain[key] = value
         except (TypeError, ValueError):
             custom.append(key)

@@ -1,11 +1,12 @@
 """The native vector env behind SB3's own VecEnv protocol."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorObservationWrapper, VectorWrapper
 from numpy.typing import NDArray
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
@@ -17,20 +18,59 @@ from hetevidence_gym.vector import HetEvidenceVectorEnv
 from hetevidence_gym.wrappers import vector_form_of
 
 
+class _Relabelled(VectorWrapper):
+    def __init__(self, env: VectorEnv, mode: AutoresetMode) -> None:
+        super().__init__(env)
+        self.metadata = env.metadata | {"autoreset_mode": mode}
+
+
+class _WithFinalObservations(_Relabelled):
+    """Gymnasium's observation wrappers refuse same-step resets, as they would miss `final_obs`."""
+
+    env: VectorObservationWrapper
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        if "final_obs" in info:
+            observations = copy.deepcopy(observations)  # the wrapper may reuse its buffer
+            # On a copy, so that running statistics do not count the same step twice.
+            frozen: Any = copy.copy(self.env)
+            frozen.update_running_mean = False
+            info = info | {"final_obs": frozen.observations(info["final_obs"])}
+        return observations, rewards, terminated, truncated, info
+
+
+def _wrapped(env: VectorEnv, wrapper: Callable[..., Any]) -> VectorEnv:
+    build = vector_form_of(wrapper) or wrapper
+    if not callable(build) or (isinstance(build, type) and not issubclass(build, VectorWrapper)):
+        raise InputError(f"wrappers: {wrapper!r} has no vector form")
+    try:
+        outer = build(env)
+    except ValueError:
+        outer = build(_Relabelled(env, AutoresetMode.NEXT_STEP))
+        if not isinstance(outer, VectorObservationWrapper):
+            raise
+        outer = _WithFinalObservations(outer, AutoresetMode.SAME_STEP)
+    if not isinstance(outer, VectorEnv) or isinstance(outer, gym.wrappers.vector.DictInfoToList):
+        raise InputError(f"wrappers: {wrapper!r} must give a vector env whose info is a dict")
+    return outer
+
+
 class HetEvidenceVecEnv(VecEnv):
     """`num_envs` trials at once, for any SB3 algorithm. Other arguments are those of `Task`.
 
     Args:
-        wrappers: Classes from `hetevidence_gym.wrappers`, or Gymnasium vector wrappers.
+        wrappers: Classes from `hetevidence_gym.wrappers`, Gymnasium vector wrappers, or functions
+            that apply one.
     """
 
-    def __init__(self, num_envs: int = 1, wrappers: Sequence[type] = (), **arguments: Any) -> None:
+    def __init__(
+        self, num_envs: int = 1, wrappers: Sequence[Callable[..., Any]] = (), **arguments: Any
+    ) -> None:
         self.native = HetEvidenceVectorEnv(num_envs, AutoresetMode.SAME_STEP, **arguments)
         self.outer: VectorEnv = self.native
         for wrapper in wrappers:
-            if (vector_form := vector_form_of(wrapper)) is None:
-                raise InputError(f"wrappers: {wrapper!r} has no vector form")
-            self.outer = vector_form(self.outer)
+            self.outer = _wrapped(self.outer, wrapper)
         spaces = self.outer.single_observation_space, self.outer.single_action_space
         super().__init__(self.native.num_envs, *spaces)
 
@@ -49,7 +89,8 @@ class HetEvidenceVecEnv(VecEnv):
         dones = terminated | truncated
         if len(finished := np.flatnonzero(dones)):
             for slot, final in zip(finished, _rows(info["final_info"], finished), strict=True):
-                self.reset_infos[slot], infos[slot] = infos[slot], final
+                self.reset_infos[slot] = infos[slot]
+                infos[slot] = final = infos[slot] | final  # with what wrappers added
                 final["terminal_observation"] = info["final_obs"][slot]
                 final["TimeLimit.truncated"] = bool(truncated[slot] and not terminated[slot])
         return observations, rewards.astype(np.float32), dones, infos
@@ -90,4 +131,9 @@ def _rows(info: dict[str, Any], slots: NDArray[np.intp]) -> list[dict[str, Any]]
     keys = [key for key in keys if key != "final_obs"]
     columns = [info[key][slots] for key in keys]
     values = zip(*(each.tolist() if each.ndim == 1 else each for each in columns), strict=True)
-    return [dict(zip(keys, row, strict=True)) for row in values]
+    rows = [dict(zip(keys, row, strict=True)) for row in values]
+    for key, nested in info.items():  # such as RecordEpisodeStatistics' "episode"
+        if isinstance(nested, dict) and key != "final_info" and f"_{key}" in info:
+            for row in np.flatnonzero(info[f"_{key}"][slots]):
+                rows[row][key] = {name: each[slots[row]] for name, each in nested.items()}
+    return rows

@@ -23,11 +23,11 @@ from stable_baselines3.common.vec_env import VecMonitor
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import GruPolicy, HetEvidenceVecEnv, RecurrentA2C, load_agent
+from hetevidence_gym.agents.exploring import Exploring
 from hetevidence_gym.agents.general_rollout import GeneralRollout
 from hetevidence_gym.agents.gru_tree import GruTree
 from hetevidence_gym.agents.losses import actor_critic_losses, advantages
 from hetevidence_gym.agents.native_rollout import NativeRollout, draw_actions
-from hetevidence_gym.agents.storage import agent_files
 from hetevidence_gym.experiments import evaluate
 from hetevidence_gym.wrappers import SufficientState
 
@@ -72,22 +72,22 @@ def test_actions_are_drawn_from_the_softmax():
 
 @pytest.mark.parametrize("path", ["native", "general"])
 def test_loss_is_the_studys_episode_by_episode(path):
-    model, rng = small(), np.random.default_rng(0)
+    model, rng, exploring = small(), np.random.default_rng(0), Exploring(0.3, 3)
     if path == "native":
         env = gym.make_vec(ID)
         env.reset(seed=1)
-        batch = NativeRollout(env, model.policy, rng).collect(200)
+        batch = NativeRollout(env, model.policy, rng).collect(200, exploring)
         assert len(batch.hidden) < len(batch.action)
     else:
         env = HetEvidenceVecEnv(7, max_episode_steps=2)
         env.seed(1)
-        batch = GeneralRollout(env, model.policy, rng).collect(70, lambda _: True)
+        batch = GeneralRollout(env, model.policy, rng).collect(70, lambda _: True, exploring)
         assert batch.episodes == 70
     hidden = batch.hidden.detach().requires_grad_()
     logits, values = model.policy.logits(hidden) * 50, model.policy.values(hidden)[:, 0]
     advantage = advantages(batch, batch.reward, values.detach().numpy().astype(float), 1.0, 1.0)
     losses = actor_critic_losses(batch, logits, values, advantage)
-    found = losses.policy + 0.05 * losses.value - 0.3 * losses.entropy
+    found = losses.policy + 0.05 * losses.value - 0.3 * losses.entropy + 0.1 * losses.barrier
 
     expected, truncated = 0, 0
     for episode in range(batch.episodes):
@@ -95,11 +95,17 @@ def test_loss_is_the_studys_episode_by_episode(path):
         cut = batch.action[rows[-1]] == 2
         truncated += cut
         tail = values[batch.next_node[rows[-1]]].item() if cut else 0
+        assert (batch.action[rows[~batch.chosen[rows]]] == 2).all()
+        assert batch.outcomes.explored[episode] != batch.chosen[rows[0]]
         for index, row in enumerate(rows):
+            if not batch.chosen[row]:
+                continue
             policy = torch.distributions.Categorical(logits=logits[batch.node[row]])
             error = batch.reward[rows[index:]].sum() + tail - values[batch.node[row]]
             gain = policy.logits[batch.action[row]] * error.detach()
+            gain += 0.1 * policy.logits.mean()
             expected -= (gain - 0.05 * error**2 + 0.3 * policy.entropy()) / batch.episodes
+    assert 0.15 < batch.outcomes.explored.mean() < 0.45
     assert bool(truncated) == (path == "general")
     assert found.item() == pytest.approx(expected.item(), abs=1e-5)
     gradients = [torch.autograd.grad(each, hidden, retain_graph=True) for each in (found, expected)]
@@ -112,6 +118,14 @@ def test_training_comes_near_the_optimum():
     assert model.uses_native_env
     assert evaluate(model, task, 20_000).regret < 0.005
     assert evaluate(model, task, 20_000, greedy=True).regret < 0.003
+
+
+@pytest.mark.parametrize(
+    "task", [Task(prior_b=0.9), Task(strength=[0, 0, 0, 0, 1], deadline=14)], ids=["prior", "late"]
+)
+def test_training_does_not_stick_at_never_sampling(task):
+    model = RecurrentA2C("GruPolicy", gym.make(ID, task=task), seed=0, episodes=400_000).learn()
+    assert evaluate(model, task, 10_000).regret < 0.015  # never sampling loses 0.039 and 0.354
 
 
 def test_a_wrapper_is_obeyed():
@@ -185,18 +199,21 @@ def test_callbacks_logger_and_progress_bar(tmp_path, capsys):
     model, episodes = small(), Episodes()
     model.set_logger(configure(str(tmp_path), ["csv"]))
     evaluation = EvalCallback(
-        Monitor(gym.make(ID)), eval_freq=1_000, deterministic=False, best_model_save_path=tmp_path
+        Monitor(gym.make(ID)), eval_freq=10_000, deterministic=False, best_model_save_path=tmp_path
     )
     model.learn(
-        2_000, [episodes, evaluation, CheckpointCallback(1_000, tmp_path)], progress_bar=True
+        20_000, [episodes, evaluation, CheckpointCallback(10_000, tmp_path)], progress_bar=True
     )
     assert episodes.n_calls == model.num_timesteps
     assert episodes.ended == model.learning_curve[-1]["episodes"]
-    assert load_agent(tmp_path / "rl_model_1000_steps.zip").num_timesteps == 1_000
+    assert load_agent(tmp_path / "rl_model_10000_steps.zip").num_timesteps == 10_000
     assert load_agent(tmp_path / "best_model").task == Task()
     assert "rollout/ep_rew_mean" in (tmp_path / "progress.csv").read_text()
     assert "100%" in capsys.readouterr().err
-    assert -1 < evaluate_policy(model, model.get_env(), 20, deterministic=False)[0] <= 1
+    returns, _ = evaluate_policy(
+        model, VecMonitor(HetEvidenceVecEnv(500)), 10_000, False, return_episode_rewards=True
+    )
+    assert np.mean(returns) == pytest.approx(evaluate(model, Task(), 10_000).value, abs=0.02)
     assert small().learn(10**9, StopTrainingOnMaxEpisodes(100)).num_timesteps < 1_000
 
 
@@ -252,7 +269,7 @@ def test_loading_unpickles_nothing_and_keeps_policy_arguments(monkeypatch):
     ],
 )
 def test_a_damaged_agent_is_refused(name, damage, message, tmp_path):
-    for each, data in agent_files(small()).items():
+    for each, data in small().stored().files().items():
         if each != name or damage:
             (tmp_path / each).write_bytes(damage(data) if each == name else data)
     with pytest.raises(InputError, match=message):

@@ -1,0 +1,55 @@
+"""Three aids, early in training, against settling on never sampling.
+
+A policy that stops at once never sees what samples are worth, and so has no reason to change.
+
+- Exploring starts make some episodes sample before the policy takes over. The forced steps are left
+  out of the losses: kept in, they make even an easy task stick.
+- A barrier keeps every action possible, so that its gradient is still there when it comes to pay.
+- Samples start cheap. A run of samples that pays only as a whole is then learned while each one
+  pays by itself.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hetevidence_gym.agents.batch import NONE, Batch
+from hetevidence_gym.agents.settings import Settings
+from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.task import Task
+
+
+@dataclass(frozen=True)
+class Exploring:
+    """How strong each aid is for one batch."""
+
+    share: float = 0.0
+    most_samples: int = 0
+    barrier_coef: float = 0.0
+    cost_relief: float = 0.0
+
+    @classmethod
+    def at(cls, progress: float, episodes: int, settings: Settings, task: Task) -> "Exploring":
+        """`progress` is the share of training that is done, in this many `episodes`."""
+        if progress >= settings.exploring_fraction:
+            return cls()
+        left = 1 - progress / settings.exploring_fraction
+        return cls(
+            settings.exploring_share
+            * min(left, max(0, 1 - episodes / settings.exploring_episodes)),
+            int(task.shows_at(np.arange(settings.exploring_samples)).sum()),
+            settings.barrier_coef * left,
+            settings.cost_relief * left,
+        )
+
+    def forced_samples(self, rng: np.random.Generator, episodes: int) -> Ints:
+        if self.share == 0 or self.most_samples == 0:
+            return np.zeros(episodes, np.intp)
+        lengths = rng.integers(1, self.most_samples + 1, episodes)
+        return lengths * (rng.random(episodes) < self.share)
+
+    def rewards(self, batch: Batch) -> Floats:
+        return np.asarray(batch.reward * (1 - self.cost_relief * (batch.next_node != NONE)))
+
+
+NO_EXPLORING = Exploring()
