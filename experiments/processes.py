@@ -1,23 +1,29 @@
 """Running jobs in local processes. One that fails, or whose process dies, stops no other."""
 
-import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, wait
 from typing import Any
 
+import loky
+from loky.backend import get_context
 from threadpoolctl import threadpool_limits
 
 MAX_WORKERS = 1_024
 _ATTEMPTS = 2
+_POLL_SECONDS = 0.25
+# loky would take the loading of torch for a leak, and restart the worker.
+_ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e12", "OMP_NUM_THREADS": "1"}
 
-# Takes one job and a function to tell of its progress, from 0 to 1.
-Work = Callable[[Any, Callable[[float], None]], Any]
+OnProgress = Callable[[float], None]  # hears the share that is done, from 0 to 1
+Work = Callable[[Any, OnProgress], Any]
+_progress: Any = None  # in a worker: the pipe that takes its progress to the parent
 
 
 @dataclass(frozen=True)
@@ -30,106 +36,126 @@ class Event:
     error: str | None = None
 
 
+def ignore_progress(_done: float) -> None:
+    pass
+
+
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(loky.cpu_count())
 
 
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+def _start_worker(parent: int, progress: Any) -> None:
+    global _progress
+    _progress = progress
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def exit_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(_POLL_SECONDS)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
-def _serve(work: Work, pipe: Connection) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+def _work_on(work: Work, job: Any) -> Any:
+    return work(job, _progress.send)
 
-    def tell(progress: float) -> None:
-        pipe.send(Event(index, progress))
 
-    try:
-        while True:
-            index, job = pipe.recv()
-            try:
-                event = Event(index, result=work(job, tell))
-            except Exception as error:
-                event = Event(index, error=describe(error))
-            pipe.send(event)
-    except (EOFError, ConnectionError):
+@contextmanager
+def _children_ignore_interrupts() -> Iterator[None]:
+    """A child inherits the ignoring, so that it prints no traceback while it loads."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
         return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+class _Worker:
+    """A pool of one, because a death breaks a whole pool and would hide whose job it was."""
+
+    def __init__(self) -> None:
+        context = get_context()
+        self._progress, self._theirs = context.Pipe(duplex=False)
+        self.pool = loky.ProcessPoolExecutor(
+            1,
+            context=context,
+            initializer=_start_worker,
+            initargs=(os.getpid(), self._theirs),
+            env=_ENVIRONMENT,
+        )
+        with _children_ignore_interrupts():
+            self.pool.submit(int)
+
+    def progress(self) -> Iterator[float]:
+        while self._progress.poll():
+            yield self._progress.recv()
 
 
 def in_processes(work: Work, jobs: Sequence[Any], workers: int) -> Generator[Event, None, None]:
-    """Call from the main thread. Closing the iterator ends the processes."""
-    context = multiprocessing.get_context("spawn")
+    """Closing the iterator ends the processes."""
     waiting, attempts = deque(range(len(jobs))), Counter[int]()
-    processes: dict[Any, Any] = {}
-    busy: dict[Any, int] = {}
-
-    def start() -> Any:
-        ours, theirs = context.Pipe()
-        processes[ours] = context.Process(target=_serve, args=(work, theirs), daemon=True)
-        # A child inherits the ignoring, so Ctrl-C is this process's alone to handle.
-        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        try:
-            processes[ours].start()
-        finally:
-            signal.signal(signal.SIGINT, handler)
-        theirs.close()
-        return ours
-
+    started: list[_Worker] = []
+    idle: list[_Worker] = []
+    running: dict[Future, tuple[int, _Worker]] = {}
     try:
-        while waiting or busy:
-            while waiting and len(busy) < workers:
-                pipe = next((each for each in processes if each not in busy), None) or start()
-                index = busy[pipe] = waiting.popleft()
+        while waiting or running:
+            while waiting and len(running) < workers:
+                if not idle:
+                    started.append(_Worker())
+                    idle.append(started[-1])
+                index, worker = waiting.popleft(), idle.pop()
                 attempts[index] += 1
-                with suppress(ConnectionError):  # a dead process is noticed below
-                    pipe.send((index, jobs[index]))
-            ready: list[Any] = wait(list(busy))
-            for pipe in ready:
                 try:
-                    event = pipe.recv()
-                except (EOFError, OSError):
-                    index, dead = busy.pop(pipe), processes.pop(pipe)
-                    dead.join()
-                    if attempts[index] < _ATTEMPTS:
-                        waiting.append(index)
-                    else:
-                        yield Event(index, error=f"its process died (exit code {dead.exitcode})")
-                    continue
-                if event.progress is None:
-                    del busy[pipe]
-                yield event
+                    future = worker.pool.submit(_work_on, work, jobs[index])
+                except loky.BrokenProcessPool as error:  # it died between jobs
+                    (future := Future()).set_exception(error)
+                running[future] = index, worker
+            ended = wait(running, _POLL_SECONDS, FIRST_COMPLETED).done
+            for index, worker in running.values():
+                yield from (Event(index, done) for done in worker.progress())
+            for future in ended:
+                index, worker = running.pop(future)
+                if not isinstance(failure := future.exception(), loky.BrokenProcessPool):
+                    idle.append(worker)
+                    yield (
+                        Event(index, error=describe(failure))
+                        if failure
+                        else Event(index, result=future.result())
+                    )
+                elif attempts[index] < _ATTEMPTS:
+                    waiting.append(index)
+                else:
+                    yield Event(index, error="its process died twice; it may need more memory")
     finally:
-        for process in processes.values():
-            if process.pid is not None:
-                process.kill()
-                process.join()
+        for worker in started:
+            worker.pool.shutdown(kill_workers=True)
 
 
-def _call(job: Callable[[], Any], _tell: object = None) -> Any:
+def _call(job: Callable[[], Any], _on_progress: object = None) -> Any:
     with threadpool_limits(1):
         return job()
 
 
 def call_all(
-    jobs: Sequence[Callable[[], Any]], workers: int, tell: Callable[[float], None] = lambda _: None
+    jobs: Sequence[Callable[[], Any]], workers: int, on_progress: OnProgress = ignore_progress
 ) -> list[Any]:
-    """The results in order. One worker means this process. Any failure ends them all.
-
-    `tell` hears the share of the jobs that are done.
-    """
+    """The results in order. One worker means this process. Any failure ends them all."""
     here = (Event(index, result=_call(job)) for index, job in enumerate(jobs))
     results = {}
     with closing(here if workers == 1 else in_processes(_call, jobs, workers)) as events:
         for event in events:
             if event.error is not None:
                 raise ChildProcessError(event.error)
-            results[event.index] = event.result
-            tell(len(results) / len(jobs))
+            if event.progress is None:
+                results[event.index] = event.result
+                on_progress(len(results) / len(jobs))
     return [results[index] for index in range(len(jobs))]

@@ -1,5 +1,8 @@
 """When should an agent stop gathering evidence of uneven quality? Importing registers the env."""
 
+from hetevidence_gym import interrupts as _interrupts  # noqa: F401
+
+# isort: split
 from pathlib import Path as _Path
 
 import gymnasium as _gymnasium

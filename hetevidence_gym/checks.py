@@ -1,8 +1,10 @@
 """Checks of users' arguments, and the error that they raise."""
 
 import difflib
+import os
 import reprlib
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,18 @@ def whole(name: str, value: Any, low: int, high: int) -> int:
     if is_number and low <= value <= high and value == int(value):
         return int(value)
     raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, got {value!r}")
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false, got {value!r}")
+    return value
+
+
+def path_value(name: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{name} must be a path, got {reprlib.repr(value)}")
+    return Path(value)
 
 
 def seed_value(value: object) -> int:

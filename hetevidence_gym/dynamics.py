@@ -26,6 +26,7 @@ class Dynamics:
     """`hidden` indexes `Task.signed_scales`; its lowest bit is the target."""
 
     def __init__(self, task: Task) -> None:
+        self._task = task
         step = np.arange(SAMPLE_CAP + 1)[:, None, None]
         action = np.arange(3)[None, :, None]
         target = np.arange(2)[None, None, :]
@@ -47,6 +48,9 @@ class Dynamics:
 
         self._masks = np.ones((SAMPLE_CAP + 1, 3), np.int8)
         self._masks[:, SAMPLE] = task.shows_at(step.ravel())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dynamics_of, (self._task,)
 
     def start(self, rng: np.random.Generator, count: int | None = None) -> Any:
         """Draw the hidden state of one new trial, or of `count`."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hetevidence_gym.checks import InputError, one_of
 from hetevidence_gym.dynamics import ACTIONS_HELP, NO_CHOICE, SAMPLE_CAP, dynamics_of
 from hetevidence_gym.rendering import RENDER_MODES, render_trial
-from hetevidence_gym.task import SAMPLE, Task
+from hetevidence_gym.task import SAMPLE, Task, task_from
 
 Observation = NDArray[np.float32]
 
@@ -18,7 +18,8 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
     """Choose A, choose B, or pay for one more sample of evidence.
 
     ## Arguments
-    Those of `Task`, and `render_mode` ("ansi" or "rgb_array"). The task is `env.unwrapped.task`.
+    Those of `Task`, or a whole one as `task`, and `render_mode` ("ansi" or "rgb_array"). The task
+    is `env.unwrapped.task`.
 
     ## Actions
     `Discrete(3)`: 0 chooses A, 1 chooses B, 2 samples.
@@ -43,8 +44,10 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
 
     metadata: dict[str, Any] = {"render_modes": list(RENDER_MODES), "render_fps": 4}  # noqa: RUF012
 
-    def __init__(self, render_mode: str | None = None, **task_arguments: Any) -> None:
-        self.task = Task.from_dict(task_arguments)
+    def __init__(
+        self, render_mode: str | None = None, *, task: Task | None = None, **task_arguments: Any
+    ) -> None:
+        self.task = task_from(task, task_arguments)
         if render_mode is not None:
             self.render_mode = one_of("render_mode", render_mode, RENDER_MODES)
         self.action_space = gym.spaces.Discrete(3)

@@ -6,6 +6,7 @@ is A. So one *signed scale* describes a source completely: +1 is p_b, -1 is p_a,
 """
 
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,6 +26,7 @@ MAX_STIMULI = 256
 # A stimulus that settles the answer counts as this weight, so that sums and means stay finite.
 CONCLUSIVE_LOG10 = 12.0
 
+_MOST_ROUNDING = 0.0101  # of a table's sum: three chances typed as 0.33 pass
 _SHAPE_WEIGHTS_LOG10 = np.array([-0.9, -0.7, -0.5, -0.3, 0.3, 0.5, 0.7, 0.9])
 _STUDY_MEAN, _STUDY_SD = 2.2, 5.0
 
@@ -48,7 +50,8 @@ class TableEvidence:
         return Box(0.0, 1.0, (self.count,), np.float32)
 
     def observe(self, stimulus: Any, shown: Any) -> NDArray[np.float32]:
-        return self._pictures.take((stimulus + 1) * shown, axis=0)
+        row: Any = np.intp((stimulus + 1) * shown)
+        return self._pictures.take(row, axis=0)
 
     def weight_log10(self, stimulus: NDArray[Any]) -> Floats:
         return self.weights_log10[stimulus.astype(np.intp)]
@@ -106,8 +109,8 @@ class GaussianEvidence:
         self.weight_drift_log10 = self.weight_sd_log10 * mean / sd
 
     def observation_space(self) -> Box:
-        reach = 1e6  # beyond the largest scaled mean that the limits allow
-        return Box(np.array([0, -reach], np.float32), np.array([1, reach], np.float32))
+        largest = 1e6  # beyond the largest scaled mean that the limits allow
+        return Box(np.array([0, -largest], np.float32), np.array([1, largest], np.float32))
 
     def observe(self, stimulus: Any, shown: Any) -> NDArray[np.float32]:
         observation = np.empty((*stimulus.shape, 2), np.float32)
@@ -143,7 +146,7 @@ def _kira() -> TableEvidence:
     return TableEvidence(p_b[::-1], p_b)
 
 
-_NAMED: dict[str, Callable[[], Evidence]] = {
+NAMED_EVIDENCE: dict[str, Callable[[], Evidence]] = {
     "shapes": _shapes,
     "kira": _kira,
     "gaussian": lambda: GaussianEvidence(_STUDY_MEAN, _STUDY_SD),
@@ -153,7 +156,7 @@ _NAMED: dict[str, Callable[[], Evidence]] = {
 def checked_description(evidence: object) -> str | dict[str, Any]:
     """The `evidence` argument in its one canonical spelling."""
     if not isinstance(evidence, Mapping):
-        return one_of("evidence (unless it is a dict)", evidence, _NAMED)
+        return one_of("evidence (unless it is a dict)", evidence, NAMED_EVIDENCE)
     kind = one_of("evidence kind", evidence.get("kind"), ("table", "gaussian"))
     if kind == "gaussian":
         known_keys("evidence key", evidence, ("kind", "mean", "sd"))
@@ -168,14 +171,17 @@ def checked_description(evidence: object) -> str | dict[str, Any]:
     if len(columns["p_a"]) != len(columns["p_b"]):
         raise InputError("evidence p_a and p_b must have the same length, one entry a stimulus")
     for name, column in columns.items():
-        if abs(sum(column) - 1) > 1e-5:
-            raise InputError(f"evidence {name} must sum to 1, but sums to {sum(column):.6g}")
+        if abs((total := sum(column)) - 1) > _MOST_ROUNDING:
+            raise InputError(f"evidence {name} must sum to 1, but sums to {total:.6g}")
+        if abs(total - 1) > 1e-5:
+            warnings.warn(f"evidence {name} sums to {total:.6g}; it is scaled to 1", stacklevel=5)
+            columns[name] = tuple(each / total for each in column)
     return {"kind": kind, **columns}
 
 
 def build_evidence(description: str | Mapping[str, Any]) -> Evidence:
     if isinstance(description, str):
-        return _NAMED[description]()
+        return NAMED_EVIDENCE[description]()
     if description["kind"] == "gaussian":
         return GaussianEvidence(description["mean"], description["sd"])
     return TableEvidence(np.array(description["p_a"]), np.array(description["p_b"]))

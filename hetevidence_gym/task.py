@@ -3,8 +3,8 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
-from typing import Any, NoReturn
+from functools import cached_property, wraps
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +26,8 @@ MAX_SCALE = 100.0
 MAX_PAYOFF = 1e9
 MAX_TABLE_CELLS = 100_000  # stimuli x distinct strengths x difficulties
 
+_Class = TypeVar("_Class")
+
 
 class _FrozenDict(dict[str, Any]):
     """Unlike a mapping proxy, this works with `json`, `copy` and `dataclasses.asdict`."""
@@ -39,23 +41,37 @@ class _FrozenDict(dict[str, Any]):
         return _FrozenDict, (dict(self),)
 
 
+def _remembering_what_was_given(cls: type[_Class]) -> type[_Class]:
+    generated = cls.__init__
+
+    @wraps(generated)
+    def __init__(self: Any, *positional: Any, **named: Any) -> None:
+        vars(self)["_given"] = {*(each.name for each in fields(self)[: len(positional)]), *named}
+        generated(self, *positional, **named)
+
+    cls.__init__ = __init__  # type: ignore[method-assign]
+    return cls
+
+
+@_remembering_what_was_given
 @dataclass(frozen=True)
 class Task:
     """A hidden target, A or B, and the price and quality of the samples that reveal it.
 
     Args:
-        cost: Price of a sample. A list gives it by step, and its last entry holds.
-        deadline: Most samples that carry evidence, or None.
-        at_deadline: What a further sample does. "timeout" ends the trial and pays as an error
-            does; "blank" costs as usual and shows nothing.
-        urgency: Added to the cost for each sample already taken.
-        prior_b: P(target is B).
-        reward: Paid for a right choice.
-        penalty: Charged for a wrong choice.
-        evidence: "shapes", "kira", "gaussian", {"kind": "table", "p_a": [...], "p_b": [...]} or
-            {"kind": "gaussian", "mean": 2.2, "sd": 5}.
-        strength: Scales the evidence. A list gives it by step, and its last entry holds.
-        difficulty: Scales of which each trial draws one, with equal chance, and hides it.
+        cost: Price of a sample (0.01). A list gives it by step, and its last entry holds.
+        deadline: Most samples that carry evidence (none).
+        at_deadline: What a further sample does. "timeout", the default, ends the trial and pays as
+            an error does; "blank" costs as usual and shows nothing.
+        urgency: Added to the cost for each sample already taken (0).
+        prior_b: The chance that the target is B (0.5).
+        reward: Paid for a right choice (1).
+        penalty: Charged for a wrong choice (0).
+        evidence: "shapes", the default; "kira"; "gaussian"; {"kind": "table", "p_a": [...],
+            "p_b": [...]}; or {"kind": "gaussian", "mean": 2.2, "sd": 5}. The commands also take a
+            file that holds it.
+        strength: Scales the evidence (1). A list gives it by step, and its last entry holds.
+        difficulty: Scales of which each trial draws one, with equal chance, and hides it (none).
     """
 
     cost: float | Sequence[float] = 0.01
@@ -110,6 +126,8 @@ class Task:
 
     @classmethod
     def from_dict(cls, arguments: Mapping[str, Any]) -> "Task":
+        if not isinstance(arguments, Mapping):
+            raise InputError(f"a task's arguments must be a dict, got {arguments!r}")
         known_keys("task argument", arguments, [field.name for field in fields(cls)])
         return cls(**arguments)
 
@@ -125,7 +143,16 @@ class Task:
         return hash(self._json)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Task.from_dict, (self.to_dict(),)
+        return Task.from_dict, (self.given(),)
+
+    @property
+    def assumed(self) -> list[str]:
+        """The arguments that were not given, and so took their defaults."""
+        return [each.name for each in fields(self) if each.name not in vars(self)["_given"]]
+
+    def given(self) -> dict[str, Any]:
+        """`to_dict` without the `assumed` arguments."""
+        return {name: each for name, each in self.to_dict().items() if name not in self.assumed}
 
     @cached_property
     def source(self) -> Evidence:
@@ -167,6 +194,15 @@ class Task:
     def payoff(self, p_correct: Any) -> Any:
         """Expected pay for ending the trial with this chance of being right."""
         return p_correct * self.stake - self.penalty
+
+
+def task_from(task: Task | Mapping[str, Any] | None, changes: Mapping[str, Any]) -> Task:
+    """An env's task: `task`, which a stored spec holds as a dict, with any other arguments."""
+    if isinstance(task, Task):
+        return Task.from_dict(task.given() | dict(changes)) if changes else task
+    if task is not None and not isinstance(task, Mapping):
+        require_task(task)
+    return Task.from_dict({**(task or {}), **changes})
 
 
 def require_task(task: object) -> None:

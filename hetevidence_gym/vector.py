@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hetevidence_gym.checks import InputError, one_of, whole
 from hetevidence_gym.dynamics import ACTIONS_HELP, NO_CHOICE, SAMPLE_CAP, Transition, dynamics_of
 from hetevidence_gym.evidence import Ints
-from hetevidence_gym.task import SAMPLE, Task
+from hetevidence_gym.task import SAMPLE, Task, task_from
 
 MAX_ENVS = 1_000_000
 Array = NDArray[Any]
@@ -36,13 +36,15 @@ class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         max_episode_steps: int | None = None,
         render_mode: None = None,
+        *,
+        task: Task | None = None,
         **task_arguments: Any,
     ) -> None:
         if render_mode is not None:
             raise InputError(
                 "render_mode needs gym.make, or gym.make_vec with vectorization_mode='sync'"
             )
-        self.task = Task.from_dict(task_arguments)
+        self.task = task_from(task, task_arguments)
         self.num_envs = whole("num_envs", num_envs, 1, MAX_ENVS)
         mode_name = getattr(autoreset_mode, "value", autoreset_mode)
         mode = AutoresetMode(one_of("autoreset_mode", mode_name, ("NextStep", "SameStep")))
@@ -147,6 +149,7 @@ class Cohort:
     def __init__(self, task: Task, rng: np.random.Generator, trials: int) -> None:
         self._dynamics, self._rng = dynamics_of(task), rng
         self._hidden = self._dynamics.start(rng, trials)
+        self.targets = self._hidden & 1
         self._samples = 0
 
     def step(self, actions: Ints) -> tuple[Transition, Ints]:

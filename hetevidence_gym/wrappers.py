@@ -1,11 +1,12 @@
 """Wrappers that give a memoryless agent what it needs. Each has a scalar and a vector form."""
 
+from contextlib import suppress
 from typing import Any, ClassVar, Protocol, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
@@ -79,7 +80,13 @@ class _ActionAndReward:
 
 
 def _task_of(env: gym.Env | VectorEnv) -> Task:
-    task = getattr(env.unwrapped, "task", None)
+    inner = env.unwrapped
+    task = getattr(inner, "task", None)
+    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+        with suppress(AttributeError):
+            task, *others = inner.get_attr("task")
+            if any(other != task for other in others):
+                raise InputError("this wrapper needs the same task in every env")
     if not isinstance(task, Task):
         raise InputError("this wrapper needs HetEvidence-v0 from gym.make or gym.make_vec")
     return task
@@ -93,22 +100,32 @@ class _VectorForm(VectorWrapper):
         self._memory = self._memory_class(_task_of(env), env.single_observation_space)
         self.single_observation_space = self._memory.space
         self.observation_space = batch_space(self._memory.space, env.num_envs)
-        self._same_step = env.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP
-
-    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
-        observation, info = self.env.reset(seed=seed, options=options)
+        self._mode = env.metadata["autoreset_mode"]
         self._kept = np.zeros((self.num_envs, self._memory.size))
         self._was_over = np.zeros(self.num_envs, bool)
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
+        rows = (options or {}).get("reset_mask", slice(None))
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._kept[rows], self._was_over[rows] = 0, False
         return self._memory.observe(self._kept, observation), info
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         observation, reward, terminated, truncated, info = self.env.step(actions)
         over = terminated | truncated
         latest = info.get("final_obs", observation)
+        if sparse := latest.dtype == object:  # Gymnasium's own envs list only the finished ones
+            latest = observation.copy()
+            latest[over] = np.stack(info["final_obs"][over])
         self._kept = self._memory.advance(self._kept, latest, np.asarray(actions), reward)
         if "final_obs" in info:
-            info = info | {"final_obs": self._memory.observe(self._kept, latest)}
-        self._kept[over if self._same_step else self._was_over] = 0
+            final = self._memory.observe(self._kept, latest)
+            if sparse:
+                final, rows = info["final_obs"].copy(), final
+                for row in np.flatnonzero(over):
+                    final[row] = rows[row]
+            info = info | {"final_obs": final}
+        self._kept[over if self._mode is AutoresetMode.SAME_STEP else self._was_over] = 0
         self._was_over = over
         return self._memory.observe(self._kept, observation), reward, terminated, truncated, info
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hetevidence_gym.evidence import Floats
+from hetevidence_gym.normative.belief import Belief
 from hetevidence_gym.normative.bellman import MAX_BACKUPS, ConvergenceError
 from hetevidence_gym.normative.grid import Grid
 from hetevidence_gym.task import SAMPLE, Task
@@ -27,13 +28,14 @@ class Behaviour:
     p_a_given_b: float  # Wald's beta
     decision_times: Floats  # P(the trial ends after this many samples)
     correct_times: Floats  # P(it ends there with the right choice)
-    # Summed evidence for the chosen side on correct trials; NaN where there are none.
+    # Summed evidence for the chosen side on correct trials, from where A and B are equally likely.
+    # NaN where there are none.
     evidence_mean_log10: Floats
     evidence_sd_log10: Floats
 
 
 def exact_behaviour(task: Task, probabilities: Probabilities) -> Behaviour:
-    grid = Grid(task)
+    grid, belief = Grid(task), Belief(task)
     mass, first = task.hidden_priors[:, None], 0  # [hidden state, grid point]
     smooth = False  # a density, as opposed to mass on exact points
     paid = timeouts = 0.0
@@ -49,7 +51,7 @@ def exact_behaviour(task: Task, probabilities: Probabilities) -> Behaviour:
         now = by_target @ chances[:, :SAMPLE]
         choices += now
         correct = by_target * chances[:, :SAMPLE].T
-        for_choice = np.outer((-1, 1), points)
+        for_choice = np.outer((-1, 1), points - belief.evidence_at(0.0, step))
         moments.append([(correct * for_choice**power).sum() for power in range(3)])
         mass = mass * chances[:, SAMPLE]
         remaining = mass.sum()
@@ -62,7 +64,7 @@ def exact_behaviour(task: Task, probabilities: Probabilities) -> Behaviour:
         strength = float(task.strength_at(step))
         occupied = np.flatnonzero(mass.max(axis=0) > 1e-8 * _NEGLIGIBLE_MASS)
         mass = grid.spread(mass[:, occupied[0] : occupied[-1] + 1], strength)
-        first += occupied[0] - grid.reach(strength)
+        first += occupied[0] - grid.longest_move(strength)
         smooth |= grid.continuous and strength > 0
     else:
         raise ConvergenceError(f"this rule can still be sampling after {MAX_BACKUPS:,} steps")

@@ -17,13 +17,14 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
 from hetevidence_gym.evidence import LN10, Floats
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import Task, require_task
 
 
 class Belief:
     """What an ideal observer of `task` knows. `evidence_log10` and `step` broadcast together."""
 
     def __init__(self, task: Task) -> None:
+        require_task(task)
         self.task = task
         self._slopes = task.signed_scales * LN10 / 2
         # [step, hidden state]; the last row holds for all later steps.

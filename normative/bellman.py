@@ -61,7 +61,7 @@ class Stage:
 STOP = Stage(0, np.zeros(1))
 
 
-class Outlook:
+class Geometry:
     """The part of a backup that does not depend on costs, so that many solves can share it.
 
     Args:
@@ -77,11 +77,11 @@ class Outlook:
         return self.belief.evidence_at(log10_odds, step) / self.grid.spacing
 
     def _frame(
-        self, step: int, first: int, count: int, reach: int
+        self, step: int, first: int, count: int, margin: int
     ) -> tuple[Floats, Floats, Floats]:
         """The posterior and the better choice's pay on a window, and that pay a step later."""
-        wide = self.grid.points(first - reach, count + 2 * reach)
-        posterior = self.belief.posterior(wide[reach : reach + count], step)
+        wide = self.grid.points(first - margin, count + 2 * margin)
+        posterior = self.belief.posterior(wide[margin : margin + count], step)
         now, later = posterior[1::2].sum(axis=0), self.belief.p_b(wide, step + 1)
         pay = self.grid.task.payoff
         return posterior, pay(np.maximum(now, 1 - now)), pay(np.maximum(later, 1 - later))
@@ -91,19 +91,19 @@ class Bellman:
     """`horizon` is a step at which the trial must stop; None solves the task as it stands."""
 
     def __init__(
-        self, task: Task, temperature: float, outlook: Outlook, horizon: int | None = None
+        self, task: Task, temperature: float, geometry: Geometry, horizon: int | None = None
     ) -> None:
         self.task, self.temperature = task, temperature
-        self.grid, self.belief = outlook.grid, outlook.belief
-        self._outlook, self._horizon = outlook, horizon
+        self.grid, self.belief = geometry.grid, geometry.belief
+        self._geometry, self._horizon = geometry, horizon
 
     def backup(self, later: Stage, step: int) -> Stage:
         """The stage at `step`, from the stage at `step + 1`."""
         task, strength = self.task, float(self.task.strength_at(step))
-        reach = self.grid.reach(strength)
-        first, count = self._window(later, step, reach)
-        posterior, stop, stop_later = self._outlook.frame(step, first, count, reach)
-        values = stop_later + later.premium_on(first - reach, len(stop_later))
+        margin = self.grid.longest_move(strength)
+        first, count = self._window(later, step, margin)
+        posterior, stop, stop_later = self._geometry.frame(step, first, count, margin)
+        values = stop_later + later.premium_on(first - margin, len(stop_later))
         expected = (posterior * self.grid.expect(values, strength)).sum(axis=0)
         gain = self.sample_value(expected, step) - stop
         if self.temperature == 0:
@@ -117,14 +117,14 @@ class Bellman:
             return np.full_like(expected, self.task.payoff(0.0))
         return expected - self.task.cost_at(step)
 
-    def _window(self, later: Stage, step: int, reach: int) -> tuple[int, int]:
+    def _window(self, later: Stage, step: int, margin: int) -> tuple[int, int]:
         """Points from which one sample can reach a premium or reverse the better choice."""
         odds = {-_SOFT_WINDOW_LOG10_ODDS, _SOFT_WINDOW_LOG10_ODDS} if self.temperature else {0.0}
-        ends = [self._outlook.point_at(each, step + 1) for each in odds]
+        ends = [self._geometry.point_at(each, step + 1) for each in odds]
         if self.temperature == 0 and len(worthwhile := later.premium.nonzero()[0]):
             ends += [later.first + worthwhile[0], later.first + worthwhile[-1]]
-        first = math.floor(min(ends)) - reach - 1
-        return first, math.ceil(max(ends)) + reach + 2 - first
+        first = math.floor(min(ends)) - margin - 1
+        return first, math.ceil(max(ends)) + margin + 2 - first
 
     def stages(self, steps: int) -> tuple[list[Stage], bool]:
         """The stages for at least steps 0 to `steps`, and whether the last one holds for ever."""

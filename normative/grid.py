@@ -15,7 +15,7 @@ from scipy import fft
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, GaussianEvidence, TableEvidence
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import Task, require_task
 
 MAX_GRID_CELLS = 8_000_000  # points x hidden states, at one step
 _OFF_LATTICE_SPACING = 2.5e-4
@@ -34,6 +34,7 @@ class Grid:
     """
 
     def __init__(self, task: Task, resolution: float | None = None, coarsening: float = 1) -> None:
+        require_task(task)
         self.task = task
         source = task.source
         strengths = np.unique(task.strength)
@@ -64,19 +65,21 @@ class Grid:
         self._require_fits(count)
         return np.arange(first, first + count, dtype=np.float64) * self.spacing
 
-    def reach(self, strength: float) -> int:
+    def longest_move(self, strength: float) -> int:
         """The most grid points that one sample can move the evidence."""
         return self._kernel(strength).shape[1] // 2
 
     def expect(self, values: Floats, strength: float) -> Floats:
-        """E[values after a sample | hidden state], at all but `reach` points at each end."""
+        """E[values after a sample | hidden state], at all but `longest_move` points at each end."""
         size = fft.next_fast_len(len(values), real=True)
         product = fft.rfft(values, size) * self._spectrum(strength, size).conj()
-        return np.asarray(fft.irfft(product, size)[:, : len(values) - 2 * self.reach(strength)])
+        return np.asarray(
+            fft.irfft(product, size)[:, : len(values) - 2 * self.longest_move(strength)]
+        )
 
     def spread(self, mass: Floats, strength: float) -> Floats:
-        """Each hidden state's mass after a sample, on `reach` more points at each end."""
-        count = mass.shape[1] + 2 * self.reach(strength)
+        """Each hidden state's mass after a sample, on `longest_move` more points at each end."""
+        count = mass.shape[1] + 2 * self.longest_move(strength)
         size = fft.next_fast_len(count, real=True)
         moved = fft.irfft(fft.rfft(mass, size) * self._spectrum(strength, size), size)[:, :count]
         # Rounding in the transform would otherwise leave dust on unreachable points.
@@ -100,20 +103,20 @@ class Grid:
         if isinstance(source, GaussianEvidence):
             sd = source.weight_sd_log10 * strength / self.spacing
             means = source.weight_drift_log10 * scales * strength / self.spacing
-            reach = math.ceil(means.max() + _GAUSSIAN_REACH_SDS * sd)
-            self._require_fits(2 * reach)
-            kernel = np.exp(-(((np.arange(-reach, reach + 1) - means[:, None]) / sd) ** 2) / 2)
+            margin = math.ceil(means.max() + _GAUSSIAN_REACH_SDS * sd)
+            self._require_fits(2 * margin)
+            kernel = np.exp(-(((np.arange(-margin, margin + 1) - means[:, None]) / sd) ** 2) / 2)
             return np.asarray(kernel / kernel.sum(axis=1, keepdims=True))
         moves = source.weights_log10 * strength / self.spacing
         if self.exact:
             moves = moves.round()
         below = np.floor(moves).astype(int)
-        reach = int(np.abs(below).max()) + 1
-        self._require_fits(2 * reach)
-        kernel = np.zeros((len(scales), 2 * reach + 1))
+        margin = int(np.abs(below).max()) + 1
+        self._require_fits(2 * margin)
+        kernel = np.zeros((len(scales), 2 * margin + 1))
         chances = source.probabilities(scales)
-        np.add.at(kernel.T, reach + below, (chances * (1 - (moves - below))).T)
-        np.add.at(kernel.T, reach + below + 1, (chances * (moves - below)).T)
+        np.add.at(kernel.T, margin + below, (chances * (1 - (moves - below))).T)
+        np.add.at(kernel.T, margin + below + 1, (chances * (moves - below)).T)
         return kernel
 
 

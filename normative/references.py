@@ -90,8 +90,8 @@ def best_constant_bound(task: Task) -> BoundRule:
 
 def best_fixed_samples(task: Task) -> FixedSamples:
     """The number of samples, settled before the trial, with the highest return."""
-    most = SAMPLE_CAP - 1 if task.deadline is None else task.deadline
     grid = Grid(task)
+    most = SAMPLE_CAP - 1 if task.deadline is None else task.deadline
     mass, best, best_value, paid = task.hidden_priors[:, None], 0, -math.inf, 0.0
     for samples in range(most + 1):
         accuracy = mass.reshape(-1, 2, mass.shape[1]).sum(axis=0).max(axis=0).sum()

@@ -9,7 +9,7 @@ from scipy.special import expit, logsumexp, softmax
 
 from hetevidence_gym.checks import InputError, real, whole
 from hetevidence_gym.evidence import LN10, Floats
-from hetevidence_gym.normative.bellman import MAX_BACKUPS, TIE, Bellman, Outlook, Stage
+from hetevidence_gym.normative.bellman import MAX_BACKUPS, TIE, Bellman, Geometry, Stage
 from hetevidence_gym.normative.grid import Grid
 from hetevidence_gym.normative.rules import Rule, side_of, stop_then_choose
 from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task, require_task
@@ -157,4 +157,4 @@ def solve(task: Task, temperature: float = 0.0) -> Solution:
     """
     require_task(task)
     temperature = real("temperature", temperature, 0, 1e9)
-    return Solution(Bellman(task, temperature, Outlook(Grid(task, _RESOLUTION_LOG10))))
+    return Solution(Bellman(task, temperature, Geometry(Grid(task, _RESOLUTION_LOG10))))

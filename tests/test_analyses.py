@@ -121,6 +121,7 @@ def test_verdict_on_known_deciders(bound, softness, expected):
 
 def test_a_constant_bound_shows_apparent_early_commitment():
     assert calls(BoundRule(TASK, 1.45, 0.15), "apparent")[0] == "found"
+    assert calls(BoundRule(TASK, 1.45, 0.15), "constant bound predicts") == ["prediction"] * 2
 
 
 def test_constant_bounds_are_rarely_called_even_on_little_data():
@@ -220,3 +221,23 @@ def test_a_bad_table_is_refused_with_its_row():
 def test_a_perfect_integrator_shows_recency_when_it_chooses_its_own_time():
     table = analyses.position_weights(played(solve(Task(cost=0.05)).policy), Task(cost=0.05), [5])
     assert table["relative_weight"].iloc[-1] > 2 * table["relative_weight"].iloc[0]
+
+
+def test_with_a_prior_the_optimum_still_stops_beyond_its_bound():
+    task = Task(prior_b=0.8, deadline=10)
+    bound = analyses.optimal_bound(task, 10)["bound_log10"]
+    exact = analyses.expected_evidence_at_decision(solve(task).policy).dropna()
+    seen = analyses.evidence_at_decision(played(solve(task).policy), task)
+    assert (exact["evidence_log10"] >= bound[exact["samples"]]).all()
+    assert seen["evidence_log10"].tolist() == pytest.approx(
+        exact["evidence_log10"].tolist(), abs=0.04
+    )
+
+
+def test_replay_keeps_the_trials_labels():
+    agent = RecurrentA2C("GruPolicy", "HetEvidence-v0", hidden_size=2)
+    table = pd.DataFrame(
+        {"subject": ["x", "y"], "trial": 7, "stimuli": "0 1", "samples": [1, 2], "choice": "A"}
+    )
+    steps = analyses.replay(agent, table, TASK)
+    assert (steps["trial"].tolist(), "".join(steps["subject"])) == ([7] * 5, "xxyyy")

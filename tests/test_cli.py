@@ -41,9 +41,30 @@ def test_solve_takes_every_task_argument(run):
     )
 
 
+def test_the_task_is_printed_as_it_was_read(run):
+    status, _, said = run("solve", "--cost", "[0,2]", "--difficulty", "0,1", "--deadline", 2)
+    assert status == 0
+    assert "task: cost [0, 2], deadline 2, difficulty [0, 1]; assumed by default: at_d" in said
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.json", '{"kind": "table", "p_a": [0.6999, 0.3], "p_b": [0.3, 0.7]}'),
+        ("t.toml", 'kind = "table"\np_a = [0.6999, 0.3]\np_b = [0.3, 0.7]'),
+        ("t.csv", "Beads\nbead;P_A;P_B\nred;0,6999;0,3\nblue;0,3;0,7\n"),
+    ],
+)
+def test_evidence_from_a_file_that_is_rounded(name, text, run, tmp_path):
+    (tmp_path / name).write_text(text)
+    _, out, said = run("solve", "--evidence", tmp_path / name, "--deadline", 1, "--json")
+    assert said.count("p_a sums to 0.9999; it is scaled to 1") == 1
+    assert json.loads(out)["value"] == pytest.approx((0.6999 / 0.9999 + 0.7) / 2 - 0.01)
+
+
 def test_train_stores_what_evaluate_repeats(run, agent):
     record = json.loads((agent / "agent.json").read_text())
-    assert (record["seed"], record["task"]["deadline"], record["format_version"]) == (5, 4, 1)
+    assert (record["seed"], record["task"]["deadline"], record["format_version"]) == (5, 4, 2)
     assert len(pd.read_csv(agent / "learning_curve.csv")) == record["updates"]
     assert load_agent(agent).task == Task(deadline=4)
     _, out, _ = run("evaluate", agent, "--trials", 300, "--seed", 5, "--json")
@@ -67,7 +88,11 @@ def test_fit_reads_what_evaluate_wrote(run, agent, tmp_path):
     )
     printed = json.loads(out)
     assert (status, printed["trial_count"], len(printed["models"])) == (0, 300, 6)
-    assert printed["best_model"] in printed["models"]
+    table = pd.read_csv(tmp_path / "sprt/trials.csv")
+    assert printed["accuracy"] == pytest.approx((table["choice"] == table["target"]).mean())
+    assert printed["best_model"] == "constant"
+    # Wald's bound is log10(19) = 1.28, and the shapes' sums on either side are 1.2 and 1.3.
+    assert 1.15 < printed["models"]["constant"]["estimates"]["bound_log10"]["estimate"] < 1.35
 
 
 @pytest.mark.parametrize(
@@ -76,6 +101,11 @@ def test_fit_reads_what_evaluate_wrote(run, agent, tmp_path):
         ("solve --cost -1", "cost"),
         ("solve --cost nan", "cost"),
         ("solve --cost 0", "no optimum"),
+        ("solve --cost 0,02", "decimal comma"),
+        ("solve --cost 0,5", "decimal comma"),
+        ("solve --cost [0,05,0,01]", "decimal comma"),
+        ("solve --strength 0,5", "decimal comma"),
+        ("solve --evidence table.csv", "JSON or a file"),
         ("solve --deadline 2.5", "deadline"),
         ("solve --difficulty []", "difficulty"),
         ("solve --evidence {bad", "evidence is not valid JSON"),
@@ -116,15 +146,31 @@ def test_quick_reproduce_writes_everything_and_says_what_it_is(run, tmp_path):
     assert run("reproduce", "--out", tmp_path)[0] == 2
 
 
-def test_leaderboard_lists_every_entrant(run, monkeypatch):
+def test_leaderboard_lists_every_entrant(run, monkeypatch, tmp_path):
     from hetevidence_gym.experiments.leaderboard import contest
 
     monkeypatch.setattr(contest, "TASKS", {"short": Task(deadline=3)})
     _, out, _ = run(
-        "leaderboard", "--steps", 500, "--seeds", 2, "--trials", 200, "--workers", 1, "--json"
+        "leaderboard",
+        "--steps",
+        500,
+        "--seeds",
+        2,
+        "--trials",
+        200,
+        "--workers",
+        1,
+        "--json",
+        "--out",
+        tmp_path / "board",
     )
     table = pd.DataFrame(json.loads(out)).set_index("agent")
     learners = table.loc[["PPO", "A2C", "DQN", "MaskablePPO", "RecurrentPPO", "RecurrentA2C"]]
     assert (learners["steps"] >= 500).all()
-    assert learners["regret"].between(learners["regret_low"], learners["regret_high"]).all()
-    assert table["regret"]["best constant bound"] < table["regret"]["random"]
+    runs = pd.read_csv(tmp_path / "board/runs.csv").groupby("agent")["regret"]
+    assert learners["regret"].tolist() == pytest.approx(runs.mean()[learners.index].tolist())
+    half = (learners["regret_high"] - learners["regret"]).tolist()
+    assert half == pytest.approx((12.7062 * runs.sem())[learners.index].tolist(), rel=1e-4)
+    # At random, a choice is right half the time, and the fourth sample in a row is a timeout.
+    at_random = 0.5 * (1 - 3**-4) - 0.01 * (1 / 3 + 1 / 9 + 1 / 27)
+    assert table["regret"]["random"] == pytest.approx(solve(Task(deadline=3)).value - at_random)

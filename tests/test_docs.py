@@ -17,8 +17,13 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(page, "python")), {"__name__": "example"})
-    assert capsys.readouterr().out
+    source = "\n".join(blocks(page, "python"))
+    exec(source, {"__name__": "example"})
+    printed = capsys.readouterr().out
+    # A page says what its example prints in a comment such as `# prints 0.84`.
+    promised = re.findall(r"# prints (.+)", source)
+    assert promised
+    assert [text for text in promised if text not in printed] == []
 
 
 def test_toml_examples_are_valid_sweeps():

@@ -1,5 +1,8 @@
+import pickle
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -11,7 +14,8 @@ from scipy import stats
 from stable_baselines3.common.env_checker import check_env as sb3_check_env
 from tasks import CONCLUSIVE, DEADLINES, EVIDENCE, LOPSIDED, short_tasks, tables
 
-from hetevidence_gym import InputError
+from hetevidence_gym import InputError, Task
+from hetevidence_gym.agents import HetEvidenceVecEnv
 from hetevidence_gym.wrappers import PreviousActionReward, SufficientState
 
 ID = "HetEvidence-v0"
@@ -178,3 +182,65 @@ def test_rendering_shows_the_target_only_at_the_end():
     assert (picture.render() != blank).any()
     text.step(0)
     assert "chose A, target" in text.render()
+
+
+@pytest.mark.parametrize("evidence", ["shapes", "gaussian"])
+def test_envs_pickle_in_mid_trial(evidence):
+    makers = (
+        (lambda: SufficientState(gym.make(ID, evidence=evidence)), 2),
+        (lambda: gym.make_vec(ID, 3, evidence=evidence), np.full(3, 2)),
+    )
+    for make, action in makers:
+        env = make()
+        env.reset(seed=0)
+        env.step(action)
+        twin = pickle.loads(pickle.dumps(env))
+        for _ in range(5):
+            np.testing.assert_array_equal(twin.step(action)[0], env.step(action)[0])
+
+
+def test_envs_take_a_whole_task():
+    task = Task(cost=[0.02, 0.01], deadline=4, evidence=LOPSIDED)
+    env = gym.make(ID, task=task)
+    assert gym.make(env.spec.from_json(env.spec.to_json())).unwrapped.task == task
+    assert gym.make_vec(ID, 2, task=task).task == env.unwrapped.task == task
+    assert gym.make(ID, task=task, deadline=5).unwrapped.task == replace(task, deadline=5)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("wrapper", [SufficientState, PreviousActionReward])
+def test_vector_wrappers_on_gymnasiums_own_vector_env(wrapper, mode):
+    arguments = {"vector_kwargs": {"autoreset_mode": gym.vector.AutoresetMode(mode)}, "deadline": 3}
+    outside = wrapper.vector_form(gym.make_vec(ID, 4, "sync", **arguments))
+    inside = gym.make_vec(ID, 4, "sync", wrappers=[wrapper], **arguments)
+    np.testing.assert_array_equal(outside.reset(seed=0)[0], inside.reset(seed=0)[0])
+    for actions in np.random.default_rng(0).choice(3, (40, 4), p=[0.1, 0.1, 0.8]):
+        (found, *_, info), (expected, *_, wanted) = outside.step(actions), inside.step(actions)
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+        for row in np.flatnonzero(wanted.get("_final_obs", ())):
+            np.testing.assert_allclose(info["final_obs"][row], wanted["final_obs"][row], atol=1e-6)
+
+
+def test_the_sb3_env_takes_gymnasiums_vector_wrappers():
+    vector = gym.wrappers.vector
+    wrappers = [
+        SufficientState,
+        partial(vector.TransformObservation, func=lambda seen: seen + 5),
+        vector.FlattenObservation,
+        vector.RecordEpisodeStatistics,
+    ]
+    wrapped, plain = (HetEvidenceVecEnv(2, each, deadline=2) for each in (wrappers, wrappers[:1]))
+    normalised = HetEvidenceVecEnv(2, [vector.NormalizeObservation], deadline=2)
+    for env in (wrapped, plain, normalised):
+        env.seed(0)
+        env.reset()
+    for _ in range(3):
+        (found, *_, infos), (expected, *_, wanted), _ = (
+            env.step(np.array([2, 2])) for env in (wrapped, plain, normalised)
+        )
+        np.testing.assert_allclose(found, expected + 5)
+    np.testing.assert_allclose(
+        infos[0]["terminal_observation"], wanted[0]["terminal_observation"] + 5
+    )
+    assert (infos[0]["episode"]["r"], infos[0]["episode"]["l"]) == (pytest.approx(-0.02), 3)
+    assert normalised.outer.env.obs_rms.count == pytest.approx(8, abs=0.01)

@@ -4,11 +4,13 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.vec_env import VecNormalize
 from tasks import BEADS, LOPSIDED, short_tasks
 
 from hetevidence_gym import InputError, Task
-from hetevidence_gym.experiments import evaluate
+from hetevidence_gym.agents import HetEvidenceVecEnv, RecurrentA2C, load_agent
+from hetevidence_gym.experiments import analyses, evaluate, fit, report
 from hetevidence_gym.experiments.evaluation.scoring import trial_regrets
 from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
@@ -46,7 +48,13 @@ def test_standard_error_is_the_spread_over_seeds():
 
 @given(short_tasks(st.sampled_from([BEADS, "shapes", "gaussian"])))
 def test_the_optimum_has_no_regret(task):
-    assert evaluate(solve(task).policy, task, 200, greedy=True).regret < 1e-8
+    result = evaluate(solve(task).policy, task, 4_000, greedy=True)
+    assert abs(result.regret) < 1e-8
+    # Regret of 0 only says that the policy follows the solver. This says that it earns the value.
+    trials = result.trials
+    paid = [task.cost_at(np.arange(count)).sum() for count in trials["samples"]]
+    earned = np.where(trials["choice"] == trials["target"], task.reward, -task.penalty) - paid
+    assert earned.mean() == pytest.approx(result.optimal_value, abs=4 * earned.std() / 63 + 1e-3)
 
 
 @given(short_tasks(st.sampled_from([BEADS, "gaussian"])))
@@ -126,3 +134,92 @@ def test_dqn_explores_in_each_trial_on_its_own():
         sampled = evaluate(model, Task(), 2_000, seed).trials["samples"] > 0
         assert sampled.mean() == pytest.approx(0.6 / 3, abs=0.035)
     assert evaluate(model, Task(), 200, greedy=True).mean_samples == 0
+
+
+def test_an_agents_normalisation_is_applied_once(tmp_path):
+    task = Task(deadline=6)
+    env = VecNormalize(HetEvidenceVecEnv(64, [SufficientState], task=task))
+    model = PPO("MlpPolicy", env, 1e-2, n_steps=16, batch_size=512, seed=0).learn(4_000)
+
+    class ByHand:
+        def predict(self, observation, **arguments):
+            return model.predict(env.normalize_obs(observation), **arguments)
+
+    def played(agent, *more):
+        return evaluate(agent, task, 100, wrappers=[SufficientState, *more]).trials
+
+    pd.testing.assert_frame_equal(played(model), played(ByHand()))
+
+    def by_wrapper(inner):
+        return gym.wrappers.TransformObservation(inner, env.normalize_obs, None)
+
+    pd.testing.assert_frame_equal(played(model, by_wrapper), played(ByHand(), gym.Wrapper))
+    model.save(tmp_path / "ppo")
+    with pytest.warns(UserWarning, match="loaded without it"):
+        assert not played(PPO.load(tmp_path / "ppo")).equals(played(model))
+
+
+def test_our_agent_keeps_its_normalisation_when_saved(tmp_path):
+    task = Task(deadline=3)
+    env = VecNormalize(HetEvidenceVecEnv(32, task=task))
+    model = RecurrentA2C("GruPolicy", env, seed=0, hidden_size=4, batch_episodes=64).learn(2_000)
+    model.save(tmp_path / "agent")
+    trials = evaluate(model, task, 200).trials
+    pd.testing.assert_frame_equal(
+        evaluate(load_agent(tmp_path / "agent"), task, 200).trials, trials
+    )
+    _, state = model.predict(env.normalize_obs(np.zeros(8, np.float32)))
+    first = analyses.replay(load_agent(tmp_path / "agent"), trials, task).filter(regex=r"^h\d")
+    assert first.iloc[0].to_numpy() == pytest.approx(state[0].ravel(), abs=1e-5)
+
+
+class Telltale(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.observation_space = gym.spaces.Discrete(2)
+
+    def observation(self, _):
+        return self.unwrapped._hidden & 1
+
+
+def blurred(env):
+    return gym.wrappers.TransformObservation(env, lambda seen: seen[::-1].copy(), None)
+
+
+@pytest.mark.parametrize(
+    ("agent", "wrapper", "message"),
+    [
+        (lambda target: target, Telltale, r"earned 1\.0000 on average.*should earn 0\.5000"),
+        (FixedSamples(Task(), 0), lambda env: gym.wrappers.ClipReward(env, 0, 0.5), "paid 0.2"),
+        (FixedSamples(Task(), 3), blurred, "change what the samples show"),
+    ],
+)
+def test_a_wrapper_that_changes_the_task_is_noticed(agent, wrapper, message):
+    with pytest.warns(UserWarning, match=message):
+        result = evaluate(agent, Task(), 1_000, wrappers=[wrapper])
+    assert len(result.notes) == 2
+    assert "optimum of the plain task" in result.notes[-1]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: fit(None, Task()),
+        lambda: fit("trials.csv", None),
+        lambda: fit("trials.csv", Task(), columns=["choice"]),
+        lambda: report(None),
+        lambda: load_agent(None),
+        lambda: evaluate(abs, Task(), wrappers=SufficientState),
+        lambda: evaluate(FixedSamples(Task(), 1), Task(), 5).save(None),
+        lambda: BoundRule(None, 1),
+        lambda: Task.from_dict(None),
+        lambda: gym.make("HetEvidence-v0", task="shapes"),
+        lambda: analyses.verdict(None, Task()),
+        lambda: analyses.optimal_bound(None, 3),
+        lambda: analyses.linear_readout(None),
+        lambda: analyses.replay(None, evaluate(FixedSamples(Task(), 1), Task(), 5).trials, Task()),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_an_input_error(call):
+    with pytest.raises(InputError):
+        call()

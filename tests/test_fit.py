@@ -9,9 +9,11 @@ from scipy.special import expit
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.experiments import evaluate, fit
-from hetevidence_gym.experiments.fitting import sheets
-from hetevidence_gym.experiments.fitting.layouts import read_trial_table
 from hetevidence_gym.experiments.fitting.recovery import recovery_tables
+from hetevidence_gym.experiments.reading import sheets
+from hetevidence_gym.experiments.reading.layouts import read_trial_table
+from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.normative import BoundRule, solve
 
 TASK = Task(deadline=10)
@@ -117,6 +119,43 @@ def test_a_labs_own_names_and_decimal_commas(saved):
 def test_a_bad_file_is_refused_with_its_cause(text, message, saved):
     with pytest.raises(InputError, match=f"trials.csv: .*{message}"):
         read(saved(text))
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("[3,5,-2,4]", "3.0 5.0 -2.0 4.0"),
+        ("[1.5,2.5]", "1.5 2.5"),
+        ("[3,5]", "3.0 5.0"),
+        ("3,5,-2,4", "3.0 5.0 -2.0 4.0"),
+        ("1.5,2.5", "1.5 2.5"),
+        ("[ 1.5 -2. ]", "1.5 -2.0"),
+        ("3,5 -2,4", "3.5 -2.4"),
+        ("3,5, -2,4", "3.5 -2.4"),
+    ],
+)
+def test_commas_among_gaussian_samples(cell, expected):
+    frame = pd.DataFrame({"stimuli": [cell], "samples": len(expected.split()), "choice": "A"})
+    assert read(frame, Task(evidence="gaussian"))[0][3] == expected
+
+
+def test_a_formula_with_no_stored_value_is_named(saved, tmp_path):
+    frame = pd.read_csv(saved(CLEAN)).assign(note="=1+1")
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    assert read(tmp_path / "t.xlsx") == EXPECTED
+    frame.loc[2, "choice"] = "=C4"
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(InputError, match="cell Sheet1!F4 is a formula"):
+        read(tmp_path / "t.xlsx")
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_text_and_missing_choices_however_pandas_holds_them(dtype):
+    table = pd.DataFrame({"subject": ["=1+1", "x"], "stimuli": "0 1 2", "choice": ["A", None]})
+    table = table.astype(dtype).assign(samples=3)
+    assert as_trials(table, SHORT).choice.tolist() == [0, -1]
+    assert [row[-1] for row in read(table)] == ["A", ""]
+    assert csv_bytes(table).splitlines()[1:] == [b"'=1+1,0 1 2,A,3", b"x,0 1 2,,3"]
 
 
 def test_size_limit(saved, monkeypatch):

@@ -10,6 +10,7 @@ import pytest
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import analyses, evaluate, fit, report
 from hetevidence_gym.experiments.cli import main
+from hetevidence_gym.experiments.reports.findings import answer
 from hetevidence_gym.normative import BoundRule, solve
 
 NAME = "=1+$\\x$<script>alert(1)</script>"
@@ -26,9 +27,33 @@ def page(tmp_path_factory):
 
 
 def test_findings_follow_the_data(page):
-    early, collapse = re.findall(r"<li>(?:Early commitment|Collapse)\..*", page.read_text("utf-8"))
-    assert "No change in the bound is found" in early
-    assert "The bound really falls" in collapse
+    html = page.read_text("utf-8")
+    assert "Is there early commitment? No, none is found." in html
+    assert "Does the bound collapse? Yes: the bound falls by 0.6" in html
+    assert "Here: deadline 10; assumed by default: cost 0.01," in html
+
+
+@pytest.mark.parametrize(
+    ("findings", "expected"),
+    [
+        ("-" * 10, r"No: it is found in 0 of 10 runs\.$"),
+        (
+            "r--",
+            r"No: it is found in 0 of 3 runs\. The opposite is found in 1 of 3: the bound falls",
+        ),
+        (
+            "fr?",
+            r"In some runs: it is found in 1 of 3 runs, where the bound rises.*In 1 of 3 .*cannot",
+        ),
+        ("ff", "Yes: it is found in 2 of 2"),
+        ("r", r"No, none is found\. The opposite"),
+        ("??", "These data cannot say"),
+    ],
+)
+def test_every_mix_of_findings_gets_a_plain_answer_first(findings, expected):
+    names = {"f": "found", "r": "reversed", "-": "not found", "?": "not identified"}
+    calls = pd.DataFrame({"condition": "c", "size_log10": 0.2, "finding": map(names.get, findings)})
+    assert re.match(rf"Is there early commitment\? {expected}", answer("early commitment", calls))
 
 
 def test_page_is_self_contained_and_figures_come_three_ways(page):
@@ -89,6 +114,7 @@ def test_report_of_a_fit_keeps_subject_names_as_text(tmp_path):
     html = report(tmp_path).read_text("utf-8")
     assert "<script>" not in html
     assert "<td>007</td>" in html
+    assert "No cost was given, so regret assumes 0.01 a sample" in html
     for name in ("subjects", "subject_estimates", "figures/subjects"):
         assert list(pd.read_csv(tmp_path / f"{name}.csv")["subject"].unique()) == [
             f"'{NAME}",

@@ -10,6 +10,7 @@ import sys
 import time
 import tomllib
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 import psutil
@@ -18,6 +19,7 @@ import pytest
 from hetevidence_gym import InputError
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.processes import _call, in_processes
+from hetevidence_gym.experiments.sweeps.folder import SweepFolder
 from hetevidence_gym.experiments.sweeps.plan import SHIPPED, make_plan, read_description
 
 SWEEP = """
@@ -68,6 +70,8 @@ def start():
     def popen(*arguments, **options):
         words = [str(each) for each in arguments]
         options = {"stderr": subprocess.PIPE, "stdout": subprocess.DEVNULL} | options
+        # A background job inherits SIGINT as ignored, and would pass that on.
+        options.setdefault("preexec_fn", partial(signal.signal, signal.SIGINT, signal.SIG_DFL))
         started.append(subprocess.Popen(words, text=True, start_new_session=True, **options))
         return started[-1]
 
@@ -112,6 +116,39 @@ def test_ctrl_c_and_kill_lose_nothing(file, reference, tmp_path, start, capsys):
     assert contents(tmp_path) == contents(reference)
 
 
+@pytest.mark.parametrize("library", ["numpy", "pandas", "libtorch"])
+def test_ctrl_c_while_libraries_load_prints_no_traceback(library, file, tmp_path, start):
+    process = start(*COMMAND, "sweep", file, "--out", tmp_path)
+    wait_for(lambda: library in Path(f"/proc/{process.pid}/maps").read_text())
+    os.killpg(process.pid, signal.SIGINT)
+    assert (process.communicate()[1], process.returncode) == ("interrupted\n", 130)
+
+
+@pytest.mark.parametrize("manifest", [None, "{"])
+def test_a_lost_manifest_strands_no_run(manifest, file, reference, tmp_path):
+    out = shutil.copytree(reference, tmp_path / "out")
+    (out / "sweep.json").write_text(manifest) if manifest else (out / "sweep.json").unlink()
+    done = finished(out)
+    assert sorted(each.seed for each in SweepFolder.from_runs(out).entries) == [0, 0, 1, 1, 2, 2]
+    assert sweep(file, out, "--seeds", "2") == 2
+    assert sweep(file, out) == 0
+    assert (finished(out), contents(out)) == (done, contents(reference))
+
+
+def test_an_edited_record_does_not_reach_the_summary(file, reference, tmp_path):
+    out = shutil.copytree(reference, tmp_path / "out")
+    edits = (
+        lambda record: record["score"].update(regret=0.0),
+        lambda record: record["score"].pop("accuracy"),
+    )
+    for edit, path in zip(edits, finished(out), strict=False):
+        edit(record := json.loads(path.read_text()))
+        path.write_text(json.dumps(record))
+    assert sweep(file, out, "--workers", "1") == 0
+    assert contents(out) == contents(reference)
+    assert len(list(out.glob("damaged/*"))) == 2
+
+
 def test_a_failed_write_and_a_damaged_run_are_done_again(file, reference, tmp_path, start):
     out = shutil.copytree(reference, tmp_path / "out")
     first, second, *_ = sorted((out / "runs").iterdir())
@@ -138,11 +175,12 @@ def test_dask_survives_a_lost_worker_and_reports_a_lost_scheduler(file, referenc
     scheduler = start(*dask, "scheduler", *local, "--port", 0, "--scheduler-file", record, **quiet)
     wait_for(lambda: record.exists() and record.read_text().rstrip().endswith("}"))
     address, workers = json.loads(record.read_text())["address"], []
+    process = start(*COMMAND, "sweep", file, "--out", out, "--scheduler", address)
+    assert any("has no workers" in line for line in process.stderr)
     for threads in (1, 2):
         (home := tmp_path / f"worker{threads}").mkdir()
         flags = [*local, "--nthreads", threads, "--no-nanny"]
         workers.append(start(*dask, "worker", address, *flags, cwd=home, **quiet))
-    process = start(*COMMAND, "sweep", file, "--out", out, "--scheduler", address)
     wait_for(lambda: finished(out))
     workers[0].kill()
     assert len(finished(out)) < 6
@@ -189,9 +227,10 @@ def test_one_failed_run_does_not_stop_the_rest(tmp_path, capsys):
 
 def test_a_process_that_dies_fails_only_its_job():
     jobs = [partial(abs, -2), partial(os._exit, 3), partial(abs, -4)]
-    events = sorted(in_processes(_call, jobs, workers=1), key=lambda event: event.index)
+    ends = (each for each in in_processes(_call, jobs, workers=1) if each.progress is None)
+    events = sorted(ends, key=lambda event: event.index)
     assert [event.result for event in events] == [2, None, 4]
-    assert "exit code 3" in events[1].error
+    assert "process died" in events[1].error
 
 
 @pytest.mark.parametrize(

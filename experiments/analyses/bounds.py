@@ -6,10 +6,11 @@ likelihood intervals, which stay valid when the bound is perfectly hard.
 
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import isotonic_regression
+from scipy.optimize import brentq, isotonic_regression, minimize_scalar
 from scipy.special import expit, log_expit, ndtri
 
 from hetevidence_gym.evidence import Floats
@@ -51,58 +52,45 @@ class _Cells:
     def __init__(self, distance: Floats, count: Floats, stops: Floats) -> None:
         self.distance, self.count, self.stops = distance, count, stops
 
-    def _log_likelihood(self, bound: Floats, log_softness: Floats) -> Floats:
-        logit = (self.distance - bound[:, None]) / np.exp(log_softness)[:, None]
-        return log_expit(logit) @ self.stops + log_expit(-logit) @ (self.count - self.stops)
+    def _log_likelihood(self, bound: float, log_softness: float) -> float:
+        logit = (self.distance - bound) / np.exp(log_softness)
+        return float(log_expit(logit) @ self.stops + log_expit(-logit) @ (self.count - self.stops))
 
-    def _surplus_stops(self, bound: Floats, log_softness: Floats) -> Floats:
-        logit = (self.distance - bound[:, None]) / np.exp(log_softness)[:, None]
-        return np.asarray(self.stops - self.count * expit(logit))
+    def _surplus_stops(self, bound: float, log_softness: float) -> Floats:
+        return self.stops - self.count * expit((self.distance - bound) / np.exp(log_softness))
 
-    def best_log_softness(self, bound: Floats) -> Floats:
-        def slope(log_softness: Floats) -> Floats:
-            surplus = self._surplus_stops(bound, log_softness)
-            return np.asarray((surplus * (bound[:, None] - self.distance)).sum(axis=1))
+    def best_log_softness(self, bound: float) -> float:
+        return _where_it_falls_to_zero(
+            lambda each: self._surplus_stops(bound, each) @ (bound - self.distance), *_LOG_SOFTNESS
+        )
 
-        return _falling_root(slope, *_LOG_SOFTNESS, len(bound))
-
-    def profile_bound(self, bound: Floats) -> Floats:
+    def profile_bound(self, bound: float) -> float:
         return self._log_likelihood(bound, self.best_log_softness(bound))
 
-    def profile_softness(self, log_softness: Floats) -> Floats:
-        def slope(bound: Floats) -> Floats:
-            return np.asarray(-self._surplus_stops(bound, log_softness).sum(axis=1))
-
-        bound = _falling_root(slope, self.distance[0], self.distance[-1], len(log_softness))
+    def profile_softness(self, log_softness: float) -> float:
+        bound = _where_it_falls_to_zero(
+            lambda each: -self._surplus_stops(each, log_softness).sum(), *self.distance[[0, -1]]
+        )
         return self._log_likelihood(bound, log_softness)
 
-
-def _falling_root(slope: Callable[[Floats], Floats], low: float, high: float, count: int) -> Floats:
-    position, step = np.full(count, (low + high) / 2), (high - low) / 4
-    for _ in range(22):
-        position += np.where(slope(position) > 0, step, -step)
-        step /= 2
-    return position
-
-
-def _peak(profile: Callable[[Floats], Floats], low: float, high: float) -> tuple[float, float]:
-    for _ in range(5):
-        points = np.linspace(low, high, 21)
-        heights = profile(points)
-        best = int(heights.argmax())
-        low, high = points[max(best - 1, 0)], points[min(best + 1, 20)]
-    return float(points[best]), float(heights[best])
+    def best_bound(self, low: float, high: float) -> tuple[float, float]:
+        """With its log likelihood. The profile has flat tails, so a grid finds the hill first."""
+        grid = np.linspace(low, high, 11)
+        top = int(np.argmax([self.profile_bound(each) for each in grid]))
+        around = grid[max(top - 1, 0)], grid[min(top + 1, len(grid) - 1)]
+        best = minimize_scalar(lambda each: -self.profile_bound(each), bounds=around)
+        return float(best.x), -float(best.fun)
 
 
-def _reach(profile: Callable[[Floats], Floats], start: float, end: float, floor: float) -> float:
-    """How far from `start` towards `end` the profile stays above `floor`."""
-    for _ in range(3):
-        points = np.linspace(start, end, 25)
-        below = np.flatnonzero(profile(points[1:]) < floor)
-        if not len(below):
-            break
-        start, end = points[below[0]], points[below[0] + 1]
-    return float(end)
+def _where_it_falls_to_zero(function: Callable[[float], Any], start: float, end: float) -> float:
+    """`start` if it is never positive, and `end` if it always is."""
+    if function(start) <= 0:
+        return start
+    return end if function(end) >= 0 else float(brentq(function, start, end, xtol=1e-6))
+
+
+def _last_above(profile: Callable[[float], float], start: float, end: float, floor: float) -> float:
+    return _where_it_falls_to_zero(lambda each: profile(each) - floor, start, end)
 
 
 def _stop_cells(trials: Trials, steps: Collection[int]) -> tuple[_Cells, float]:
@@ -112,18 +100,18 @@ def _stop_cells(trials: Trials, steps: Collection[int]) -> tuple[_Cells, float]:
     centre = Belief(trials.task).indifference(decisions.step[used])
     distance = np.abs(decisions.evidence_log10[used] - centre)
     cell, levels = pd.factorize(distance.round(7), sort=True)
-    blur = 0.0
+    rounding = 0.0
     if len(levels) > _MOST_CELLS:
-        blur = bin_width(trials.task) / 10
-        cell, _ = pd.factorize(np.floor(distance / blur), sort=True)
+        rounding = bin_width(trials.task) / 10
+        cell, _ = pd.factorize(np.floor(distance / rounding), sort=True)
     count = np.bincount(cell).astype(float)
     stops = np.bincount(cell, decisions.action[used] != SAMPLE).astype(float)
-    return _Cells(np.bincount(cell, distance) / count, count, stops), blur / 2
+    return _Cells(np.bincount(cell, distance) / count, count, stops), rounding / 2
 
 
 def estimate_bound(trials: Trials, steps: Collection[int], confidence: float) -> BoundEstimate:
     """One bound for these steps. It is never extrapolated beyond the evidence that was seen."""
-    every, blur = _stop_cells(trials, steps)
+    every, rounding = _stop_cells(trials, steps)
     unknown = BoundEstimate(int(every.count.sum()))
     if len(every.count) < 2:
         return unknown
@@ -138,16 +126,16 @@ def estimate_bound(trials: Trials, steps: Collection[int], confidence: float) ->
 
     drop = ndtri(0.5 + confidence / 2) ** 2 / 2
     ends = float(cells.distance[0]), float(cells.distance[-1])
-    bound, height = _peak(cells.profile_bound, *ends)
-    low, high = (_reach(cells.profile_bound, bound, end, height - drop) for end in ends)
-    log_softness = float(cells.best_log_softness(np.array([bound]))[0])
+    bound, height = cells.best_bound(*ends)
+    low, high = (_last_above(cells.profile_bound, bound, end, height - drop) for end in ends)
+    log_softness = float(cells.best_log_softness(bound))
     softness_low, softness_high = (
-        np.exp(_reach(cells.profile_softness, log_softness, end, height - drop))
+        np.exp(_last_above(cells.profile_softness, log_softness, end, height - drop))
         for end in _LOG_SOFTNESS
     )
     # The rate must be seen to climb through a half inside the range that was observed.
     beyond = np.array([every.distance[0] - 1e-3, every.distance[-1] + 1e-3])
-    if (every.profile_bound(beyond) > _peak(every.profile_bound, *beyond)[1] - drop).any():
+    if max(map(every.profile_bound, beyond)) > every.best_bound(*beyond)[1] - drop:
         return unknown
     if bracketed := bool(first == stop):
         gap = every.distance[first - 1 : first + 1]
@@ -157,8 +145,8 @@ def estimate_bound(trials: Trials, steps: Collection[int], confidence: float) ->
         decisions=unknown.decisions,
         identified=True,
         bound_log10=float(bound),
-        low=float(low - blur),
-        high=float(high + blur),
+        low=float(low - rounding),
+        high=float(high + rounding),
         softness_log10=_zero_at_floor(np.exp(log_softness)),
         softness_low=_zero_at_floor(softness_low),
         softness_high=float(softness_high),
@@ -189,8 +177,8 @@ def fit_constant_bound(trials: TrialTable, task: Task) -> BoundRule | None:
     if len(cells.count) < 2 or cells.stops.sum() in (0, cells.count.sum()):
         return None
     ends = 0.0, 2 * float(cells.distance[-1])
-    peak, height = _peak(cells.profile_bound, *ends)
+    peak, height = cells.best_bound(*ends)
     # A hard bound's likelihood is flat between two reachable levels: take the middle.
-    bound = np.mean([_reach(cells.profile_bound, peak, end, height - 1e-3) for end in ends])
-    softness = np.exp(cells.best_log_softness(np.array([bound]))[0])
+    bound = np.mean([_last_above(cells.profile_bound, peak, end, height - 1e-3) for end in ends])
+    softness = np.exp(cells.best_log_softness(float(bound)))
     return BoundRule(task, float(bound), _zero_at_floor(softness))

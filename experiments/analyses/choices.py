@@ -21,12 +21,13 @@ def last_free_step(task: Task) -> int:
 def evidence_at_decision(trials: TrialTable, task: Task) -> pd.DataFrame:
     """Mean and SD of the summed evidence for the chosen side, by samples taken.
 
-    It uses correct trials, as the study does, and any trial whose target is unknown. This is not
-    the bound: see `bound_by_step`.
+    Like the bound, it is measured from where A and B are equally likely. It uses correct trials, as
+    the study does, and any whose target is unknown. This is not the bound: see `bound_by_step`.
     """
     trials = as_trials(trials, task)
     used = trials.correct | ((trials.target == NO_CHOICE) & (trials.choice != NO_CHOICE))
-    for_choice = trials.final_evidence_log10 * (2 * trials.choice - 1)
+    lead = trials.final_evidence_log10 - Belief(task).indifference(trials.samples)
+    for_choice = lead * (2 * trials.choice - 1)
     table = means({"samples": trials.samples[used]}, for_choice[used], "evidence_log10")
     return table.rename(columns={"sd": "sd_log10"})
 

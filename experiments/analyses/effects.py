@@ -22,6 +22,7 @@ from hetevidence_gym.task import Task
 EARLY, COLLAPSE = "early commitment", "collapse"
 APPARENT, CONSTANT, BOUND = "apparent", "constant bound predicts", "in the bound"
 FOUND, REVERSED, NOT_FOUND, NOT_IDENTIFIED = "found", "reversed", "not found", "not identified"
+PREDICTION = "prediction"  # has no interval, and so gets no call
 # With many trials any wobble is significant. Half the shapes' lattice unit is worth a call.
 SMALLEST_EFFECT_LOG10 = 0.05
 _FEWEST_TRIALS = 10
@@ -56,7 +57,7 @@ def verdict(trials: TrialTable, task: Task, level: float = 0.05) -> pd.DataFrame
             half = ndtri(0.5 + confidence / 2) * error
             apparent = _row(step, middle, size, size - half, size + half)
             size = predicted.reindex(middle).mean() - predicted.get(step, np.nan)
-            expected = _row(step, middle, size, size, size)
+            expected = _row(step, middle, size) | {"finding": PREDICTION}
         measured = {APPARENT: apparent, CONSTANT: expected, BOUND: in_bound}
         rows += [{"effect": effect, "measure": name} | row for name, row in measured.items()]
     return pd.DataFrame(rows)

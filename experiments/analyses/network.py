@@ -1,8 +1,9 @@
 """Inside a network. `replay` makes the step table, and the other analyses read it.
 
 A step table has a row a decision: `trial`, `step`, `evidence_log10`, `log10_odds`, `action`,
-`p_a`, `p_b`, `p_sample`, `value`, and the hidden state as `h0`, `h1`, ... One built for another
-kind of network works too.
+`p_a`, `p_b`, `p_sample`, `value`, and the hidden state as `h0`, `h1`, ... `trial` keeps the trial
+table's labels, with `subject` beside it if there are several. One built for another kind of network
+works too.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -11,14 +12,14 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.evidence import Floats, TableEvidence
+from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.analyses.intervals import Z95, binned, means
-from hetevidence_gym.experiments.evaluation.play import require_same_observations
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_observations
 from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import SAMPLE, Task
+from hetevidence_gym.task import SAMPLE, Task, require_task
 
 if TYPE_CHECKING:
     from hetevidence_gym.agents import RecurrentA2C
@@ -33,12 +34,17 @@ def replay(
     """Show a network the stimuli of these trials, whoever played them, and record each step."""
     from hetevidence_gym.agents.probes import advance, read_heads
 
+    table, trials = trials, as_trials(trials, task)
+    if not hasattr(getattr(agent, "policy", None), "recur"):
+        raise InputError(f"agent must be a network with a GruPolicy, got {agent!r}")
     require_same_observations(agent, task.source.observation_space())
-    trials = as_trials(trials, task)
+    normalised = normaliser_of(agent, np.zeros(task.source.observation_space().shape))
+    agent.policy.set_training_mode(False)
+    labels = {"trial": np.arange(len(trials)) + 1}
+    if isinstance(table, pd.DataFrame):
+        labels |= {name: table[name].to_numpy() for name in ("trial", "subject") if name in table}
     decisions, units = trials.decisions, agent.policy.gru.hidden_size
-    stimuli = np.append(trials.stimuli, 0).astype(
-        np.intp if isinstance(task.source, TableEvidence) else float
-    )
+    stimuli = np.append(trials.stimuli, 0)
     outputs = np.empty((len(decisions.step), 4))
     kept = np.empty((len(decisions.step), units if hidden else 0), np.float32)
     state = np.zeros((len(trials), units), np.float32)
@@ -47,26 +53,42 @@ def replay(
         trial = decisions.trial[rows]
         shown = np.full(len(rows), step > 0 and task.shows_at(step - 1))
         observations = task.source.observe(stimuli[trials.starts[trial] + step - 1], shown)
-        state[trial] = latest = advance(agent.policy, state[trial], observations)
+        latest, state[trial] = advance(agent.policy, state[trial], normalised(observations))
         outputs[rows, :3], outputs[rows, 3] = read_heads(agent.policy, latest)
         kept[rows] = latest[:, : kept.shape[1]]
     columns = {
-        "trial": decisions.trial + 1,
+        "trial": labels["trial"][decisions.trial],
         "step": decisions.step,
         "evidence_log10": decisions.evidence_log10,
         "log10_odds": Belief(task).log10_odds(decisions.evidence_log10, decisions.step),
         "action": decisions.action,
         **dict(zip(("p_a", "p_b", "p_sample"), outputs.T, strict=False)),
-        "value": outputs[:, 3] * agent.reward_scale,
+        "value": outputs[:, 3] * getattr(agent, "reward_scale", 1.0),
     }
+    if "subject" in labels and len(set(labels["subject"])) > 1:
+        columns["subject"] = labels["subject"][decisions.trial]
     return pd.concat([pd.DataFrame(columns), pd.DataFrame(kept).add_prefix("h")], axis=1)
 
 
+def _trial_numbers(steps: pd.DataFrame) -> Ints:
+    """From 0, and different for trials that share a label across subjects."""
+    keys = [name for name in ("subject", "trial") if name in steps]
+    return np.asarray(steps.groupby(keys, sort=False, dropna=False).ngroup())
+
+
 def _states(steps: pd.DataFrame) -> Floats:
-    states = steps.filter(regex=r"^h\d+$").to_numpy(float, copy=True)
+    states = _checked(steps).filter(regex=r"^h\d+$").to_numpy(float, copy=True)
     if not states.size:
         raise InputError("the step table has no hidden states, in columns h0, h1, ...")
     return np.asarray(states)
+
+
+def _checked(steps: pd.DataFrame, *task: Task) -> pd.DataFrame:
+    if not isinstance(steps, pd.DataFrame) or "step" not in steps:
+        raise InputError("steps must be a step table, such as replay gives")
+    for each in task:
+        require_task(each)
+    return steps
 
 
 def principal_components(steps: pd.DataFrame, task: Task) -> pd.DataFrame:
@@ -90,7 +112,7 @@ def principal_components(steps: pd.DataFrame, task: Task) -> pd.DataFrame:
 def linear_readout(steps: pd.DataFrame) -> pd.DataFrame:
     """R² of log odds and of elapsed time, fitted on odd trials and scored on even ones."""
     states = np.column_stack([_states(steps), np.ones(len(steps))])
-    trial, _ = pd.factorize(steps["trial"])
+    trial = _trial_numbers(steps)
     held = trial % 2 == 1
     gram = states[~held].T @ states[~held] + 1e-6 * np.eye(states.shape[1])
     test_trial, rng = trial[held] // 2, np.random.default_rng(0)
@@ -115,7 +137,7 @@ def linear_readout(steps: pd.DataFrame) -> pd.DataFrame:
 
 def critic_values(steps: pd.DataFrame, task: Task) -> pd.DataFrame:
     """The critic against the optimal value, by summed evidence, before the deadline."""
-    steps = steps[task.shows_at(steps["step"])]
+    steps = _checked(steps, task)[task.shows_at(steps["step"])]
     evidence = steps["evidence_log10"].to_numpy()
     keys = {"evidence_log10": binned(evidence, task)}
     true = means(keys, solution_of(task).values(evidence, steps["step"].to_numpy()), "optimal")
@@ -131,7 +153,7 @@ def causal_push(agent: "RecurrentA2C", steps: pd.DataFrame, task: Task) -> pd.Da
     """
     from hetevidence_gym.agents.probes import read_heads
 
-    steps = steps[steps["step"].between(2, last_free_step(task))]
+    steps = _checked(steps, task)[steps["step"].between(2, last_free_step(task))]
     if len(steps) < 10:
         return pd.DataFrame(columns=["axis", "push", "change_in_p_stop", "low", "high"])
     states, rng = _states(steps), np.random.default_rng(0)
@@ -145,7 +167,7 @@ def causal_push(agent: "RecurrentA2C", steps: pd.DataFrame, task: Task) -> pd.Da
         "time": _TIME_PUSH_STEPS * time_axis,
         "random": _EVIDENCE_PUSH_LOG10 * random_axes,
     }
-    trial, _ = pd.factorize(steps["trial"])
+    trial = _trial_numbers(steps)
     before = read_heads(agent.policy, states)[0][:, SAMPLE]
     rows: list[dict[str, Any]] = []
     for axis, move in moves.items():

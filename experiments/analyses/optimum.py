@@ -20,7 +20,7 @@ from hetevidence_gym.normative import (
     best_fixed_samples,
     solve,
 )
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import Task, require_task
 
 _STUDY_COSTS = (0.005, 0.01, 0.02, 0.05, 0.1)
 _STUDY_URGENCIES = (0.001, 0.002, 0.005, 0.008, 0.01)
@@ -145,6 +145,7 @@ def bound_shape_map(
 
 def stimulus_table(task: Task) -> pd.DataFrame:
     """Each stimulus's weight and chance under A and B; for Gaussians, the density of the weight."""
+    require_task(task)
     source = task.source
     if not isinstance(source, GaussianEvidence):
         columns = {"weight_log10": source.weights_log10, "p_a": source.p_a, "p_b": source.p_b}

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
 from hetevidence_gym.dynamics import NO_CHOICE
@@ -30,24 +31,20 @@ def _regress(design: Floats, choice: Ints, truth: Floats, name: str) -> pd.DataF
     signed = np.column_stack([design, np.ones(len(design))]) * (2 * choice - 1)[:, None]
     ridge = _RIDGE * np.eye(signed.shape[1])
 
-    def loss(weights: Floats) -> float:
-        return float(weights @ ridge @ weights / 2 - log_expit(signed @ weights).sum())
+    def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
+        margins = signed @ weights
+        loss = weights @ ridge @ weights / 2 - log_expit(margins).sum()
+        return float(loss), ridge @ weights - signed.T @ expit(-margins)
 
-    weights = np.zeros(signed.shape[1])
-    for _ in range(200):
+    def curvature(weights: Floats) -> Floats:
         miss = expit(-signed @ weights)
-        hessian = (signed.T * (miss * (1 - miss))) @ signed + ridge
-        gradient = signed.T @ miss - ridge @ weights
-        move = np.linalg.solve(hessian, gradient)
-        if gradient @ move < 1e-8:
-            break
-        before = loss(weights)
-        while loss(weights + move) > before:
-            move /= 2
-        weights += move
-    else:
-        raise ArithmeticError("the logistic regression did not converge")
+        return np.asarray((signed.T * (miss * (1 - miss))) @ signed + ridge)
 
+    start, limits = np.zeros(signed.shape[1]), {"initial_trust_radius": 10.0, "gtol": 1e-3}
+    weights = minimize(
+        loss_and_gradient, start, jac=True, hess=curvature, method="trust-exact", options=limits
+    ).x
+    miss, hessian = expit(-signed @ weights), curvature(weights)
     influence = np.linalg.solve(hessian, signed.T * miss)[:-1]
     coefficients, slope_of = weights[:-1], truth / (truth @ truth or np.nan)
     slope = float(slope_of @ coefficients)

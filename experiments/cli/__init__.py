@@ -1,12 +1,11 @@
 """The `hetevidence` command. Each subcommand imports what it needs, so that the rest start fast."""
 
-import os
 import warnings
 from collections.abc import Sequence
 
 from cyclopts import App, Parameter
 
-from hetevidence_gym import __version__
+from hetevidence_gym import __version__, interrupts
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.cli import many_runs, one_task, people
 from hetevidence_gym.experiments.cli.output import messages
@@ -34,7 +33,6 @@ for _command in (
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exits with 0, 1 if some of the work failed, 2 for bad input, or 130 after Ctrl-C."""
-    os.environ.setdefault("OMP_NUM_THREADS", "1")  # for worker processes
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: messages.print(f"warning: {message}")
@@ -47,4 +45,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         messages.print("interrupted")
-        return 130
+        return interrupts.STATUS

@@ -1,15 +1,21 @@
 """Flags that several commands share."""
 
 import json
+import re
+import tomllib
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
-from typing import Annotated, Any
+from dataclasses import asdict, fields, make_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
 from hetevidence_gym.checks import InputError, whole
+from hetevidence_gym.describing import task_text
+from hetevidence_gym.evidence import NAMED_EVIDENCE
+from hetevidence_gym.experiments.cli.output import messages
 from hetevidence_gym.experiments.processes import MAX_WORKERS, available_cores
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import Task, task_from
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result alone, as JSON, on stdout.")]
 Workers = Annotated[int | None, Parameter(help="Processes to use; one a core by default.")]
@@ -18,6 +24,19 @@ Text = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 
 def worker_count(workers: int | None) -> int:
     return available_cores() if workers is None else whole("workers", workers, 1, MAX_WORKERS)
+
+
+def _refuse_decimal_commas(name: str, text: str) -> None:
+    two_whole_numbers = bool(re.fullmatch(r"-?\d+,\d+", text))
+    # Lists that people do mean: difficulty is always one, and a strength usually ends at 1.
+    usual = name == "difficulty" or (name == "strength" and text.endswith(",1"))
+    if re.search(r"\d,0\d|\d,\d+[\s;]+-?\d", text) or (two_whole_numbers and not usual):
+        raise InputError(
+            f"{name} is {text!r}, which looks like a decimal comma. Write a number with a point, "
+            "as in 0.02, and a list in brackets, as in [0,2]"
+        )
+    if two_whole_numbers:
+        messages.print(f"warning: {name} {text} is read as a list of two; a decimal needs a point")
 
 
 def parsed(name: str, text: str) -> Any:
@@ -31,6 +50,7 @@ def parsed(name: str, text: str) -> Any:
         except ValueError as error:
             raise InputError(f"{name} is not valid JSON: {error}") from None
     if text.startswith("[") or "," in text:
+        _refuse_decimal_commas(name, text)
         return [parsed(name, part) for part in text.strip("[]").replace(",", " ").split()]
     try:
         return float(text) if not text.lstrip("-").isdigit() else int(text)
@@ -48,37 +68,60 @@ def pairs(flag: str, texts: Iterable[str] | None) -> dict[str, str]:
     return result
 
 
-@Parameter(name="*", group="Task")
-@dataclass(frozen=True)
-class TaskFlags:
-    cost: Text = None
-    """Price of a sample (0.01). A list such as 0.05,0.05,0.01 gives it by step."""
-    deadline: Text = None
-    """Most samples that carry evidence (none)."""
-    at_deadline: Text = None
-    """What a further sample does: timeout (the default) or blank."""
-    urgency: Text = None
-    """Added to the cost for each sample already taken (0)."""
-    prior_b: Text = None
-    """The chance that the target is B (0.5)."""
-    reward: Text = None
-    """Paid for a right choice (1)."""
-    penalty: Text = None
-    """Charged for a wrong choice (0)."""
-    evidence: Text = None
-    """shapes (the default), kira, gaussian, or JSON with a kind of table or gaussian."""
-    strength: Text = None
-    """Scales the evidence (1). A list gives it by step."""
-    difficulty: Text = None
-    """Scales of which each trial draws one and hides it, such as 0.5,2."""
+def _evidence_in(path: Path) -> Any:
+    """JSON or TOML as the argument itself, or a sheet with the columns p_a and p_b."""
+    from hetevidence_gym.experiments.reading.sheets import number_in, read_cells
 
-    def task(self, base: Task | None = None) -> Task:
-        given = {
-            name: parsed(name, text) for name, text in asdict(self).items() if text is not None
-        }
-        if isinstance(given.get("difficulty"), int | float):
-            given["difficulty"] = [given["difficulty"]]
-        return Task.from_dict((base.to_dict() if base else {}) | given)
+    sides = ("p_a", "p_b")
+    try:
+        if load := {".json": json.loads, ".toml": tomllib.loads}.get(path.suffix.lower()):
+            return load(path.read_text(encoding="utf-8-sig"))
+        cells = read_cells(path, None, lambda names: len(set(sides) & set(names)))
+        if any(list(cells).count(side) != 1 for side in sides):
+            raise InputError("it needs the columns p_a and p_b, with a row a stimulus")
+        columns = {side: cells[side].fillna("") for side in sides}
+        for side, column in columns.items():
+            for row, cell in column[column.map(number_in).isna()].items():
+                raise InputError(f"row {row}: {side} is {cell!r}, but must be a number")
+        return {"kind": "table"} | {side: list(map(number_in, columns[side])) for side in sides}
+    except ValueError as error:
+        raise InputError(f"--evidence {path}: {error}") from None
 
+
+def _task_argument(name: str, text: str) -> Any:
+    if name == "evidence" and not text.lstrip().startswith("{") and text not in NAMED_EVIDENCE:
+        if Path(text).is_file():
+            return _evidence_in(Path(text))
+        raise InputError(
+            f"--evidence must be one of {', '.join(NAMED_EVIDENCE)}, JSON or a file; got {text!r}"
+        )
+    value = parsed(name, text)
+    return [value] if name == "difficulty" and isinstance(value, int | float) else value
+
+
+def _task_of(flags: Any, base: Task | None = None) -> Task:
+    given = {
+        name: _task_argument(name, text) for name, text in asdict(flags).items() if text is not None
+    }
+    task = task_from(base, given)
+    messages.print(f"task: {task_text(task)}")
+    return task
+
+
+if TYPE_CHECKING:
+
+    class TaskFlags:
+        task = _task_of
+
+else:
+    # A flag for each argument of `Task`, with its help.
+    TaskFlags = make_dataclass(
+        "TaskFlags",
+        [(each.name, Text, None) for each in fields(Task)],
+        namespace={"__doc__": Task.__doc__, "task": _task_of},
+        frozen=True,
+    )
+    TaskFlags.__module__ = __name__  # cyclopts does not look inside the standard library's types
+    Parameter(name="*", group="Task")(TaskFlags)
 
 NO_FLAGS = TaskFlags()

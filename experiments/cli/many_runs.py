@@ -18,11 +18,11 @@ _QUICK = {"episodes": 80_000, "batch_episodes": 512}
 def _run(
     description: dict[str, Any], out: Path, workers: int, scheduler: str | None, as_json: bool
 ) -> int:
-    from hetevidence_gym.experiments.sweeps.plan import make_plan
+    from hetevidence_gym.experiments.sweeps.plan import plan_for
     from hetevidence_gym.experiments.sweeps.runner import run_sweep
     from hetevidence_gym.experiments.sweeps.summary import condition_table, shown_scores
 
-    plan = make_plan(description)
+    plan = plan_for(description, out)
     try:
         runs, failures = run_sweep(plan, out, workers, scheduler, messages)
     except (KeyboardInterrupt, OSError):
@@ -163,8 +163,10 @@ def leaderboard(
         require_unused(out)
     from hetevidence_gym.experiments.leaderboard.contest import hold_contest, standings
 
-    with progress_bar("training the entrants") as tell:
-        runs = hold_contest(steps, _seed_list(seed, seeds), trials, worker_count(workers), tell)
+    with progress_bar("training the entrants") as on_progress:
+        runs = hold_contest(
+            steps, _seed_list(seed, seeds), trials, worker_count(workers), on_progress
+        )
     table = standings(runs)
     if out is not None:
         write_folder(out, {"leaderboard.csv": csv_bytes(table), "runs.csv": csv_bytes(runs)})

@@ -12,10 +12,11 @@ from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.cli.flags import NO_FLAGS, Json, TaskFlags, pairs, parsed
 from hetevidence_gym.experiments.cli.output import messages, print_json, print_table, progress_bar
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate as run_evaluation
+from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum, result_files
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.results import Result, is_far_from_optimum, result_files
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
-from hetevidence_gym.files import encode_record, require_unused, write_folder
+from hetevidence_gym.files import require_unused, write_folder
+from hetevidence_gym.formats import Format
 
 _REFERENCES: dict[str, Callable[..., normative.Rule]] = {
     "optimal": lambda task: solution_of(task).policy,
@@ -44,7 +45,7 @@ def solve(*, flags: TaskFlags = NO_FLAGS, out: Path | None = None, as_json: Json
         "decision_times": solution.decision_times.tolist(),
     }
     if out is not None:
-        record = encode_record("solution", 1, result)
+        record = Format("solution").encode(result)
         write_folder(out, {"solution.json": record, "bounds.csv": csv_bytes(bounds)})
     if as_json:
         print_json(result | {"bounds": bounds})
@@ -61,6 +62,8 @@ def _print_score(score: Mapping[str, Any]) -> None:
         f"{score['regret']:.5f}{error} of {score['optimal_value']:.4f}, accuracy "
         f"{score['accuracy']:.4f}, mean samples {score['mean_samples']:.3f}, timeouts "
         f"{score['timeouts']:,}, unfinished {score['unfinished']:,}"
+        + " (both count as errors)"
+        * bool(score["timeouts"] or score["unfinished"])
     )
 
 
@@ -92,15 +95,12 @@ def train(
 
     changes = {name: parsed(name, text) for name, text in pairs("--set", settings).items()}
     run = make_run(task, {"preset": preset, "steps": steps} | changes, seed, trials)
-    with progress_bar("training") as tell:
-        write_folder(out, execute(run, tell))
+    with progress_bar("training") as on_progress:
+        write_folder(out, execute(run, on_progress))
     record = Result.open(out).record
     far = is_far_from_optimum(record["score"]["regret"], task)
     if far:
-        messages.print(
-            "warning: this run ended far from the optimum; train for longer or, if it never "
-            "samples, try --set ent_coef=0.3"
-        )
+        messages.print("warning: this run ended far from the optimum; train for longer")
     if as_json:
         greedy = record["greedy_score"]["regret"]
         print_json(record["score"] | {"greedy_regret": greedy, "far_from_optimum": far})
@@ -136,12 +136,11 @@ def evaluate(
         decider = _REFERENCES[agent](task)
     else:
         from hetevidence_gym.agents import load_agent
-        from hetevidence_gym.agents.storage import agent_files
 
         decider = load_agent(agent)
         if decider.task is None:
             raise InputError(f"the agent in {agent} was not trained on HetEvidence-v0")
-        task, name, stored = flags.task(decider.task), "network", agent_files(decider)
+        task, name, stored = flags.task(decider.task), "network", decider.stored().files()
     result = run_evaluation(decider, task, trials, seed, greedy=greedy, name=name)
     if out is not None:
         content = {"name": name, "score": result.summary()}

@@ -65,9 +65,13 @@ def fit(
         print_json(result.summary())
     else:
         accuracy = "unknown" if result.accuracy is None else f"{result.accuracy:.3f}"
+        unanswered = ""
+        if result.accuracy is not None and (count := result.timeouts + result.unfinished):
+            unanswered = f" (with {count:,} unanswered trials as errors)"
         print(
             f"{result.trial_count:,} trials by {len(result.subjects):,} subjects: accuracy "
-            f"{accuracy}, mean samples {result.mean_samples:.2f}, regret {result.regret:.4f}\n"
+            f"{accuracy}{unanswered}, mean samples {result.mean_samples:.2f}, "
+            f"regret {result.regret:.4f}\n"
         )
         print_table(result.models, digits=1)
         print(f"\nBest by BIC, all subjects pooled: {result.best_model}")

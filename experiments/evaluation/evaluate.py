@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.checks import InputError, seed_value, whole
+from hetevidence_gym import wrappers as our_wrappers
+from hetevidence_gym.checks import InputError, is_list, path_value, seed_value, whole
 from hetevidence_gym.dynamics import SAMPLE_CAP
+from hetevidence_gym.experiments.evaluation.assumptions import WRAPPERS_ASSUMED, ReturnCheck
 from hetevidence_gym.experiments.evaluation.play import (
     Wrappers,
     play_batched,
     play_one_by_one,
     seeded,
 )
+from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import Score, Tally, solution_of, trial_regrets
-from hetevidence_gym.experiments.results import result_files
 from hetevidence_gym.files import write_folder
 from hetevidence_gym.task import Task, require_task
 
@@ -25,6 +27,7 @@ MAX_TRIALS = 20_000_000
 _PILOT_TRIALS = 100
 _BLOCK_SAMPLES = 1_000_000
 _GIVE_UP_SHARE = 0.25
+_KEEP_THE_TASK = [getattr(our_wrappers, name) for name in our_wrappers.__all__]
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,14 @@ class Evaluation(Score):
     """How an agent did on `task`.
 
     Attributes:
-        regret: Optimal minus achieved expected return; `regret_se` is its standard error.
+        regret: The expected return that the agent's actions give up against the optimal ones,
+            a trial; `regret_se` is its standard error.
         timeouts: Trials that asked for a sample past a "timeout" deadline.
         unfinished: Trials cut off while still sampling. If there are any, regret is a lower bound.
         never_stops: So many were unfinished that the evaluation ended before all trials were run.
         actions: "sampled", "greedy", or "own" for a function, which decides that itself.
         trials: The trial table.
+        notes: What the score assumes, and any sign that it does not hold.
     """
 
     never_stops: bool
@@ -45,6 +50,7 @@ class Evaluation(Score):
     task: Task
     seed: int
     trials: pd.DataFrame = field(repr=False, compare=False)
+    notes: list[str] = field(default_factory=list, compare=False)
 
     @property
     def value(self) -> float:
@@ -59,7 +65,7 @@ class Evaluation(Score):
     def save(self, folder: str | Path) -> None:
         """Write a new result folder, which `report` can open."""
         content = {"name": str(self.trials["subject"].iloc[0]), "score": self.summary()}
-        write_folder(Path(folder), result_files(self.task, self.trials, content))
+        write_folder(path_value("folder", folder), result_files(self.task, self.trials, content))
 
 
 def evaluate(
@@ -79,7 +85,8 @@ def evaluate(
         agent: An object with SB3's `predict`, which gets batches, or a function from one
             observation to one action, which gets the trials in order.
         greedy: Take the likeliest action instead of sampling one.
-        wrappers: What the agent was trained behind, innermost first.
+        wrappers: What the agent was trained behind, innermost first. They must keep the task's
+            evidence and payoffs. An SB3 model's `VecNormalize` is applied without being listed.
         name: Fills the table's `subject` column.
         max_samples: A trial that takes this many is cut off as unfinished. The default is at
             least 200, and twice the longest trial that the optimum plays once in a billion.
@@ -89,6 +96,8 @@ def evaluate(
     batched = hasattr(agent, "predict")
     if not batched and not callable(agent):
         raise InputError(f"agent must have a predict method or be a function, got {agent!r}")
+    if not is_list(wrappers) or not all(map(callable, wrappers)):
+        raise InputError(f"wrappers must be a list of wrapper classes, got {wrappers!r}")
     if max_samples is None:
         still_running = 1 - solution_of(task).decision_times.cumsum()
         longest = max(100, int((still_running > 1e-9).sum()), task.deadline or 0)
@@ -96,19 +105,40 @@ def evaluate(
     cap = whole("max_samples", max_samples, (task.deadline or 0) + 1, SAMPLE_CAP)
 
     tally, tables, never_stops = Tally(task), [], False
+    check, paid, shown_otherwise = ReturnCheck(task), 0.0, False
     seeds = np.random.default_rng([seed, 2])
     size = _PILOT_TRIALS
     with seeded(agent, seed):
         while tally.trials < trials and not never_stops:
             count, block_seed = min(size, trials - tally.trials), int(seeds.integers(2**62))
             if batched:
-                block = play_batched(agent, task, count, block_seed, greedy, wrappers, cap)
+                played = play_batched(agent, task, count, block_seed, greedy, wrappers, cap)
             else:
-                block = play_one_by_one(agent, task, count, block_seed, wrappers, cap)
+                played = play_one_by_one(agent, task, count, block_seed, wrappers, cap)
+            block, regrets = played.trials, trial_regrets(played.trials)
             tables.append(block.to_table(name, first_trial=tally.trials + 1))
-            tally.add(block, trial_regrets(block))
+            tally.add(block, regrets)
+            check.add(block, regrets)
+            paid += played.paid
+            shown_otherwise |= played.shown_otherwise
             never_stops = tally.unfinished > _GIVE_UP_SHARE * tally.trials
             size = int(_BLOCK_SAMPLES / (block.samples.mean() + 2))
+    doubts = [check.disagreement()]
+    if shown_otherwise:
+        doubts.append(
+            "the wrappers change what the samples show, but regret is against the plain task's "
+            "optimum, which the agent may have no way to reach"
+        )
+    if check.count == tally.trials and abs(paid - check.earned) > 1e-5 * task.stake * check.count:
+        doubts.append(
+            f"the wrappers paid {paid / check.count:.4f} a trial where the task pays "
+            f"{check.earned / check.count:.4f}; regret is in the task's own payoffs"
+        )
+    notes = [doubt for doubt in doubts if doubt]
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    if any(wrapper not in _KEEP_THE_TASK for wrapper in wrappers):
+        notes.append(WRAPPERS_ASSUMED)
     if tally.unfinished:
         warnings.warn(
             f"the agent {'never stops' if never_stops else 'does not always stop'}: "
@@ -123,4 +153,5 @@ def evaluate(
         task=task,
         seed=seed,
         trials=pd.concat(tables, ignore_index=True),
+        notes=notes,
     )

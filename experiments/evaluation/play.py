@@ -5,6 +5,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.env import HetEvidenceEnv
+from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_observations
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Rule
 from hetevidence_gym.task import Task
@@ -22,6 +24,7 @@ from hetevidence_gym.wrappers import vector_form_of
 
 Wrappers = Sequence[Callable[..., Any]]
 _NATIVE_SLOTS, _SYNC_SLOTS = 2_048, 128
+_TRIALS_COMPARED = 200
 
 
 @contextmanager
@@ -44,7 +47,7 @@ def seeded(agent: Any, seed: int) -> Iterator[None]:
 
 
 def _scalar_env(task: Task, wrappers: Wrappers, cap: int) -> gym.Env:
-    env: gym.Env = gym.wrappers.TimeLimit(HetEvidenceEnv(**task.to_dict()), cap)
+    env: gym.Env = gym.wrappers.TimeLimit(HetEvidenceEnv(task=task), cap)
     for wrapper in wrappers:
         if vector_form_of(wrapper) is wrapper:
             raise InputError(f"wrappers: use the scalar form of {wrapper.__name__} here")
@@ -57,25 +60,39 @@ def _vector_env(task: Task, wrappers: Wrappers, cap: int, trials: int) -> Vector
     if len(forms) < len(wrappers):
         return SyncVectorEnv([lambda: _scalar_env(task, wrappers, cap)] * min(trials, _SYNC_SLOTS))
     env: VectorEnv = HetEvidenceVectorEnv(
-        min(trials, _NATIVE_SLOTS), max_episode_steps=cap, **task.to_dict()
+        min(trials, _NATIVE_SLOTS), max_episode_steps=cap, task=task
     )
     for form in forms:
         env = form(env)
     return env
 
 
-def require_same_observations(agent: Any, space: gym.Space) -> None:
-    expected = getattr(agent, "observation_space", None)
-    if isinstance(expected, gym.Space) and expected != space:
-        raise InputError(
-            f"the agent expects observations in {expected}, but this task gives {space}. Use "
-            "the kind of evidence it was trained on, and pass any wrappers as wrappers=[...]"
-        )
+@dataclass(frozen=True)
+class Played:
+    trials: Trials
+    paid: float  # in all, through the wrappers
+    # The wrappers kept the task's kind of observation, but showed other stimuli than it drew.
+    shown_otherwise: bool
+
+
+def _shows_otherwise(task: Task, space: gym.Space, observation: Any, info: dict[str, Any]) -> bool:
+    """Of a step that took a sample."""
+    if space != task.source.observation_space():
+        return False
+    stimulus = np.asarray(info["stimulus"])
+    drawn = task.source.observe(stimulus, task.shows_at(np.asarray(info["samples"]) - 1))
+    return not np.allclose(observation, drawn, atol=1e-5)
+
+
+def _require_every_sample(trials: Trials) -> Trials:
+    if trials.samples.sum() != len(trials.stimuli):
+        raise InputError("wrappers: one took several samples in a step, so they cannot be recorded")
+    return trials
 
 
 def play_batched(
     agent: Any, task: Task, trials: int, seed: int, greedy: bool, wrappers: Wrappers, cap: int
-) -> Trials:
+) -> Played:
     """Each slot of a vector env plays a set number of trials, so short ones are not favoured."""
     env = _vector_env(task, wrappers, cap, trials)
     require_same_observations(agent, env.single_observation_space)
@@ -89,11 +106,16 @@ def play_batched(
     target, choice, samples = np.full((3, trials), NO_CHOICE)
     owners, stimuli = [], []
     observation, info = env.reset(seed=seed)
+    normalised, paid, otherwise = normaliser_of(agent, observation), 0.0, False
     state, starting, over = None, np.ones(slots, bool), np.zeros(slots, bool)
     while trial.min() < trials:
         masks = {"action_masks": info["action_mask"].astype(bool)} if takes_masks else {}
         answer = agent.predict(
-            observation, state=state, episode_start=starting, deterministic=deterministic, **masks
+            normalised(observation),
+            state=state,
+            episode_start=starting,
+            deterministic=deterministic,
+            **masks,
         )
         if not isinstance(answer, tuple) or np.shape(answer[0]) != (slots,):
             raise InputError(
@@ -106,10 +128,15 @@ def play_batched(
                 rng.random(slots) < exploration, rng.integers(3, size=slots), actions
             )
         taken_before = info["samples"]
-        observation, _, terminated, truncated, info = env.step(np.asarray(actions))
+        observation, reward, terminated, truncated, info = env.step(np.asarray(actions))
         starting, over = over, terminated | truncated
         counted = trial < trials
         sampled = np.flatnonzero(counted & (info["samples"] > taken_before))
+        paid += float(reward[counted].sum())
+        if wrappers and not otherwise and isinstance(observation, np.ndarray):
+            latest = {key: info[key][sampled] for key in ("stimulus", "samples")}
+            space = env.single_observation_space
+            otherwise = _shows_otherwise(task, space, observation[sampled], latest)
         owners.append(trial[sampled])
         stimuli.append(info["stimulus"][sampled])
         if len(ended := np.flatnonzero(counted & over)):
@@ -119,26 +146,32 @@ def play_batched(
             trial[ended] += slots
     env.close()
     order = np.argsort(np.concatenate(owners), kind="stable")
-    return Trials(task, target, choice, samples, np.concatenate(stimuli)[order])
+    table = Trials(task, target, choice, samples, np.concatenate(stimuli)[order])
+    return Played(_require_every_sample(table), paid, otherwise)
 
 
 def play_one_by_one(
     function: Callable[[Any], Any], task: Task, trials: int, seed: int, wrappers: Wrappers, cap: int
-) -> Trials:
+) -> Played:
     """Trials in order, so that a function may keep its own memory of the current one."""
     env = _scalar_env(task, wrappers, cap)
-    outcomes, stimuli = [], []
+    outcomes, stimuli, paid, otherwise = [], [], 0.0, False
+    may_differ = bool(wrappers) and env.observation_space == task.source.observation_space()
     for trial in range(trials):
         observation, info = env.reset(seed=None if trial else seed)
         terminated = truncated = False
         while not (terminated or truncated):
             taken_before = info["samples"]
-            observation, _, terminated, truncated, info = env.step(function(observation))
+            observation, reward, terminated, truncated, info = env.step(function(observation))
+            paid += float(reward)
             if info["samples"] > taken_before:
                 stimuli.append(info["stimulus"])
+                if may_differ and not otherwise and trial < _TRIALS_COMPARED:
+                    otherwise = _shows_otherwise(task, env.observation_space, observation, info)
         outcomes.append(
             (info.get("target", NO_CHOICE), info.get("choice", NO_CHOICE), info["samples"])
         )
     env.close()
     target, choice, samples = np.array(outcomes, np.intp).T
-    return Trials(task, target, choice, samples, np.array(stimuli, float))
+    table = Trials(task, target, choice, samples, np.array(stimuli, float))
+    return Played(_require_every_sample(table), paid, otherwise)

@@ -1,7 +1,7 @@
-"""Regret: the optimal expected return minus the achieved one.
+"""Regret: the mean over trials of the summed gaps V*(s) - Q*(s, a) of the actions taken.
 
-It equals the mean over trials of the summed gaps V*(s) - Q*(s, a) of the actions taken, which
-needs no targets and has far less variance than an average of rewards.
+If the samples come from the task, its expectation is the optimal return minus the achieved one. It
+needs no targets, and has far less variance than an average of rewards.
 """
 
 from dataclasses import dataclass
@@ -13,12 +13,14 @@ from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Solution, solve
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import Task, require_task
+
+_remembered = lru_cache(maxsize=8)(solve)
 
 
-@lru_cache(maxsize=4)
 def solution_of(task: Task) -> Solution:
-    return solve(task)
+    require_task(task)
+    return _remembered(task)
 
 
 def action_gaps(trials: Trials) -> Floats:

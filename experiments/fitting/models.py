@@ -16,7 +16,7 @@ from scipy.special import expit
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.normative import Belief, Rule, Solution
-from hetevidence_gym.normative.bellman import Bellman, Outlook
+from hetevidence_gym.normative.bellman import Bellman, Geometry
 from hetevidence_gym.normative.grid import Grid
 from hetevidence_gym.normative.rules import soft_bound, stop_then_choose
 from hetevidence_gym.task import SAMPLE, Task
@@ -118,7 +118,7 @@ class OptimalModel:
 
     def __init__(self, task: Task, longest: int) -> None:
         self._task, self._horizon = task, longest + _PLANNING_STEPS
-        self._outlook = Outlook(Grid(task, 0.05, coarsening=8), remembered=self._horizon + 2)
+        self._geometry = Geometry(Grid(task, 0.05, coarsening=8), remembered=self._horizon + 2)
         self.solution = lru_cache(maxsize=8)(self._solution)
         stake, cost = task.stake, float(np.max(task.cost))
         self.parameters = (
@@ -134,7 +134,7 @@ class OptimalModel:
         listed = np.atleast_1d(self._task.cost)
         costs = cost * listed / listed.max() if listed.max() else [cost]
         task = replace(self._task, cost=list(costs), urgency=urgency)
-        return Solution(Bellman(task, temperature, self._outlook, self._horizon))
+        return Solution(Bellman(task, temperature, self._geometry, self._horizon))
 
     def intentions(self, values: Values, states: States) -> tuple[Floats, Floats]:
         solution = self.solution(values["cost"], values["urgency"], values["temperature"])

@@ -28,7 +28,7 @@ TRUTH = {
 def _recover(name: str, trials: int, seed: int) -> pd.DataFrame:
     subject = FittedRule(TASK, make_model(name, TASK, longest=10), TRUTH[name])
     with seeded(subject, seed):
-        played = play_batched(subject, TASK, trials, seed, greedy=False, wrappers=(), cap=11)
+        played = play_batched(subject, TASK, trials, seed, greedy=False, wrappers=(), cap=11).trials
     fits = fit_all(played, fold=None)
     table = pd.DataFrame(fits[name].estimates)
     truth = table["parameter"].map(TRUTH[name])

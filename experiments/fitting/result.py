@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from hetevidence_gym.checks import InputError, seed_value
+from hetevidence_gym.checks import InputError, path_value, seed_value
+from hetevidence_gym.experiments.evaluation.assumptions import ReturnCheck
+from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import Score, Tally, trial_regrets
 from hetevidence_gym.experiments.fitting.comparison import best_of, fit_all
-from hetevidence_gym.experiments.fitting.layouts import read_trial_table
 from hetevidence_gym.experiments.fitting.likelihood import ModelFit
 from hetevidence_gym.experiments.fitting.models import MODELS
-from hetevidence_gym.experiments.results import result_files
+from hetevidence_gym.experiments.reading.layouts import read_trial_table
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.experiments.trials.table import Trials, as_trials
 from hetevidence_gym.files import write_folder
@@ -125,7 +126,9 @@ class Fit(Score):
         score = {f.name: summary.pop(f.name) for f in fields(Score)}
         content = {"name": "subjects", "score": score, "fit": summary}
         others = {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
-        write_folder(Path(folder), result_files(self.task, self.trials, content, others))
+        write_folder(
+            path_value("folder", folder), result_files(self.task, self.trials, content, others)
+        )
 
 
 def fit(
@@ -157,12 +160,20 @@ def fit(
         from hetevidence_gym.agents import load_agent
 
         agent = load_agent(agent)
+    if agent is not None and not hasattr(agent, "stored"):
+        raise InputError(f"agent must be a RecurrentA2C or its folder, got {agent!r}")
     if agent is not None and agent.task != task:
         notes.append("the network was trained on a task that differs from this one")
     trials = as_trials(table, task)
     if not len(trials.decisions.step):
         raise InputError("the trials hold no decisions: none has a sample or a choice")
     regrets = trial_regrets(trials)
+    if "cost" in task.assumed:
+        notes.append(
+            f"no cost was given, so regret assumes {task.cost:g} a sample against a reward of "
+            f"{task.reward:g}. Whether the subjects stop too soon or too late depends on it"
+        )
+    notes += filter(None, [ReturnCheck(task).add(trials, regrets).disagreement()])
     subjects = []
     with threadpool_limits(1):
         pooled = fit_all(trials, rng.permutation(len(trials)) % _POOLED_FOLDS, agent)

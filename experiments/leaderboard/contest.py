@@ -52,9 +52,9 @@ def _exact(rule: Rule) -> dict[str, Any]:
 
 
 def hold_contest(
-    steps: int, seeds: list[int], trials: int, workers: int, tell: Callable[[float], None]
+    steps: int, seeds: list[int], trials: int, workers: int, on_progress: Callable[[float], None]
 ) -> pd.DataFrame:
-    """A row for each task, entrant and seed. `tell` hears the share of trainings that are done."""
+    """A row for each task, entrant and seed."""
     budget = whole("steps", steps, 1, MAX_BUDGET), whole("trials", trials, 1, MAX_TRIALS)
     runs = list(itertools.product(LEARNERS, TASKS, seeds))
     jobs = [
@@ -63,7 +63,7 @@ def hold_contest(
     ]
     rows = [
         {"task": task, "agent": agent} | score
-        for (agent, task, _), score in zip(runs, call_all(jobs, workers, tell), strict=True)
+        for (agent, task, _), score in zip(runs, call_all(jobs, workers, on_progress), strict=True)
     ]
     for agent, task in itertools.product(RULES, TASKS):
         rows.append({"task": task, "agent": agent} | _exact(RULES[agent](TASKS[task])))

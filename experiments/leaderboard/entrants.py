@@ -36,7 +36,7 @@ class Learner:
     wrappers: tuple[type, ...] = (SufficientState,)
 
     def build(self, task: Task, seed: int) -> BaseAlgorithm:
-        env = HetEvidenceVecEnv(self.envs, self.wrappers, **task.to_dict())
+        env = HetEvidenceVecEnv(self.envs, self.wrappers, task=task)
         settings = copy.deepcopy(self.settings)  # A2C writes into its policy_kwargs
         if "learning_rate" in settings:
             settings["learning_rate"] = LinearSchedule(settings["learning_rate"], 0.0, 1.0)

@@ -10,21 +10,24 @@ import pandas as pd
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.analyses.effects import BOUND
+from hetevidence_gym.experiments.evaluation.results import FAR_FROM_OPTIMUM, RECORD, Result
 from hetevidence_gym.experiments.processes import call_all
 from hetevidence_gym.experiments.reports import findings, task_exhibits
-from hetevidence_gym.experiments.reports.conditions import Condition, analyse
-from hetevidence_gym.experiments.reports.page import Exhibit, Page, table_exhibit
-from hetevidence_gym.experiments.reports.panels import (
+from hetevidence_gym.experiments.reports.catalogue import (
+    CALLS,
     CHOICES,
+    MEASURES,
     NETWORK,
     PANELS,
+    REFERENCES,
     VERDICT,
-    panel_exhibits,
 )
+from hetevidence_gym.experiments.reports.measures import Condition, stacked
+from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence, table_exhibit
 from hetevidence_gym.experiments.reports.subjects import SUBJECTS, add_subjects
-from hetevidence_gym.experiments.results import FAR_FROM_OPTIMUM, RECORD, Result
-from hetevidence_gym.experiments.sweeps.folder import MANIFEST, SweepFolder
+from hetevidence_gym.experiments.sweeps.folder import MANIFEST, SweepFolder, stored_runs
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
+from hetevidence_gym.formats import DamagedError
 
 _SCORES, _OPTIMUM = "Scores", "The task and its optimum"
 
@@ -36,7 +39,7 @@ def write_report(folder: Path, workers: int) -> tuple[Path, list[str]]:
     for name, result in results:
         grouped[name].append(result)
     workers = workers if len(grouped) > 2 else 1
-    conditions = call_all([partial(analyse, *group) for group in grouped.items()], workers)
+    conditions = call_all([partial(_measured, *group) for group in grouped.items()], workers)
     runs = run_table(results)
     summary = condition_table(runs)
 
@@ -47,6 +50,9 @@ def write_report(folder: Path, workers: int) -> tuple[Path, list[str]]:
         page.notices.append(f"This report is partial. Missing: {findings.listed(missing, 20)}.")
     if not (is_fit := "fit" in results[0][1].record):
         page.notices += _notices(runs)
+        notes = (note for _, each in results for note in each.record["score"].get("notes", ()))
+        page.notices += map(sentence, dict.fromkeys(notes))
+    page.task = task_exhibits.task_statement(conditions)
     page.findings = [
         *findings.score_findings(summary, conditions),
         *findings.effect_findings(conditions),
@@ -61,22 +67,38 @@ def write_report(folder: Path, workers: int) -> tuple[Path, list[str]]:
     if len(conditions) > 1 and any(each.task.difficulty for each in conditions):
         optimum.insert(0, task_exhibits.shape_map)
     drawn = call_all(
-        [*optimum, *(partial(panel_exhibits, name, conditions) for name in PANELS)], workers
+        [*optimum, *(partial(_drawn, index, conditions) for index in range(len(PANELS)))], workers
     )
-    for panel, exhibits in zip(PANELS.values(), drawn[len(optimum) :], strict=True):
+    for panel, exhibits in zip(PANELS, drawn[len(optimum) :], strict=True):
         page.sections[panel.section] += exhibits
     page.sections[VERDICT].append(_calls(conditions))
-    page.sections[_OPTIMUM] = [*drawn[: len(optimum)], _references(conditions)]
+    page.sections[_OPTIMUM] = [
+        task_exhibits.task_table(conditions),
+        *drawn[: len(optimum)],
+        _references(conditions),
+    ]
     if is_fit:
         add_subjects(page, results[0][1])
     return page.write(folder), missing
 
 
+def _measured(name: str, results: list[Result]) -> Condition:
+    return Condition.measured(name, results, MEASURES)
+
+
+def _drawn(index: int, conditions: list[Condition]) -> list[Exhibit]:
+    return PANELS[index].exhibits(conditions)
+
+
 def _open(folder: Path) -> tuple[str, list[tuple[str, Result]], list[str]]:
-    if (folder / MANIFEST).is_file():
-        sweep = SweepFolder.open(folder)
+    if (folder / MANIFEST).is_file() or stored_runs(folder):
+        try:
+            sweep, missing = SweepFolder.open(folder), []
+        except DamagedError as error:
+            sweep = SweepFolder.from_runs(folder)
+            missing = [f"the list of runs ({error}; the sweep's command writes it again)"]
         finished, lacking = sweep.survey()
-        missing = [f"{entry} ({problem})" for entry, problem in lacking.items()]
+        missing += [f"{entry} ({problem})" for entry, problem in lacking.items()]
         if not finished:
             raise InputError(f"{folder} has no finished run. Missing: {findings.listed(missing)}")
         return sweep.title, [(entry.condition, result) for entry, result in finished], missing
@@ -103,7 +125,12 @@ def _notices(runs: pd.DataFrame) -> list[str]:
 
 
 def _scores(summary: pd.DataFrame, conditions: list[Condition]) -> Exhibit:
-    caption = "Regret is the optimal expected return minus the achieved one, per trial."
+    caption = (
+        "Regret adds up, over a trial's actions, the expected return that each gave up against the "
+        "best action for the evidence seen. It does not count which choices happened to be right, "
+        "so it matches the shortfall in return only if the samples came from this task. Accuracy "
+        "counts a trial with no choice as an error."
+    )
     if summary["seeds"].max() > 1:
         caption += (
             " Rows are means over seeds. Here and in the figures, intervals are 95% across seeds, "
@@ -118,7 +145,7 @@ def _scores(summary: pd.DataFrame, conditions: list[Condition]) -> Exhibit:
 
 
 def _calls(conditions: list[Condition]) -> Exhibit:
-    calls = findings.stacked(conditions, "calls")
+    calls = stacked(conditions, CALLS)
 
     def tally(each: pd.Series) -> str:
         counts = each.value_counts().items()
@@ -143,7 +170,7 @@ def _calls(conditions: list[Condition]) -> Exhibit:
 
 
 def _references(conditions: list[Condition]) -> Exhibit:
-    table = findings.stacked(conditions, "references")
+    table = stacked(conditions, REFERENCES)
     shown = table.rename(columns={"p_b_given_a": "P(B | A)", "p_a_given_b": "P(A | B)"})
     caption = (
         "Exact, with no simulation. Wald's nominal error rates and mean ignore overshoot and the "

@@ -1,6 +1,7 @@
 """The report's opening sentences, computed from its tables."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,16 @@ from hetevidence_gym.experiments.analyses.effects import (
     REVERSED,
     SMALLEST_EFFECT_LOG10,
 )
-from hetevidence_gym.experiments.reports.conditions import Condition
+from hetevidence_gym.experiments.reports.catalogue import (
+    BOUNDS,
+    CALLS,
+    EFFECTS,
+    OPTIMAL_BOUND,
+    PUSH,
+    READOUT,
+    REFERENCES,
+)
+from hetevidence_gym.experiments.reports.measures import Condition, stacked
 
 
 def span(values: Iterable[float], digits: int = 2) -> str:
@@ -33,101 +43,159 @@ def listed(names: Iterable[object], most: int = 6) -> str:
     )
 
 
-def stacked(conditions: list[Condition], table: str) -> pd.DataFrame:
-    tables = {each.name: each.tables[table] for each in conditions if table in each.tables}
-    return pd.concat(tables, names=["condition", None]).reset_index(level=0).reset_index(drop=True)
-
-
 def constant_bound_regrets(conditions: list[Condition]) -> pd.Series:
-    references = stacked(conditions, "references").set_index("condition")
+    references = stacked(conditions, REFERENCES).set_index("condition")
     return references["regret"][references["decider"] == "best constant bound"]
 
 
 def score_findings(summary: pd.DataFrame, conditions: list[Condition]) -> list[str]:
-    text = f"Regret (optimal minus achieved return a trial) is {span(summary['regret'], 4)}"
+    text = (
+        "Regret, the expected return a trial that the actions give up against the best ones for "
+        f"the evidence seen, is {span(summary['regret'], 4)}"
+    )
     if summary["greedy_regret"].notna().any():
         text += f" with sampled actions and {span(summary['greedy_regret'], 4)} with greedy ones"
     text += f", against an optimal return of {span(summary['optimal_value'], 3)}."
     if summary["accuracy"].notna().any():
-        text += f" Accuracy is {span(summary['accuracy'], 3)}."
+        text += f" Accuracy is {span(summary['accuracy'], 3)}"
+        unanswered = summary["timeouts"].any() or summary["unfinished"].any()
+        text += ", with unanswered trials counted as errors." if unanswered else "."
     text += f" A trial takes {span(summary['mean_samples'])} samples on average."
     constant = constant_bound_regrets(conditions)
     return [f"{text} The best constant bound would lose {span(constant, 4)}."]
 
 
+@dataclass(frozen=True)
+class _Wording:
+    question: str
+    when: str
+    moves: str
+    opposite: str
+
+
+_WORDINGS = {
+    EARLY: _Wording(
+        "Is there early commitment?", "from the start of the trial to its middle", "rises", "falls"
+    ),
+    COLLAPSE: _Wording(
+        "Does the bound collapse?", "from the middle of the trial to its end", "falls", "rises"
+    ),
+}
+
+
+def answer(effect: str, calls: pd.DataFrame, noun: str = "runs") -> str:
+    """The question and its plain answer, from a row a run with its `condition` and `finding`."""
+    words, total = _WORDINGS[effect], len(calls)
+    found, reversed_, unknown = (
+        calls[calls["finding"] == each] for each in (FOUND, REVERSED, NOT_IDENTIFIED)
+    )
+    if len(unknown) == total:
+        return f"{words.question} These data cannot say: the bound is not identified there."
+
+    def change(rows: pd.DataFrame, verb: str) -> str:
+        where = f" ({listed(rows['condition'].unique())})" * (calls["condition"].nunique() > 1)
+        return f"the bound {verb} by {span(rows['size_log10'].abs())} {words.when}{where}"
+
+    plain = "Yes" if len(found) == total else f"In some {noun}" if len(found) else "No"
+    if total > 1:
+        plain += f": it is found in {len(found)} of {total} {noun}"
+    elif not len(found):
+        plain += ", none is found"
+    text = f"{words.question} {plain}"
+    text += f", where {change(found, words.moves)}." if len(found) and total > 1 else ""
+    text += f": {change(found, words.moves)}." if len(found) and total == 1 else ""
+    text += "" if len(found) else "."
+    if len(reversed_):
+        some = f" in {len(reversed_)} of {total}" * (total > 1)
+        text += f" The opposite is found{some}: {change(reversed_, words.opposite)}."
+    if len(unknown):
+        text += f" In {len(unknown)} of {total} the bound is not identified, so they cannot say."
+    return text
+
+
 def effect_findings(conditions: list[Condition]) -> list[str]:
-    sizes, calls = stacked(conditions, "verdict"), stacked(conditions, "calls")
-    wording = {
-        EARLY: ("Early commitment", "from the start of the trial to its middle", "rises", "falls"),
-        COLLAPSE: ("Collapse", "from the middle of the trial to its end", "falls", "rises"),
-    }
-    findings = []
-    for effect, (title, when, moves, opposite) in wording.items():
+    sizes, calls, findings = stacked(conditions, EFFECTS), stacked(conditions, CALLS), []
+    noun = "networks" if all(each.has(READOUT) for each in conditions) else "runs"
+    for effect, words in _WORDINGS.items():
         size = dict(list(sizes[sizes["effect"] == effect].groupby("measure")["size_log10"]))
         rows = calls[(calls["effect"] == effect) & (calls["measure"] == BOUND)]
-        text = f"{title}. "
+        text, noun_of_move = answer(effect, rows, noun), words.moves[:-1]
+        if len(known := rows[rows["finding"] != NOT_IDENTIFIED]):
+            text += (
+                f" The estimated {noun_of_move} in the bound is {span(size[BOUND])} (within "
+                f"{known['low'].min():.2f} to {known['high'].max():.2f} at 99%)."
+            )
         if size[APPARENT].notna().any():
             text += (
-                f"Measured as evidence at the decision, the {moves[:-1]} {when} is "
-                f"{span(size[APPARENT])}; a constant bound alone predicts {span(size[CONSTANT])}. "
+                f" Measured as evidence at the decision, which is not the bound, it is "
+                f"{span(size[APPARENT])}; a constant bound alone predicts {span(size[CONSTANT])}."
             )
-        known = rows[rows["finding"] != NOT_IDENTIFIED]
-        if known.empty:
-            findings.append(f"{text}The bound itself is not identified at the steps needed.")
-            continue
-        text += f"In the bound itself it is {span(size[BOUND])}"
-        text += f" (within {known['low'].min():.2f} to {known['high'].max():.2f} at 99%). "
-        if not known["finding"].isin((FOUND, REVERSED)).any():
-            runs = f" in any of the {len(known)} runs that show it" if len(rows) > 1 else ""
-            text += f"No change in the bound is found{runs}."
-        for finding, verb in ((FOUND, moves), (REVERSED, opposite)):
-            if len(called := known[known["finding"] == finding]):
-                names = listed(called["condition"].unique())
-                where = f" in {len(called)} of {len(rows)} runs ({names})"
-                text += f"The bound really {verb}, by {span(called['size_log10'].abs())}"
-                text += f",{where}. " if len(rows) > 1 else ". "
-        if unknown := len(rows) - len(known):
-            text += f" It is not identified in {unknown} of the {len(rows)} runs."
-        findings.append(" ".join(text.split()))
-    return findings + _by_cost_and_deadline(conditions, sizes)
+        findings.append(text)
+    return findings + _by_cost_and_deadline(conditions, sizes, calls)
 
 
-def _by_cost_and_deadline(conditions: list[Condition], sizes: pd.DataFrame) -> list[str]:
-    """The study's claim, tested where conditions differ in cost and deadline alone."""
+def _by_cost_and_deadline(
+    conditions: list[Condition], sizes: pd.DataFrame, calls: pd.DataFrame
+) -> list[str]:
+    """The study's claims, tested where conditions differ in cost and deadline alone."""
     tasks = pd.DataFrame([each.task.to_dict() | {"condition": each.name} for each in conditions])
     others = tasks.drop(columns=["cost", "deadline", "condition"]).astype(str)
     if len(others.drop_duplicates()) > 1 or tasks["cost"].dtype != float:
         return []
+    tasks["timed"] = tasks["deadline"].notna()
     table, findings = sizes.merge(tasks, on="condition"), []
-    table["timed"] = table["deadline"].notna()
+    calls = calls[calls["measure"] == BOUND].merge(tasks, on="condition")
     if tasks["cost"].nunique() > 1:
         mean = table[table["effect"] == EARLY].groupby(["measure", "cost"])["size_log10"].mean()
         low, high = tasks["cost"].min(), tasks["cost"].max()
+        at_high, at_low = (
+            calls[(calls["effect"] == EARLY) & (calls["cost"] == c)] for c in (high, low)
+        )
         findings.append(
-            f"Does cost drive early commitment? From cost {low:g} to {high:g} the apparent effect "
+            "Does cost drive early commitment? "
+            f"{_drives(at_high, at_low, f'at cost {high:g}', f'at {low:g}')} "
+            f"From cost {low:g} to {high:g} the apparent effect "
             f"goes from {span([mean[APPARENT, low]])} to {span([mean[APPARENT, high]])}, and the "
             f"effect in the bound from {span([mean[BOUND, low]])} to {span([mean[BOUND, high]])}."
         )
     if table["timed"].nunique() > 1:
         mean = table[table["measure"] == BOUND].groupby(["effect", "timed"])["size_log10"].mean()
+        timed, free = (
+            calls[(calls["effect"] == COLLAPSE) & (calls["timed"] == t)] for t in (True, False)
+        )
         findings.append(
-            "Does the deadline drive the collapse? The mean collapse in the bound is "
-            f"{span([mean[COLLAPSE, True]])} with a deadline and {span([mean[COLLAPSE, False]])} "
-            "without one."
+            "Does the deadline drive the collapse? "
+            f"{_drives(timed, free, 'with a deadline', 'without')} "
+            f"The mean collapse in the bound is {span([mean[COLLAPSE, True]])} with a deadline and "
+            f"{span([mean[COLLAPSE, False]])} without one."
         )
     return findings
+
+
+def _drives(treated: pd.DataFrame, control: pd.DataFrame, where: str, elsewhere: str) -> str:
+    """Yes needs the effect in most treated runs, and their mean clear of the control runs'."""
+    treated, control = (each[each["finding"] != NOT_IDENTIFIED] for each in (treated, control))
+    if treated.empty or control.empty:
+        return "These data cannot say."
+    found, found_anyway = (int((each["finding"] == FOUND).sum()) for each in (treated, control))
+    clear = treated["low"].mean() > control["high"].mean()
+    plain = "No" if not found else "Yes" if clear and found > len(treated) / 2 else "Not clearly"
+    return (
+        f"{plain}: it is found in {found} of {len(treated)} {where}, and in {found_anyway} of "
+        f"{len(control)} {elsewhere}."
+    )
 
 
 def optimum_findings(conditions: list[Condition]) -> list[str]:
     """Where the optimal bound rises, and whether the decider's follows it at the same steps."""
     findings = []
     for each in conditions:
-        optimal = each.tables["optimal_bound"].set_index("step")["bound_log10"]
+        optimal = each[OPTIMAL_BOUND].set_index("step")["bound_log10"]
         rise = (optimal - optimal.cummin()).max()
         if rise < SMALLEST_EFFECT_LOG10:
             continue
         text = f"In “{each.name}” the optimal bound rises, by {rise:.2f}."
-        own = each.tables["bound_by_step"].set_index("step")["bound_log10"].dropna()
+        own = each[BOUNDS].set_index("step")["bound_log10"].dropna()
         if len(own := own[own.index <= optimal.round(6).idxmax()]) > 1:
             first, last = own.index[0], own.index[-1]
             text += (
@@ -141,17 +209,17 @@ def optimum_findings(conditions: list[Condition]) -> list[str]:
 
 
 def network_findings(conditions: list[Condition]) -> list[str]:
-    if not any("linear_readout" in each.tables for each in conditions):
+    if not any(each.has(READOUT) for each in conditions):
         return []
-    r2 = dict(list(stacked(conditions, "linear_readout").groupby(["quantity", "network"])["r2"]))
+    r2 = dict(list(stacked(conditions, READOUT).groupby(["quantity", "network"])["r2"]))
     parts = [
         f"{quantity} with R² {span(r2[quantity, 'trained'])} (untrained: "
         f"{span(r2[quantity, 'untrained'])})"
         for quantity in ("log odds", "elapsed time")
     ]
     text = f"The hidden state gives {' and '.join(parts)}."
-    if any("causal_push" in each.tables for each in conditions):
-        pushes = stacked(conditions, "causal_push")
+    if any(each.has(PUSH) for each in conditions):
+        pushes = stacked(conditions, PUSH)
         change = dict(
             list(pushes[np.isclose(pushes["push"], 1)].groupby("axis")["change_in_p_stop"])
         )

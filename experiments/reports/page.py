@@ -53,6 +53,10 @@ def table_exhibit(
     return Exhibit(name, title, caption, {f"{name}.csv": csv_bytes(numbers)}, table)
 
 
+def sentence(note: str) -> str:
+    return f"{note[0].upper()}{note[1:]}."
+
+
 def cell_text(value: Any) -> str:
     if pd.isna(value):
         return ""
@@ -70,6 +74,7 @@ def cell_text(value: Any) -> str:
 @dataclass
 class Page:
     title: str
+    task: str = ""
     notices: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     sections: dict[str, list[Exhibit]] = field(default_factory=dict)

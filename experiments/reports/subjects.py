@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.analyses.effects import BOUND
+from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.evaluation.scoring import action_gaps
 from hetevidence_gym.experiments.figures.layout import panel_grid
 from hetevidence_gym.experiments.figures.style import BLACK, common, series, whole_ticks, with_bars
@@ -24,9 +26,9 @@ from hetevidence_gym.experiments.reports.page import (
     Exhibit,
     Page,
     figure_exhibit,
+    sentence,
     table_exhibit,
 )
-from hetevidence_gym.experiments.results import Result
 from hetevidence_gym.experiments.trials.table import Trials, as_trials
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import SAMPLE
@@ -52,7 +54,7 @@ def add_subjects(page: Page, result: Result) -> None:
             fitted[f"subject {each['subject']}"] = own[each["subject"]], each["models"]
 
     models, subjects = model_table(fit["models"]), _subjects(fit["subjects"], own)
-    page.notices += [f"{note[0].upper()}{note[1:]}." for note in fit["warnings"]]
+    page.notices += map(sentence, fit["warnings"])
     page.findings[1:1] = _findings(fit, models, trials)
     page.sections[SUBJECTS] = [
         table_exhibit(
@@ -111,7 +113,7 @@ def _findings(fit: dict[str, Any], models: pd.DataFrame, trials: Trials) -> list
     ranked = models[models["model"].isin(MODELS)].sort_values("bic")
     losses = ", ".join(f"{lost:.4f} by {how}" for how, lost in _losses(trials).items())
     findings = [
-        f"Of the regret, the subjects lose {losses}.",
+        f"At a cost of {value_text(trials.task.cost)} a sample, the subjects lose {losses}.",
         f"Pooled over {len(fit['subjects'])} subjects, the {fit['best_model']} model fits best; "
         f"{ranked['model'].iloc[1]} is next, {ranked['bic_above_best'].iloc[1]:.1f} BIC points "
         "behind.",

@@ -6,12 +6,42 @@ from functools import partial
 import pandas as pd
 from matplotlib.figure import Figure
 
+from hetevidence_gym.describing import task_text, value_text
 from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.figures.layout import COLUMNS, panel_grid
 from hetevidence_gym.experiments.figures.style import style
-from hetevidence_gym.experiments.reports.conditions import Condition
-from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit
+from hetevidence_gym.experiments.reports.measures import Condition
+from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit, table_exhibit
 from hetevidence_gym.task import Task
+
+
+def _arguments(conditions: list[Condition]) -> pd.DataFrame:
+    rows = {
+        each.name: {
+            name: value_text(value) + " (default)" * (name in each.assumed)
+            for name, value in each.task.to_dict().items()
+        }
+        for each in conditions
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("condition")
+
+
+def task_statement(conditions: list[Condition]) -> str:
+    table, first = _arguments(conditions), conditions[0]
+    varied = list(table.columns[table.nunique() > 1])
+    text = (
+        "The task: each trial hides a target, A or B. At every step the decider chooses one, or "
+        f"pays for one more sample of evidence. "
+        f"Here: {task_text(first.task, first.assumed, varied)}."
+    )
+    return text + f" The conditions differ in {', '.join(varied)}." * bool(varied)
+
+
+def task_table(conditions: list[Condition]) -> Exhibit:
+    caption = "Regret and the optimum hold for these values. One marked as a default was assumed."
+    return table_exhibit(
+        "tasks", "The task's values", caption, _arguments(conditions).reset_index()
+    )
 
 
 def task_picture(conditions: list[Condition]) -> Exhibit:
@@ -26,8 +56,7 @@ def task_picture(conditions: list[Condition]) -> Exhibit:
     return figure_exhibit(
         "task",
         "The task",
-        "Each trial hides a target, A or B. At every step the decider chooses A, chooses B, or "
-        "pays for one sample drawn as shown here. A sample's weight is its log₁₀ likelihood ratio "
+        "Samples are drawn as shown here. A sample's weight is its log₁₀ likelihood ratio "
         "at strength 1; summed evidence adds up strength times weight. Under hidden difficulty "
         "that sum is not the log odds.",
         panel_grid(

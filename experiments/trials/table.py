@@ -67,6 +67,13 @@ class Trials:
     def correct(self) -> NDArray[np.bool_]:
         return np.asarray((self.choice == self.target) & (self.choice != NO_CHOICE))
 
+    @property
+    def returns(self) -> Floats:
+        """What each trial earned; NaN if it was cut off or its target is unknown."""
+        paid = np.append(0, self.task.cost_at(np.arange(self.samples.max(initial=0))).cumsum())
+        known = self.timed_out | ((self.target != NO_CHOICE) & (self.choice != NO_CHOICE))
+        return np.where(known, self.task.payoff(self.correct) - paid[self.samples], np.nan)
+
     @cached_property
     def weights_log10(self) -> Floats:
         """Strength x weight of each entry of `stimuli`."""
@@ -134,10 +141,10 @@ TrialTable: TypeAlias = pd.DataFrame | Trials
 
 def as_trials(table: TrialTable, task: Task) -> Trials:
     """Check a trial table against `task`. Errors name a row by its label in the table's index."""
+    if not isinstance(table, pd.DataFrame | Trials) or not isinstance(task, Task):
+        raise InputError("expected a trial table (a DataFrame) and then its Task")
     if isinstance(table, Trials):
         return table
-    if not isinstance(table, pd.DataFrame) or not isinstance(task, Task):
-        raise InputError("expected a trial table (a DataFrame) and then its Task")
     if missing := [name for name in ("stimuli", "samples", "choice") if name not in table]:
         raise InputError(f"the trial table has no column {missing[0]!r}")
     if table.empty:
@@ -147,7 +154,7 @@ def as_trials(table: TrialTable, task: Task) -> Trials:
         raise InputError(f"row {table.index[int(row)]}: {problem}")
 
     def sides(column: str) -> Ints:
-        labels = table[column].astype("str").fillna("")
+        labels = table[column].astype("string").fillna("")
         codes = pd.Index(_SIDES).get_indexer(pd.Index(labels))
         for row in np.flatnonzero(codes < 0)[:1]:
             refuse(row, f"{column} is {labels.iloc[row]!r}, but must be A, B or empty")
@@ -161,7 +168,7 @@ def as_trials(table: TrialTable, task: Task) -> Trials:
         refuse(row, f"samples is '{value}', but must be a whole number from 0 to {limit}")
     samples = counts.astype(np.intp)
 
-    text = pc.utf8_trim_whitespace(pa.array(table["stimuli"].astype("str").fillna("")))
+    text = pc.utf8_trim_whitespace(pa.array(table["stimuli"].astype("string").fillna("")))
     lists = pc.utf8_split_whitespace(text)
     words = pc.list_value_length(lists).to_numpy().astype(np.intp)
     listed = np.where(pc.equal(text, "").to_numpy(zero_copy_only=False), 0, words)

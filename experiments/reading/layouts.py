@@ -1,7 +1,9 @@
 """From the layouts and labels that labs keep to the trial table. No row is dropped."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache, reduce
 from pathlib import Path
 from typing import NoReturn
@@ -9,15 +11,22 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.checks import InputError, is_list, known_keys
+from hetevidence_gym.checks import InputError, is_list, known_keys, path_value
 from hetevidence_gym.evidence import TableEvidence
-from hetevidence_gym.experiments.fitting.sheets import from_frame, normalised, read_cells
+from hetevidence_gym.experiments.reading.sheets import (
+    UNCOMPUTED,
+    from_frame,
+    normalised,
+    number_in,
+    read_cells,
+)
 from hetevidence_gym.experiments.trials.table import BLANK, COLUMNS, as_trials
 from hetevidence_gym.task import Task
 
 ROLES = (*COLUMNS, "stimulus", "position")
 _POSITION_NAMES = ("position", "step", "sample")
 _NOTHING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
+_LIST = re.compile(r",.*,|,(?!\d)|(?<!\d),")
 _NO_CHOICE = (*_NOTHING, "timeout", "sample")
 
 
@@ -29,6 +38,8 @@ class _Header:
     """Which of a file's columns play which role."""
 
     def __init__(self, columns: Mapping[str, str]) -> None:
+        if not isinstance(columns, Mapping):
+            raise InputError(f"columns must be a dict from roles to your names, got {columns!r}")
         known_keys("column role", columns, ROLES)
         self.given = {role: normalised(name) for role, name in columns.items()}
         prefix = self.given.get("stimuli") or self.given.get("stimulus")
@@ -61,22 +72,13 @@ def _translated(cells: pd.Series, translate: Callable[[str], str]) -> pd.Series:
             results.append(translate(cell))
         except InputError as error:
             _refuse(cells.index[np.argmax(codes == code)], str(error))
-    return pd.Series(np.array(results, object)[codes], index=cells.index, dtype="str")
-
-
-def _number(text: str) -> float | None:
-    plain = text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
-    return (
-        float(plain)
-        if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?", plain, re.I)
-        else None
-    )
+    return pd.Series(np.array(results, object)[codes], index=cells.index, dtype="string")
 
 
 def _key(label: object) -> str:
     """Labels match whatever their case, and 1 matches 1.0."""
     text = str(label).strip().casefold()
-    return text if (number := _number(text)) is None else repr(number + 0.0)
+    return text if (number := number_in(text)) is None else repr(number + 0.0)
 
 
 def _lookup(argument: str, labels: object, meanings: Sequence[str]) -> dict[str, str]:
@@ -119,17 +121,24 @@ class _Vocabulary:
         key = _key(cell)
         if self._stimuli is not None and key in self._stimuli:
             return self._stimuli[key]
-        if self._stimuli is None and _number(cell) is not None:
+        if self._stimuli is None and number_in(cell) is not None:
             return key
         if key in _NOTHING or key == BLANK:
             return BLANK if key == BLANK else ""
         raise InputError(f"unknown stimulus {cell!r}; expected {self._known}")
 
     def sequence(self, cell: str) -> str:
-        # Between the digits of a Gaussian sample, a comma is a decimal comma.
-        comma = r",(?!\d)" if self._stimuli is None else ","
-        words = re.split(rf"(?:[\s;|\[\]'\"]|{comma})+", cell)
-        return _joined([self.stimulus(word) for word in words if word])
+        return _joined([self.stimulus(word) for word in self._words(cell)])
+
+    def _words(self, cell: str) -> list[str]:
+        if cell.startswith("["):
+            with suppress(ValueError, RecursionError):
+                return ["" if each is None else str(each) for each in json.loads(cell)]
+        words = [word for word in re.split(r"(?:,?[\s;|'\"]|[\[\]])+", cell) if word]
+        # A comma is a decimal one only if it is that throughout the cell.
+        if self._stimuli is None and "." not in cell and not any(_LIST.search(w) for w in words):
+            return words
+        return [part for word in words for part in word.split(",") if part]
 
 
 def _joined(stimuli: Sequence[str]) -> str:
@@ -141,7 +150,7 @@ def _joined(stimuli: Sequence[str]) -> str:
 
 def _count(column: str) -> Callable[[str], str]:
     def translate(cell: str) -> str:
-        number = _number(cell)
+        number = number_in(cell)
         if number is None or not number.is_integer() or not 0 <= number < 1e9:
             raise InputError(f"{column} is {cell!r}, but must be a whole number, 0 or more")
         return str(int(number))
@@ -208,6 +217,11 @@ def _trial_table(
     for name in [*roles.values(), *(name for _, name in numbered)]:
         if names.count(name) > 1:
             raise InputError(f"the header has the column {name!r} twice")
+        if formula := cells.attrs.get(UNCOMPUTED, {}).get(name):
+            raise InputError(
+                f"cell {formula} is a formula with no stored value; open the workbook in a "
+                "spreadsheet and save it, so that its formulas are computed"
+            )
     if cells.empty:
         raise InputError("there are no trials under the header")
     table = cells[list(roles.values())].set_axis(list(roles), axis=1)
@@ -267,6 +281,7 @@ def read_trial_table(
     """The checked trial table, and notes on anything that had to be assumed."""
     header, words = _Header(columns or {}), _Vocabulary(task, stimulus_names, choice_labels)
     is_frame = isinstance(source, pd.DataFrame)
+    source = source if is_frame else path_value("data (unless it is a DataFrame)", source)
     try:
         cells = from_frame(source) if is_frame else read_cells(Path(source), sheet, header.score)
         table, notes = _trial_table(cells, header, words)

@@ -18,6 +18,8 @@ from hetevidence_gym.checks import InputError, is_list
 
 MAX_FILE_MB = 200
 MAX_ROWS = 2_000_000
+# In the `attrs` of a workbook's cells: for each column, a formula that has no stored value.
+UNCOMPUTED = "uncomputed"
 _HEADER_WITHIN_ROWS = 100
 Rows = Iterable[tuple[int, Sequence[str]]]
 # How many of the wanted columns a row of normalised names holds.
@@ -26,6 +28,12 @@ HeaderScore = Callable[[list[str]], int]
 
 def normalised(name: object) -> str:
     return re.sub(r"[\s_\-]+", "_", str(name).strip().casefold())
+
+
+def number_in(text: str) -> float | None:
+    plain = text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    is_number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?", plain, re.I)
+    return float(plain) if is_number else None
 
 
 def _text(cell: Any) -> str:
@@ -41,7 +49,7 @@ def _text(cell: Any) -> str:
 def from_frame(frame: pd.DataFrame) -> pd.DataFrame:
     _require_few_rows(len(frame))
     frame = frame.reset_index([n for n in frame.index.names if n is not None and n not in frame])
-    cells = frame.astype(object).map(_text).astype("str").rename(columns=normalised)
+    cells = frame.astype(object).map(_text).astype("string").rename(columns=normalised)
     return cells[(cells != "").any(axis=1)]
 
 
@@ -139,9 +147,30 @@ def _read_workbook(path: Path, sheet: str | None, score: HeaderScore) -> pd.Data
                 raise InputError(
                     f"the sheets {', '.join(rivals)} all hold trials; pick one with --sheet"
                 )
-            return _under_header(rows(best), headers[best][1], padded=True)
+            table = _under_header(rows(best), headers[best][1], padded=True)
+            with closing(openpyxl.load_workbook(path, read_only=True)) as written:
+                table.attrs[UNCOMPUTED] = {
+                    table.columns[cell.column - 1]: f"{best}!{cell.coordinate}"
+                    for cell in _uncomputed(written[best], book[best], headers[best][1] + 1)
+                    if cell.column <= table.shape[1]
+                }
+            return table
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise InputError(f"it is not a readable xlsx workbook: {error}") from None
+
+
+def _uncomputed(written: Any, stored: Any, first_row: int) -> list[Any]:
+    """The first cell of each column that has a formula and no value stored for it."""
+    written.reset_dimensions()
+    found: dict[int, Any] = {}
+    for formulas, values in zip(
+        written.iter_rows(first_row), stored.iter_rows(first_row), strict=True
+    ):
+        for formula, cell in zip(formulas, values, strict=True):
+            # A formula that gave empty text also reads as None, but keeps its type.
+            if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
+                found.setdefault(formula.column, formula)
+    return list(found.values())
 
 
 def _under_header(rows: Rows, header_number: int, padded: bool = False) -> pd.DataFrame:
@@ -162,4 +191,4 @@ def _under_header(rows: Rows, header_number: int, padded: bool = False) -> pd.Da
                 [*cells[: len(header)], *["" if padded else None] * (len(header) - len(cells))]
             )
             _require_few_rows(len(body))
-    return pd.DataFrame(body, index=numbers, columns=header, dtype="str")
+    return pd.DataFrame(body, index=numbers, columns=header, dtype="string")

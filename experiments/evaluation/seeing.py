@@ -1,0 +1,46 @@
+"""Showing an agent its observations as it saw them in training."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from hetevidence_gym.checks import InputError
+
+
+def require_same_observations(agent: Any, space: gym.Space) -> None:
+    expected = getattr(agent, "observation_space", None)
+    if isinstance(expected, gym.Space) and expected != space:
+        raise InputError(
+            f"the agent expects observations in {expected}, but this task gives {space}. Use "
+            "the kind of evidence it was trained on, and pass any wrappers as wrappers=[...]"
+        )
+
+
+def normaliser_of(agent: Any, opening: Any) -> Callable[[Any], Any]:
+    """The agent's `VecNormalize`, frozen, or else no change.
+
+    `opening` is the first observation of some trials. It is a blank, unless a wrapper of the
+    user's has normalised it already.
+    """
+    attached = getattr(agent, "get_vec_normalize_env", lambda: None)()
+    source = attached or getattr(agent, "stored_normalisation", None)
+    is_array = isinstance(opening, np.ndarray)
+    if source is None:
+        # SB3 saves this with a model, but not the statistics.
+        was_normalised = getattr(agent, "_last_original_obs", None) is not None
+        off_policy = hasattr(agent, "replay_buffer")  # these keep it in any case
+        if was_normalised and not off_policy and is_array and not opening.any():
+            warnings.warn(
+                "the agent was trained behind VecNormalize and loaded without it, so if that "
+                "changed its observations, this score is wrong. Load it with "
+                "env=VecNormalize.load(path, env)",
+                stacklevel=4,
+            )
+        return lambda observations: observations
+    blank = is_array and not opening.any()
+    if is_array and not blank and np.allclose(opening, source.normalize_obs(0 * opening)):
+        return lambda observations: observations
+    return source.normalize_obs

@@ -1,0 +1,1 @@
+"""From the files that labs keep to the trial table."""

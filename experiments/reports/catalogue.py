@@ -1,0 +1,315 @@
+"""Each figure of a report in one entry: its analyses, how it is drawn, and how to read it."""
+
+from typing import Any
+
+import pandas as pd
+
+from hetevidence_gym.experiments import analyses, figures
+from hetevidence_gym.experiments.analyses.choices import last_free_step
+from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.reports.measures import (
+    Compute,
+    Condition,
+    Decider,
+    MeanOverSeeds,
+    Measure,
+    each_seed,
+    of_network,
+    of_optimal_trials,
+    of_trials,
+)
+from hetevidence_gym.experiments.reports.panels import Panel
+
+VERDICT, CHOICES, NETWORK = "Bound or measure?", "Choices", "Inside the network"
+
+
+def _named(condition: Condition) -> dict[str, Any]:
+    return {"label": condition.decider[:30]}
+
+
+def _bounds(each: Decider) -> pd.DataFrame:
+    last = min(last_free_step(each.task) if each.task.deadline else 12, each.last_step_shown)
+    return analyses.bound_by_step(each.trials, each.task, last)
+
+
+def _constant_curve(each: Decider) -> pd.DataFrame:
+    return analyses.expected_evidence_at_decision(
+        analyses.fit_constant_bound(each.trials, each.task)
+    )
+
+
+def _mean_by_samples(compute: Compute, deciders: list[Decider]) -> pd.DataFrame:
+    return (
+        pd.concat(each.table(compute) for each in deciders).groupby("samples").mean().reset_index()
+    )
+
+
+def _readout(each: Decider) -> pd.DataFrame:
+    steps = {"trained": each.steps, "untrained": each.untrained_steps}
+    tables = [analyses.linear_readout(table).assign(network=name) for name, table in steps.items()]
+    return pd.concat(tables, ignore_index=True)
+
+
+# Measures that several figures, or the findings, share.
+OPTIMAL_BOUND = Measure(
+    "optimal_bound", lambda each: analyses.optimal_bound(each.task, each.last_step_shown)
+)
+REFERENCES = Measure("references", lambda each: analyses.reference_table(each.task))
+BOUNDS = Measure("bound_by_step", _bounds, MeanOverSeeds(["step"], "bound_log10"))
+EFFECTS = of_trials(analyses.verdict, MeanOverSeeds(["effect", "measure"], "size_log10"))
+CALLS = Measure("calls", EFFECTS.compute, each_seed)
+READOUT = Measure(
+    "linear_readout", _readout, MeanOverSeeds(["network", "quantity"], "r2"), of_network
+)
+PUSH = Measure(
+    "causal_push",
+    lambda each: analyses.causal_push(each.agent, each.steps, each.task),
+    MeanOverSeeds(["axis", "push"], "change_in_p_stop"),
+    of_network,
+)
+_EVIDENCE = of_trials(analyses.evidence_at_decision, MeanOverSeeds(["samples"], "evidence_log10"))
+_OPTIMAL_CURVE = Measure(
+    "optimal_curve",
+    lambda each: analyses.expected_evidence_at_decision(solution_of(each.task).policy),
+)
+# The components of different networks do not line up, so only the first seed's are drawn.
+_COMPONENTS = Measure(
+    "principal_components",
+    lambda each: analyses.principal_components(each.steps, each.task),
+    applies=of_network,
+)
+
+PANELS = [
+    Panel(
+        "evidence_at_decision",
+        VERDICT,
+        "Evidence at the decision",
+        "The study's measure: mean ± SD of the summed evidence for the chosen side, on correct "
+        "trials, from where A and B are equally likely. It is not the bound. After one sample "
+        "a trial can hold little evidence, so the "
+        "few that stop then stop low; later, the last sample carries the sum past the bound.",
+        figures.draw_evidence_at_decision,
+        (_EVIDENCE, _OPTIMAL_CURVE, OPTIMAL_BOUND),
+        _named,
+        cropped_to=OPTIMAL_BOUND,
+    ),
+    Panel(
+        "bound",
+        VERDICT,
+        "The real bound",
+        "The evidence at which the decider stops half the time, with 95% intervals. A cross marks "
+        "a step at which the evidence that trials reach does not show the bound. A sharp "
+        "decider's bound is known only to lie between two reachable sums. The CSV gives the "
+        "softness.",
+        figures.draw_bound_by_step,
+        (BOUNDS, OPTIMAL_BOUND),
+        _named,
+    ),
+    Panel(
+        "bound_by_seed",
+        VERDICT,
+        "Each network's bound",
+        "The estimates behind those means, a line a network. A line leaves out the steps at which "
+        "its bound is not identified. The CSV gives the intervals.",
+        figures.draw_bound_by_seed,
+        (
+            Measure("bound_by_seed", BOUNDS.compute, each_seed, lambda seeds: len(seeds) > 1),
+            OPTIMAL_BOUND,
+        ),
+    ),
+    Panel(
+        "constant_bound",
+        VERDICT,
+        "What a constant bound would show",
+        "The study's measure again, beside the exact curve of the constant soft bound that best "
+        "fits the same decisions. A shape that both curves share needs no change in the policy.",
+        figures.draw_evidence_at_decision,
+        (_EVIDENCE, Measure("constant_curve", _constant_curve, _mean_by_samples)),
+        lambda condition: _named(condition) | {"expected_label": "best-fitting constant bound"},
+        cropped_to=OPTIMAL_BOUND,
+    ),
+    Panel(
+        "effects",
+        VERDICT,
+        "The two effects",
+        "Early commitment is the middle of the trial minus its first usable step; collapse is the "
+        "middle minus the last step before the deadline. Only the green triangle speaks of the "
+        "policy, and it is absent where the bound is not identified. Intervals are 99%.",
+        figures.draw_verdict,
+        (EFFECTS,),
+    ),
+    Panel(
+        "regret_map",
+        CHOICES,
+        "Where the regret is lost",
+        "Darker cells lose more. Loss between the dashed lines comes from stopping too soon, and "
+        "loss outside them from sampling too long or choosing the wrong side.",
+        figures.draw_regret_map,
+        (
+            of_trials(
+                analyses.regret_map,
+                MeanOverSeeds(["step", "evidence_log10"], "regret", missing_is_zero=True),
+            ),
+            OPTIMAL_BOUND,
+        ),
+    ),
+    Panel(
+        "sampling_probability",
+        CHOICES,
+        "Sampling against evidence",
+        "The chance of taking another sample, after an early, a middle and a late number of "
+        "samples. Curves that coincide mean a constant bound; a narrower late curve means a "
+        "collapse.",
+        figures.draw_sampling_probability,
+        (
+            of_trials(
+                analyses.sampling_probability,
+                MeanOverSeeds(["step", "evidence_log10"], "p_sample", is_probability=True),
+            ),
+        ),
+    ),
+    Panel(
+        "accuracy",
+        CHOICES,
+        "Accuracy against evidence",
+        "Points on the dashed line mean that the decider picks the side that the evidence favours.",
+        figures.draw_accuracy_by_evidence,
+        (
+            of_trials(
+                analyses.accuracy_by_evidence,
+                MeanOverSeeds(["abs_evidence_log10"], "accuracy", is_probability=True),
+            ),
+        ),
+        _named,
+    ),
+    Panel(
+        "psychometric",
+        CHOICES,
+        "Psychometric curve",
+        "Choices of B against the evidence at the decision. A gap in the middle is evidence at "
+        "which the decider goes on sampling.",
+        figures.draw_psychometric,
+        (
+            of_trials(
+                analyses.psychometric,
+                MeanOverSeeds(["evidence_log10"], "p_choose_b", is_probability=True),
+            ),
+        ),
+    ),
+    Panel(
+        "decision_times",
+        CHOICES,
+        "Decision times",
+        "The share of trials that end after each number of samples. The dots are exact.",
+        figures.draw_decision_times,
+        (
+            of_trials(
+                analyses.decision_times,
+                MeanOverSeeds(["samples"], "share", is_probability=True, missing_is_zero=True),
+            ),
+            _OPTIMAL_CURVE,
+        ),
+        _named,
+    ),
+    Panel(
+        "stimulus_weights",
+        CHOICES,
+        "Weight of each stimulus",
+        "Logistic regression of the choice on how often each stimulus was seen. A good decider's "
+        "choices are separable, so only the pattern means anything: it is scaled to the true "
+        "weights. Stopping at a bound bends even a perfect integrator's pattern, so judge the "
+        "points against the squares, not the line.",
+        figures.draw_stimulus_weights,
+        (
+            of_trials(analyses.stimulus_weights, MeanOverSeeds(["stimulus"], "weight_log10")),
+            of_optimal_trials(analyses.stimulus_weights),
+        ),
+    ),
+    Panel(
+        "position_weights",
+        CHOICES,
+        "Weight of each position",
+        "The same regression by position, among trials of one length. Stopping selects the "
+        "sequences, and the last sample is the one that crossed the bound, so even a perfect "
+        "integrator's line is not flat.",
+        figures.draw_position_weights,
+        (
+            of_trials(
+                analyses.position_weights, MeanOverSeeds(["samples", "position"], "relative_weight")
+            ),
+            of_optimal_trials(analyses.position_weights),
+        ),
+    ),
+    Panel(
+        "learning_curve",
+        NETWORK,
+        "Learning",
+        "Mean return while training, exploration included, against the most that any policy earns.",
+        figures.draw_learning_curve,
+        (
+            Measure(
+                "learning_curve",
+                lambda each: analyses.learning_curve(pd.DataFrame(each.agent.learning_curve)),
+                MeanOverSeeds(["share_of_training"], "mean_return"),
+                lambda seeds: of_network(seeds) and bool(seeds[0].agent.learning_curve),
+            ),
+        ),
+        lambda condition: {"optimal_value": condition.optimal_value},
+    ),
+    Panel(
+        "components_by_evidence",
+        NETWORK,
+        "Hidden state, coloured by evidence",
+        "Each point is the mean state at one step and sum, on the first two principal components "
+        "of the first seed's network. A smooth run of colour means that the state tracks the sum.",
+        figures.draw_principal_components,
+        (_COMPONENTS,),
+    ),
+    Panel(
+        "components_by_time",
+        NETWORK,
+        "Hidden state, coloured by time",
+        "The same points. Bands of colour mean that the state also tracks the samples taken.",
+        figures.draw_principal_components,
+        (_COMPONENTS,),
+        lambda _: {"colour": "step"},
+    ),
+    Panel(
+        "linear_readout",
+        NETWORK,
+        "What can be read from the state",
+        "A linear read-out, scored on trials that it was not fitted to. Random weights also keep a "
+        "trace of their input, so only the gain over the untrained network is due to learning.",
+        figures.draw_linear_readout,
+        (READOUT,),
+    ),
+    Panel(
+        "critic",
+        NETWORK,
+        "The critic against the true value",
+        "Both are averaged over the states that the network visits. The critic estimates the value "
+        "of the network's own policy, which is at most the optimal one.",
+        figures.draw_critic_values,
+        (
+            Measure(
+                "critic_values",
+                lambda each: analyses.critic_values(each.steps, each.task),
+                MeanOverSeeds(["evidence_log10"], "value"),
+                of_network,
+            ),
+        ),
+    ),
+    Panel(
+        "causal_push",
+        NETWORK,
+        "Pushing the state",
+        "The state is moved along the direction in which it changes with evidence, or with time, "
+        "and the policy head is read again at the same step. A flat line means that stopping does "
+        "not use that direction. The random push is as long as the evidence push.",
+        figures.draw_causal_push,
+        (PUSH,),
+    ),
+]
+
+
+MEASURES = [CALLS, REFERENCES, *{m.name: m for panel in PANELS for m in panel.measures}.values()]

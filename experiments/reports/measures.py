@@ -1,0 +1,175 @@
+"""A measure is one analysis as a report runs it: on each stored result, then across seeds."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hetevidence_gym.dynamics import SAMPLE_CAP
+from hetevidence_gym.experiments import analyses
+from hetevidence_gym.experiments.analyses.intervals import across_seeds
+from hetevidence_gym.experiments.evaluation.play import play_batched
+from hetevidence_gym.experiments.evaluation.results import Result
+from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.trials.table import Trials, as_trials
+from hetevidence_gym.task import Task
+
+if TYPE_CHECKING:
+    from hetevidence_gym.agents import RecurrentA2C
+
+_MOST_STEPS_SHOWN = 40
+_REPLAYED_DECISIONS = 30_000
+_MOST_OPTIMAL_TRIALS = 100_000
+
+
+class Decider:
+    """One stored result, and what several measures need of it. Each part is made on first use."""
+
+    def __init__(self, result: Result) -> None:
+        self.result, self.task = result, result.task
+        self.seed = result.record["score"].get("seed")
+        self._tables: dict[Any, pd.DataFrame] = {}
+
+    def table(self, compute: Callable[["Decider"], pd.DataFrame]) -> pd.DataFrame:
+        if compute not in self._tables:
+            self._tables[compute] = compute(self)
+        return self._tables[compute]
+
+    def forget_all_but_tables(self) -> None:
+        """So that memory does not grow with the number of seeds."""
+        for name, member in vars(Decider).items():
+            if isinstance(member, cached_property):
+                vars(self).pop(name, None)
+
+    @property
+    def last_step_shown(self) -> int:
+        return min(self.task.deadline or 12, _MOST_STEPS_SHOWN)
+
+    @cached_property
+    def trials(self) -> Trials:
+        return as_trials(self.result.trial_table(), self.task)
+
+    @cached_property
+    def optimal_trials(self) -> Trials:
+        """A regression's bias depends on the number of trials, so the optimum plays as many."""
+        count, policy = min(len(self.trials), _MOST_OPTIMAL_TRIALS), solution_of(self.task).policy
+        return play_batched(policy, self.task, count, 0, True, (), SAMPLE_CAP).trials
+
+    @cached_property
+    def agent(self) -> "RecurrentA2C":
+        from hetevidence_gym.agents import load_agent
+
+        return load_agent(self.result.folder)
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        return self._replayed(self.agent)
+
+    @cached_property
+    def untrained_steps(self) -> pd.DataFrame:
+        from hetevidence_gym.env import HetEvidenceEnv
+
+        env, settings = HetEvidenceEnv(task=self.task), asdict(self.agent.settings)
+        return self._replayed(
+            type(self.agent)("GruPolicy", env, seed=self.agent.seed or 0, **settings)
+        )
+
+    def _replayed(self, agent: "RecurrentA2C") -> pd.DataFrame:
+        from hetevidence_gym.agents.threads import one_thread
+
+        count = len(next(self.trials.blocks(_REPLAYED_DECISIONS))) or 1
+        with one_thread():
+            return analyses.replay(agent, self.trials.select(np.arange(count)), self.task)
+
+
+Compute = Callable[[Decider], pd.DataFrame]
+Combine = Callable[[Compute, list[Decider]], pd.DataFrame]
+
+
+def first_seed(compute: Compute, deciders: list[Decider]) -> pd.DataFrame:
+    return deciders[0].table(compute)
+
+
+def each_seed(compute: Compute, deciders: list[Decider]) -> pd.DataFrame:
+    return pd.concat(each.table(compute).assign(seed=each.seed) for each in deciders)
+
+
+@dataclass(frozen=True)
+class MeanOverSeeds:
+    """`keys` identify a row, and `value` is the column that the interval belongs to."""
+
+    keys: list[str]
+    value: str
+    is_probability: bool = False
+    missing_is_zero: bool = False
+
+    def __call__(self, compute: Compute, deciders: list[Decider]) -> pd.DataFrame:
+        if not (found := [each.table(compute) for each in deciders if len(each.table(compute))]):
+            return deciders[0].table(compute)
+        if self.missing_is_zero:
+            rows = pd.concat(found)[self.keys].drop_duplicates()
+            found = [rows.merge(table, how="left").fillna(0) for table in found]
+        table = across_seeds(found, self.keys, self.value)
+        if self.is_probability:
+            table[["low", "high"]] = table[["low", "high"]].clip(0, 1)
+        return table
+
+
+def of_network(deciders: list[Decider]) -> bool:
+    return deciders[0].result.has_agent
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    compute: Compute
+    combine: Combine = first_seed
+    applies: Callable[[list[Decider]], bool] = lambda _: True
+
+
+def of_trials(analysis: Callable[..., pd.DataFrame], combine: Combine) -> Measure:
+    return Measure(analysis.__name__, lambda each: analysis(each.trials, each.task), combine)
+
+
+def of_optimal_trials(analysis: Callable[..., pd.DataFrame]) -> Measure:
+    name = f"optimal_{analysis.__name__}"
+    return Measure(name, lambda each: analysis(each.optimal_trials, each.task))
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Every measure of one condition, combined over its seeds."""
+
+    name: str
+    decider: str
+    task: Task
+    assumed: list[str]
+    optimal_value: float
+    tables: dict[str, pd.DataFrame]
+
+    def __getitem__(self, measure: Measure) -> pd.DataFrame:
+        return self.tables[measure.name]
+
+    def has(self, measure: Measure) -> bool:
+        return len(self.tables.get(measure.name, ())) > 0
+
+    @classmethod
+    def measured(cls, name: str, results: list[Result], measures: list[Measure]) -> "Condition":
+        deciders = [Decider(result) for result in results]
+        wanted = [each for each in measures if each.applies(deciders)]
+        for decider in deciders:
+            for each in wanted:
+                if decider is deciders[0] or each.combine is not first_seed:
+                    decider.table(each.compute)
+            decider.forget_all_but_tables()
+        tables = {each.name: each.combine(each.compute, deciders) for each in wanted}
+        task, record = results[0].task, results[0].record
+        return cls(name, record["name"], task, record["assumed"], solution_of(task).value, tables)
+
+
+def stacked(conditions: list[Condition], measure: Measure) -> pd.DataFrame:
+    tables = {each.name: each[measure] for each in conditions if each.has(measure)}
+    return pd.concat(tables, names=["condition", None]).reset_index(level=0).reset_index(drop=True)

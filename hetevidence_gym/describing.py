@@ -1,0 +1,33 @@
+"""A task in words, with what was assumed for its user marked."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from hetevidence_gym.task import Task
+
+_MOST_LISTED = 12
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return " ".join(
+            value_text(each) if key == "kind" else f"{key} {value_text(each)}"
+            for key, each in value.items()
+        )
+    if isinstance(value, list | tuple):
+        more = [f"… {len(value)} in all"] * (len(value) > _MOST_LISTED)
+        return f"[{', '.join([*map(value_text, value[:_MOST_LISTED]), *more])}]"
+    return "none" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def task_text(
+    task: Task, assumed: Collection[str] | None = None, omit: Collection[str] = ()
+) -> str:
+    assumed = task.assumed if assumed is None else assumed
+    parts = {name: f"{name} {value_text(value)}" for name, value in task.to_dict().items()}
+    if task.deadline is None and "at_deadline" in assumed and "deadline" not in omit:
+        del parts["at_deadline"]
+    parts = {name: text for name, text in parts.items() if name not in omit}
+    given = ", ".join(text for name, text in parts.items() if name not in assumed)
+    rest = ", ".join(text for name, text in parts.items() if name in assumed)
+    return "; ".join(filter(None, (given, rest and f"assumed by default: {rest}")))
