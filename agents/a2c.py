@@ -170,7 +170,7 @@ class RecurrentA2C(RecurrentAlgorithm):
             settings.gae_lambda,
         )
         losses = actor_critic_losses(batch, policy.logits(batch.hidden), values, advantage)
-        ent_coef = settings.ent_coef_at(1 - self._current_progress_remaining)
+        ent_coef = settings.ent_coef_at(1 - self._current_progress_remaining**exploring.haste)
         loss = losses.policy + settings.vf_coef * losses.value - ent_coef * losses.entropy
         loss = loss + exploring.barrier_coef * losses.barrier
         if not loss.isfinite():

@@ -27,19 +27,26 @@ class Exploring:
     most_samples: int = 0
     barrier_coef: float = 0.0
     cost_relief: float = 0.0
+    # How many times sooner than `exploring_fraction` the aids end. The entropy bonus must fall as
+    # much sooner, or it would blur what they teach.
+    haste: float = 1.0
 
     @classmethod
     def at(cls, progress: float, episodes: int, settings: Settings, task: Task) -> "Exploring":
         """`progress` is the share of training that is done, in this many `episodes`."""
-        if progress >= settings.exploring_fraction:
-            return cls()
-        left = 1 - progress / settings.exploring_fraction
+        aided = settings.exploring_share or settings.barrier_coef or settings.cost_relief
+        by_fraction = settings.exploring_fraction * episodes / progress if aided and progress else 0
+        haste = max(1.0, by_fraction / settings.exploring_episodes)
+        if progress >= settings.exploring_fraction or episodes >= settings.exploring_episodes:
+            return cls(haste=haste)
+        done = max(progress / settings.exploring_fraction, episodes / settings.exploring_episodes)
         return cls(
-            settings.exploring_share
-            * min(left, max(0, 1 - episodes / settings.exploring_episodes)),
+            settings.exploring_share * (1 - done),
             int(task.shows_at(np.arange(settings.exploring_samples)).sum()),
-            settings.barrier_coef * left,
-            settings.cost_relief * left,
+            settings.barrier_coef * (1 - done),
+            # Held for the first half: a long run of samples is learned from its end backwards.
+            settings.cost_relief * min(1, 2 * (1 - done)),
+            haste,
         )
 
     def forced_samples(self, rng: np.random.Generator, episodes: int) -> Ints:

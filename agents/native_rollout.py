@@ -127,10 +127,11 @@ class NativeRollout:
         next_node[continued] = child
         next_row[continued[: rows - episodes]] = np.arange(episodes, rows)
         sizes = [len(level[0]) for level in levels]
+        right = (action == cohort.targets[episode]) & (next_node == NONE)
         outcomes = Outcomes(
             returns=np.bincount(episode, reward).astype(float),
             lengths=np.bincount(episode),
-            success=np.bincount(episode, action == cohort.targets[episode]).astype(float),
+            success=np.bincount(episode, right).astype(float),
             explored=forced > 0,
         )
         return Batch(

@@ -72,9 +72,9 @@ class Settings:
     # Divide rewards by the largest in the first batch, so that the rest suit payoffs in any unit.
     scale_rewards: bool = _switch(True)
     # The share of training over which the three aids of exploring.py fall to 0.
-    exploring_fraction: float = _number(0.6, high=1)
-    # Forced samples, which are slow, end sooner if this many episodes come first.
-    exploring_episodes: int = _count(1_000_000, 1, MAX_BUDGET)
+    exploring_fraction: float = _number(0.75, high=1)
+    # They reach 0 sooner if this many episodes come first, since they make episodes longer.
+    exploring_episodes: int = _count(1_500_000, 1, MAX_BUDGET)
     # The share of episodes that begin with forced samples.
     exploring_share: float = _number(0.5, high=1, first_release=0.0)
     # The weight of a penalty on ruling an action out.

@@ -87,7 +87,7 @@ def train(seed: int, episodes: int, settings: dict) -> dict[str, object]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=105)
-    parser.add_argument("--first-seed", type=int, default=1_000)
+    parser.add_argument("--first-seed", type=int, default=2_000)
     parser.add_argument("--episodes", type=int, default=1_000_000)
     parser.add_argument("--workers", type=int, default=available_cores())
     parser.add_argument("--set", action="append", default=[], help="a setting of the agent")

@@ -1,6 +1,8 @@
-"""How often the verdict calls a change in bounds whose truth is known.
+"""What `verdict` and `fit` make of subjects whose truth is known.
 
-python benchmarks/verdict.py [--seeds N]
+python benchmarks/verdict.py [--seeds N] [--fit-seeds N] [--only TEXT]
+
+The subjects come from `ReferenceSubject`, which shares no code with the likelihood.
 """
 
 import argparse
@@ -10,43 +12,75 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym import Task
-from hetevidence_gym.experiments import analyses, evaluate
+from hetevidence_gym.experiments import analyses, fit
+from hetevidence_gym.experiments.analyses.effects import BOUND, EXACT
+from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject as Subject
 from hetevidence_gym.experiments.processes import available_cores, call_all
-from hetevidence_gym.normative import BoundRule
 
-RISE = np.array([0.3, 0.3, 0.2, 0.1] + [0] * 6)
-FALL = np.array([0] * 7 + [0.1, 0.2, 0.3])
-# Bound by step, softness, trials and evidence.
-DECIDERS = {
-    "constant hard": (1.25, 0.0, 20_000, "shapes"),
-    "constant soft": (1.25, 0.15, 20_000, "shapes"),
-    "constant soft, 2,000 trials": (1.0, 0.15, 2_000, "shapes"),
-    "constant soft, 600 trials": (1.1, 0.25, 600, "shapes"),
-    "constant soft, Gaussian, 2,000 trials": (1.0, 0.15, 2_000, "gaussian"),
-    "rising 0.3 by step 4": (1.25 - RISE, 0.15, 20_000, "shapes"),
-    "rising 0.3 by step 9": (np.linspace(0.92, 1.25, 10), 0.15, 20_000, "shapes"),
-    "collapsing 0.3": (1.25 - FALL, 0.15, 20_000, "shapes"),
-    "both": (1.25 - RISE - FALL, 0.15, 20_000, "shapes"),
+TRIALS = 2_000
+SHAPES, GAUSSIAN = Task(deadline=10), Task(deadline=10, evidence="gaussian")
+BEADS = Task(deadline=10, evidence={"kind": "table", "p_a": [0.7, 0.3], "p_b": [0.3, 0.7]})
+ALL = {"noise": 0.3, "leak": 0.15, "weight_power": 0.3, "bias": 0.3, "lag": 1, "bound_sd": 0.3}
+NOISY = partial(Subject, noise=0.3, leak=0.1)
+STEPS = np.arange(10)
+CONSTANT = {
+    "no flaw": (SHAPES, Subject()),
+    "noise 0.3": (SHAPES, Subject(noise=0.3)),
+    "leak 0.15": (SHAPES, Subject(leak=0.15)),
+    "weights to the power 0.3": (SHAPES, Subject(weight_power=0.3)),
+    "bias 0.3": (SHAPES, Subject(bias=0.3)),
+    "one sample late": (SHAPES, Subject(lag=1)),
+    "bound varies, SD 0.3": (SHAPES, Subject(bound_sd=0.3)),
+    "all six": (SHAPES, Subject(**ALL)),
+    "all six, Gaussian": (GAUSSIAN, Subject(**ALL)),
+    "all six, beads": (BEADS, Subject(**ALL)),
+}
+OTHERS = {
+    "outside the model: noise 0.2 x the sum": (SHAPES, Subject(growing_noise=0.2)),
+    "rises 0.5 by step 4": (SHAPES, NOISY(np.interp(STEPS, (1, 4), (0.8, 1.3)))),
+    "rises 0.5 by step 9": (SHAPES, NOISY(np.interp(STEPS, (1, 9), (0.8, 1.3)))),
+    "falls 0.5 from step 5": (SHAPES, NOISY(np.interp(STEPS, (5, 9), (1.3, 0.8)))),
+    "falls 0.5 from step 1": (SHAPES, NOISY(np.interp(STEPS, (1, 9), (1.3, 0.8)))),
 }
 
 
-def judge(name: str, seed: int) -> dict[str, object]:
-    bound, softness, trials, evidence = DECIDERS[name]
-    task = Task(deadline=10, evidence=evidence)
-    table = evaluate(BoundRule(task, bound, softness), task, trials, seed).trials
-    rise, fall = analyses.verdict(table, task).query("measure == 'in the bound'")["finding"]
-    return {
-        "decider": name,
-        "early commitment": rise == "found",
-        "collapse": fall == "found",
-        "any call": bool({rise, fall} & {"found", "reversed"}),
-        "not identified": "not identified" in (rise, fall),
+def judge(name: str, seed: int, with_fit: bool) -> dict[str, object]:
+    task, subject = (CONSTANT | OTHERS)[name]
+    table = subject.play(task, TRIALS, seed)
+    calls = analyses.verdict(table, task).groupby("measure")["finding"].agg(list)
+    row = {
+        "subject": name,
+        "early": calls[BOUND][0] == "found",
+        "collapse": calls[BOUND][1] == "found",
+        "any call": bool({"found", "reversed"} & set(calls[BOUND])),
+        "not identified": "not identified" in calls[BOUND],
+        "any call, if exact": bool({"found", "reversed"} & set(calls[EXACT])),
     }
+    if with_fit:
+        result = fit(table, task, held_out=False)
+        bound = result.summary()["models"]["constant"]["estimates"]["bound_log10"]["estimate"]
+        row |= {"constant wins": result.best_model == "constant", "error": abs(bound - 1.3)}
+    return row
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=60)
-    jobs = [partial(judge, n, seed) for seed in range(parser.parse_args().seeds) for n in DECIDERS]
-    rows = pd.DataFrame(call_all(jobs, available_cores()))
-    print(rows.groupby("decider", sort=False).mean().to_string(float_format="{:.3f}".format))
+    parser.add_argument("--seeds", type=int, default=30)
+    parser.add_argument("--fit-seeds", type=int, default=10, help="how many are also fitted")
+    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--only", default="")
+    parser.add_argument("--workers", type=int, default=available_cores())
+    given = parser.parse_args()
+    jobs = [
+        partial(judge, name, given.first_seed + 1_000 * row + index, index < given.fit_seeds)
+        for index in range(given.seeds)
+        for row, name in enumerate(CONSTANT | OTHERS)
+        if given.only in name
+    ]
+    runs = pd.DataFrame(call_all(jobs, given.workers))
+    runs = pd.concat([runs, runs[runs["subject"].isin(CONSTANT)].assign(subject="every constant")])
+    groups = runs.set_index("subject").astype(float).groupby("subject", sort=False)
+    table = groups.mean()
+    if given.fit_seeds:
+        table["worst error"] = groups["error"].max()
+    print(table.to_string(float_format="{:.3f}".format))

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from hetevidence_gym.checks import path_value
 from hetevidence_gym.experiments.evaluation.evaluate import Evaluation, evaluate
-from hetevidence_gym.experiments.fitting.result import Fit, fit
+from hetevidence_gym.experiments.fitting.fit import fit
+from hetevidence_gym.experiments.fitting.result import Fit
 
 __all__ = ["Evaluation", "Fit", "evaluate", "fit", "report"]
 

@@ -30,7 +30,7 @@ class Dynamics:
         step = np.arange(SAMPLE_CAP + 1)[:, None, None]
         action = np.arange(3)[None, :, None]
         target = np.arange(2)[None, None, :]
-        goes_on = (action == SAMPLE) & ~task.times_out_at(step)
+        goes_on = task.takes_sample(step, action)
         reward = np.where(goes_on, -task.cost_at(step), task.payoff(action == target))
 
         def flat(table: NDArray[Any]) -> NDArray[Any]:
@@ -47,6 +47,7 @@ class Dynamics:
         self._levels, self._prior_b = len(task.signed_scales) // 2, task.prior_b
 
         self._masks = np.ones((SAMPLE_CAP + 1, 3), np.int8)
+        self._masks[: task.min_samples] = 0
         self._masks[:, SAMPLE] = task.shows_at(step.ravel())
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,7 +70,7 @@ class Dynamics:
         )
 
     def action_mask(self, samples: Any) -> NDArray[np.int8]:
-        """Sampling is masked once it can show nothing. The mask is advice; it is not enforced."""
+        """Choices are masked until they count, and sampling once it shows nothing. It is advice."""
         return self._masks.take(samples, axis=0)
 
 

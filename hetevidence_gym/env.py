@@ -38,7 +38,8 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
     ## Info
     - `samples`: how many were paid for, blanks included.
     - `stimulus`: the index or value just shown; 0 when the observation is blank.
-    - `action_mask`: int8; sampling is masked from the deadline on, though still accepted.
+    - `action_mask`: int8; choices are masked before `min_samples`, and sampling from the deadline
+      on, though all are still accepted.
     - Once the trial is over: `target` (0 or 1), `choice` (0, 1, or -1 for none), `is_success`.
     """
 

@@ -37,6 +37,7 @@ class TableEvidence:
     def __init__(self, p_a: Floats, p_b: Floats) -> None:
         self.p_a, self.p_b = p_a / p_a.sum(), p_b / p_b.sum()
         self.count = len(p_a)
+        self.stimulus_count: int | None = self.count
         self.possible = (p_a > 0) | (p_b > 0)
         self.conclusive = (p_a > 0) != (p_b > 0)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -58,6 +59,13 @@ class TableEvidence:
 
     def observed_weight_log10(self, observation: NDArray[Any]) -> Floats:
         return np.asarray(observation @ self.weights_log10)
+
+    def observed_stimulus(self, observation: NDArray[Any]) -> Floats:
+        return observation.argmax(axis=-1).astype(float)
+
+    def outcomes(self, signed_scales: Floats) -> tuple[Floats, Floats]:
+        """The weights that a sample can have, and their chances, a row a scale."""
+        return self.weights_log10, self.probabilities(signed_scales)
 
     def _log_unnormalised(self, signed_scale: Floats) -> Floats:
         power = (1 + signed_scale[..., None]) / 2
@@ -102,6 +110,8 @@ class TableEvidence:
 class GaussianEvidence:
     """A number x from N(-mean, sd²) or N(mean, sd²), shown as [1, x / sd]. A blank is [0, 0]."""
 
+    stimulus_count: int | None = None
+
     def __init__(self, mean: float, sd: float) -> None:
         self.mean, self.sd = mean, sd
         # The weight of a sample is itself Gaussian: sd as below, mean (signed scale) x this drift.
@@ -123,6 +133,17 @@ class GaussianEvidence:
 
     def observed_weight_log10(self, observation: NDArray[Any]) -> Floats:
         return observation[..., 1].astype(float) * self.weight_sd_log10
+
+    def observed_stimulus(self, observation: NDArray[Any]) -> Floats:
+        return observation[..., 1].astype(float) * self.sd
+
+    def outcomes(self, signed_scales: Floats) -> tuple[Floats, Floats]:
+        """Weights on a grid that stands in for the Gaussians, and their chances, a row a scale."""
+        means = signed_scales * self.mean / self.sd
+        half = min(math.ceil(8 * (np.abs(means).max() + 4.5)), 400)
+        scores = (np.arange(-half, half) + 0.5) * (np.abs(means).max() + 4.5) / half
+        chances = np.exp(-((scores - means[:, None]) ** 2) / 2)
+        return scores * self.weight_sd_log10, chances / chances.sum(axis=1, keepdims=True)
 
     def log_normaliser(self, signed_scale: Floats) -> Floats:
         return (signed_scale**2 - 1) * (self.mean / self.sd) ** 2 / 2

@@ -72,6 +72,8 @@ class Task:
             file that holds it.
         strength: Scales the evidence (1). A list gives it by step, and its last entry holds.
         difficulty: Scales of which each trial draws one, with equal chance, and hides it (none).
+        min_samples: Samples taken, and paid for, before a choice counts (0). An earlier choice acts
+            as a sample.
     """
 
     cost: float | Sequence[float] = 0.01
@@ -84,6 +86,7 @@ class Task:
     evidence: str | Mapping[str, Any] = "shapes"
     strength: float | Sequence[float] = 1.0
     difficulty: Sequence[float] | None = None
+    min_samples: int = 0
 
     def __post_init__(self) -> None:
         evidence = checked_description(self.evidence)
@@ -99,6 +102,8 @@ class Task:
         }
         if self.deadline is not None:
             checked["deadline"] = whole("deadline", self.deadline, 0, MAX_DEADLINE)
+        most = checked.get("deadline", MAX_DEADLINE)
+        checked["min_samples"] = whole("min_samples", self.min_samples, 0, most)
         if self.difficulty is not None:
             checked["difficulty"] = reals(
                 "difficulty", self.difficulty, 0, MAX_SCALE, MAX_DIFFICULTIES
@@ -190,6 +195,15 @@ class Task:
     def times_out_at(self, step: ArrayLike) -> Any:
         """Whether asking for that sample ends the trial."""
         return ~self.shows_at(step) & (self.at_deadline == "timeout")
+
+    def is_free_at(self, step: ArrayLike) -> Any:
+        """Whether both choosing and seeing another sample are open."""
+        return self.shows_at(step) & (np.asarray(step) >= self.min_samples)
+
+    def takes_sample(self, step: ArrayLike, action: Any) -> Any:
+        """Whether this action pays for a sample, so that the trial goes on."""
+        asks = (action == SAMPLE) | (np.asarray(step) < self.min_samples)
+        return asks & ~self.times_out_at(step)
 
     def payoff(self, p_correct: Any) -> Any:
         """Expected pay for ending the trial with this chance of being right."""

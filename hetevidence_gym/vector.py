@@ -87,7 +87,7 @@ class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
         observation = self.task.source.observe(stimulus, shown)
         info = self._info(stimulus * shown)
         if len(finished):
-            info |= self._outcomes(actions, over, finished)
+            info |= self._outcomes(actions, terminated, over, finished)
         if not self._same_step:
             self._awaiting_reset = finished
         elif len(finished):
@@ -133,12 +133,12 @@ class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
         }
         return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
 
-    def _outcomes(self, actions: Ints, over: Array, finished: Ints) -> Info:
+    def _outcomes(self, actions: Ints, terminated: Array, over: Array, finished: Ints) -> Info:
         assert self._hidden is not None
         target, choice = np.full((2, self.num_envs), NO_CHOICE)
         target[finished] = self._hidden[finished] & 1
         last = actions[finished]
-        choice[finished] = np.where(last == SAMPLE, NO_CHOICE, last)
+        choice[finished] = np.where(terminated[finished] & (last != SAMPLE), last, NO_CHOICE)
         outcomes = {"target": target, "choice": choice, "is_success": over & (choice == target)}
         return outcomes | {f"_{key}": over.copy() for key in outcomes}
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.dynamics import SAMPLE_CAP
-from hetevidence_gym.task import SAMPLE, Task
+from hetevidence_gym.task import Task
 
 __all__ = [
     "PreviousActionReward",
@@ -55,7 +55,7 @@ class _EvidenceAndStep:
     def advance(self, kept: Array, observation: Array, action: Array, reward: Array) -> Array:
         step = kept[..., 1].astype(np.intp)
         weight = self._task.source.observed_weight_log10(observation) * self._task.strength_at(step)
-        sampled = (action == SAMPLE) & ~self._task.times_out_at(step)
+        sampled = self._task.takes_sample(step, action)
         return np.asarray(kept + np.stack([weight, sampled], axis=-1))
 
     def observe(self, kept: Array, observation: Array) -> Array:

@@ -61,19 +61,14 @@ class Stage:
 STOP = Stage(0, np.zeros(1))
 
 
-class Geometry:
-    """The part of a backup that does not depend on costs, so that many solves can share it.
+class Bellman:
+    def __init__(self, task: Task, temperature: float, grid: Grid) -> None:
+        self.task, self.temperature = task, temperature
+        self.grid, self.belief = grid, Belief(task)
+        self._window_frame = lru_cache(1)(self._frame)
+        self._point_at = lru_cache(2)(self._point_of)
 
-    Args:
-        remembered: How many steps' beliefs to keep.
-    """
-
-    def __init__(self, grid: Grid, remembered: int = 1) -> None:
-        self.grid, self.belief = grid, Belief(grid.task)
-        self.frame = lru_cache(remembered)(self._frame)
-        self.point_at = lru_cache(2 * remembered)(self._point_at)
-
-    def _point_at(self, log10_odds: float, step: int) -> float:
+    def _point_of(self, log10_odds: float, step: int) -> float:
         return self.belief.evidence_at(log10_odds, step) / self.grid.spacing
 
     def _frame(
@@ -83,29 +78,20 @@ class Geometry:
         wide = self.grid.points(first - margin, count + 2 * margin)
         posterior = self.belief.posterior(wide[margin : margin + count], step)
         now, later = posterior[1::2].sum(axis=0), self.belief.p_b(wide, step + 1)
-        pay = self.grid.task.payoff
+        pay = self.task.payoff
         return posterior, pay(np.maximum(now, 1 - now)), pay(np.maximum(later, 1 - later))
-
-
-class Bellman:
-    """`horizon` is a step at which the trial must stop; None solves the task as it stands."""
-
-    def __init__(
-        self, task: Task, temperature: float, geometry: Geometry, horizon: int | None = None
-    ) -> None:
-        self.task, self.temperature = task, temperature
-        self.grid, self.belief = geometry.grid, geometry.belief
-        self._geometry, self._horizon = geometry, horizon
 
     def backup(self, later: Stage, step: int) -> Stage:
         """The stage at `step`, from the stage at `step + 1`."""
         task, strength = self.task, float(self.task.strength_at(step))
         margin = self.grid.longest_move(strength)
         first, count = self._window(later, step, margin)
-        posterior, stop, stop_later = self._geometry.frame(step, first, count, margin)
+        posterior, stop, stop_later = self._window_frame(step, first, count, margin)
         values = stop_later + later.premium_on(first - margin, len(stop_later))
         expected = (posterior * self.grid.expect(values, strength)).sum(axis=0)
         gain = self.sample_value(expected, step) - stop
+        if step < task.min_samples:
+            return Stage(first, gain, expected)
         if self.temperature == 0:
             return Stage(first, np.where(gain > TIE * task.stake, gain, 0.0), expected)
         worse_choice = task.reward - task.penalty - 2 * stop
@@ -120,7 +106,7 @@ class Bellman:
     def _window(self, later: Stage, step: int, margin: int) -> tuple[int, int]:
         """Points from which one sample can reach a premium or reverse the better choice."""
         odds = {-_SOFT_WINDOW_LOG10_ODDS, _SOFT_WINDOW_LOG10_ODDS} if self.temperature else {0.0}
-        ends = [self._geometry.point_at(each, step + 1) for each in odds]
+        ends = [self._point_at(each, step + 1) for each in odds]
         if self.temperature == 0 and len(worthwhile := later.premium.nonzero()[0]):
             ends += [later.first + worthwhile[0], later.first + worthwhile[-1]]
         first = math.floor(min(ends)) - margin - 1
@@ -133,9 +119,8 @@ class Bellman:
             return self._induct(STOP, task.deadline), True
         if task.deadline is not None and task.at_deadline == "timeout":
             return self._induct(self.backup(STOP, task.deadline), task.deadline), True
-        if self._horizon is not None:
-            return self._induct(STOP, self._horizon), True
-        settled = max(np.size(task.cost) - 1, np.size(task.strength) - 1, task.deadline or 0)
+        listed = max(np.size(task.cost), np.size(task.strength))
+        settled = max(listed - 1, task.deadline or 0, task.min_samples)
         require_optimum(task, self.temperature)
         if task.urgency == 0 and (self.belief.ignores_time or task.deadline is not None):
             return self._induct(self._fixed_point(settled), settled), True

@@ -29,11 +29,9 @@ class Grid:
     Args:
         resolution: The widest spacing wanted, in log10 odds. None leaves a lattice undivided,
             which is enough for states that a trial can reach.
-        coarsening: Widens the spacing of an approximate grid by this factor, trading accuracy
-            for speed.
     """
 
-    def __init__(self, task: Task, resolution: float | None = None, coarsening: float = 1) -> None:
+    def __init__(self, task: Task, resolution: float | None = None) -> None:
         require_task(task)
         self.task = task
         source = task.source
@@ -50,12 +48,12 @@ class Grid:
                 self.spacing = unit / max(1, math.ceil(unit / widest - 1e-9))
             else:
                 self.exact = False
-                self.spacing = min(fine, np.abs(moves).max() / 100) * coarsening
+                self.spacing = min(fine, np.abs(moves).max() / 100)
         elif source.mean > 0 and len(strengths):
             self.continuous, self.exact = True, False
             narrowest = source.weight_sd_log10 * max(strengths[0], strengths[-1] / 16)
             per_odds = 0.4 / odds_per_evidence
-            self.spacing = min(narrowest, per_odds) / _GAUSSIAN_POINTS_PER_SD * coarsening
+            self.spacing = min(narrowest, per_odds) / _GAUSSIAN_POINTS_PER_SD
         else:
             self.spacing = min(1.0, widest)
         self._kernel = lru_cache(maxsize=8)(self._build_kernel)

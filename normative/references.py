@@ -18,7 +18,7 @@ from hetevidence_gym.normative.rules import (
     stop_then_choose,
 )
 from hetevidence_gym.normative.solution import solve
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import Task, require_task
 
 
 class Sprt(Rule):
@@ -69,7 +69,9 @@ class Sprt(Rule):
 
 def best_constant_bound(task: Task) -> BoundRule:
     """The hard bound on summed evidence, the same at every step, with the highest return."""
-    optimal = solve(task).bounds().evidence_log10
+    require_task(task)
+    steps = task.min_samples + 20 if task.deadline is None else task.deadline
+    optimal = solve(task).bounds(steps).evidence_log10[task.min_samples :]
     high = 1.25 * np.diff(optimal).max() / 2 + 0.1
     grid = Grid(task)
     # On a lattice only the multiples of its unit differ, unless the prior shifts the centre.
@@ -95,7 +97,8 @@ def best_fixed_samples(task: Task) -> FixedSamples:
     mass, best, best_value, paid = task.hidden_priors[:, None], 0, -math.inf, 0.0
     for samples in range(most + 1):
         accuracy = mass.reshape(-1, 2, mass.shape[1]).sum(axis=0).max(axis=0).sum()
-        if (value := task.payoff(accuracy) - paid) > best_value + ROUNDING * task.stake:
+        value = task.payoff(accuracy) - paid
+        if samples >= task.min_samples and value > best_value + ROUNDING * task.stake:
             best, best_value = samples, value
         paid += float(task.cost_at(samples))
         if task.reward - paid <= best_value + ROUNDING * task.stake:

@@ -35,9 +35,17 @@ class Rule(ABC):
     def probabilities(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
         """P(choose A), P(choose B), P(sample) along a new last axis."""
 
+    def task_allows(self, chances: Floats, step: ArrayLike) -> Floats:
+        """What `chances` come to when choices before `min_samples` act as samples."""
+        early = np.asarray(step)[..., None] < self.task.min_samples
+        return np.where(early, (0.0, 0.0, 1.0), chances) if early.any() else chances
+
     @cached_property
     def behaviour(self) -> Behaviour:
-        return exact_behaviour(self.task, self.probabilities)
+        return exact_behaviour(
+            self.task,
+            lambda evidence, step: self.task_allows(self.probabilities(evidence, step), step),
+        )
 
     def predict(
         self,
@@ -54,7 +62,7 @@ class Rule(ABC):
             same_trial = True if episode_start is None else ~np.asarray(episode_start, bool)
             evidence = (state[0] + weights * self.task.strength_at(state[1])) * same_trial
             step = (state[1] + 1) * same_trial
-        chances = self.probabilities(evidence, step)
+        chances = self.task_allows(self.probabilities(evidence, step), step)
         if deterministic:
             actions = chances.argmax(axis=1)
         else:

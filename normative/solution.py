@@ -9,7 +9,7 @@ from scipy.special import expit, logsumexp, softmax
 
 from hetevidence_gym.checks import InputError, real, whole
 from hetevidence_gym.evidence import LN10, Floats
-from hetevidence_gym.normative.bellman import MAX_BACKUPS, TIE, Bellman, Geometry, Stage
+from hetevidence_gym.normative.bellman import MAX_BACKUPS, TIE, Bellman, Stage
 from hetevidence_gym.normative.grid import Grid
 from hetevidence_gym.normative.rules import Rule, side_of, stop_then_choose
 from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task, require_task
@@ -22,7 +22,8 @@ _FIRST_STEPS = 32  # of a task that never settles; later ones are solved when as
 class Bounds:
     """Row t is (lower, upper) after t samples: between them, sampling beats choosing.
 
-    Where sampling never does, both are the point at which A and B are equally likely.
+    Where sampling never does, both are the point at which A and B are equally likely. Before
+    `min_samples` there is no choice to make, and both are NaN.
     """
 
     evidence_log10: Floats
@@ -65,7 +66,8 @@ class Solution:
         action_values = self.action_values(evidence_log10, step)
         if self.temperature == 0:
             return np.asarray(action_values.max(axis=-1))
-        return np.asarray(self.temperature * logsumexp(action_values / self.temperature, axis=-1))
+        soft = self.temperature * logsumexp(action_values / self.temperature, axis=-1)
+        return np.where(np.asarray(step) < self.task.min_samples, action_values[..., SAMPLE], soft)
 
     def action_values(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
         """The values of choosing A, choosing B and sampling, along a new last axis."""
@@ -82,6 +84,8 @@ class Solution:
         for rows in reversed(groups):
             at = int(steps[rows[0]])
             values[rows, SAMPLE] = self._sample_values(evidence[rows], stop[rows], at)
+        early = steps < self.task.min_samples  # a choice then acts as a sample
+        values[early] = values[early, SAMPLE, None]
         return values.reshape(*shape, 3)
 
     def bounds(self, steps: int | None = None) -> Bounds:
@@ -91,6 +95,7 @@ class Solution:
         every = np.arange(whole("steps", steps, 0, MAX_BACKUPS) + 1)
         evidence = np.array([self._bound(int(step)) for step in every[::-1]])[::-1]
         odds = self.belief.log10_odds(evidence, every[:, None])
+        evidence[: self.task.min_samples] = odds[: self.task.min_samples] = np.nan
         return Bounds(evidence, odds, expit(odds * LN10))
 
     def _stage(self, step: int) -> Stage:
@@ -143,10 +148,10 @@ class OptimalRule(Rule):
     def probabilities(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
         values = self._solution.action_values(evidence_log10, step)
         if self._solution.temperature > 0:
-            return np.asarray(softmax(values / self._solution.temperature, axis=-1))
+            return self.task_allows(softmax(values / self._solution.temperature, axis=-1), step)
         for_a, for_b, for_sample = np.moveaxis(values, -1, 0) / self.task.stake
         stops = for_sample <= np.maximum(for_a, for_b) + TIE
-        return stop_then_choose(1.0 * stops, side_of(for_b - for_a))
+        return self.task_allows(stop_then_choose(1.0 * stops, side_of(for_b - for_a)), step)
 
 
 def solve(task: Task, temperature: float = 0.0) -> Solution:
@@ -157,4 +162,4 @@ def solve(task: Task, temperature: float = 0.0) -> Solution:
     """
     require_task(task)
     temperature = real("temperature", temperature, 0, 1e9)
-    return Solution(Bellman(task, temperature, Geometry(Grid(task, _RESOLUTION_LOG10))))
+    return Solution(Bellman(task, temperature, Grid(task, _RESOLUTION_LOG10)))

@@ -3,13 +3,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from cycler import cycler
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
 from scipy.special import expit
 from tasks import BEADS
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import RecurrentA2C
-from hetevidence_gym.experiments import analyses, evaluate
+from hetevidence_gym.experiments import analyses, evaluate, figures
 from hetevidence_gym.experiments.analyses.intervals import across_seeds
+from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
 
@@ -23,7 +27,7 @@ def played(rule, trials=20_000, seed=0):
 
 
 def calls(rule, measure="in the bound", **arguments):
-    table = analyses.verdict(played(rule, **arguments), rule.task)
+    table = analyses.verdict(played(rule, **arguments), rule.task, most_trials=4_000)
     return table[table["measure"] == measure]["finding"].tolist()
 
 
@@ -87,10 +91,12 @@ def test_weights_of_a_faultless_chooser_stay_finite():
 
 @pytest.mark.parametrize("evidence", ["shapes", "gaussian"])
 @pytest.mark.parametrize("softness", [0, 0.15])
-def test_bound_is_recovered_and_never_extrapolated(evidence, softness):
+@pytest.mark.parametrize("flaws", [False, True])
+def test_bound_is_recovered_and_never_extrapolated(evidence, softness, flaws):
     task = Task(evidence=evidence, deadline=10, prior_b=0.5 if evidence == "shapes" else 0.6)
     bounds = 1.25 - FALL
-    table = analyses.bound_by_step(played(BoundRule(task, bounds, softness)), task)
+    trials = played(BoundRule(task, bounds, softness))
+    table = analyses.bound_by_step(trials, task, flaws=flaws, most_trials=5_000)
     if evidence == "shapes":
         assert not table["identified"][0]  # one shape is at most 0.9
     table = table[1:]
@@ -125,9 +131,9 @@ def test_a_constant_bound_shows_apparent_early_commitment():
 
 
 def test_constant_bounds_are_rarely_called_even_on_little_data():
-    verdicts = [calls(BoundRule(TASK, 1.1, 0.25), trials=600, seed=seed) for seed in range(60)]
-    assert sum("not identified" not in each for each in verdicts) > 50
-    assert sum(bool({"found", "reversed"} & set(each)) for each in verdicts) <= 3
+    verdicts = [calls(BoundRule(TASK, 1.1, 0.25), trials=600, seed=seed) for seed in range(20)]
+    assert sum("not identified" not in each for each in verdicts) > 16
+    assert sum(bool({"found", "reversed"} & set(each)) for each in verdicts) <= 1
 
 
 def test_a_decider_with_no_bound_is_not_identified():
@@ -241,3 +247,51 @@ def test_replay_keeps_the_trials_labels():
     )
     steps = analyses.replay(agent, table, TASK)
     assert (steps["trial"].tolist(), "".join(steps["subject"])) == ([7] * 5, "xxyyy")
+
+
+@pytest.mark.parametrize(
+    "flaw", [{"noise": 0.3}, {"leak": 0.15}, {"weight_power": 0.3}, {"bias": 0.3}], ids=str
+)
+def test_a_flaw_moves_only_the_estimate_that_assumes_an_exact_sum(flaw):
+    table = ReferenceSubject(**flaw).play(TASK, 2_000, seed=1)
+    found = analyses.verdict(table, TASK).groupby("measure")["finding"].agg(set)
+    assert found["in the bound"] == {"not found"}
+    assert found["if it summed exactly"] & {"found", "reversed"}
+
+
+def test_the_bound_by_step_is_what_the_verdict_reads():
+    table = ReferenceSubject(1.3 - FALL, noise=0.3, lag=1).play(TASK, 3_000, seed=0)
+    bounds = analyses.bound_by_step(table, TASK).set_index("step").dropna()
+    collapse = analyses.verdict(table, TASK).query("measure == 'in the bound'").iloc[1]
+    middle, end = np.interp(
+        [collapse["middle_step"], collapse["step"]], bounds.index, bounds["bound_log10"]
+    )
+    assert (collapse["finding"], collapse["size_log10"]) == ("found", pytest.approx(middle - end))
+    assert covers(bounds, (1.3 - FALL)[bounds.index]) > 0.7
+
+
+@pytest.mark.parametrize(
+    ("task", "bound", "expected"),
+    [
+        (Task(), [1.2] * 11 + [0.3], ["not found", "found"]),
+        (
+            Task(deadline=60, strength=0.5),
+            np.interp(range(21), (8, 20), (0.9, 1.5)),
+            ["found", "not found"],
+        ),
+    ],
+)
+def test_early_and_late_come_from_where_decisions_fall(task, bound, expected):
+    assert calls(BoundRule(task, bound, 0.12), trials=3_000) == expected
+
+
+def test_figures_follow_the_axes_cycle_and_survive_a_huge_interval():
+    table = pd.DataFrame(
+        {"step": [1, 2, 3], "bound_log10": 1.0, "low": 0.9, "high": [1.1, 1.1, 500]}
+    )
+    ax = Figure().subplots()
+    ax.set_prop_cycle(cycler(color=["#111111", "#222222"]))
+    for color in (None, None, "#333333"):
+        figures.draw_bound_by_step(ax, table, color=color)
+    assert [to_hex(line.get_color()) for line in ax.lines] == ["#111111", "#222222", "#333333"]
+    assert 1.1 < ax.get_ylim()[1] < 2

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import tomllib
 from pathlib import Path
 
@@ -9,13 +10,16 @@ OURS = "hetevidence_gym."
 LEARNING = {"torch", "stable_baselines3", "sb3_contrib"}
 
 
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
 def imports(folder):
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    return [name for path in (ROOT / folder).rglob("*.py") for name in imports_of(path)]
 
 
 @pytest.mark.parametrize(
@@ -40,3 +44,33 @@ def test_every_package_is_listed_for_the_wheel():
         for path in (ROOT / folder).rglob("*.py")
     }
     assert set(listed) == found | {"hetevidence_gym"}
+
+
+# Each may import those before it.
+LAYERS = [
+    {"processes", "trials", "reading", "examples"},
+    {"evaluation"},
+    {"observers"},
+    {"fitting"},
+    {"analyses", "planning"},
+    {"figures", "sweeps", "leaderboard"},
+    {"reports"},
+    {"cli"},
+]
+
+
+def test_imports_inside_experiments_point_one_way():
+    rank = {name: index for index, layer in enumerate(LAYERS) for name in layer}
+    for folder in (each.parent for each in ROOT.glob("experiments/*/__init__.py")):
+        names = (name.split(".") for name in imports(folder))
+        used = {name[2] for name in names if name[1:2] == ["experiments"]} & rank.keys()
+        assert {name for name in used if rank[name] > rank[folder.name]} == set(), folder.name
+
+
+def test_no_modules_of_the_agent_import_each_other_in_a_circle():
+    needs = {
+        path.stem: {name.split(".")[2] for name in imports_of(path) if f"{OURS}agents." in name}
+        for path in ROOT.glob("agents/[!_]*.py")
+    }
+    order = list(graphlib.TopologicalSorter(needs).static_order())
+    assert order.index("storage") < order.index("a2c")

@@ -107,7 +107,7 @@ def test_page_fits_the_window(page, width, tmp_path):
 
 def test_report_of_a_fit_keeps_subject_names_as_text(tmp_path):
     tables = [
-        evaluate(BoundRule(TASK, 1.0, 0.2), TASK, 150, name=name).trials
+        evaluate(BoundRule(TASK, 1.0, 0.2), TASK, 150, len(name), name=name).trials
         for name in (NAME, "007", "'-x")
     ]
     fit(pd.concat(tables).drop(columns="target"), TASK).save(tmp_path)
@@ -149,7 +149,7 @@ def test_a_sweeps_report_gives_each_seeds_bound_and_the_constant_bounds_loss(tmp
     drawn = pd.read_csv(folder / "figures/bound_by_seed.csv")
     task = Task(deadline=4)
     for run in pd.read_csv(folder / "runs.csv").itertuples():
-        own = analyses.bound_by_step(pd.read_csv(folder / run.folder / "trials.csv"), task)
+        own = analyses.bound_by_step(pd.read_csv(folder / run.folder / "trials.csv"), task, 3)
         rows = drawn[drawn["seed"] == run.seed]
         for column in ("decisions", "bound_log10"):
             assert rows[column].tolist() == pytest.approx(own[column].tolist(), nan_ok=True)

@@ -39,7 +39,7 @@ def test_a_sweep_counts_as_finished_and_gives_its_report(tmp_path, capsys):
 def test_a_fit_gives_its_report(tmp_path):
     folder = shutil.copytree(STORED / "fit", tmp_path / "fit")
     best = json.loads((folder / "result.json").read_text())["fit"]["best_model"]
-    assert f"the {best} model fits best" in report(folder).read_text("utf-8")
+    assert f"The {best} model fits best" in report(folder).read_text("utf-8")
 
 
 def test_a_half_done_sweep_is_finished_with_the_defaults_it_began_with(tmp_path, capsys):

@@ -1,6 +1,6 @@
 """Functions from tables to tables. docs/analyses.md lists them, and `figures` draws them."""
 
-from hetevidence_gym.experiments.analyses.bounds import bound_by_step, fit_constant_bound
+from hetevidence_gym.experiments.analyses.bounds import bound_by_step
 from hetevidence_gym.experiments.analyses.choices import (
     accuracy_by_evidence,
     decision_times,
@@ -10,13 +10,13 @@ from hetevidence_gym.experiments.analyses.choices import (
     sampling_probability,
 )
 from hetevidence_gym.experiments.analyses.effects import verdict
+from hetevidence_gym.experiments.analyses.exact_bounds import fit_constant_bound
 from hetevidence_gym.experiments.analyses.network import (
     causal_push,
     critic_values,
     learning_curve,
     linear_readout,
     principal_components,
-    replay,
 )
 from hetevidence_gym.experiments.analyses.optimum import (
     bound_shape_map,
@@ -27,6 +27,7 @@ from hetevidence_gym.experiments.analyses.optimum import (
     study_thresholds,
 )
 from hetevidence_gym.experiments.analyses.weights import position_weights, stimulus_weights
+from hetevidence_gym.experiments.evaluation.replay import replay
 
 __all__ = [
     "accuracy_by_evidence",

@@ -1,184 +1,120 @@
-"""A decider's real bound: the evidence at which it stops half the time, and how soft that is.
+"""A decider's real bound, step by step: the sum at which it stops half the time."""
 
-P(stop) = logistic((|evidence| - bound) / softness) is fitted by maximum likelihood, with profile
-likelihood intervals, which stay valid when the bound is perfectly hard.
-"""
-
-from collections.abc import Callable, Collection
+import warnings
 from dataclasses import asdict, dataclass
-from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq, isotonic_regression, minimize_scalar
-from scipy.special import expit, log_expit, ndtri
+from threadpoolctl import threadpool_limits
 
-from hetevidence_gym.evidence import Floats
+from hetevidence_gym.checks import flag, whole
+from hetevidence_gym.dynamics import SAMPLE_CAP
 from hetevidence_gym.experiments.analyses.choices import last_free_step
-from hetevidence_gym.experiments.analyses.intervals import bin_width
-from hetevidence_gym.experiments.trials.table import Trials, TrialTable, as_trials
-from hetevidence_gym.normative import Belief, BoundRule
-from hetevidence_gym.task import SAMPLE, Task
+from hetevidence_gym.experiments.analyses.exact_bounds import BoundEstimate, estimate_bound
+from hetevidence_gym.experiments.fitting.checks import check
+from hetevidence_gym.experiments.fitting.steps import StepBounds, decision_steps, fit_step_bounds
+from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset, by_condition
+from hetevidence_gym.experiments.trials.intervals import Z95
+from hetevidence_gym.experiments.trials.table import TrialTable
+from hetevidence_gym.task import Task
 
-_LOG_SOFTNESS = (np.log(1e-5), np.log(1e2))
-# Stop rates outside this range are the tails, where lapses live and the bound is not.
-_TRANSITION = (0.05, 0.95)
-_FLANK_DECISIONS = 50
-_MOST_CELLS = 200
+_FEWEST_HARD_DECISIONS = 100
 
 
 @dataclass(frozen=True)
-class BoundEstimate:
-    """All NaN unless `identified`.
+class Reading:
+    """What the bound is read from."""
 
-    `bracketed` means that the stop rate jumps from about 0 to about 1 between two reachable levels
-    of evidence, so the bound may be anywhere between them.
-    """
-
-    decisions: int
-    identified: bool = False
-    bound_log10: float = np.nan
-    low: float = np.nan
-    high: float = np.nan
-    softness_log10: float = np.nan
-    softness_low: float = np.nan
-    softness_high: float = np.nan
-    bracketed: bool = False
+    fitted: StepBounds | None = None
+    # The true sum alone says when it stops, so it has no flaw, and the exact estimate serves.
+    flawless: bool = False
 
 
-class _Cells:
-    """How often a decider stopped at each distance from indifference."""
-
-    def __init__(self, distance: Floats, count: Floats, stops: Floats) -> None:
-        self.distance, self.count, self.stops = distance, count, stops
-
-    def _log_likelihood(self, bound: float, log_softness: float) -> float:
-        logit = (self.distance - bound) / np.exp(log_softness)
-        return float(log_expit(logit) @ self.stops + log_expit(-logit) @ (self.count - self.stops))
-
-    def _surplus_stops(self, bound: float, log_softness: float) -> Floats:
-        return self.stops - self.count * expit((self.distance - bound) / np.exp(log_softness))
-
-    def best_log_softness(self, bound: float) -> float:
-        return _where_it_falls_to_zero(
-            lambda each: self._surplus_stops(bound, each) @ (bound - self.distance), *_LOG_SOFTNESS
-        )
-
-    def profile_bound(self, bound: float) -> float:
-        return self._log_likelihood(bound, self.best_log_softness(bound))
-
-    def profile_softness(self, log_softness: float) -> float:
-        bound = _where_it_falls_to_zero(
-            lambda each: -self._surplus_stops(each, log_softness).sum(), *self.distance[[0, -1]]
-        )
-        return self._log_likelihood(bound, log_softness)
-
-    def best_bound(self, low: float, high: float) -> tuple[float, float]:
-        """With its log likelihood. The profile has flat tails, so a grid finds the hill first."""
-        grid = np.linspace(low, high, 11)
-        top = int(np.argmax([self.profile_bound(each) for each in grid]))
-        around = grid[max(top - 1, 0)], grid[min(top + 1, len(grid) - 1)]
-        best = minimize_scalar(lambda each: -self.profile_bound(each), bounds=around)
-        return float(best.x), -float(best.fun)
+_readings: WeakKeyDictionary[Dataset, dict[int, Reading]] = WeakKeyDictionary()
 
 
-def _where_it_falls_to_zero(function: Callable[[float], Any], start: float, end: float) -> float:
-    """`start` if it is never positive, and `end` if it always is."""
-    if function(start) <= 0:
-        return start
-    return end if function(end) >= 0 else float(brentq(function, start, end, xtol=1e-6))
-
-
-def _last_above(profile: Callable[[float], float], start: float, end: float, floor: float) -> float:
-    return _where_it_falls_to_zero(lambda each: profile(each) - floor, start, end)
-
-
-def _stop_cells(trials: Trials, steps: Collection[int]) -> tuple[_Cells, float]:
-    """The cells of these steps pooled, and by how much binning may have moved a decision."""
-    decisions = trials.decisions
-    used = np.isin(decisions.step, list(steps)) & trials.task.shows_at(decisions.step)
-    centre = Belief(trials.task).indifference(decisions.step[used])
-    distance = np.abs(decisions.evidence_log10[used] - centre)
-    cell, levels = pd.factorize(distance.round(7), sort=True)
-    rounding = 0.0
-    if len(levels) > _MOST_CELLS:
-        rounding = bin_width(trials.task) / 10
-        cell, _ = pd.factorize(np.floor(distance / rounding), sort=True)
-    count = np.bincount(cell).astype(float)
-    stops = np.bincount(cell, decisions.action[used] != SAMPLE).astype(float)
-    return _Cells(np.bincount(cell, distance) / count, count, stops), rounding / 2
-
-
-def estimate_bound(trials: Trials, steps: Collection[int], confidence: float) -> BoundEstimate:
-    """One bound for these steps. It is never extrapolated beyond the evidence that was seen."""
-    every, rounding = _stop_cells(trials, steps)
-    unknown = BoundEstimate(int(every.count.sum()))
-    if len(every.count) < 2:
-        return unknown
-    rates = isotonic_regression(every.stops / every.count, weights=every.count).x
-    if not rates[0] < 0.5 < rates[-1]:
-        return unknown
-    first, stop = np.searchsorted(rates, _TRANSITION)
-    left = np.searchsorted(every.count[:first][::-1].cumsum(), _FLANK_DECISIONS) + 1
-    right = np.searchsorted(every.count[stop:].cumsum(), _FLANK_DECISIONS) + 1
-    near = slice(max(first - left, 0), stop + right)
-    cells = _Cells(every.distance[near], every.count[near], every.stops[near])
-
-    drop = ndtri(0.5 + confidence / 2) ** 2 / 2
-    ends = float(cells.distance[0]), float(cells.distance[-1])
-    bound, height = cells.best_bound(*ends)
-    low, high = (_last_above(cells.profile_bound, bound, end, height - drop) for end in ends)
-    log_softness = float(cells.best_log_softness(bound))
-    softness_low, softness_high = (
-        np.exp(_last_above(cells.profile_softness, log_softness, end, height - drop))
-        for end in _LOG_SOFTNESS
+def reading_of(data: Dataset, most_trials: int | None) -> Reading:
+    """Warns first of any doubt about the data."""
+    count = (
+        len(data)
+        if most_trials is None
+        else min(len(data), whole("most_trials", most_trials, 1, 10**9))
     )
-    # The rate must be seen to climb through a half inside the range that was observed.
-    beyond = np.array([every.distance[0] - 1e-3, every.distance[-1] + 1e-3])
-    if max(map(every.profile_bound, beyond)) > every.best_bound(*beyond)[1] - drop:
-        return unknown
-    if bracketed := bool(first == stop):
-        gap = every.distance[first - 1 : first + 1]
-        bound, low, high = gap.mean(), min(low, gap[0]), max(high, gap[1])
-        softness_low = 0.0
+    known = _readings.setdefault(data, {})
+    if count not in known:
+        checks = check(data)
+        for note in checks.warnings:
+            warnings.warn(note, stacklevel=4)
+        if not (checks.choices_follow_evidence and checks.stops_follow_evidence):
+            known[count] = Reading()
+        elif _is_flawless(data):
+            known[count] = Reading(flawless=True)
+        else:
+            spread = np.linspace(0, len(data) - 1, count).astype(np.intp)
+            with threadpool_limits(1):
+                known[count] = Reading(fit_step_bounds(data.select(spread)))
+    return known[count]
+
+
+def _is_flawless(data: Dataset) -> bool:
+    if len(data.parts) > 1 or len(data.subjects[1]) > 1:
+        return False
+    decisions = 0
+    for step in decision_steps(data)[0]:
+        if (found := estimate_bound(data.trials, [step], 0.95)).identified:
+            if found.softness_log10 > 0:
+                return False
+            decisions += found.decisions
+    return decisions >= _FEWEST_HARD_DECISIONS
+
+
+def _between_knots(fitted: StepBounds | None, step: int, decisions: int) -> BoundEstimate:
+    if fitted is None or not fitted.knots[0] <= step <= fitted.knots[-1]:
+        return BoundEstimate(decisions)
+    (weights,) = fitted.at([step])
+    if not fitted.identified[weights > 0].all():
+        return BoundEstimate(decisions)
+    bound, low, high = fitted.interval(weights, 0.95)
+    log_softness, error = fitted.softness
+    softness, sharpest, softest = np.exp(
+        log_softness + Z95 * min(error, 5) * np.array([0, -1, 1])
+    ).tolist()
     return BoundEstimate(
-        decisions=unknown.decisions,
-        identified=True,
-        bound_log10=float(bound),
-        low=float(low - rounding),
-        high=float(high + rounding),
-        softness_log10=_zero_at_floor(np.exp(log_softness)),
-        softness_low=_zero_at_floor(softness_low),
-        softness_high=float(softness_high),
-        bracketed=bracketed,
+        decisions,
+        True,
+        bound,
+        max(low, 0),
+        high,
+        softness,
+        sharpest,
+        softest,
+        bool(weights @ fitted.slack > 0),
     )
 
 
-def _zero_at_floor(softness: float) -> float:
-    return 0.0 if softness < 2 * np.exp(_LOG_SOFTNESS[0]) else float(softness)
+@by_condition
+def bound_by_step(
+    trials: TrialTable,
+    task: Task,
+    last_step: int | None = None,
+    flaws: bool = True,
+    most_trials: int | None = None,
+) -> pd.DataFrame:
+    """The bound after 1 to `last_step` samples, with 95% intervals; see `BoundEstimate`.
 
-
-def bound_by_step(trials: TrialTable, task: Task, last_step: int | None = None) -> pd.DataFrame:
-    """The bound after 1 to `last_step` samples, with 95% intervals; see `BoundEstimate`."""
-    trials = as_trials(trials, task)
-    steps = range(1, max(1, last_free_step(task) if last_step is None else last_step) + 1)
-    return pd.DataFrame(
-        [{"step": step} | asdict(estimate_bound(trials, [step], 0.95)) for step in steps]
-    )
-
-
-def fit_constant_bound(trials: TrialTable, task: Task) -> BoundRule | None:
-    """The constant soft bound under which all the decisions before the deadline are likeliest.
-
-    None if the decider never stops before it, or never samples.
+    It is read from the same fit as `verdict`. `flaws=False` assumes an exact integrator.
     """
-    trials = as_trials(trials, task)
-    cells, _ = _stop_cells(trials, range(trials.samples.max() + 1))
-    if len(cells.count) < 2 or cells.stops.sum() in (0, cells.count.sum()):
-        return None
-    ends = 0.0, 2 * float(cells.distance[-1])
-    peak, height = cells.best_bound(*ends)
-    # A hard bound's likelihood is flat between two reachable levels: take the middle.
-    bound = np.mean([_last_above(cells.profile_bound, peak, end, height - 1e-3) for end in ends])
-    softness = np.exp(cells.best_log_softness(float(bound)))
-    return BoundRule(task, float(bound), _zero_at_floor(softness))
+    data = as_dataset(trials, task)
+    if last_step is None:
+        last_step = max(last_free_step(task, data.trials.samples), 9 * (task.deadline is None))
+    steps = range(1, max(1, whole("last_step", last_step, 0, SAMPLE_CAP)) + 1)
+    if not flag("flaws", flaws) or (reading := reading_of(data, most_trials)).flawless:
+        found = [estimate_bound(data.trials, [step], 0.95) for step in steps]
+    else:
+        decisions = data.trials.decisions
+        counts = np.bincount(decisions.step[decisions.free], minlength=steps.stop)
+        found = [_between_knots(reading.fitted, step, int(counts[step])) for step in steps]
+    return pd.DataFrame(
+        [{"step": step} | asdict(each) for step, each in zip(steps, found, strict=True)]
+    )

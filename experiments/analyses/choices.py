@@ -6,18 +6,23 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.dynamics import NO_CHOICE
-from hetevidence_gym.experiments.analyses.intervals import Z95, binned, means, proportions, wilson
+from hetevidence_gym.evidence import Ints
+from hetevidence_gym.experiments.analyses.intervals import binned, means, proportions
 from hetevidence_gym.experiments.evaluation.scoring import action_gaps
+from hetevidence_gym.experiments.trials.dataset import by_condition
+from hetevidence_gym.experiments.trials.intervals import Z95, wilson
 from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import CHOOSE_B, SAMPLE, Task
 
 
-def last_free_step(task: Task) -> int:
-    """The last step at which a sample can still be had; 9 with no deadline, as in the study."""
-    return 9 if task.deadline is None else max(task.deadline - 1, 0)
+def last_free_step(task: Task, steps: Ints) -> int:
+    """The last at which a sample can still be had, unless hardly any of `steps` get that far."""
+    late = max(int(np.quantile(steps, 0.98)), 2) if len(steps) else 2
+    return late if task.deadline is None else max(min(task.deadline - 1, max(late, 9)), 0)
 
 
+@by_condition
 def evidence_at_decision(trials: TrialTable, task: Task) -> pd.DataFrame:
     """Mean and SD of the summed evidence for the chosen side, by samples taken.
 
@@ -32,20 +37,23 @@ def evidence_at_decision(trials: TrialTable, task: Task) -> pd.DataFrame:
     return table.rename(columns={"sd": "sd_log10"})
 
 
+@by_condition
 def sampling_probability(
     trials: TrialTable, task: Task, steps: Sequence[int] | None = None
 ) -> pd.DataFrame:
     """P(sample) against summed evidence: by default at an early, a middle and a late step."""
-    decisions = as_trials(trials, task).decisions
+    trials = as_trials(trials, task)
+    decisions = trials.decisions
     if steps is None:
-        last = last_free_step(task)
+        last = last_free_step(task, trials.samples)
         steps = (min(2, last), min((2 + last) // 2, last), last)
-    used = np.isin(decisions.step, steps)
+    used = np.isin(decisions.step, steps) & ~trials.imposed[decisions.trial]
     evidence = binned(decisions.evidence_log10[used], task)
     keys = {"step": decisions.step[used], "evidence_log10": evidence}
     return proportions(keys, decisions.action[used] == SAMPLE, "p_sample")
 
 
+@by_condition
 def accuracy_by_evidence(trials: TrialTable, task: Task) -> pd.DataFrame:
     """Accuracy against |summed evidence| at the choice. `bayes` is an ideal observer's there."""
     trials = as_trials(trials, task)
@@ -57,6 +65,7 @@ def accuracy_by_evidence(trials: TrialTable, task: Task) -> pd.DataFrame:
     return proportions(keys, trials.correct[used], "accuracy").assign(bayes=bayes)
 
 
+@by_condition
 def psychometric(trials: TrialTable, task: Task) -> pd.DataFrame:
     """P(choose B) against the summed evidence at the choice."""
     trials = as_trials(trials, task)
@@ -65,6 +74,7 @@ def psychometric(trials: TrialTable, task: Task) -> pd.DataFrame:
     return proportions(keys, trials.choice[used] == CHOOSE_B, "p_choose_b")
 
 
+@by_condition
 def decision_times(trials: TrialTable, task: Task) -> pd.DataFrame:
     """The share of trials that end after each number of samples."""
     counts = np.bincount(as_trials(trials, task).samples)
@@ -73,6 +83,7 @@ def decision_times(trials: TrialTable, task: Task) -> pd.DataFrame:
     return pd.DataFrame(table | {"low": low, "high": high})
 
 
+@by_condition
 def regret_map(trials: TrialTable, task: Task) -> pd.DataFrame:
     """The regret lost at each (step, summed evidence). The cells sum to the total."""
     trials, parts = as_trials(trials, task), []

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from hetevidence_gym.evidence import Floats, TableEvidence
+from hetevidence_gym.experiments.trials.intervals import wilson
 from hetevidence_gym.normative.grid import Grid
 from hetevidence_gym.task import Task
-
-Z95 = float(ndtri(0.975))
 
 
 def bin_width(task: Task) -> float:
@@ -29,12 +28,6 @@ def binned(evidence_log10: Floats, task: Task) -> Floats:
     width = bin_width(task)
     # Rounding first sends every sum that lies on a bin's edge the same way.
     return np.asarray((np.round((evidence_log10 / width).round(6)) * width).round(9) + 0.0)
-
-
-def wilson(successes: Any, count: Any) -> tuple[Any, Any]:
-    centre = (successes + Z95**2 / 2) / (count + Z95**2)
-    half = Z95 * np.sqrt(successes * (count - successes) / count + Z95**2 / 4) / (count + Z95**2)
-    return centre - half, centre + half
 
 
 def proportions(keys: dict[str, Any], happened: Any, name: str) -> pd.DataFrame:

@@ -15,7 +15,8 @@ from scipy.special import expit, log_expit
 
 from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import LN10, Floats, Ints, TableEvidence
-from hetevidence_gym.experiments.analyses.intervals import Z95
+from hetevidence_gym.experiments.trials.dataset import by_condition
+from hetevidence_gym.experiments.trials.intervals import Z95
 from hetevidence_gym.experiments.trials.table import TrialTable, as_trials, positions_within
 from hetevidence_gym.task import Task
 
@@ -64,6 +65,7 @@ def _regress(design: Floats, choice: Ints, truth: Floats, name: str) -> pd.DataF
     return pd.DataFrame({name: scaled} | dict(zip(_COLUMNS, values, strict=True)))
 
 
+@by_condition
 def stimulus_weights(trials: TrialTable, task: Task) -> pd.DataFrame:
     """Each stimulus's weight in the choice, beside its true one. Gaussian samples go in 8 bins.
 
@@ -90,6 +92,7 @@ def stimulus_weights(trials: TrialTable, task: Task) -> pd.DataFrame:
     return pd.concat([pd.DataFrame({"stimulus": seen, "true_log10": truth}), table], axis=1)
 
 
+@by_condition
 def position_weights(
     trials: TrialTable, task: Task, decision_times: Sequence[int] = (3, 5, 7)
 ) -> pd.DataFrame:

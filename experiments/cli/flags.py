@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from hetevidence_gym.checks import InputError, whole
+from hetevidence_gym.conditions import read_design
 from hetevidence_gym.describing import task_text
 from hetevidence_gym.evidence import NAMED_EVIDENCE
 from hetevidence_gym.experiments.cli.output import messages
@@ -19,6 +20,7 @@ from hetevidence_gym.task import Task, task_from
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result alone, as JSON, on stdout.")]
 Workers = Annotated[int | None, Parameter(help="Processes to use; one a core by default.")]
+Design = Annotated[Path | None, Parameter(help="A TOML file that gives each condition its task.")]
 Text = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 
 
@@ -99,26 +101,42 @@ def _task_argument(name: str, text: str) -> Any:
     return [value] if name == "difficulty" and isinstance(value, int | float) else value
 
 
-def _task_of(flags: Any, base: Task | None = None) -> Task:
-    given = {
+def _given(flags: Any) -> dict[str, Any]:
+    return {
         name: _task_argument(name, text) for name, text in asdict(flags).items() if text is not None
     }
-    task = task_from(base, given)
+
+
+def _task_of(flags: Any, base: Task | None = None) -> Task:
+    task = task_from(base, _given(flags))
     messages.print(f"task: {task_text(task)}")
     return task
+
+
+def _conditions_of(
+    flags: Any, design: Path | None, base: Task | None = None
+) -> tuple[Task | dict[str, Task], dict[str, str]]:
+    """With the design's effects. A flag replaces what all its conditions share."""
+    if design is None:
+        return _task_of(flags, base), {}
+    tasks, effects = read_design(design, _given(flags))
+    for name, task in tasks.items() if isinstance(tasks, dict) else [("task", tasks)]:
+        messages.print(f"{name}: {task_text(task)}")
+    return tasks, effects
 
 
 if TYPE_CHECKING:
 
     class TaskFlags:
         task = _task_of
+        conditions = _conditions_of
 
 else:
     # A flag for each argument of `Task`, with its help.
     TaskFlags = make_dataclass(
         "TaskFlags",
         [(each.name, Text, None) for each in fields(Task)],
-        namespace={"__doc__": Task.__doc__, "task": _task_of},
+        namespace={"__doc__": Task.__doc__, "task": _task_of, "conditions": _conditions_of},
         frozen=True,
     )
     TaskFlags.__module__ = __name__  # cyclopts does not look inside the standard library's types

@@ -1,12 +1,16 @@
 """`fit` and `recover`."""
 
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.cli.flags import (
     NO_FLAGS,
+    Design,
     Json,
     TaskFlags,
     Text,
@@ -14,71 +18,165 @@ from hetevidence_gym.experiments.cli.flags import (
     pairs,
     worker_count,
 )
-from hetevidence_gym.experiments.cli.output import messages, print_json, print_table
+from hetevidence_gym.experiments.cli.output import messages, print_json, print_table, progress_bar
+from hetevidence_gym.experiments.examples import EXAMPLES
 from hetevidence_gym.files import require_unused
+
+if TYPE_CHECKING:
+    from hetevidence_gym.experiments import Fit
+
+
+def _names(text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",")]
+
+
+@Parameter(name="*", group="Your file")
+@dataclass(frozen=True)
+class FileFlags:
+    columns: Annotated[list[str] | None, Parameter(name="--column")] = None
+    """What your file calls a column, as in --column choice=response. Repeatable."""
+    stimulus_names: Text = None
+    """Your names for stimuli 0, 1, ... in order, as in red,blue."""
+    choice_labels: Text = None
+    """Your labels for A and B, as in left,right."""
+    sheet: str | None = None
+    """Which sheet of a workbook to read."""
+    where: list[str] | None = None
+    """Keep only the rows with COLUMN=VALUE. Repeat it for more columns, or more values of one."""
+    missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
+    """A code for no choice or no stimulus, such as -1. Repeatable."""
+    cumulative: bool = False
+    """The stimuli are running totals."""
+    encoding: str | None = None
+    """Of a text file, if it is not UTF-8: utf-16, cp1252, ..."""
+    sample_seconds: float | None = None
+    """How long a sample lasts, so that rt can stand in for samples."""
+    stopped: str | None = None
+    """free or imposed: who ended the trials, where no column says."""
+
+    def arguments(self) -> dict[str, Any]:
+        where = defaultdict(list)
+        for text in self.where or ():
+            for column, value in pairs("--where", [text]).items():
+                where[column].append(value)
+        return vars(self) | {
+            "columns": pairs("--column", self.columns),
+            "stimulus_names": _names(self.stimulus_names),
+            "choice_labels": _names(self.choice_labels) or ("A", "B"),
+            "where": dict(where),
+            "missing": self.missing or (),
+        }
+
+
+_NO_FILE_FLAGS = FileFlags()
+
+
+def _effects(texts: list[str] | None) -> dict[str, str]:
+    effects = {}
+    for text in texts or ():
+        parameter, tilde, formula = (part.strip() for part in text.partition("~"))
+        if not tilde or parameter in effects:
+            raise InputError(
+                f'--effect takes "PARAMETER ~ FORMULA", once a parameter; got {text!r}'
+            )
+        effects[parameter] = formula
+    return effects
 
 
 def fit(
     file: Path,
     *,
     flags: TaskFlags = NO_FLAGS,
-    columns: Annotated[list[str] | None, Parameter(name="--column")] = None,
-    stimulus_names: Text = None,
-    choice_labels: Text = None,
-    sheet: str | None = None,
+    design: Design = None,
+    reading: FileFlags = _NO_FILE_FLAGS,
+    effects: Annotated[list[str] | None, Parameter(name="--effect")] = None,
+    models: str | None = None,
+    flaws: str = "all",
+    stimulus_weights: bool = False,
+    pooled: bool = False,
+    held_out: Annotated[bool | None, Parameter(negative="--no-held-out")] = None,
     agent: Path | None = None,
     seed: int = 0,
+    workers: Workers = None,
     out: Path | None = None,
     as_json: Json = False,
 ) -> None:
-    """Fit five stopping models to a lab's trials, and compare the subjects with the optimum.
+    """Fit stopping models to a lab's trials, and compare the subjects with the optimum.
 
     Args:
-        file: A CSV, TSV, xlsx or Parquet file with a row a trial or a row a sample.
-        columns: What your file calls a column, as in --column choice=response. Repeatable.
-        stimulus_names: Your names for stimuli 0, 1, ... in order, as in red,blue.
-        choice_labels: Your labels for A and B, as in left,right.
-        sheet: Which sheet of a workbook to read.
+        file: A CSV, TSV, xlsx or Parquet file with a row a trial or a row a sample; or trust, for
+            the real data that ship with the package.
+        effects: What a parameter depends on, as in "bound_log10 ~ condition + group". Repeatable.
+        models: Some of constant, rising, collapsing, rise-and-fall, optimal, extrema and
+            fixed-samples, with commas between. By default the first five.
+        flaws: all; none, for exact integrators; or some of noise, leak, weights, lag and
+            "varying bound", with commas between.
+        stimulus_weights: Fit a weight for each stimulus, not one power for all.
+        pooled: Fit all trials as one subject's, and each subject alone, not as a population.
+        held_out: Score the models on held-out trials too. By default, unless it is a population.
         agent: A folder from train. The network is replayed on the subjects' sequences.
-        seed: Fixes the split for the held-out likelihood.
+        seed: Fixes the split for the held-out likelihood, and the predictions.
         out: A new folder for the tables and report.html.
     """
-    task = flags.task()
+    example = None if file.exists() else EXAMPLES.get(str(file))
+    task, formulas = flags.conditions(design, example.task if example else None)
+    formulas = (example.effects if example else {}) | formulas | _effects(effects)
     if out is not None:
         require_unused(out)
     from hetevidence_gym.experiments import fit as fit_models
-    from hetevidence_gym.experiments import report
 
     result = fit_models(
-        file,
+        example.path if example else file,
         task,
-        columns=pairs("--column", columns),
-        stimulus_names=None if stimulus_names is None else stimulus_names.split(","),
-        choice_labels=("A", "B") if choice_labels is None else choice_labels.split(","),
-        sheet=sheet,
+        **reading.arguments(),
         agent=agent,
         seed=seed,
+        models=_names(models),
+        flaws=flaws == "all" or (flaws != "none" and (_names(flaws) or [])),
+        stimulus_weights=stimulus_weights,
+        effects=formulas or None,
+        pooled=pooled,
+        held_out=held_out,
+        workers=worker_count(workers),
+        progress_bar=messages.is_terminal,
     )
+    if example:
+        result = replace(result, warnings=[*example.notes, *result.warnings])
     for warning in result.warnings:
         messages.print(f"warning: {warning}")
     if as_json:
         print_json(result.summary())
     else:
-        accuracy = "unknown" if result.accuracy is None else f"{result.accuracy:.3f}"
-        unanswered = ""
-        if result.accuracy is not None and (count := result.timeouts + result.unfinished):
-            unanswered = f" (with {count:,} unanswered trials as errors)"
-        print(
-            f"{result.trial_count:,} trials by {len(result.subjects):,} subjects: accuracy "
-            f"{accuracy}{unanswered}, mean samples {result.mean_samples:.2f}, "
-            f"regret {result.regret:.4f}\n"
-        )
-        print_table(result.models, digits=1)
-        print(f"\nBest by BIC, all subjects pooled: {result.best_model}")
-        print_table(result.estimates.query("model == @result.best_model").drop(columns="model"))
+        _print_fit(result)
     if out is not None:
+        from hetevidence_gym.experiments.reports.build import write_report
+
         result.save(out)
-        messages.print(f"Wrote {report(out)}")
+        with progress_bar("writing the report") as on_progress:
+            page, _ = write_report(out, worker_count(workers), on_progress)
+        messages.print(f"Wrote {page}")
+
+
+def _print_fit(result: "Fit") -> None:
+    accuracy = "unknown" if result.accuracy is None else f"{result.accuracy:.3f}"
+    if result.accuracy is not None and (count := result.timeouts + result.unfinished):
+        accuracy += f" (with {count:,} unanswered trials as errors)"
+    print(
+        f"{result.trial_count:,} trials by {len(result.subjects):,} subjects: accuracy {accuracy}, "
+        f"mean samples {result.mean_samples:.2f}, regret {result.regret:.4f}\n"
+    )
+    print_table(result.models.dropna(axis=1, how="all"), digits=2)
+    if result.method["data_in_doubt"]:
+        print("\nNo model is named best, because the choices do not follow the evidence.")
+        return
+    by = "integrated BIC" if result.method["population"] else "BIC"
+    print(f"\nBest by {by}: {result.best_model}")
+    for table in (result.estimates, result.effects):
+        if len(own := table[table["model"] == result.best_model]):
+            print_table(own.drop(columns="model"))
+            print()
+    supported = result.flaws["flaw"][result.flaws["supported"]].unique()
+    print(f"Flaws that the data support: {', '.join(supported) or 'none'}")
 
 
 def recover(
@@ -89,7 +187,7 @@ def recover(
     workers: Workers = None,
     as_json: Json = False,
 ) -> None:
-    """Simulate subjects whose model is known, and count how often fit finds it.
+    """Simulate noisy, leaky subjects whose model is known, and count how often fit finds it.
 
     Args:
         trials: Trials in each simulated data set.
@@ -98,7 +196,10 @@ def recover(
     """
     from hetevidence_gym.experiments.fitting.recovery import recovery_tables
 
-    winners, coverage = recovery_tables(trials, repeats, seed, worker_count(workers))
+    with progress_bar("fitting simulated subjects") as on_progress:
+        winners, coverage = recovery_tables(
+            trials, repeats, seed, worker_count(workers), on_progress
+        )
     if as_json:
         print_json({"winners": winners, "coverage": coverage})
         return

@@ -104,7 +104,7 @@ def evaluate(
         max_samples = min(2 * longest, SAMPLE_CAP)
     cap = whole("max_samples", max_samples, (task.deadline or 0) + 1, SAMPLE_CAP)
 
-    tally, tables, never_stops = Tally(task), [], False
+    tally, tables, never_stops = Tally(), [], False
     check, paid, shown_otherwise = ReturnCheck(task), 0.0, False
     seeds = np.random.default_rng([seed, 2])
     size = _PILOT_TRIALS

@@ -17,7 +17,6 @@ from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_observations
 from hetevidence_gym.experiments.trials.table import Trials
-from hetevidence_gym.normative import Rule
 from hetevidence_gym.task import Task
 from hetevidence_gym.vector import HetEvidenceVectorEnv
 from hetevidence_gym.wrappers import vector_form_of
@@ -38,7 +37,7 @@ def seeded(agent: Any, seed: int) -> Iterator[None]:
         if (torch := sys.modules.get("torch")) is not None:
             stack.enter_context(torch.random.fork_rng())
             torch.manual_seed(seed)
-        if isinstance(agent, Rule):
+        if isinstance(getattr(agent, "rng", None), np.random.Generator):
             stack.callback(setattr, agent, "rng", agent.rng)
             agent.rng = np.random.default_rng([seed, 1])
         if isinstance(space := getattr(agent, "action_space", None), gym.Space):

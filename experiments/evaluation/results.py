@@ -22,7 +22,7 @@ def _from_version_1(record: Record) -> Record:
     """It does not say which arguments were given, so any at its default may have been assumed."""
     defaults = Task().to_dict()
     assumed = [name for name, value in defaults.items() if record["task"].get(name, value) == value]
-    return record | {"assumed": assumed}
+    return record | {"assumed": assumed, "conditions": []}
 
 
 FORMAT = Format("result", (_from_version_1,), sealed_from=2)
@@ -31,14 +31,23 @@ FAR_FROM_OPTIMUM = 0.01  # regret, as a share of reward + penalty
 
 
 def result_files(
-    task: Task, trials: pd.DataFrame, content: Mapping[str, Any], others: Files | None = None
+    task: Task | Mapping[str, Task],
+    trials: pd.DataFrame,
+    content: Mapping[str, Any],
+    others: Files | None = None,
 ) -> Files:
     """`content` has at least a `name` and a `score`. The record lists every file's checksum."""
     files = {TRIALS: csv_bytes(trials), **(others or {})}
+    named = {} if isinstance(task, Task) else task
+    first = task if isinstance(task, Task) else next(iter(task.values()))
     record = {
         "version": __version__,
-        "task": task.to_dict(),
-        "assumed": task.assumed,
+        "task": first.to_dict(),
+        "assumed": first.assumed,
+        "conditions": [
+            {"name": name, "task": each.to_dict(), "assumed": each.assumed}
+            for name, each in named.items()
+        ],
         **content,
         "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
     }
@@ -54,6 +63,7 @@ class Result:
     folder: Path
     task: Task
     record: dict[str, Any]
+    condition: str | None = None  # of a fit, if this stands for that condition alone
 
     @classmethod
     def open(cls, folder: Path) -> "Result":
@@ -82,9 +92,42 @@ class Result:
         return "agent.json" in self.record["sha256"]
 
     def trial_table(self, name: str = TRIALS) -> pd.DataFrame:
-        table = pd.read_csv(self.folder / name, dtype="str", keep_default_na=False)
-        numbers = table.astype({"samples": int})
-        return numbers.assign(subject=unescaped(table["subject"]))
+        table = self.table(name, str).astype({"samples": int})
+        if self.condition is None or "condition" not in table:
+            return table
+        return table[table["condition"] == self.condition]
+
+    def by_condition(self) -> list[tuple[str, "Result"]]:
+        scores = self.record.get("fit", {}).get("conditions", ())
+        if len(scores) < 2 and not self.record["conditions"]:
+            return [(self.record["name"], self)]
+        named, parts = {each["name"]: each for each in self.record["conditions"]}, []
+        for score in scores:
+            own = named.get(score["condition"], self.record)
+            record = self.record | {"score": score, "assumed": own["assumed"]}
+            parts.append(
+                (
+                    score["condition"],
+                    Result(self.folder, Task.from_dict(own["task"]), record, score["condition"]),
+                )
+            )
+        return parts
+
+    def table(self, name: str, dtype: Any = None) -> pd.DataFrame:
+        """One of its CSV files, with the names of subjects, conditions and models as they were."""
+        text = dict.fromkeys(("subject", "condition", "model"), str)
+        table = pd.read_csv(
+            self.folder / name,
+            dtype=dtype or text,
+            keep_default_na=False,
+            na_values=[] if dtype else [""],
+        )
+        return table.assign(**{key: unescaped(table[key]) for key in text if key in table})
+
+    @property
+    def tasks(self) -> Task | dict[str, Task]:
+        named = {each["name"]: Task.from_dict(each["task"]) for each in self.record["conditions"]}
+        return named or self.task
 
     def _agrees_with_its_files(self) -> bool:
         """A version 1 record has no checksum of its own, so its numbers are worked out again."""
@@ -106,7 +149,7 @@ class Result:
                 pairs += [(model["bic"], row.bic), (model["log_likelihood"], row.log_likelihood)]
         for key, name in scored.items():
             trials = as_trials(self.trial_table(name), self.task)
-            score = asdict(Tally(self.task).add(trials, trial_regrets(trials)).score())
+            score = asdict(Tally().add(trials, trial_regrets(trials)).score())
             pairs += [(name in record["sha256"], True)]
             pairs += [(record[key][field], value) for field, value in score.items()]
         return all(

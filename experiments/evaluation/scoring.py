@@ -4,6 +4,7 @@ If the samples come from the task, its expectation is the optimal return minus t
 needs no targets, and has far less variance than an average of rewards.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,9 +14,9 @@ from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Solution, solve
-from hetevidence_gym.task import Task, require_task
+from hetevidence_gym.task import SAMPLE, Task, require_task
 
-_remembered = lru_cache(maxsize=8)(solve)
+_remembered = lru_cache(maxsize=32)(solve)
 
 
 def solution_of(task: Task) -> Solution:
@@ -24,9 +25,11 @@ def solution_of(task: Task) -> Solution:
 
 
 def action_gaps(trials: Trials) -> Floats:
-    """What each of `trials.decisions` lost."""
+    """What each of `trials.decisions` lost. If the stop was imposed, only the side can lose."""
     decisions = trials.decisions
     values = solution_of(trials.task).action_values(decisions.evidence_log10, decisions.step)
+    imposed = trials.imposed[decisions.trial]
+    values[imposed, SAMPLE] = values[imposed, :SAMPLE].max(axis=1)
     best = np.maximum(np.maximum(values[:, 0], values[:, 1]), values[:, 2])
     return np.asarray(best - values[np.arange(len(values)), decisions.action])
 
@@ -55,8 +58,8 @@ class Score:
 class Tally:
     """Scores trials block by block."""
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self) -> None:
+        self._by_task = Counter[Task]()
         self._regrets: list[Floats] = []
         self.trials = self.unfinished = 0
         self._correct = self._with_target = self._samples = self._timeouts = 0
@@ -64,6 +67,7 @@ class Tally:
     def add(self, trials: Trials, regrets: Floats) -> "Tally":
         self._regrets.append(regrets)
         self.trials += len(trials)
+        self._by_task[trials.task] += len(trials)
         self.unfinished += int(trials.unfinished.sum())
         self._correct += int(trials.correct.sum())
         known = trials.target != NO_CHOICE
@@ -76,7 +80,9 @@ class Tally:
         regrets = np.concatenate(self._regrets)
         return Score(
             trial_count=self.trials,
-            optimal_value=solution_of(self._task).value,
+            optimal_value=sum(
+                n / self.trials * solution_of(t).value for t, n in self._by_task.items()
+            ),
             regret=float(regrets.mean()),
             regret_se=float(regrets.std(ddof=1) / self.trials**0.5) if self.trials > 1 else None,
             accuracy=self._correct / self._with_target if self._with_target else None,

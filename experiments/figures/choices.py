@@ -1,5 +1,6 @@
 """Drawing the analyses of choices. Each takes an Axes and the table of the same name."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,14 @@ from matplotlib.axes import Axes
 
 from hetevidence_gym.experiments.figures.style import (
     BLACK,
-    BLUE,
     EVIDENCE,
     GREY,
     ORANGE,
     SERIES,
+    colour_for,
     common,
-    series,
+    looks,
+    shades,
     whole_ticks,
     with_bars,
     with_interval,
@@ -28,12 +30,15 @@ def draw_evidence_at_decision(
     bound: pd.DataFrame | None = None,
     label: str = "decider",
     expected_label: str = "optimal policy",
+    color: Any = None,
 ) -> None:
     """`expected` is from `expected_evidence_at_decision`, and `bound` from `optimal_bound`."""
     table = common(table)
     mean, sd = table["evidence_log10"], table["sd_log10"]
     band = table.assign(low=mean - sd, high=mean + sd)
-    with_interval(ax, band, "samples", "evidence_log10", marker="o", label=f"{label}, mean ± SD")
+    with_interval(
+        ax, band, "samples", "evidence_log10", marker="o", label=f"{label}, mean ± SD", color=color
+    )
     if expected is not None:
         line = {"color": ORANGE, "marker": "s", "mfc": "none", "label": expected_label}
         ax.plot(expected["samples"], expected["evidence_log10"], **line)  # type: ignore[arg-type]
@@ -44,8 +49,8 @@ def draw_evidence_at_decision(
     whole_ticks(ax)
 
 
-def draw_optimal_bound(ax: Axes, table: pd.DataFrame) -> None:
-    ax.plot(table["step"], table["bound_log10"], "--", color=BLACK, label="optimal bound")
+def draw_optimal_bound(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+    ax.plot(table["step"], table["bound_log10"], "--", color=color or BLACK, label="optimal bound")
 
 
 def _label_bound_axes(ax: Axes) -> None:
@@ -55,68 +60,87 @@ def _label_bound_axes(ax: Axes) -> None:
 
 
 def draw_bound_by_step(
-    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, label: str = "decider"
+    ax: Axes,
+    table: pd.DataFrame,
+    bound: pd.DataFrame | None = None,
+    label: str = "decider",
+    color: Any = None,
 ) -> None:
     """`bound` is from `optimal_bound`."""
     if bound is not None:
         draw_optimal_bound(ax, bound)
-    with_bars(ax, table["step"], table, "bound_log10", label=f"{label}'s bound")
+    with_bars(ax, table["step"], table, "bound_log10", label=f"{label}'s bound", color=color)
     if len(unknown := table["step"][table["bound_log10"].isna()]):
-        ax.plot(unknown, np.zeros(len(unknown)), "x", color=GREY, label="not identified")
+        # Above the axes, where it cannot be taken for a value.
+        where = {"transform": ax.get_xaxis_transform(), "clip_on": False, "scaley": False}
+        ax.plot(unknown, np.ones(len(unknown)), "x", color=GREY, label="not identified", **where)  # type: ignore[arg-type]
     _label_bound_axes(ax)
 
 
-def draw_bound_by_seed(ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None) -> None:
+def draw_bound_by_seed(
+    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, color: Any = None
+) -> None:
     """`table` stacks several of `bound_by_step`, and tells them apart by a `seed` column."""
     if bound is not None:
         draw_optimal_bound(ax, bound)
     named = table["seed"].nunique() <= len(SERIES)
-    for index, (seed, rows) in enumerate(table.groupby("seed")):
-        look = series(index) if named else {"color": BLUE, "alpha": 0.4}
+    each_look = (
+        looks(ax, color)
+        if named
+        else itertools.repeat({"color": colour_for(ax, color), "alpha": 0.4})
+    )
+    for (seed, rows), look in zip(table.groupby("seed"), each_look, strict=False):
         label = f"seed {seed}" if named else "one seed"
         ax.plot(rows["step"], rows["bound_log10"], lw=0.8, ms=2.5, label=label, **look)
     _label_bound_axes(ax)
 
 
-def draw_verdict(ax: Axes, table: pd.DataFrame) -> None:
+def draw_verdict(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     effects = list(table["effect"].unique())
     ax.axhline(0, color=GREY, lw=0.8)
-    for index, (measure, rows) in enumerate(table.groupby("measure", sort=False)):
-        position = rows["effect"].map(effects.index) + 0.22 * (index - 1)
-        with_bars(ax, position, rows, "size_log10", label=measure, ms=5, **series(index))
+    measures, each_look = table.groupby("measure", sort=False), looks(ax, color)
+    for index, (measure, rows) in enumerate(measures):
+        position = rows["effect"].map(effects.index) + 0.18 * (index - (len(measures) - 1) / 2)
+        with_bars(ax, position, rows, "size_log10", label=measure, ms=5, **next(each_look))
     ax.set_xticks(range(len(effects)), [name.replace(" ", "\n") for name in effects])
     ax.set(xlim=(-0.5, len(effects) - 0.5), ylabel="effect size (log₁₀)")
 
 
-def draw_sampling_probability(ax: Axes, table: pd.DataFrame) -> None:
-    for step, rows in table.groupby("step"):
-        look = series(list(np.unique(table["step"])).index(step))
+def draw_sampling_probability(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+    steps = table.groupby("step")
+    for (step, rows), look in zip(steps, looks(ax, color), strict=False):
         with_interval(ax, common(rows), "evidence_log10", "p_sample", label=f"after {step}", **look)
     ax.set(xlabel=EVIDENCE, ylabel="P(sample)", ylim=(-0.04, 1.04))
 
 
-def draw_accuracy_by_evidence(ax: Axes, table: pd.DataFrame, label: str = "decider") -> None:
+def draw_accuracy_by_evidence(
+    ax: Axes, table: pd.DataFrame, label: str = "decider", color: Any = None
+) -> None:
     table = common(table).sort_values("abs_evidence_log10")
-    with_bars(ax, table["abs_evidence_log10"], table, "accuracy", label=label)
+    with_bars(ax, table["abs_evidence_log10"], table, "accuracy", label=label, color=color)
     ax.plot(table["abs_evidence_log10"], table["bayes"], "--", color=BLACK, label="Bayes' rule")
     ax.set(xlabel="|evidence| at decision (log₁₀)", ylabel="accuracy")
 
 
-def draw_psychometric(ax: Axes, table: pd.DataFrame) -> None:
+def draw_psychometric(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     table = common(table)
-    with_bars(ax, table["evidence_log10"], table, "p_choose_b")
+    with_bars(ax, table["evidence_log10"], table, "p_choose_b", color=color)
     ax.set(xlabel="evidence at decision (log₁₀)", ylabel="P(choose B)", ylim=(-0.04, 1.04))
 
 
 def draw_decision_times(
-    ax: Axes, table: pd.DataFrame, expected: pd.DataFrame | None = None, label: str = "decider"
+    ax: Axes,
+    table: pd.DataFrame,
+    expected: pd.DataFrame | None = None,
+    label: str = "decider",
+    color: Any = None,
 ) -> None:
     """`expected` is from `expected_evidence_at_decision`."""
-    table = table.sort_values("samples")
+    table, color = table.sort_values("samples"), colour_for(ax, color)
     table = table[table["share"][::-1].cumsum()[::-1] > 0.002]
     edges = np.append(table["samples"], table["samples"].max() + 1) - 0.5
-    ax.stairs(table["share"], edges, fill=True, color=BLUE, alpha=0.6, label=label)
-    ax.vlines(table["samples"], table["low"], table["high"], color=BLUE, lw=1)
+    ax.stairs(table["share"], edges, fill=True, color=color, alpha=0.6, label=label)
+    ax.vlines(table["samples"], table["low"], table["high"], color=color, lw=1)
     if expected is not None:
         expected = expected[expected["share"][::-1].cumsum()[::-1] > 0.002]
         ax.plot(expected["samples"], expected["share"], ".", color=BLACK, label="optimal policy")
@@ -125,7 +149,7 @@ def draw_decision_times(
 
 
 def draw_stimulus_weights(
-    ax: Axes, table: pd.DataFrame, optimal: pd.DataFrame | None = None
+    ax: Axes, table: pd.DataFrame, optimal: pd.DataFrame | None = None, color: Any = None
 ) -> None:
     """`optimal` is the same analysis of the optimal policy's trials."""
     ends = [table["true_log10"].min(), table["true_log10"].max()]
@@ -133,12 +157,12 @@ def draw_stimulus_weights(
     if optimal is not None:
         where = optimal["true_log10"], optimal["weight_log10"]
         ax.plot(*where, "s", color=ORANGE, mfc="none", ms=7, label="fitted to the optimal policy")
-    with_bars(ax, table["true_log10"], table, "weight_log10", label="fitted")
+    with_bars(ax, table["true_log10"], table, "weight_log10", label="fitted", color=color)
     ax.set(xlabel="true weight (log₁₀)", ylabel="weight in the choice (scaled)")
 
 
 def draw_position_weights(
-    ax: Axes, table: pd.DataFrame, optimal: pd.DataFrame | None = None
+    ax: Axes, table: pd.DataFrame, optimal: pd.DataFrame | None = None, color: Any = None
 ) -> None:
     """`optimal` is the same analysis of the optimal policy's trials."""
     for _, rows in () if optimal is None else optimal.groupby("samples"):
@@ -150,15 +174,17 @@ def draw_position_weights(
             label="optimal policy",
             zorder=3,
         )
-    for index, (samples, rows) in enumerate(table.groupby("samples")):
+    for (samples, rows), look in zip(table.groupby("samples"), looks(ax, color), strict=False):
         label = f"trials of {samples} samples"
-        with_interval(ax, rows, "position", "relative_weight", label=label, **series(index))
+        with_interval(ax, rows, "position", "relative_weight", label=label, **look)
     ax.set(xlabel="position in the trial", ylabel="weight (mean 1)")
     ax.update_datalim([(1, 0)])
     whole_ticks(ax)
 
 
-def draw_regret_map(ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None) -> Any:
+def draw_regret_map(
+    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, color: Any = None
+) -> Any:
     """Returns the artist for a colour bar. `bound` is from `optimal_bound`."""
     if bound is not None:
         table = table[table["step"] <= bound["step"].max()]
@@ -179,7 +205,7 @@ def draw_regret_map(ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = 
         s=16,
         marker="s",
         lw=0,
-        cmap="magma_r",
+        cmap=shades(color, "magma_r"),
         vmin=0,
         label="_regret per 1,000 trials",
     )

@@ -14,15 +14,22 @@ from hetevidence_gym.experiments.figures.style import style
 COLUMNS = 5
 
 
-def panel_grid(panels: Mapping[str, Callable[[Axes], Any]], share: bool = True) -> Figure:
+def panel_grid(
+    panels: Mapping[str, Callable[[Axes], Any]],
+    share: bool = True,
+    columns: int = COLUMNS,
+    small: bool = False,
+) -> Figure:
     """Each function draws one panel. One that returns a colour-mapped artist gets a colour bar."""
-    columns = min(len(panels), COLUMNS)
+    columns = min(len(panels), columns)
     rows = math.ceil(len(panels) / columns)
     # In inches. A fixed layout draws several times faster than a computed one.
     panel_width, panel_height = (
         (2.1, 1.8) if columns > 2 else (3.8, 2.5) if columns > 1 else (5.6, 2.8)
     )
+    panel_height *= 0.6 if small else 1
     gap, left, right, top, bottom, between = (0.22 if share else 0.8), 0.8, 0.9, 0.95, 0.55, 0.85
+    between = 0.5 if small else between
     width = left + columns * panel_width + (columns - 1) * gap + right
     height = top + rows * panel_height + (rows - 1) * between + bottom
     with style():
@@ -49,11 +56,13 @@ def panel_grid(panels: Mapping[str, Callable[[Axes], Any]], share: bool = True) 
             ax.set_title(lines, y=1.0)
             if share and index % columns:
                 ax.set_ylabel("")
+            if small and index + columns < len(panels):
+                ax.set_xlabel("")
             handles, labels = ax.get_legend_handles_labels()
             legend |= dict(zip(labels, handles, strict=True))
         if legend:
             entries = list(legend.values()), list(legend)
-            figure.legend(*entries, loc="upper center", ncols=6 if columns > 2 else 3)
+            figure.legend(*entries, loc="upper center", ncols=6 if columns > 3 else 3)
         if mapped:
             limits = [
                 limit for artist in mapped for limit in artist.get_clim() if limit is not None

@@ -10,54 +10,70 @@ from hetevidence_gym.experiments.figures.style import (
     EVIDENCE,
     GREY,
     common,
-    series,
+    looks,
+    shades,
     with_bars,
     with_interval,
 )
 
 
-def draw_principal_components(ax: Axes, table: pd.DataFrame, colour: str = "evidence_log10") -> Any:
+def draw_principal_components(
+    ax: Axes, table: pd.DataFrame, colour: str = "evidence_log10", color: Any = None
+) -> Any:
     """`colour` is "evidence_log10" or "step". Returns the artist for a colour bar."""
     table = table[(table["count"] >= 3) & (table["component"] <= 2)]
     scores = table.pivot(index=["step", "evidence_log10"], columns="component", values="score")
     scores = scores.reindex(columns=[1, 2]).reset_index()
     label = "_samples taken" if colour == "step" else f"_{EVIDENCE}"
-    points = ax.scatter(scores[1], scores[2], c=scores[colour], s=9, lw=0, label=label)
+    points = ax.scatter(
+        scores[1],
+        scores[2],
+        c=scores[colour],
+        s=9,
+        lw=0,
+        cmap=shades(color, "viridis"),
+        label=label,
+    )
     shares = table.groupby("component")["variance_explained"].first().reindex([1, 2], fill_value=0)
     ax.set(xlabel=f"PC 1 ({shares[1]:.0%}; PC 2 has {shares[2]:.0%})", ylabel="PC 2")
     return points
 
 
-def draw_linear_readout(ax: Axes, table: pd.DataFrame) -> None:
+def draw_linear_readout(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     """An optional `network` column sets several networks side by side."""
     quantities = list(table["quantity"].unique())
     networks = table.groupby("network", sort=False) if "network" in table else [("network", table)]
+    each_look = looks(ax, color)
     for index, (network, rows) in enumerate(networks):
         position = rows["quantity"].map(quantities.index) + 0.2 * index - 0.1
-        with_bars(ax, position, rows, "r2", label=network, ms=5, **series(index))
+        with_bars(ax, position, rows, "r2", label=network, ms=5, **next(each_look))
     ax.set_xticks(range(len(quantities)), quantities)
     ax.set(xlim=(-0.5, len(quantities) - 0.5), ylabel="held-out R²", ylim=(0, 1.05))
 
 
-def draw_critic_values(ax: Axes, table: pd.DataFrame) -> None:
+def draw_critic_values(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     table = common(table).sort_values("evidence_log10")
-    with_interval(ax, table, "evidence_log10", "value", label="critic")
+    with_interval(ax, table, "evidence_log10", "value", label="critic", color=color)
     ax.plot(
         table["evidence_log10"], table["optimal_value"], "--", color=BLACK, label="optimal value"
     )
     ax.set(xlabel=EVIDENCE, ylabel="expected return from here")
 
 
-def draw_causal_push(ax: Axes, table: pd.DataFrame) -> None:
+def draw_causal_push(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     ax.axhline(0, color=GREY, lw=0.8)
-    for index, (axis, rows) in enumerate(table.groupby("axis", sort=False)):
-        with_interval(ax, rows, "push", "change_in_p_stop", label=f"{axis} axis", **series(index))
+    for (axis, rows), look in zip(
+        table.groupby("axis", sort=False), looks(ax, color), strict=False
+    ):
+        with_interval(ax, rows, "push", "change_in_p_stop", label=f"{axis} axis", **look)
     ax.set(xlabel="push (1 = 0.4 log₁₀ or 4 samples)", ylabel="change in P(stop)")
 
 
-def draw_learning_curve(ax: Axes, table: pd.DataFrame, optimal_value: float | None = None) -> None:
+def draw_learning_curve(
+    ax: Axes, table: pd.DataFrame, optimal_value: float | None = None, color: Any = None
+) -> None:
     millions = table.assign(episodes=table["episodes"] / 1e6)
-    with_interval(ax, millions, "episodes", "mean_return", label="training return")
+    with_interval(ax, millions, "episodes", "mean_return", label="training return", color=color)
     if optimal_value is not None:
         ax.axhline(optimal_value, ls="--", color=BLACK, label="optimal value")
     ax.set(xlabel="episodes (millions)", ylabel="mean return")

@@ -1,11 +1,21 @@
 """Drawing the task and its optimum. Each takes an Axes and the table of the same name."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from hetevidence_gym.experiments.figures.style import BLUE, GREEN, GREY, PURPLE, RED, whole_ticks
+from hetevidence_gym.experiments.figures.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    PURPLE,
+    RED,
+    shades,
+    whole_ticks,
+)
 
 _SHAPES = {
     "rises": (RED, "^"),
@@ -16,19 +26,21 @@ _SHAPES = {
 }
 
 
-def draw_stimulus_table(ax: Axes, table: pd.DataFrame) -> None:
+def draw_stimulus_table(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     table, discrete = table.sort_values("weight_log10"), "stimulus" in table
     for column, colour, marker in (("p_a", BLUE, "o"), ("p_b", RED, "s")):
         label = f"when the target is {column[-1].upper()}"
         look = {"marker": marker, "ls": ":", "ms": 6} if discrete else {}
-        ax.plot(table["weight_log10"], table[column], color=colour, label=label, **look)  # type: ignore[arg-type]
+        ax.plot(table["weight_log10"], table[column], color=color or colour, label=label, **look)  # type: ignore[arg-type]
     ax.set(xlabel="weight of a sample for B (log₁₀)", ylabel="chance" if discrete else "density")
 
 
-def draw_study_thresholds(ax: Axes, table: pd.DataFrame, varied: str, axis: str) -> None:
+def draw_study_thresholds(
+    ax: Axes, table: pd.DataFrame, varied: str, axis: str, color: Any = None
+) -> None:
     """`varied` is "cost" or "urgency", and `axis` is "sweep" or "elapsed"."""
     curves = table[(table["varied"] == varied) & (table["axis"] == axis)].groupby("value")
-    colours = colormaps["viridis"](np.linspace(0, 0.85, len(curves)))
+    colours = colormaps.get_cmap(shades(color, "viridis"))(np.linspace(0.1, 0.9, len(curves)))
     for colour, (value, rows) in zip(colours, curves, strict=True):
         ax.plot(rows["index"], rows["upper_belief"], color=colour, label=f"{varied} {value}")
     xlabel = "value-iteration sweep (samples left - 1)" if axis == "sweep" else "samples taken"
@@ -36,11 +48,18 @@ def draw_study_thresholds(ax: Axes, table: pd.DataFrame, varied: str, axis: str)
     whole_ticks(ax)
 
 
-def draw_bound_shape_map(ax: Axes, table: pd.DataFrame) -> None:
+def draw_bound_shape_map(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     """One cost's rows. A marker's area grows with the change over ten samples."""
     for shape, (colour, marker) in _SHAPES.items():
         if len(rows := table[table["shape"] == shape]):
             size = 18 + 110 * rows["change_log10"].abs().clip(upper=1)
-            ax.scatter(rows["easier"], rows["harder"], size, colour, marker=marker, label=shape)
+            ax.scatter(
+                rows["easier"],
+                rows["harder"],
+                size,
+                color=color or colour,
+                marker=marker,
+                label=shape,
+            )
     ax.set(xlabel="scale of the easier trials", ylabel="scale of the harder trials")
     ax.margins(0.08)

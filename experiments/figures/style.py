@@ -1,11 +1,17 @@
 """One look for every figure: the Okabe-Ito colours and viridis, which suit colour-blind readers."""
 
 import io
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+import numpy as np
 import pandas as pd
+from cycler import cycler
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -23,6 +29,7 @@ MARKERS = ("o", "s", "^", "D", "v", "P")
 EVIDENCE = "summed evidence (log₁₀)"
 
 _STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": cycler(color=SERIES),
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,
@@ -31,33 +38,70 @@ _STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.4,
     "lines.markersize": 3.5,
     "text.parse_math": False,  # a user's label may hold dollar signs
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
     "svg.hashsalt": "hetevidence",
     "svg.fonttype": "none",
 }
+
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 def style() -> Any:
     return matplotlib.rc_context(_STYLE)
 
 
-def series(index: int) -> dict[str, str]:
+def series(index: int) -> dict[str, Any]:
     """Colour and marker change together, so that neither has to be relied on."""
     return {"color": SERIES[index % len(SERIES)], "marker": MARKERS[index % len(MARKERS)]}
 
 
+def colour_for(ax: Axes, color: Any) -> Any:
+    """`color` or, if that is None, the next in the Axes' own cycle."""
+    if color is not None:
+        return color
+    (probe,) = ax.plot([], [])
+    probe.remove()
+    return probe.get_color()
+
+
+def looks(ax: Axes, color: Any) -> Iterator[dict[str, Any]]:
+    """For one series after another: the Axes' colours in turn, or `color` for all."""
+    return ({"color": colour_for(ax, color), "marker": each} for each in itertools.cycle(MARKERS))
+
+
+def shades(color: Any, otherwise: str) -> Any:
+    return otherwise if color is None else LinearSegmentedColormap.from_list("", ["#eeeeee", color])
+
+
+@contextmanager
+def _within_reason(ax: Axes, x: Any, table: pd.DataFrame, y: str) -> Iterator[None]:
+    """One huge interval runs off the axes, and does not squash the rest."""
+    before = ax.dataLim.frozen()
+    yield
+    ax.dataLim.set(before)
+    value, low, high = (table[name].to_numpy(float) for name in (y, "low", "high"))
+    if (known := np.isfinite(value + low + high)).any():
+        usual = np.quantile((high - low)[known], 0.25, method="lower")
+        room = max(np.ptp(value[known]), 3 * usual, np.abs(value[known]).max() / 2)
+        for ends in (np.maximum(low, value - room), np.minimum(high, value + room)):
+            ax.update_datalim(np.column_stack([np.asarray(x, float), ends])[known])
+    ax.autoscale_view()
+
+
 def with_interval(ax: Axes, table: pd.DataFrame, x: str, y: str, **line: Any) -> None:
     """A line, and its `low` to `high` as a band."""
-    table = table.sort_values(x)
-    line = {"color": BLUE} | line
+    table, line["color"] = table.sort_values(x), colour_for(ax, line.get("color"))
     ax.plot(table[x], table[y], **line)
-    ax.fill_between(table[x], table["low"], table["high"], color=line["color"], alpha=0.2, lw=0)
+    with _within_reason(ax, table[x], table, y):
+        ax.fill_between(table[x], table["low"], table["high"], color=line["color"], alpha=0.2, lw=0)
 
 
 def with_bars(ax: Axes, x: Any, table: pd.DataFrame, y: str, **line: Any) -> None:
     """Points, and their `low` to `high` as bars."""
-    line = {"color": BLUE, "marker": "o", "ls": ""} | line
+    line = {"marker": "o", "ls": ""} | line | {"color": colour_for(ax, line.get("color"))}
     ax.plot(x, table[y], **line)
-    ax.vlines(x, table["low"], table["high"], color=line["color"], lw=1)
+    with _within_reason(ax, x, table, y):
+        ax.vlines(x, table["low"], table["high"], color=line["color"], lw=1)
 
 
 def common(table: pd.DataFrame) -> pd.DataFrame:
@@ -72,7 +116,5 @@ def whole_ticks(ax: Axes) -> None:
 def encoded(figure: Figure, kind: str) -> bytes:
     content = io.BytesIO()
     with style():
-        figure.savefig(
-            content, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else {}
-        )
+        figure.savefig(content, format=kind, dpi=130, metadata=_UNDATED.get(kind))
     return content.getvalue()

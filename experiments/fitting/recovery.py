@@ -1,57 +1,76 @@
-"""Can the fit find a model that is known? Simulated subjects on the shapes, deadline 10."""
+"""Can the fit find what is known to be there? On the shapes, with deadline 10."""
 
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import seed_value, whole
-from hetevidence_gym.experiments.evaluation.play import play_batched, seeded
-from hetevidence_gym.experiments.fitting.comparison import best_of, fit_all
-from hetevidence_gym.experiments.fitting.models import MODELS, FittedRule, make_model
-from hetevidence_gym.experiments.processes import call_all
+from hetevidence_gym.experiments.evaluation.evaluate import evaluate
+from hetevidence_gym.experiments.fitting import estimates
+from hetevidence_gym.experiments.fitting.comparison import fit_models
+from hetevidence_gym.experiments.fitting.fitted import Fitted
+from hetevidence_gym.experiments.fitting.problem import Study
+from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
+from hetevidence_gym.experiments.observers import MODELS, Observer
+from hetevidence_gym.experiments.observers.builtin import DEFAULT_MODELS
+from hetevidence_gym.experiments.processes import OnProgress, call_all, ignore_progress
+from hetevidence_gym.experiments.trials.dataset import as_dataset
 from hetevidence_gym.task import Task
 
 TASK = Task(cost=0.01, deadline=10)
-_SHARED = {"bias_log10": 0.05, "lapse": 0.01, "overrun": 0.1}
+_FLAWED = ReferenceSubject(softness=0.2, noise=0.2, leak=0.05, bias=0.05, lapse=0.01)
+_FLAWS = {"noise_log10": 0.2, "leak": 0.05, "weight_power": 1.0, "bias_log10": 0.05, "lapse": 0.01}
 _BOUND = {"bound_log10": 1.3, "softness_log10": 0.2}
 _RISE, _FALL = {"rise_log10": 0.4, "rise_steps": 1.5}, {"fall_log10": 0.5, "fall_power": 2.0}
 TRUTH = {
-    "constant": _BOUND | _SHARED,
-    "rising": _BOUND | _RISE | _SHARED,
-    "collapsing": _BOUND | _FALL | _SHARED,
-    "rise-and-fall": _BOUND | _RISE | _FALL | _SHARED,
-    "optimal": {"cost": 0.02, "urgency": 0.002, "temperature": 0.015} | _SHARED,
+    "constant": _BOUND | _FLAWS,
+    "rising": _BOUND | _RISE | _FLAWS,
+    "collapsing": _BOUND | _FALL | _FLAWS,
+    "rise-and-fall": _BOUND | _RISE | _FALL | _FLAWS,
+    "optimal": {"cost": 0.02, "urgency": 0.002, "temperature": 0.015} | _FLAWS,
 }
 
 
-def _recover(name: str, trials: int, seed: int) -> pd.DataFrame:
-    subject = FittedRule(TASK, make_model(name, TASK, longest=10), TRUTH[name])
-    with seeded(subject, seed):
-        played = play_batched(subject, TASK, trials, seed, greedy=False, wrappers=(), cap=11).trials
-    fits = fit_all(played, fold=None)
-    table = pd.DataFrame(fits[name].estimates)
-    truth = table["parameter"].map(TRUTH[name])
-    covered = (table["low"] <= truth) & (truth <= table["high"])
-    return table.assign(
-        generated_by=name, seed=seed, winner=best_of(fits), truth=truth, covered=covered
+def _played(name: str, trials: int, seed: int) -> pd.DataFrame:
+    truth: dict[str, Any] = TRUTH[name]
+    if name == "optimal":  # the reference subject has a bound, and cannot plan
+        return evaluate(Observer(TASK, name, **truth), TASK, trials, seed).trials
+    elapsed = np.maximum(np.arange(10) - 1, 0)
+    unrisen = 1 - np.expm1(-elapsed / 1.5) / np.expm1(-8 / 1.5)
+    bound = (
+        1.3 - truth.get("rise_log10", 0) * unrisen - truth.get("fall_log10", 0) * (elapsed / 8) ** 2
     )
+    return replace(_FLAWED, bound=bound.tolist()).play(TASK, trials, seed)
+
+
+def _recover(name: str, trials: int, seed: int) -> pd.DataFrame:
+    study = Study(as_dataset(_played(name, trials, seed), TASK), {}, time_from_data=False)
+    fitted = Fitted(study, fit_models(study, [MODELS[each] for each in DEFAULT_MODELS]))
+    found = estimates.means(fitted.optima[name])
+    table = pd.DataFrame(
+        [{"parameter": key, "truth": value} | found[key] for key, value in TRUTH[name].items()]
+    )
+    covered = (table["low"] <= table["truth"]) & (table["truth"] <= table["high"])
+    return table.assign(generated_by=name, seed=seed, winner=fitted.best, covered=covered)
 
 
 def recovery_tables(
-    trials: int, repeats: int, seed: int, workers: int
+    trials: int, repeats: int, seed: int, workers: int, on_progress: OnProgress = ignore_progress
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """How often each model wins, and how often each interval covers the truth."""
     trials, repeats = whole("trials", trials, 10, 1_000_000), whole("repeats", repeats, 1, 10_000)
-    names = [name for name in MODELS for _ in range(repeats)]
+    names = [name for name in TRUTH for _ in range(repeats)]
     seeds = (
         np.random.default_rng(seed_value(seed)).choice(2**32, len(names), replace=False).tolist()
     )
     jobs = [partial(_recover, name, trials, each) for name, each in zip(names, seeds, strict=True)]
-    table = pd.concat(call_all(jobs, workers))
+    table = pd.concat(call_all(jobs, workers, on_progress))
     sets = table.drop_duplicates("seed", ignore_index=True)
     winners = pd.crosstab(sets["generated_by"], sets["winner"], normalize="index")
-    winners = winners.reindex(index=MODELS, columns=MODELS, fill_value=0.0).rename_axis(
+    winners = winners.reindex(index=list(TRUTH), columns=list(TRUTH), fill_value=0.0).rename_axis(
         columns=None
     )
     coverage = table.groupby(["generated_by", "parameter"], sort=False).agg(

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
@@ -20,6 +21,8 @@ MAX_FILE_MB = 200
 MAX_ROWS = 2_000_000
 # In the `attrs` of a workbook's cells: for each column, a formula that has no stored value.
 UNCOMPUTED = "uncomputed"
+# In the `attrs` of any cells: the header as the user spelt it.
+SPELLINGS = "spellings"
 _HEADER_WITHIN_ROWS = 100
 Rows = Iterable[tuple[int, Sequence[str]]]
 # How many of the wanted columns a row of normalised names holds.
@@ -38,7 +41,7 @@ def number_in(text: str) -> float | None:
 
 def _text(cell: Any) -> str:
     if is_list(cell):
-        return " ".join(map(_text, cell))
+        return json.dumps([_text(each) for each in cell])
     if pd.isna(cell):
         return ""
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
@@ -50,10 +53,14 @@ def from_frame(frame: pd.DataFrame) -> pd.DataFrame:
     _require_few_rows(len(frame))
     frame = frame.reset_index([n for n in frame.index.names if n is not None and n not in frame])
     cells = frame.astype(object).map(_text).astype("string").rename(columns=normalised)
-    return cells[(cells != "").any(axis=1)]
+    cells = cells[(cells != "").any(axis=1)]
+    cells.attrs = {SPELLINGS: [str(name).strip() for name in frame.columns]}
+    return cells
 
 
-def read_cells(path: Path, sheet: str | None, score: HeaderScore) -> pd.DataFrame:
+def read_cells(
+    path: Path, sheet: str | None, score: HeaderScore, encoding: str | None = None
+) -> pd.DataFrame:
     if not path.is_file():
         raise InputError("there is no such file")
     if path.stat().st_size > MAX_FILE_MB * 2**20:
@@ -72,7 +79,7 @@ def read_cells(path: Path, sheet: str | None, score: HeaderScore) -> pd.DataFram
         except pyarrow.ArrowException as error:
             raise InputError(f"it is not a readable Parquet file: {error}") from None
         return cells
-    return _read_text(path, score)
+    return _read_text(path, score, encoding or "utf-8")
 
 
 def _numbered_from_one(frame: pd.DataFrame) -> pd.DataFrame:
@@ -96,12 +103,13 @@ def _header(rows: Rows, score: HeaderScore) -> tuple[int, int]:
     return best, -number
 
 
-def _read_text(path: Path, score: HeaderScore) -> pd.DataFrame:
+def _read_text(path: Path, score: HeaderScore, encoding: str) -> pd.DataFrame:
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
+        text = path.read_text(encoding=encoding).removeprefix("\ufeff")
+    except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"it is not UTF-8 text (at byte {error.start}); save it as CSV UTF-8"
+            f"it cannot be read as {encoding.upper()} text ({error}); name its encoding with "
+            "--encoding, such as utf-16 or cp1252"
         ) from None
 
     def rows(separator: str) -> Rows:
@@ -179,7 +187,7 @@ def _under_header(rows: Rows, header_number: int, padded: bool = False) -> pd.Da
     numbers, body = [], []
     for number, cells in rows:
         if number == header_number:
-            header = [normalised(cell) for cell in cells]
+            header = list(cells)
         elif number > header_number and any(cells):
             if extra := [cell for cell in cells[len(header) :] if cell]:
                 raise InputError(
@@ -191,4 +199,6 @@ def _under_header(rows: Rows, header_number: int, padded: bool = False) -> pd.Da
                 [*cells[: len(header)], *["" if padded else None] * (len(header) - len(cells))]
             )
             _require_few_rows(len(body))
-    return pd.DataFrame(body, index=numbers, columns=header, dtype="string")
+    table = pd.DataFrame(body, numbers, [normalised(cell) for cell in header], dtype="string")
+    table.attrs[SPELLINGS] = header
+    return table

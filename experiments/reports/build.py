@@ -1,18 +1,18 @@
 """From a sweep folder or a result folder to `report.html`."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.analyses.effects import BOUND
 from hetevidence_gym.experiments.evaluation.results import FAR_FROM_OPTIMUM, RECORD, Result
-from hetevidence_gym.experiments.processes import call_all
-from hetevidence_gym.experiments.reports import findings, task_exhibits
+from hetevidence_gym.experiments.processes import OnProgress, call_all, ignore_progress
+from hetevidence_gym.experiments.reports import findings, methods, task_exhibits
 from hetevidence_gym.experiments.reports.catalogue import (
     CALLS,
     CHOICES,
@@ -22,75 +22,103 @@ from hetevidence_gym.experiments.reports.catalogue import (
     REFERENCES,
     VERDICT,
 )
-from hetevidence_gym.experiments.reports.measures import Condition, stacked
+from hetevidence_gym.experiments.reports.measures import FITTED_DECISIONS, Condition, stacked
 from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence, table_exhibit
-from hetevidence_gym.experiments.reports.subjects import SUBJECTS, add_subjects
+from hetevidence_gym.experiments.reports.subjects import SUBJECTS, FitReport
 from hetevidence_gym.experiments.sweeps.folder import MANIFEST, SweepFolder, stored_runs
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
 from hetevidence_gym.formats import DamagedError
 
 _SCORES, _OPTIMUM = "Scores", "The task and its optimum"
+_Job = Callable[[], Exhibit | list[Exhibit]]
 
 
-def write_report(folder: Path, workers: int) -> tuple[Path, list[str]]:
+def write_report(
+    folder: Path, workers: int, on_progress: OnProgress = ignore_progress
+) -> tuple[Path, list[str]]:
     """Returns the page's path, and a line for each run that is missing from it."""
-    title, results, missing = _open(folder)
+    title, whole, results, missing = _open(folder)
+    of_fit = FitReport(whole) if whole is not None and "fit" in whole.record else None
+    stopping = of_fit is None or of_fit.stops_freely
     grouped = defaultdict(list)
     for name, result in results:
         grouped[name].append(result)
-    workers = workers if len(grouped) > 2 else 1
-    conditions = call_all([partial(_measured, *group) for group in grouped.items()], workers)
+    workers = workers if len(grouped) > 2 or (of_fit and len(of_fit.data.subjects[1]) > 1) else 1
+    jobs = [partial(_measured, name, each, stopping) for name, each in grouped.items()]
+    conditions = call_all(jobs, workers if len(jobs) > 1 else 1, lambda done: on_progress(done / 2))
     runs = run_table(results)
     summary = condition_table(runs)
 
-    page = Page(
-        title, sections={name: [] for name in (_SCORES, SUBJECTS, VERDICT, CHOICES, NETWORK)}
-    )
+    exhibits: list[tuple[str, _Job]] = [(_SCORES, partial(_scores, summary, conditions))]
+    exhibits += [(SUBJECTS, job) for job in (of_fit.jobs() if of_fit else ())]
+    exhibits += [
+        (panel.section, partial(_panel, index, conditions))
+        for index, panel in enumerate(PANELS)
+        if stopping or not panel.of_stopping
+    ]
+    exhibits += [(VERDICT, partial(_calls, conditions, of_fit is None))] * stopping
+    exhibits += [(_OPTIMUM, job) for job in _about_the_task(conditions, stopping, of_fit is None)]
+    kinds = ("svg", "png", "pdf") if of_fit else ("svg", "png")
+    jobs_to_draw = [partial(_encoded, job, kinds) for _, job in exhibits]
+    drawn = call_all(jobs_to_draw, workers, lambda done: on_progress((1 + done) / 2))
+
+    page = Page(title, task_exhibits.task_statement(conditions))
+    page.sections = {name: [] for name in (_SCORES, SUBJECTS, VERDICT, CHOICES, NETWORK, _OPTIMUM)}
+    for (section, _), made in zip(exhibits, drawn, strict=True):
+        page.sections[section] += made
     if missing:
         page.notices.append(f"This report is partial. Missing: {findings.listed(missing, 20)}.")
-    if not (is_fit := "fit" in results[0][1].record):
-        page.notices += _notices(runs)
+    page.findings = findings.score_findings(summary, conditions)
+    if of_fit is None:
         notes = (note for _, each in results for note in each.record["score"].get("notes", ()))
-        page.notices += map(sentence, dict.fromkeys(notes))
-    page.task = task_exhibits.task_statement(conditions)
-    page.findings = [
-        *findings.score_findings(summary, conditions),
-        *findings.effect_findings(conditions),
-        *findings.optimum_findings(conditions),
-        *findings.network_findings(conditions),
-    ]
-    page.sections[_SCORES].append(_scores(summary, conditions))
-    optimum: list[Callable[[], Any]] = [
-        partial(task_exhibits.task_picture, conditions),
-        task_exhibits.thresholds,
-    ]
-    if len(conditions) > 1 and any(each.task.difficulty for each in conditions):
-        optimum.insert(0, task_exhibits.shape_map)
-    drawn = call_all(
-        [*optimum, *(partial(_drawn, index, conditions) for index in range(len(PANELS)))], workers
-    )
-    for panel, exhibits in zip(PANELS, drawn[len(optimum) :], strict=True):
-        page.sections[panel.section] += exhibits
-    page.sections[VERDICT].append(_calls(conditions))
-    page.sections[_OPTIMUM] = [
-        task_exhibits.task_table(conditions),
-        *drawn[: len(optimum)],
-        _references(conditions),
-    ]
-    if is_fit:
-        add_subjects(page, results[0][1])
+        page.notices += [*_notices(runs), *map(sentence, dict.fromkeys(notes))]
+    else:
+        page.findings += of_fit.findings(stacked(conditions, CALLS) if stopping else None)
+        serious = of_fit.method.get("doubts", [])
+        page.notices += map(sentence, serious)
+        page.notes += (sentence(each) for each in of_fit.fit["warnings"] if each not in serious)
+        page.methods = methods.paragraphs(of_fit.result)
+    if stopping:
+        are_networks = all(result.has_agent for _, result in results)
+        noun = "conditions" if of_fit else "networks" if are_networks else "runs"
+        page.findings += findings.effect_findings(conditions, noun)
+        page.findings += findings.optimum_findings(conditions)
+    page.findings += findings.network_findings(conditions)
     return page.write(folder), missing
 
 
-def _measured(name: str, results: list[Result]) -> Condition:
-    return Condition.measured(name, results, MEASURES)
+def _measured(name: str, results: list[Result], stopping: bool) -> Condition:
+    measures = (
+        MEASURES if stopping else [m for p in PANELS if not p.of_stopping for m in p.measures]
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # a fit has said what is in doubt
+        return Condition.measured(name, results, measures)
 
 
-def _drawn(index: int, conditions: list[Condition]) -> list[Exhibit]:
+def _panel(index: int, conditions: list[Condition]) -> list[Exhibit]:
     return PANELS[index].exhibits(conditions)
 
 
-def _open(folder: Path) -> tuple[str, list[tuple[str, Result]], list[str]]:
+def _encoded(job: _Job, kinds: tuple[str, ...]) -> list[Exhibit]:
+    made = job()
+    return [each.encoded_as(kinds) for each in ([made] if isinstance(made, Exhibit) else made)]
+
+
+def _about_the_task(conditions: list[Condition], stopping: bool, of_agents: bool) -> list[_Job]:
+    jobs: list[_Job] = [partial(task_exhibits.task_table, conditions)]
+    if of_agents and len(conditions) > 1 and any(each.task.difficulty for each in conditions):
+        jobs.append(task_exhibits.shape_map)
+    jobs.append(partial(task_exhibits.task_picture, conditions))
+    return (
+        jobs
+        + [task_exhibits.thresholds] * of_agents
+        + [partial(_references, conditions)] * stopping
+    )
+
+
+def _open(folder: Path) -> tuple[str, Result | None, list[tuple[str, Result]], list[str]]:
+    """The title; the one result, unless it is a sweep; the results by condition; what lacks."""
     if (folder / MANIFEST).is_file() or stored_runs(folder):
         try:
             sweep, missing = SweepFolder.open(folder), []
@@ -101,14 +129,14 @@ def _open(folder: Path) -> tuple[str, list[tuple[str, Result]], list[str]]:
         missing += [f"{entry} ({problem})" for entry, problem in lacking.items()]
         if not finished:
             raise InputError(f"{folder} has no finished run. Missing: {findings.listed(missing)}")
-        return sweep.title, [(entry.condition, result) for entry, result in finished], missing
+        return sweep.title, None, [(entry.condition, result) for entry, result in finished], missing
     if not (folder / RECORD).is_file():
         raise InputError(
             f"{folder} holds no results: it has neither {MANIFEST} nor {RECORD}. Give the --out "
             "folder of reproduce, sweep, train, evaluate or fit"
         )
     result = Result.open(folder)
-    return f"Report on {result.record['name']}", [(result.record["name"], result)], []
+    return f"Report on {result.record['name']}", result, result.by_condition(), []
 
 
 def _notices(runs: pd.DataFrame) -> list[str]:
@@ -138,13 +166,17 @@ def _scores(summary: pd.DataFrame, conditions: list[Condition]) -> Exhibit:
         )
     else:
         caption += " Intervals in the figures are 95%, over trials."
+    if not conditions[0].has(REFERENCES):
+        return table_exhibit(
+            "scores", "Against the optimum", caption, summary, shown_scores(summary)
+        )
     loss = summary["condition"].map(findings.constant_bound_regrets(conditions))
     shown = shown_scores(summary).assign(**{"best constant bound loses": loss.map("{:.5f}".format)})
     table = summary.assign(best_constant_bound_regret=loss)
     return table_exhibit("scores", "Against the optimum", caption, table, shown)
 
 
-def _calls(conditions: list[Condition]) -> Exhibit:
+def _calls(conditions: list[Condition], of_agents: bool) -> Exhibit:
     calls = stacked(conditions, CALLS)
 
     def tally(each: pd.Series) -> str:
@@ -166,6 +198,8 @@ def _calls(conditions: list[Condition]) -> Exhibit:
         "at least 0.05, so a constant bound gets a call at most 5% of the time. “Not found” does "
         "not rule out an effect within the interval."
     )
+    if of_agents:
+        caption += f" Flaws are fitted to about {FITTED_DECISIONS:,} of each run's decisions."
     return table_exhibit("verdict", "The verdict", caption, calls, shown.reset_index())
 
 

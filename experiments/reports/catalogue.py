@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from hetevidence_gym.dynamics import SAMPLE_CAP
 from hetevidence_gym.experiments import analyses, figures
-from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.reports.measures import (
     Compute,
@@ -28,8 +28,12 @@ def _named(condition: Condition) -> dict[str, Any]:
 
 
 def _bounds(each: Decider) -> pd.DataFrame:
-    last = min(last_free_step(each.task) if each.task.deadline else 12, each.last_step_shown)
-    return analyses.bound_by_step(each.trials, each.task, last)
+    last = min(each.last_step_shown, (each.task.deadline or SAMPLE_CAP) - 1)
+    return analyses.bound_by_step(each.data, each.task, last, most_trials=each.most_trials_fitted)
+
+
+def _verdict(each: Decider) -> pd.DataFrame:
+    return analyses.verdict(each.data, each.task, most_trials=each.most_trials_fitted)
 
 
 def _constant_curve(each: Decider) -> pd.DataFrame:
@@ -56,7 +60,7 @@ OPTIMAL_BOUND = Measure(
 )
 REFERENCES = Measure("references", lambda each: analyses.reference_table(each.task))
 BOUNDS = Measure("bound_by_step", _bounds, MeanOverSeeds(["step"], "bound_log10"))
-EFFECTS = of_trials(analyses.verdict, MeanOverSeeds(["effect", "measure"], "size_log10"))
+EFFECTS = Measure("verdict", _verdict, MeanOverSeeds(["effect", "measure"], "size_log10"))
 CALLS = Measure("calls", EFFECTS.compute, each_seed)
 READOUT = Measure(
     "linear_readout", _readout, MeanOverSeeds(["network", "quantity"], "r2"), of_network
@@ -97,10 +101,9 @@ PANELS = [
         "bound",
         VERDICT,
         "The real bound",
-        "The evidence at which the decider stops half the time, with 95% intervals. A cross marks "
-        "a step at which the evidence that trials reach does not show the bound. A sharp "
-        "decider's bound is known only to lie between two reachable sums. The CSV gives the "
-        "softness.",
+        "The decider's own sum at which it stops half the time, allowing for its flaws, with 95% "
+        "intervals. A cross at the top marks a step at which the trials do not show the bound. A "
+        "sharp decider's bound is known only to lie between two reachable sums.",
         figures.draw_bound_by_step,
         (BOUNDS, OPTIMAL_BOUND),
         _named,
@@ -132,9 +135,10 @@ PANELS = [
         "effects",
         VERDICT,
         "The two effects",
-        "Early commitment is the middle of the trial minus its first usable step; collapse is the "
-        "middle minus the last step before the deadline. Only the green triangle speaks of the "
-        "policy, and it is absent where the bound is not identified. Intervals are 99%.",
+        "Early commitment is the middle of the trial minus its start, and collapse is the middle "
+        "minus its end. Only the green triangle speaks of the policy. The red diamond is the "
+        "same estimate for a decider with no noise, leak, bias, lag or other flaw: where the two "
+        "differ, a flaw looks like a moving bound. Intervals are 99%.",
         figures.draw_verdict,
         (EFFECTS,),
     ),
@@ -181,6 +185,7 @@ PANELS = [
             ),
         ),
         _named,
+        of_stopping=False,
     ),
     Panel(
         "psychometric",
@@ -195,6 +200,7 @@ PANELS = [
                 MeanOverSeeds(["evidence_log10"], "p_choose_b", is_probability=True),
             ),
         ),
+        of_stopping=False,
     ),
     Panel(
         "decision_times",

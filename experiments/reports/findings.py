@@ -12,6 +12,7 @@ from hetevidence_gym.experiments.analyses.effects import (
     COLLAPSE,
     CONSTANT,
     EARLY,
+    EXACT,
     FOUND,
     NOT_IDENTIFIED,
     REVERSED,
@@ -61,6 +62,8 @@ def score_findings(summary: pd.DataFrame, conditions: list[Condition]) -> list[s
         unanswered = summary["timeouts"].any() or summary["unfinished"].any()
         text += ", with unanswered trials counted as errors." if unanswered else "."
     text += f" A trial takes {span(summary['mean_samples'])} samples on average."
+    if not conditions[0].has(REFERENCES):
+        return [text]
     constant = constant_bound_regrets(conditions)
     return [f"{text} The best constant bound would lose {span(constant, 4)}."]
 
@@ -113,9 +116,8 @@ def answer(effect: str, calls: pd.DataFrame, noun: str = "runs") -> str:
     return text
 
 
-def effect_findings(conditions: list[Condition]) -> list[str]:
+def effect_findings(conditions: list[Condition], noun: str) -> list[str]:
     sizes, calls, findings = stacked(conditions, EFFECTS), stacked(conditions, CALLS), []
-    noun = "networks" if all(each.has(READOUT) for each in conditions) else "runs"
     for effect, words in _WORDINGS.items():
         size = dict(list(sizes[sizes["effect"] == effect].groupby("measure")["size_log10"]))
         rows = calls[(calls["effect"] == effect) & (calls["measure"] == BOUND)]
@@ -125,6 +127,8 @@ def effect_findings(conditions: list[Condition]) -> list[str]:
                 f" The estimated {noun_of_move} in the bound is {span(size[BOUND])} (within "
                 f"{known['low'].min():.2f} to {known['high'].max():.2f} at 99%)."
             )
+        if size[EXACT].notna().any():
+            text += f" If the sum were taken to be exact, it would be {span(size[EXACT])}."
         if size[APPARENT].notna().any():
             text += (
                 f" Measured as evidence at the decision, which is not the bound, it is "
@@ -190,9 +194,9 @@ def optimum_findings(conditions: list[Condition]) -> list[str]:
     """Where the optimal bound rises, and whether the decider's follows it at the same steps."""
     findings = []
     for each in conditions:
-        optimal = each[OPTIMAL_BOUND].set_index("step")["bound_log10"]
+        optimal = each[OPTIMAL_BOUND].set_index("step")["bound_log10"].dropna()
         rise = (optimal - optimal.cummin()).max()
-        if rise < SMALLEST_EFFECT_LOG10:
+        if not rise >= SMALLEST_EFFECT_LOG10:
             continue
         text = f"In “{each.name}” the optimal bound rises, by {rise:.2f}."
         own = each[BOUNDS].set_index("step")["bound_log10"].dropna()

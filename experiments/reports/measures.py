@@ -14,13 +14,14 @@ from hetevidence_gym.experiments.analyses.intervals import across_seeds
 from hetevidence_gym.experiments.evaluation.play import play_batched
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.trials.table import Trials, as_trials
+from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
+from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.task import Task
 
 if TYPE_CHECKING:
     from hetevidence_gym.agents import RecurrentA2C
 
-_MOST_STEPS_SHOWN = 40
+FITTED_DECISIONS = 40_000
 _REPLAYED_DECISIONS = 30_000
 _MOST_OPTIMAL_TRIALS = 100_000
 
@@ -44,13 +45,25 @@ class Decider:
             if isinstance(member, cached_property):
                 vars(self).pop(name, None)
 
-    @property
+    @cached_property
     def last_step_shown(self) -> int:
-        return min(self.task.deadline or 12, _MOST_STEPS_SHOWN)
+        late = max(12, int(np.quantile(self.trials.samples, 0.98)))
+        return min(self.task.deadline or late, late)
 
     @cached_property
+    def data(self) -> Dataset:
+        return as_dataset(self.result.trial_table(), self.task)
+
+    @property
     def trials(self) -> Trials:
-        return as_trials(self.result.trial_table(), self.task)
+        return self.data.trials
+
+    @property
+    def most_trials_fitted(self) -> int | None:
+        """A lab's trials are all used. An agent's are many, and alike."""
+        if "fit" in self.result.record:
+            return None
+        return int(FITTED_DECISIONS / (self.trials.samples.mean() + 1))
 
     @cached_property
     def optimal_trials(self) -> Trials:

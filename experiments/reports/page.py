@@ -1,7 +1,8 @@
 """The parts of a report, and the page and files that they become."""
 
 import base64
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,20 +28,25 @@ class Exhibit:
     files: Files
     table: pd.DataFrame | None = None
     width_inches: float = 0.0
+    figure: Figure | None = None  # until it is encoded
 
     @property
     def image_address(self) -> str:
-        return (
-            "data:image/svg+xml;base64," + base64.b64encode(self.files[f"{self.name}.svg"]).decode()
-        )
+        content = base64.b64encode(self.files[f"{self.name}.svg"]).decode()
+        return f"data:image/svg+xml;base64,{content}"
+
+    def encoded_as(self, kinds: Iterable[str]) -> "Exhibit":
+        if self.figure is None:
+            return self
+        images = {f"{self.name}.{kind}": encoded(self.figure, kind) for kind in kinds}
+        return replace(self, files=self.files | images, figure=None)
 
 
 def figure_exhibit(
     name: str, title: str, caption: str, figure: Figure, numbers: pd.DataFrame
 ) -> Exhibit:
-    files = {f"{name}.{kind}": encoded(figure, kind) for kind in ("svg", "png")}
-    files[f"{name}.csv"] = csv_bytes(numbers)
-    return Exhibit(name, title, caption, files, width_inches=figure.get_figwidth())
+    files = {f"{name}.csv": csv_bytes(numbers)}
+    return Exhibit(name, title, caption, files, width_inches=figure.get_figwidth(), figure=figure)
 
 
 def table_exhibit(
@@ -60,6 +66,8 @@ def sentence(note: str) -> str:
 def cell_text(value: Any) -> str:
     if pd.isna(value):
         return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, float):
         return (
             f"{value:,.1f}"
@@ -77,6 +85,8 @@ class Page:
     task: str = ""
     notices: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # lesser than notices
+    methods: list[str] = field(default_factory=list)
     sections: dict[str, list[Exhibit]] = field(default_factory=dict)
 
     def write(self, folder: Path) -> Path:

@@ -28,6 +28,22 @@ class Panel:
     options: Callable[[Condition], dict[str, Any]] = lambda _: {}
     # Cuts the tables at the last step of this one.
     cropped_to: Measure | None = None
+    # Whether it means anything only if the decider chose when to stop.
+    of_stopping: bool = True
+
+    def _aligned(self, condition: Condition, measure: Measure) -> pd.DataFrame:
+        """In the columns of the first measure, so that the figure's numbers are one tidy table."""
+        table, columns = condition[measure], list(condition[self.measures[0]])
+        if "bound_log10" in table and "bound_log10" not in columns:
+            ends = (
+                ["bound_log10"]
+                if "samples" in columns
+                else ["lower_evidence_log10", "upper_evidence_log10"]
+            )
+            table = table.assign(samples=table["step"]).melt(
+                ["step", "samples"], ends, "end", "evidence_log10"
+            )
+        return table[[name for name in columns if name in table]]
 
     def _draw(self, condition: Condition, ax: Axes) -> Any:
         tables = [condition[measure] for measure in self.measures]
@@ -44,10 +60,12 @@ class Panel:
         for part, first in enumerate(range(0, len(conditions), _PANELS_PER_FIGURE), start=1):
             shown = conditions[first : first + _PANELS_PER_FIGURE]
             figure = panel_grid({each.name: partial(self._draw, each) for each in shown})
-            numbers = pd.concat(
-                {(each.name, m.name): each[m] for each in shown for m in self.measures},
-                names=["condition", "table", None],
-            ).reset_index(level=[0, 1])
+            tables = {
+                (each.name, m.name): self._aligned(each, m) for each in shown for m in self.measures
+            }
+            numbers = pd.concat(tables, names=["condition", "table", None]).reset_index(
+                level=[0, 1]
+            )
             name, title = self.name, self.title
             if part > 1:
                 name, title = f"{name}_{part}", f"{title} ({part})"

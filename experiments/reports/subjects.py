@@ -1,87 +1,351 @@
 """The part of a report that is about fitted subjects."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from hetevidence_gym.describing import value_text
-from hetevidence_gym.experiments import analyses
-from hetevidence_gym.experiments.analyses.effects import BOUND
+from hetevidence_gym.experiments import figures
+from hetevidence_gym.experiments.analyses.effects import BOUND, COLLAPSE, EARLY, FOUND
 from hetevidence_gym.experiments.evaluation.results import Result
-from hetevidence_gym.experiments.evaluation.scoring import action_gaps
+from hetevidence_gym.experiments.evaluation.scoring import (
+    Tally,
+    action_gaps,
+    solution_of,
+    trial_regrets,
+)
 from hetevidence_gym.experiments.figures.layout import panel_grid
-from hetevidence_gym.experiments.figures.style import BLACK, common, series, whole_ticks, with_bars
-from hetevidence_gym.experiments.fitting.comparison import NETWORK
-from hetevidence_gym.experiments.fitting.models import MODELS, FittedRule, make_model
+from hetevidence_gym.experiments.figures.subjects import draw_against_optimum
+from hetevidence_gym.experiments.fitting.cautions import in_words, meaning
+from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.result import (
-    FEWEST_TRIALS,
+    NETWORK,
+    by_subject,
+    effect_table,
     estimate_table,
     model_table,
     subject_table,
 )
-from hetevidence_gym.experiments.reports.page import (
-    Exhibit,
-    Page,
-    figure_exhibit,
-    sentence,
-    table_exhibit,
-)
-from hetevidence_gym.experiments.trials.table import Trials, as_trials
+from hetevidence_gym.experiments.observers import MODELS
+from hetevidence_gym.experiments.reports import predictions
+from hetevidence_gym.experiments.reports.findings import listed
+from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit, table_exhibit
+from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
+from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import SAMPLE
 
 SUBJECTS = "Subjects and models"
-_MOST_SUBJECTS_DRAWN = 19
-# The column drawn, its analysis, and its axis label.
-_CURVES = {
-    "share": (analyses.decision_times, "share of trials"),
-    "evidence_log10": (analyses.evidence_at_decision, "evidence at decision (log₁₀)"),
+_MISTAKES = ("stopping too soon", "sampling too long", "choosing the wrong side")
+_IMPLIED = {
+    "rising": {EARLY},
+    "collapsing": {COLLAPSE},
+    "rise-and-fall": {EARLY, COLLAPSE},
+    "constant": set(),
 }
-Fitted = dict[str, tuple[Trials, dict[str, Any]]]
 
 
-def add_subjects(page: Page, result: Result) -> None:
-    fit, table = result.record["fit"], result.trial_table()
-    trials = as_trials(table, result.task)
-    rows = table.groupby("subject", sort=False).indices
-    own = {each["subject"]: trials.select(rows[each["subject"]]) for each in fit["subjects"]}
-    fitted: Fitted = {"all, pooled": (trials, fit["models"])}
-    for each in fit["subjects"] if len(own) > 1 else ():
-        if each["models"] and len(fitted) <= _MOST_SUBJECTS_DRAWN:
-            fitted[f"subject {each['subject']}"] = own[each["subject"]], each["models"]
+class FitReport:
+    def __init__(self, result: Result) -> None:
+        self.result, self.fit = result, result.record["fit"]
+        self.method, self.best = self.fit.get("method", {}), self.fit["best_model"]
+        self.data: Dataset = as_dataset(result.trial_table(), result.tasks)
+        self.stops_freely = not self.data.gathered(lambda trials: trials.imposed).all()
 
-    models, subjects = model_table(fit["models"]), _subjects(fit["subjects"], own)
-    page.notices += map(sentence, fit["warnings"])
-    page.findings[1:1] = _findings(fit, models, trials)
-    page.sections[SUBJECTS] = [
-        table_exhibit(
-            "models",
-            "The models, all subjects pooled",
-            "Lower BIC is better, and a gap under 6 decides little. Held-out likelihood sums five "
-            "folds of whole trials; higher is better.",
-            models,
-        ),
-        *_behaviour(fitted),
-        table_exhibit(
-            "estimates",
-            "Pooled estimates",
-            "With 95% intervals. A parameter is not identified if its interval is too wide to use.",
-            estimate_table(fit["models"]),
-        ),
-        table_exhibit(
-            "subjects",
-            "Each subject",
-            "Regret is against the optimum for the task's own cost, split by the kind of mistake. "
-            f"The best model and the verdicts on the bound need {FEWEST_TRIALS} trials.",
-            subjects,
-        ),
-    ]
+    def _has(self, name: str) -> bool:
+        return name in self.result.record["sha256"]
+
+    def _effects(self) -> pd.DataFrame:
+        table = effect_table(self.fit["models"])
+        return table[table["model"] == self.best]
+
+    def jobs(self) -> list[Callable[[], list[Exhibit]]]:
+        """Each makes some exhibits. They are in the order of the page."""
+        jobs: list[Callable[[], list[Exhibit]]] = [self._models, self._best]
+        if self.stops_freely:
+            jobs.append(partial(predictions.by_model, self.result, self.data))
+        jobs.append(self._subjects)
+        subjects = len(self.data.subjects[1])
+        if self.stops_freely and subjects > 1 and self._has("subject_predictions.csv"):
+            parts = -(
+                -min(subjects, predictions.MOST_SUBJECTS_DRAWN) // predictions.SUBJECTS_A_FIGURE
+            )
+            jobs.append(partial(predictions.subject_means, self.result, self.data))
+            jobs += [
+                partial(predictions.by_subject, self.result, self.data, n) for n in range(parts)
+            ]
+        return jobs
+
+    def _models(self) -> list[Exhibit]:
+        table, exhibits = model_table(self.fit["models"]), []
+        described = " ".join(
+            f"“{name}” {each.get('description') or MODELS[name].description}."
+            for name, each in self.fit["models"].items()
+            if name in MODELS or "description" in each
+        )
+        caption = "Lower BIC is better, and a gap under 6 decides little."
+        if table["held_out_log_likelihood"].notna().any():
+            caption += " Held-out likelihood sums five folds of whole trials; higher is better."
+        shown = table.dropna(axis=1, how="all")
+        exhibits.append(
+            table_exhibit("models", "The models", f"{described} {caption}", table, shown)
+        )
+        if "frequency" in table and len(table) > 1:
+            caption = (
+                "If each subject follows one of the models. A larger model can imitate one "
+                "nested in it, so this seldom separates those; BIC, which charges for size, does."
+            )
+            figure = panel_grid({"": partial(figures.draw_model_frequencies, table=table)})
+            numbers = table[["model", "frequency", "protected_exceedance"]]
+            exhibits.append(
+                figure_exhibit(
+                    "model_frequencies", "How common each model is", caption, figure, numbers
+                )
+            )
+        return exhibits
+
+    def _best(self) -> list[Exhibit]:
+        estimates, effects, exhibits = estimate_table(self.fit["models"]), self._effects(), []
+        if len(effects):
+            panels = {
+                meaning(name): partial(figures.draw_effects, table=rows)
+                for name, rows in effects.groupby("parameter", sort=False)
+            }
+            caption = (
+                f"In the {self.best} model, with 95% intervals. A term such as condition[T.x] is "
+                "the difference between x and the first level in alphabetical order."
+            )
+            exhibits += [
+                figure_exhibit(
+                    "effects_on_parameters",
+                    "Effects",
+                    caption,
+                    panel_grid(panels, share=False, columns=2),
+                    effects,
+                ),
+                table_exhibit(
+                    "effect_sizes",
+                    "Effects as numbers",
+                    "On a log scale, an effect is a log ratio.",
+                    effects,
+                ),
+            ]
+        own = estimates[estimates["model"] == self.best].drop(columns="model")
+        caption = (
+            "Means over trials and subjects, with 95% intervals. A parameter is not identified "
+            "if its interval is too wide to use, or it is at the end of its range. The CSV has "
+            "every model."
+        )
+        shown = own.assign(meaning=own["parameter"].map(meaning))
+        exhibits.append(
+            table_exhibit("estimates", f"The {self.best} model", caption, estimates, shown)
+        )
+        if flaws := self.fit.get("flaws"):
+            caption = "A flaw is supported if the best model's BIC is worse without it."
+            exhibits.append(
+                table_exhibit("flaws", "Which flaws the data support", caption, pd.DataFrame(flaws))
+            )
+        if self._has("regret_sources.csv") and self.stops_freely:
+            table = self.result.table("regret_sources.csv")
+            caption = (
+                "The regret of the fitted model, by simulation. “Bound” is what its way of "
+                "stopping would lose with no flaw, and the rest is what each flaw adds. A flaw "
+                "can have a negative share, as when a lag makes up for a low bound."
+            )
+            figure = panel_grid({"": partial(figures.draw_regret_sources, table=table)})
+            exhibits.append(
+                figure_exhibit(
+                    "regret_sources", "Where the regret comes from", caption, figure, table
+                )
+            )
+        return exhibits
+
+    def _scores(self) -> pd.DataFrame:
+        """A row a subject and condition."""
+        rows: list[dict[str, Any]] = []
+        for condition, (at, trials) in self.data.parts.items():
+            for subject, own in (
+                self.data.labels.iloc[at].groupby("subject", sort=False).indices.items()
+            ):
+                some = trials.select(own)
+                score = Tally().add(some, trial_regrets(some)).score()
+                numbers = {
+                    name: getattr(score, name) for name in ("trial_count", "mean_samples", "regret")
+                }
+                rows.append(
+                    {"subject": subject, "condition": condition} | numbers | _mistakes(some)
+                )
+        return pd.DataFrame(rows)
+
+    def _subjects(self) -> list[Exhibit]:
+        scores, exhibits = self._scores(), []
+        if self.stops_freely:
+            optima = [
+                {"condition": name, "mean_samples": solution_of(task).mean_samples, "regret": 0.0}
+                for name, task in self.data.tasks.items()
+            ]
+            table = pd.concat([scores, pd.DataFrame(optima)])[
+                ["condition", "subject", "mean_samples", "regret"]
+            ]
+            panels = {
+                name: partial(draw_against_optimum, table=rows)
+                for name, rows in table.groupby("condition", sort=False)
+            }
+            caption = "Left of the star is hastier than is optimal, and right of it is slower."
+            exhibits.append(
+                figure_exhibit(
+                    "against_optimum",
+                    "Each subject against the optimum",
+                    caption,
+                    panel_grid(panels),
+                    table,
+                )
+            )
+        if self.method.get("population"):
+            table = by_subject(self.fit["subjects"], estimate_table)
+            varied = {row["parameter"] for row in self.fit["models"][self.best]["variation"]}
+            table = table[(table["model"] == self.best) & table["parameter"].isin(varied)]
+            panels = {
+                meaning(name): partial(figures.draw_subject_estimates, table=rows)
+                for name, rows in table.groupby("parameter", sort=False)
+            }
+            caption = "With 95% intervals. One with few trials is pulled towards the mean."
+            if panels:
+                figure = panel_grid(panels, share=False, columns=3)
+                exhibits.append(
+                    figure_exhibit(
+                        "subject_estimates", "How subjects differ", caption, figure, table
+                    )
+                )
+        lost = (
+            scores[list(_MISTAKES)]
+            .mul(scores["trial_count"], axis=0)
+            .groupby(scores["subject"])
+            .sum()
+        )
+        table = subject_table(self.fit["subjects"]).drop(columns="unfinished")
+        table = table.join(
+            lost.div(table.set_index("subject")["trial_count"], axis=0), on="subject"
+        )
+        caption = (
+            "Regret is against the optimum for the task's own cost, split by the kind of mistake."
+        )
+        return [*exhibits, table_exhibit("subjects", "Each subject's scores", caption, table)]
+
+    def findings(self, calls: pd.DataFrame | None) -> list[str]:
+        """`calls` holds the verdicts, if there are any."""
+        if self.method.get("data_in_doubt"):
+            return ["No model or verdict is given, because the choices do not follow the evidence."]
+        ranked = model_table(self.fit["models"]).query("model != @NETWORK").sort_values("bic")
+        count = len(self.fit["subjects"])
+        among = "Across" if self.method.get("population") else "Pooled over"
+        opening = "The" if count == 1 else f"{among} {count} subjects, the"
+        text = f"Which model fits best? {opening} {self.best} model fits best"
+        if description := self.fit["models"][self.best].get("description"):
+            text += f": it {description}"
+        if len(ranked) > 1:
+            name, behind = ranked[["model", "bic_above_best"]].iloc[1]
+            text += f". Next is {name}, {behind:.1f} BIC points behind"
+        findings = [
+            f"{text}.{self._disagreement(calls)}",
+            *self._effect_findings(),
+            *self._flaw_findings(),
+        ]
+        if self.stops_freely:
+            findings.append(self._regret_finding())
+        if NETWORK in self.fit["models"]:
+            network, best = (self.fit["models"][n]["log_likelihood"] for n in (NETWORK, self.best))
+            findings.append(
+                f"The network, replayed on their sequences with a fitted lapse, has log likelihood "
+                f"{network:,.1f}, against {best:,.1f} for the best model."
+            )
+        return findings
+
+    def _disagreement(self, calls: pd.DataFrame | None) -> str:
+        if calls is None:
+            return ""
+        if self.best not in _IMPLIED:
+            return " It has no bound of its own shape to compare with the verdict below." * (
+                self.best == "optimal"
+            )
+        found = set(calls["effect"][(calls["measure"] == BOUND) & (calls["finding"] == FOUND)])
+        text = ""
+        if lacking := sorted(_IMPLIED[self.best] - found):
+            text += (
+                f" The verdict below does not confirm its {in_words(lacking)}. The model gains "
+                "from any change of its shape, at any step and however small, while the verdict "
+                "assumes no shape and asks for 0.05 at 99% between steps where the bound can be "
+                "seen."
+            )
+            if "noise" not in self.method.get("flaws", ()):
+                text += " Also, this fit assumed an exact sum, and the verdict does not."
+            if self.method.get("population"):
+                text += " The model also gains if subjects merely differ in that change."
+        if extra := sorted(found - _IMPLIED[self.best]):
+            text += (
+                f" The verdict below finds {in_words(extra)}, which this model lacks. It may hold "
+                "in one condition only, have another shape than the models', or be too small to "
+                "pay for their extra parameters."
+            )
+        return text
+
+    def _effect_findings(self) -> list[str]:
+        effects = self._effects()
+        findings: list[str] = []
+        for name, rows in effects[effects["term"] != INTERCEPT].groupby("parameter", sort=False):
+            clear = (rows["low"] > 0) | (rows["high"] < 0)
+            formula = self.method["effects"].get(name)
+            if formula is None and findings and not clear.any():
+                continue  # it was only allowed for
+            sizes = listed(
+                (
+                    f"{r.term} {r.estimate:+.3g} ({r.low:.3g} to {r.high:.3g})"
+                    for r in rows.itertuples()
+                ),
+                8,
+            )
+            plain = (
+                f"Yes, in {clear.sum()} of {len(rows)} terms"
+                if clear.any()
+                else "No difference is found"
+            )
+            findings.append(
+                f"Does {meaning(name)} depend on "
+                f"{formula or self.method['effects']['bound_log10']}? {plain}, at 95% each: "
+                f"{sizes}."
+            )
+        return findings
+
+    def _flaw_findings(self) -> list[str]:
+        if not (flaws := self.fit.get("flaws")):
+            return []
+        supported = dict.fromkeys(
+            row["flaw"]
+            if row["parameter"].startswith("weight_") and row["parameter"] != "weight_power"
+            else f"{row['flaw']} ({row['parameter']} {row['estimate']:.2g})"
+            for row in flaws
+            if row["supported"]
+        )
+        return [
+            f"Which flaws do the data support? {in_words(list(supported)).capitalize() or 'None'}."
+        ]
+
+    def _regret_finding(self) -> str:
+        parts = [(len(trials), _mistakes(trials)) for _, trials in self.data.parts.values()]
+        losses = ", ".join(
+            f"{sum(n * lost[how] for n, lost in parts) / len(self.data):.4f} by {how}"
+            for how in _MISTAKES
+        )
+        costs = " or ".join(
+            dict.fromkeys(value_text(task.cost) for task in self.data.tasks.values())
+        )
+        return f"At a cost of {costs} a sample, the subjects lose {losses}."
 
 
-def _losses(trials: Trials) -> dict[str, float]:
+def _mistakes(trials: Trials) -> dict[str, float]:
     sums = np.zeros(3)
     for block in trials.blocks():
         decisions, gaps = block.decisions, action_gaps(block)
@@ -91,89 +355,4 @@ def _losses(trials: Trials) -> dict[str, float]:
             np.maximum(0, lead * (1 - 2 * decisions.action))[stopped].sum() * block.task.stake
         )
         sums += max(0, gaps[stopped].sum() - wrong_side), gaps[~stopped].sum(), wrong_side
-    names = ("stopping too soon", "sampling too long", "choosing the wrong side")
-    return dict(zip(names, (sums / len(trials)).tolist(), strict=True))
-
-
-def _subjects(subjects: list[dict[str, Any]], own: dict[str, Trials]) -> pd.DataFrame:
-    rows = []
-    for each in subjects:
-        trials = own[each["subject"]]
-        calls = {}
-        if each["models"]:
-            verdict = analyses.verdict(trials, trials.task)
-            calls = dict(verdict[verdict["measure"] == BOUND][["effect", "finding"]].to_numpy())
-        rows.append(_losses(trials) | calls)
-    return pd.concat(
-        [subject_table(subjects).drop(columns="unfinished"), pd.DataFrame(rows)], axis=1
-    )
-
-
-def _findings(fit: dict[str, Any], models: pd.DataFrame, trials: Trials) -> list[str]:
-    ranked = models[models["model"].isin(MODELS)].sort_values("bic")
-    losses = ", ".join(f"{lost:.4f} by {how}" for how, lost in _losses(trials).items())
-    findings = [
-        f"At a cost of {value_text(trials.task.cost)} a sample, the subjects lose {losses}.",
-        f"Pooled over {len(fit['subjects'])} subjects, the {fit['best_model']} model fits best; "
-        f"{ranked['model'].iloc[1]} is next, {ranked['bic_above_best'].iloc[1]:.1f} BIC points "
-        "behind.",
-    ]
-    if NETWORK in fit["models"]:
-        network, best = (
-            fit["models"][name]["log_likelihood"] for name in (NETWORK, fit["best_model"])
-        )
-        findings.append(
-            f"The network, replayed on their sequences with a fitted lapse, has log likelihood "
-            f"{network:,.1f}, against {best:,.1f} for the best model."
-        )
-    return findings
-
-
-def _predictions(trials: Trials, models: dict[str, Any]) -> pd.DataFrame:
-    longest, curves = int(trials.samples.max()), {}
-    for name in MODELS:
-        values = {key: each["estimate"] for key, each in models[name]["estimates"].items()}
-        rule = FittedRule(
-            trials.task, make_model(name, trials.task, longest), {"overrun": 0} | values
-        )
-        curves[name] = analyses.expected_evidence_at_decision(rule)
-    return pd.concat(curves, names=["source", None]).reset_index(level=0)
-
-
-def _draw(ax: Axes, observed: pd.DataFrame, predicted: pd.DataFrame, column: str) -> None:
-    shown = observed if column == "share" else common(observed)
-    last = common(observed)["samples"].max()
-    for index, name in enumerate(MODELS):
-        curve = predicted[(predicted["source"] == name) & (predicted["samples"] <= last)]
-        ax.plot(curve["samples"], curve[column], label=name, mfc="none", lw=1, **series(index))  # type: ignore[arg-type]
-    shown = shown[shown["samples"] <= last]
-    with_bars(ax, shown["samples"], shown, column, color=BLACK, label="observed, 95%")
-    ax.set(xlabel="samples taken", ylabel=_CURVES[column][1])
-    whole_ticks(ax)
-
-
-def _behaviour(fitted: Fitted) -> list[Exhibit]:
-    predicted = {name: _predictions(*each) for name, each in fitted.items()}
-    exhibits = []
-    for column, (analysis, label) in _CURVES.items():
-        observed = {name: analysis(trials, trials.task) for name, (trials, _) in fitted.items()}
-        panels = {
-            name: partial(_draw, observed=observed[name], predicted=predicted[name], column=column)
-            for name in fitted
-        }
-        numbers = {
-            name: pd.concat([observed[name].assign(source="observed"), predicted[name]])
-            for name in fitted
-        }
-        exhibits.append(
-            figure_exhibit(
-                f"models_{analysis.__name__}",
-                f"Observed and fitted: {analysis.__name__.replace('_', ' ')}",
-                f"The {label} by samples taken. Lines are each fitted model's exact behaviour on "
-                "independent samples of the task, so they can miss data whose sequences were drawn "
-                f"some other way. At most {_MOST_SUBJECTS_DRAWN} subjects are drawn.",
-                panel_grid(panels),
-                pd.concat(numbers, names=["subject", None]).reset_index(level=0),
-            )
-        )
-    return exhibits
+    return dict(zip(_MISTAKES, (sums / len(trials)).tolist(), strict=True))

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import tomllib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -11,6 +10,7 @@ from typing import Any
 
 from hetevidence_gym.agents.settings import EARLIER_DEFAULTS, MAX_BUDGET, settings_from
 from hetevidence_gym.checks import InputError, known_keys, seed_value, whole
+from hetevidence_gym.conditions import listed_conditions, read_toml, toml_table
 from hetevidence_gym.experiments.evaluation.evaluate import MAX_TRIALS
 from hetevidence_gym.experiments.sweeps.folder import Entry, stored_runs
 from hetevidence_gym.experiments.sweeps.run import Run
@@ -18,7 +18,6 @@ from hetevidence_gym.normative.bellman import require_optimum
 from hetevidence_gym.task import Task
 
 MAX_RUNS = 10_000
-MAX_FILE_BYTES = 2**20
 SHIPPED = {path.stem: path for path in Path(__file__).parent.glob("*.toml")}
 _GROUPS = ("task", "agent")
 
@@ -40,12 +39,7 @@ def read_description(path: Path) -> dict[str, Any]:
         if str(path) not in SHIPPED:
             raise InputError(f"{path} is not a file, nor one of {', '.join(sorted(SHIPPED))}")
         path = SHIPPED[str(path)]
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is larger than the limit of 1 MiB")
-    try:
-        return {"title": path.stem} | tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
+    return {"title": path.stem} | read_toml(path)
 
 
 def make_run(
@@ -94,7 +88,9 @@ def plan_for(description: Mapping[str, Any], out: Path) -> Plan:
 
 def make_plan(description: Mapping[str, Any], release: str | None = None) -> Plan:
     known_keys(
-        "sweep key", description, ("title", "seeds", "trials", "grid", "conditions", *_GROUPS)
+        "sweep key",
+        description,
+        ("title", "seeds", "trials", "grid", "conditions", "effects", *_GROUPS),
     )
     seeds = description.get("seeds", 1)
     if not isinstance(seeds, list):
@@ -102,18 +98,16 @@ def make_plan(description: Mapping[str, Any], release: str | None = None) -> Pla
     seeds = [seed_value(seed) for seed in seeds]
     if not seeds or len(set(seeds)) < len(seeds):
         raise InputError("seeds must be a count, or a list of different seeds")
-    conditions = description.get("conditions", [{}])
-    if not (isinstance(conditions, list) and conditions and all(map(_is_table, conditions))):
-        raise InputError("conditions must be one or more [[conditions]] tables")
-    grid = _table(description, "grid")
+    conditions = listed_conditions(description)
+    grid = toml_table(description, "grid")
     known_keys("table under [grid]", grid, _GROUPS)
     axes = {
-        (group, key): values for group in _GROUPS for key, values in _table(grid, group).items()
+        (group, key): values for group in _GROUPS for key, values in toml_table(grid, group).items()
     }
     for (group, key), values in axes.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"grid.{group}.{key} must be a list of at least one value")
-        if any(key in _table(place, group) for place in (description, *conditions)):
+        if any(key in toml_table(place, group) for place in (description, *conditions)):
             raise InputError(f"{group}.{key} is set both in the grid and outside it")
     count = len(seeds) * len(conditions) * math.prod(map(len, axes.values()))
     if count > MAX_RUNS:
@@ -122,19 +116,15 @@ def make_plan(description: Mapping[str, Any], release: str | None = None) -> Pla
     runs = []
     for condition, point in itertools.product(conditions, itertools.product(*axes.values())):
         known_keys("key of a condition", condition, ("name", *_GROUPS))
-        own = {group: dict(_table(condition, group)) for group in _GROUPS}
+        own = {group: dict(toml_table(condition, group)) for group in _GROUPS}
         labels = (
             [str(condition["name"])] if "name" in condition else _labels(own["task"] | own["agent"])
         )
         for (group, key), value in zip(axes, point, strict=True):
-            own[group][key] = value
+            own[group][key] = None if value == "none" else value
             labels += _labels({key: value})
         name = ", ".join(labels) or "network"
-        # TOML has no null.
-        task, agent = (
-            {key: None if value == "none" else value for key, value in arguments.items()}
-            for arguments in (_table(description, group) | own[group] for group in _GROUPS)
-        )
+        task, agent = (toml_table(description, group) | own[group] for group in _GROUPS)
         try:
             trials = description.get("trials", 100_000)
             checked = Task.from_dict(task)
@@ -147,17 +137,8 @@ def make_plan(description: Mapping[str, Any], release: str | None = None) -> Pla
     return Plan(str(description.get("title", "Sweep")), runs)
 
 
-def _is_table(value: object) -> bool:
-    return isinstance(value, dict)
-
-
-def _table(parent: Mapping[str, Any], key: str) -> dict[str, Any]:
-    if not _is_table(table := parent.get(key, {})):
-        raise InputError(f"{key} must be a table, got {table!r}")
-    return dict(table)
-
-
 def _labels(arguments: Mapping[str, Any]) -> list[str]:
     return [
-        f"no {key}" if value == "none" else f"{key} {value}" for key, value in arguments.items()
+        f"no {key}" if value in (None, "none") else f"{key} {value}"
+        for key, value in arguments.items()
     ]

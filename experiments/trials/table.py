@@ -18,6 +18,7 @@ from hetevidence_gym.task import SAMPLE, Task
 
 COLUMNS = ("subject", "trial", "target", "stimuli", "samples", "choice")
 BLANK = "blank"
+STOPS = ("free", "imposed")
 _SIDES = np.array(["A", "B", ""])  # NO_CHOICE reads the last
 
 
@@ -34,6 +35,7 @@ class Decisions:
     step: Ints
     evidence_log10: Floats
     action: Ints
+    free: NDArray[np.bool_]  # both to stop and to go on were open
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Trials:
     choice: Ints
     samples: Ints
     stimuli: Floats  # every sample of every trial, end to end; a blank is 0
+    ended_by_experimenter: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -53,6 +56,11 @@ class Trials:
     def starts(self) -> Ints:
         """Where each trial begins in `stimuli`."""
         return self.samples.cumsum() - self.samples
+
+    @property
+    def imposed(self) -> NDArray[np.bool_]:
+        given = self.ended_by_experimenter
+        return np.zeros(len(self), bool) if given is None else given
 
     @property
     def timed_out(self) -> NDArray[np.bool_]:
@@ -69,10 +77,12 @@ class Trials:
 
     @property
     def returns(self) -> Floats:
-        """What each trial earned; NaN if it was cut off or its target is unknown."""
+        """What each trial earned; NaN if it was stopped by another, or its target is unknown."""
         paid = np.append(0, self.task.cost_at(np.arange(self.samples.max(initial=0))).cumsum())
         known = self.timed_out | ((self.target != NO_CHOICE) & (self.choice != NO_CHOICE))
-        return np.where(known, self.task.payoff(self.correct) - paid[self.samples], np.nan)
+        return np.where(
+            known & ~self.imposed, self.task.payoff(self.correct) - paid[self.samples], np.nan
+        )
 
     @cached_property
     def weights_log10(self) -> Floats:
@@ -105,13 +115,16 @@ class Trials:
         taken[ends[self.unfinished]] = False
         trial = np.repeat(np.arange(len(self)), self.samples + 1)
         step = positions_within(self.samples + 1)
-        return Decisions(trial[taken], step[taken], self._paths[taken], action[taken])
+        free = self.task.is_free_at(step) & ~self.imposed[trial]
+        return Decisions(trial[taken], step[taken], self._paths[taken], action[taken], free[taken])
 
     def select(self, rows: Ints) -> "Trials":
         starts = self.starts[rows]
         samples = self.samples[rows]
         stimuli = self.stimuli[np.repeat(starts, samples) + positions_within(samples)]
-        return Trials(self.task, self.target[rows], self.choice[rows], samples, stimuli)
+        return Trials(
+            self.task, self.target[rows], self.choice[rows], samples, stimuli, self.imposed[rows]
+        )
 
     def blocks(self, samples: int = 1_000_000) -> Iterator["Trials"]:
         """Runs of trials with about this many samples, to keep per-step arrays small."""
@@ -191,4 +204,13 @@ def as_trials(table: TrialTable, task: Task) -> Trials:
     stimuli = np.zeros(len(position))
     stimuli[shown] = values[codes]
     target = sides("target") if "target" in table else np.full(len(table), NO_CHOICE)
-    return Trials(task, target, sides("choice"), samples, stimuli)
+    choice, imposed = sides("choice"), None
+    if "stopped" in table:
+        how = table["stopped"].astype("string").fillna("")
+        is_ours = bool(how.isin(STOPS).any())  # a lab may use the name for something else
+        for row in np.flatnonzero(~how.isin([*STOPS, ""]))[:is_ours]:
+            refuse(row, f"stopped is {how.iloc[row]!r}, but must be free or imposed")
+        imposed = (how == "imposed").to_numpy(bool)
+    for row in np.flatnonzero((samples < task.min_samples) & (choice != NO_CHOICE))[:1]:
+        refuse(row, f"samples is {samples[row]}, below the task's min_samples, {task.min_samples}")
+    return Trials(task, target, choice, samples, stimuli, imposed)

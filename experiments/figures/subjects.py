@@ -1,0 +1,75 @@
+"""Drawing a fit to subjects. Each takes an Axes and rows of the `Fit` table of the same name."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from hetevidence_gym.experiments.figures.style import BLACK, GREY, colour_for, series, with_bars
+
+
+def draw_effects(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+    """One model's terms on one parameter. The intercept is left out."""
+    table = table[table["term"] != "Intercept"]
+    ax.axhline(0, color=GREY, lw=0.8)
+    with_bars(ax, np.arange(len(table)), table, "estimate", color=colour_for(ax, color), ms=5)
+    ax.set_xticks(range(len(table)), [term.replace("[", "\n[") for term in table["term"]])
+    ax.set(xlim=(-0.5, len(table) - 0.5), ylabel="effect")
+
+
+def draw_subject_estimates(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+    """One model's estimates of one parameter, from the lowest subject to the highest."""
+    table = table.sort_values("estimate")
+    with_bars(ax, np.arange(len(table)) + 1, table, "estimate", color=colour_for(ax, color), ms=2.5)
+    ax.set(xlabel="subjects, in order", ylabel="estimate", xticks=[])
+
+
+def draw_model_frequencies(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+    """`table` is `Fit.models` of a population."""
+    table = table.dropna(subset="frequency")
+    position = np.arange(len(table))
+    ax.bar(position, table["frequency"], color=colour_for(ax, color), label="share of subjects")
+    ax.plot(
+        position,
+        table["protected_exceedance"],
+        "D",
+        color=BLACK,
+        label="chance that it is the commonest",
+    )
+    ax.set_xticks(position, table["model"])
+    ax.set(ylim=(-0.03, 1.05), ylabel="share, or chance")
+
+
+def draw_regret_sources(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+    """The mean as a bar, and each subject as a dot."""
+    shares = table.drop(columns=["subject", "total"])
+    position = np.arange(shares.shape[1])
+    ax.axhline(0, color=GREY, lw=0.8)
+    ax.bar(position, shares.mean(), color=colour_for(ax, color), alpha=0.6, label="mean")
+    if len(shares) > 1:
+        spread = position + np.linspace(-0.3, 0.3, len(shares))[:, None]
+        ax.plot(
+            spread.ravel(), shares.to_numpy().ravel(), ".", color=BLACK, ms=2, label="one subject"
+        )
+    ax.set_xticks(position, [name.replace(" ", "\n") for name in shares])
+    ax.set(ylabel="regret a trial")
+
+
+def draw_against_optimum(ax: Axes, table: pd.DataFrame) -> None:
+    """A row a subject and one with no subject, the optimum: `mean_samples` and `regret`."""
+    optimum = table["subject"].isna()
+    ax.plot(
+        *table.loc[~optimum, ["mean_samples", "regret"]].T.to_numpy(),
+        ls="",
+        label="one subject",
+        **series(0),
+    )
+    ax.plot(
+        *table.loc[optimum, ["mean_samples", "regret"]].T.to_numpy(),
+        "*",
+        ms=12,
+        color=BLACK,
+        label="optimal policy",
+    )
+    ax.set(xlabel="mean samples", ylabel="regret a trial")

@@ -1,0 +1,135 @@
+"""What a reader of a fit should be told, in words."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hetevidence_gym.describing import value_text
+from hetevidence_gym.experiments.fitting.fitted import Fitted
+from hetevidence_gym.experiments.fitting.problem import FOLLOW_THE_BOUND
+from hetevidence_gym.experiments.trials.dataset import Dataset
+
+FEWEST_TRIALS = 100  # for a fit of one subject's trials alone
+DECISIVE_BIC = 6
+_FEWEST_SUBJECTS = 6
+_MEANINGS = {
+    "bound_log10": "the height of the bound",
+    "softness_log10": "how sharp the bound is",
+    "rise_log10": "how far the bound rises",
+    "rise_steps": "how quickly the bound rises",
+    "fall_log10": "how far the bound falls",
+    "fall_power": "how late the bound falls",
+    "cost": "the subjective cost of a sample",
+    "urgency": "how that cost grows",
+    "temperature": "how random the actions are",
+    "noise_log10": "the noise",
+    "leak": "the leak",
+    "weight_power": "how the weights are bent",
+    "bias_log10": "the side bias",
+    "bound_sd_log10": "how much the bound varies across trials",
+    "lag_samples": "the lag",
+    "lapse": "the rate of lapses",
+}
+# These shape another parameter, or are a plain count.
+_MINOR = ("lag_spread", "overrun")
+
+
+def meaning(parameter: str) -> str:
+    if found := re.fullmatch(r"weight_(\d+)_log10", parameter):
+        return f"the weight of stimulus {found[1]}"
+    return _MEANINGS.get(parameter, parameter)
+
+
+def in_words(items: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def about_the_data(data: Dataset) -> list[str]:
+    notes = []
+    if assumed := [task for task in data.tasks.values() if "cost" in task.assumed]:
+        notes.append(
+            f"no cost was given, so regret assumes {value_text(assumed[0].cost)} a sample against "
+            f"a reward of {assumed[0].reward:g}. Whether the subjects stop too soon or too late "
+            "depends on it"
+        )
+    if unfinished := int(data.gathered(lambda trials: trials.unfinished).sum()):
+        notes.append(
+            f"{unfinished:,} trials have no choice and did not reach a timeout deadline. Their "
+            "samples are modelled, and what came next is taken as unobserved"
+        )
+    if imposed := int(data.gathered(lambda trials: trials.imposed).sum()):
+        notes.append(
+            f"in {imposed:,} of the {len(data):,} trials the stop was imposed. They inform the "
+            "weights, leak and noise, and say nothing of when to stop; their regret counts only "
+            "the side chosen"
+        )
+    return notes
+
+
+def about_pooling(trial_counts: list[int]) -> list[str]:
+    notes = [
+        "pooling subjects whose bounds differ can mimic a rising bound, because the hasty ones "
+        "drop out first; pooled intervals also treat all trials as independent"
+    ]
+    if (few := sum(count < FEWEST_TRIALS for count in trial_counts)) == len(trial_counts):
+        notes.append(
+            f"with at most {max(trial_counts)} trials a subject, only the pooled fits mean "
+            f"anything; a subject's own fit needs {FEWEST_TRIALS}"
+        )
+    elif few:
+        notes.append(
+            f"{few} subjects have under {FEWEST_TRIALS} trials, and count in the pooled fits only"
+        )
+    return notes
+
+
+def about_the_fit(fitted: Fitted, found: Mapping[str, Any]) -> list[str]:
+    """`found` holds the best model's estimates."""
+    study, best, notes = fitted.study, fitted.best, []
+    if len(study.data) < FEWEST_TRIALS:
+        notes.append(f"with only {len(study.data)} trials in all, the fits mean little")
+    if 1 < study.subject_count < _FEWEST_SUBJECTS:
+        notes.append(
+            f"{study.subject_count} subjects say little about a population, so its intervals are "
+            "wide; each subject's own estimates are not affected"
+        )
+    # On real data, Laplace's approximation was seen to move by this much between starting points.
+    decisive = max(DECISIVE_BIC, study.subject_count // 2)
+    close = [n for n in fitted.optima if n != best and fitted.bic(n) - fitted.bic(best) < decisive]
+    if close:
+        notes.append(
+            f"the data cannot tell {best} from {in_words(close)}: BIC differs by under {decisive}"
+        )
+    for name in ("rise_log10", "fall_log10") if study.subject_count > 1 else ():
+        if name in found and found[name]["low"] <= 0:
+            notes.append(
+                f"{best} wins because subjects differ in {meaning(name)}; on average that is not "
+                "clearly above 0"
+            )
+    # A flaw that is estimated as absent is on its limit, but that is an answer.
+    vague = [
+        meaning(each.name)
+        for each in fitted.optima[best].problem.parameters
+        if not (row := found[each.name])["identified"]
+        and each.name not in _MINOR
+        and not (row["estimate"] == each.absent == 0 and row["high"] < (each.useful_width or 0))
+    ]
+    if vague:
+        notes.append(
+            f"in the {best} model the data cannot identify {in_words(vague)}: the interval is too "
+            "wide to use, or the estimate is at the end of its range"
+        )
+    problem = fitted.optima[best].problem
+    followers = [
+        meaning(each.name)
+        for each in problem.parameters
+        if each.name in FOLLOW_THE_BOUND and each.name not in study.formulas
+    ]
+    if followers and "bound_log10" in study.formulas:
+        notes.append(
+            f"{in_words(followers)} may also differ by {study.formulas['bound_log10']}, so that a "
+            "difference in them is not taken for one in the bound"
+        )
+    if unsettled := [name for name, each in fitted.optima.items() if not each.settled]:
+        notes.append(f"the search did not settle for {in_words(unsettled)}")
+    return notes

@@ -1,0 +1,292 @@
+"""`fit`: a lab's trials against models of the subject, the optimum and, if given, a network."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+from tqdm.auto import tqdm
+
+from hetevidence_gym.checks import InputError, flag, is_list, known_keys, one_of, seed_value, whole
+from hetevidence_gym.conditions import as_conditions
+from hetevidence_gym.experiments.evaluation.assumptions import ReturnCheck
+from hetevidence_gym.experiments.evaluation.scoring import Tally, trial_regrets
+from hetevidence_gym.experiments.fitting import cautions, predictive
+from hetevidence_gym.experiments.fitting.checks import as_imposed, check
+from hetevidence_gym.experiments.fitting.comparison import fit_models, without
+from hetevidence_gym.experiments.fitting.effects import checked_effects
+from hetevidence_gym.experiments.fitting.fitted import Fitted
+from hetevidence_gym.experiments.fitting.problem import Problem, Study
+from hetevidence_gym.experiments.fitting.result import NETWORK, Fit
+from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithOwnWeights
+from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, DEFAULT_MODELS, as_model
+from hetevidence_gym.experiments.observers.model import FLAWS, OF_INTEGRATION, Model
+from hetevidence_gym.experiments.processes import MAX_WORKERS, OnProgress
+from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
+from hetevidence_gym.experiments.trials.dataset import Dataset, Tasks, as_dataset
+from hetevidence_gym.task import Task
+
+MAX_SUBJECTS = 10_000
+_FOLDS, _SUBJECT_FOLDS = 5, 2
+
+
+def fit(
+    data: str | Path | pd.DataFrame,
+    task: Tasks,
+    *,
+    columns: Mapping[str, str] | None = None,
+    stimulus_names: Sequence[object] | None = None,
+    choice_labels: Sequence[object] = ("A", "B"),
+    sheet: str | None = None,
+    agent: Any = None,
+    seed: int = 0,
+    models: Sequence[str | Model] | None = None,
+    flaws: bool | Sequence[str] = True,
+    stimulus_weights: bool = False,
+    effects: Mapping[str, str] | None = None,
+    pooled: bool = False,
+    held_out: bool | None = None,
+    stopped: str | None = None,
+    where: Mapping[str, object] | None = None,
+    missing: Sequence[object] = (),
+    cumulative: bool = False,
+    encoding: str | None = None,
+    sample_seconds: float | None = None,
+    workers: int = 1,
+    progress_bar: bool = False,
+) -> Fit:
+    """Fit models of when and how subjects stop. docs/fitting.md has examples.
+
+    Args:
+        data: A DataFrame, or a CSV, TSV, xlsx or Parquet file, in any layout of docs/files.md.
+        task: A Task, or a dict of them by the names in the `condition` column.
+        columns: Your name for each column that differs, as in {"choice": "response"}.
+        stimulus_names: Your names for stimuli 0, 1, ... in order.
+        choice_labels: Your labels for A and B, in the choice and target columns.
+        sheet: Which sheet of a workbook to read.
+        agent: A `RecurrentA2C` or its folder, to replay on the same sequences.
+        seed: Fixes which trials are held out together, and the predictions.
+        models: Names in `observers.MODELS`, or your own. By default, the five stopping models.
+        flaws: False fits exact integrators. A list names the flaws to allow for.
+        stimulus_weights: Fit a weight for each stimulus, not one power for all.
+        effects: A formula for any parameter, as in {"bound_log10": "condition + group"}. By default
+            the bound may differ by condition; {} forbids that.
+        pooled: Fit all trials as one subject's, and each subject alone, not as a population.
+        held_out: Whether to score models on held-out trials. By default, unless it is a population.
+        stopped: "free" or "imposed", for trials that have no `stopped` column.
+        where: Keep only the rows with these values, as in {"task": "beads"}.
+        missing: Further codes for no choice or no stimulus.
+        cumulative: The stimuli are running totals.
+        encoding: Of a text file, if it is not UTF-8.
+        sample_seconds: How long a sample lasts, so that `rt` can stand in for `samples`.
+        workers: Cores to use. The result does not depend on it.
+    """
+    task = task if isinstance(task, Task) else as_conditions(task)
+    seed, workers = seed_value(seed), whole("workers", workers, 1, MAX_WORKERS)
+    chosen, formulas = _models(models), checked_effects(effects)
+    lacking, agent = _lacking(flaws), _agent(agent)
+    options = Options(
+        columns,
+        stimulus_names,
+        choice_labels,
+        sheet,
+        where,
+        missing,
+        cumulative,
+        encoding,
+        sample_seconds,
+        stopped,
+    )
+    table, read_notes = read_trial_table(data, task, options)
+    dataset = as_dataset(table, task)
+    if not any(len(trials.decisions.step) for _, trials in dataset.parts.values()):
+        raise InputError("the trials hold no decisions: none has a sample or a choice")
+    subjects = whole("the number of subjects", len(dataset.subjects[1]), 1, MAX_SUBJECTS)
+    checks = check(dataset)
+    doubts, notes = list(checks.warnings), read_notes
+    if checks.stops_follow_evidence is False and "stopped" not in table and models is None:
+        dataset = as_imposed(dataset)
+        table = table.assign(stopped="imposed")
+        doubts.append(
+            "when trials end does not depend on the evidence, so every stop is taken as imposed, "
+            "and nothing is claimed about stopping. If the subjects did choose, give --stopped "
+            "free",
+        )
+    if dataset.gathered(lambda trials: trials.imposed).all():
+        if models is not None:
+            notes.append("every stop was imposed, so only the models' accumulators are compared")
+        chosen = _accumulators_of(chosen if models is not None else [])
+    if flag("stimulus_weights", stimulus_weights):
+        chosen = [
+            replace(m, accumulator=LeakyWithOwnWeights()) if type(m.accumulator) is Leaky else m
+            for m in chosen
+        ]
+    chosen = [without(each, *lacking) for each in chosen]
+    if not isinstance(task, Task) and (
+        unused := [name for name in task if name not in dataset.parts]
+    ):
+        notes.append(f"no trial is in the design's condition {cautions.in_words(unused)}")
+    if agent is not None and any(agent.task != each for each in dataset.tasks.values()):
+        notes.append("the network was trained on a task that differs from this one")
+    if effects is None and len(dataset.parts) > 1:
+        formulas = {"bound_log10": "condition"}
+    is_population = subjects > 1 and not flag("pooled", pooled)
+    if is_population and any("subject" in formula.split() for formula in formulas.values()):
+        raise InputError(
+            "subjects already differ in a population fit; leave subject out of effects"
+        )
+    holds_out = not is_population if held_out is None else flag("held_out", held_out)
+    study = Study(dataset, formulas, is_population, workers, time_from_data=flaws is not False)
+    names = [p.name for each in chosen for p in Problem(study, each).parameters]
+    levels = ["bound_log10"] * (effects is None or any(each.stopping.level for each in chosen))
+    known_keys("parameter in effects", formulas, list(dict.fromkeys(names + levels)))
+
+    rng = np.random.default_rng(seed)
+    with (
+        threadpool_limits(1),
+        tqdm(
+            total=100, desc="fitting", disable=not progress_bar, leave=False, bar_format=_BAR
+        ) as bar,
+    ):
+
+        def stage(start: float, end: float) -> OnProgress:
+            return lambda done: bar.update(start + (end - start) * done - bar.n)
+
+        fitted = Fitted(study, fit_models(study, chosen, stage(0, 55 if holds_out else 80)), seed)
+        fold = _folds(dataset, _FOLDS, rng)
+        if holds_out:
+            fitted.hold_out(fold, stage(55, 80))
+        records, supported = fitted.models(agent, fold), fitted.flaws()
+        if is_population and fitted.frequencies is not None:
+            own: list[Any] = fitted.subjects()
+        elif subjects == 1:
+            own = [(fitted.best, records) if len(dataset) >= cautions.FEWEST_TRIALS else (None, {})]
+        else:
+            own = _each_alone(study, chosen, agent, holds_out, rng, stage(85, 100))
+            notes += cautions.about_pooling(np.bincount(dataset.subjects[0]).tolist())
+        doubts += predictive.misfit(dataset, fitted.predicted(fitted.best), fitted.best)
+    score, by_subject, by_condition, disagreements = _scores(dataset)
+    notes += disagreements + cautions.about_the_data(dataset)
+    return Fit(
+        **score,
+        best_model=fitted.best,
+        warnings=doubts + notes + cautions.about_the_fit(fitted, records[fitted.best]["estimates"]),
+        task=task,
+        trials=table,
+        _models=records,
+        _subjects=[
+            row | {"best_model": best, "models": of}
+            for row, (best, of) in zip(by_subject, own, strict=True)
+        ],
+        _flaws=supported,
+        _conditions=by_condition,
+        method={
+            "population": is_population,
+            "flaws": [each for each in FLAWS if each not in lacking],
+            "effects": formulas,
+            "late_step": max(block.context.late_step for block in study.blocks),
+            "own_sequences": fitted.has_own_sequences,
+            "data_in_doubt": not checks.choices_follow_evidence,
+            "doubts": doubts,
+            "seed": seed,
+        },
+        _tables=fitted,
+    )
+
+
+_BAR = "{desc} {bar} {percentage:3.0f}% {elapsed}"
+
+
+def _models(models: object) -> list[Model]:
+    listed: Any = DEFAULT_MODELS if models is None else models
+    if not is_list(listed) or not len(listed):
+        raise InputError(f"models must be a list of names or Models, got {models!r}")
+    chosen = [as_model(each) for each in listed]
+    if len({each.name for each in chosen} - {NETWORK}) < len(chosen):
+        raise InputError(f"models must have different names, and none may be {NETWORK!r}")
+    return chosen
+
+
+def _accumulators_of(models: list[Model]) -> list[Model]:
+    """With no stopping to explain, models differ only in their accumulators."""
+    own = (
+        replace(ACCUMULATOR_ONLY, name=m.name, accumulator=m.accumulator, description=m.description)
+        for m in models
+        if type(m.accumulator) is not Leaky
+    )
+    return [ACCUMULATOR_ONLY, *own]
+
+
+def _lacking(flaws: object) -> list[str]:
+    if isinstance(flaws, bool):
+        return [] if flaws else list(OF_INTEGRATION)
+    if not is_list(flaws):
+        raise InputError(f"flaws must be True, False or a list of names, got {flaws!r}")
+    kept = [one_of("each of flaws", each, FLAWS) for each in flaws]  # type: ignore[attr-defined]
+    return [each for each in OF_INTEGRATION if each not in kept]
+
+
+def _agent(agent: Any) -> Any:
+    if isinstance(agent, str | Path):
+        from hetevidence_gym.agents import load_agent
+
+        return load_agent(agent)
+    if agent is not None and not hasattr(agent, "stored"):
+        raise InputError(f"agent must be a RecurrentA2C or its folder, got {agent!r}")
+    return agent
+
+
+def _folds(data: Dataset, count: int, rng: np.random.Generator) -> Any:
+    """Each subject's trials are spread evenly over the folds."""
+    fold = np.empty(len(data), np.intp)
+    fold[np.lexsort((rng.permutation(len(data)), data.subjects[0]))] = np.arange(len(data)) % count
+    return fold
+
+
+def _each_alone(
+    study: Study,
+    models: list[Model],
+    agent: Any,
+    holds_out: bool,
+    rng: np.random.Generator,
+    on_progress: OnProgress,
+) -> list[tuple[str | None, dict[str, Any]]]:
+    subject, names = study.data.subjects
+    found: list[tuple[str | None, dict[str, Any]]] = []
+    for index in range(len(names)):
+        on_progress(index / len(names))
+        if len(rows := np.flatnonzero(subject == index)) < cautions.FEWEST_TRIALS:
+            found.append((None, {}))
+            continue
+        data = study.data.select(rows)
+        formulas = {"bound_log10": "condition"} if study.formulas and len(data.parts) > 1 else {}
+        own = Study(data, formulas, threads=study.threads, time_from_data=study.time_from_data)
+        fitted, fold = Fitted(own, fit_models(own, models)), _folds(data, _SUBJECT_FOLDS, rng)
+        if holds_out:
+            fitted.hold_out(fold)
+        found.append((fitted.best, fitted.models(agent, fold)))
+    return found
+
+
+def _scores(
+    data: Dataset,
+) -> tuple[dict[str, Any], list[dict[str, Any]], list[dict[str, Any]], list[str]]:
+    """Of all trials, of each subject and of each condition, and any doubts about regret."""
+    subject, names = data.subjects
+    total, of_subjects, of_conditions, doubts = Tally(), [Tally() for _ in names], [], []
+    for name, (rows, trials) in data.parts.items():
+        regrets = trial_regrets(trials)
+        total.add(trials, regrets)
+        of_conditions.append({"condition": name, **asdict(Tally().add(trials, regrets).score())})
+        if doubt := ReturnCheck(trials.task).add(trials, regrets).disagreement():
+            doubts.append(f"in the condition {name}, " * (len(data.parts) > 1) + doubt)
+        for index, own in pd.Series(rows).groupby(subject[rows]).indices.items():
+            of_subjects[index].add(trials.select(own), regrets[own])
+    by_subject = [
+        {"subject": name} | {k: v for k, v in asdict(tally.score()).items() if k != "optimal_value"}
+        for name, tally in zip(names, of_subjects, strict=True)
+    ]
+    return asdict(total.score()), by_subject, of_conditions, doubts

@@ -1,0 +1,152 @@
+"""What a fitted model predicts, whether the data agree, and where its regret comes from."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from hetevidence_gym.dynamics import NO_CHOICE
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.evaluation.scoring import trial_regrets
+from hetevidence_gym.experiments.fitting.simulation import FittedBlock
+from hetevidence_gym.experiments.observers.model import FLAWS, flaw_of
+from hetevidence_gym.experiments.trials.dataset import Dataset
+from hetevidence_gym.experiments.trials.table import Trials
+from hetevidence_gym.normative import Belief
+
+BOUND = "bound"
+_SIMULATED_SAMPLES = 200_000
+_NOTABLE_DISTANCE = 0.06  # the share of trials that would have to move, beyond chance
+_BINS = 8
+
+
+def repeats_for(data: Dataset) -> int:
+    samples = data.gathered(lambda trials: trials.samples + 1).sum()
+    return int(np.clip(_SIMULATED_SAMPLES // samples, 1, 200))
+
+
+def outcomes(trials: Trials) -> pd.DataFrame:
+    """A row a trial. `evidence_log10` is for the chosen side, whether or not that was right."""
+    lead = trials.final_evidence_log10 - Belief(trials.task).indifference(trials.samples)
+    side = np.where(trials.choice == NO_CHOICE, np.nan, 2 * trials.choice - 1)
+    return pd.DataFrame({"samples": trials.samples, "evidence_log10": (lead * side).round(7)})
+
+
+def observed(data: Dataset) -> pd.DataFrame:
+    tables = (outcomes(trials).set_axis(rows) for rows, trials in data.parts.values())
+    return data.labels[["subject", "condition"]].join(pd.concat(tables))
+
+
+def predicted(data: Dataset, fitted: list[FittedBlock], rng: np.random.Generator) -> pd.DataFrame:
+    """Like `observed`, with each trial played several times."""
+    repeats, labels = repeats_for(data), data.labels[["subject", "condition"]]
+    tables = [
+        labels.iloc[np.tile(each.block.rows, repeats)]
+        .reset_index(drop=True)
+        .join(outcomes(each.play(rng, repeats)))
+        for each in fitted
+    ]
+    return pd.concat(tables, ignore_index=True)
+
+
+def curves(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """By samples taken: the share of trials, and the mean evidence for the choice."""
+    found = table.groupby([*keys, "samples"]).agg(
+        share=("samples", "size"), evidence_log10=("evidence_log10", "mean")
+    )
+    return found.assign(
+        share=found["share"] / found.groupby(keys)["share"].transform("sum")
+    ).reset_index()
+
+
+def _distance(seen: Floats, expected: Floats) -> float:
+    """Between two samples, less what chance gives; 0 unless the difference is also clear."""
+    seen, expected = seen[~np.isnan(seen)], expected[~np.isnan(expected)]
+    if not len(seen) or not len(expected):
+        return 0.0
+    levels = np.concatenate(
+        [
+            np.quantile(each, np.linspace(0, 1, _BINS + 1)[:-1], method="lower")
+            for each in (seen, expected)
+        ]
+    )
+    edges = np.unique(np.append(levels, -1e-6)) + 1e-7
+    counts = np.array(
+        [
+            np.bincount(np.searchsorted(edges, each), minlength=len(edges) + 1)
+            for each in (seen, expected)
+        ]
+    )
+    counts = counts[:, counts.any(axis=0)]
+    if counts.shape[1] < 2 or stats.chi2_contingency(counts).pvalue > 1e-3:
+        return 0.0
+    ours, theirs = counts / counts.sum(axis=1, keepdims=True)
+    by_chance = np.sqrt(2 / np.pi * theirs * (1 / len(seen) + 1 / len(expected))).sum()
+    return float(np.abs(ours - theirs).sum() - by_chance) / 2
+
+
+def misfit(data: Dataset, expected: pd.DataFrame, name: str) -> list[str]:
+    seen, problems, notes = observed(data), [], []
+    aspects = {
+        "samples": "how many samples were taken",
+        "evidence_log10": "the evidence at the choice",
+    }
+    for condition, (column, aspect) in itertools.product(data.parts, aspects.items()):
+        ours, theirs = (
+            t[column][t["condition"] == condition].to_numpy(float) for t in (seen, expected)
+        )
+        if (distance := _distance(ours, theirs)) > _NOTABLE_DISTANCE:
+            where = f" in {condition}" * (len(data.parts) > 1)
+            problems.append(f"{aspect}{where} ({distance:.0%} of trials would have to move)")
+    if problems:
+        notes.append(
+            f"even the best model, {name}, fails to reproduce {'; '.join(problems[:6])}. Its "
+            "estimates, and any verdict, may be describing something that it lacks"
+        )
+    fewest = int(seen["samples"].min())
+    sooner = float((expected["samples"] < fewest).mean())
+    if sooner > 0.01 and sooner * len(seen) > 10:
+        notes.append(
+            f"no trial ends with under {fewest} samples, but the model expects {sooner:.0%} to. If "
+            f"they were shown unasked, give --min-samples {fewest}"
+        )
+    return notes
+
+
+def regret_sources(data: Dataset, fitted: list[FittedBlock], seed: int) -> pd.DataFrame:
+    """A row a subject: the regret of its fitted model, split among the bound and the flaws.
+
+    `bound` is what its way of stopping would lose with no flaw. A flaw's share is what it adds,
+    averaged over taking the flaws in order and in reverse, so the shares sum to the whole.
+    """
+    subject, names = data.subjects
+    repeats, model = max(1, repeats_for(data) // 3), fitted[0].model
+    present = {flaw_of(each.name) for each in model.every_parameter if model.has(each)}
+    flaws = [each for each in FLAWS if each in present]
+    known: dict[frozenset[str], Floats] = {}
+
+    def regret(kept: list[str]) -> Floats:
+        if (key := frozenset(kept)) not in known:
+            total = np.zeros(len(names))
+            for each in fitted:
+                absent = {
+                    p.name: np.full_like(each.values[p.name], p.absent)
+                    for p in each.model.every_parameter
+                    if p.absent is not None and flaw_of(p.name) not in (None, *kept)
+                }
+                played = replace(each, values={**each.values, **absent}).play(
+                    np.random.default_rng(seed), repeats, fresh=True
+                )
+                total += np.bincount(
+                    np.tile(subject[each.block.rows], repeats), trial_regrets(played), len(names)
+                )
+            known[key] = total / (repeats * np.bincount(subject))
+        return known[key]
+
+    shares = {BOUND: regret([])}
+    for index, flaw in enumerate(flaws):
+        forwards = regret(flaws[: index + 1]) - regret(flaws[:index])
+        shares[flaw] = (forwards + regret(flaws[index:]) - regret(flaws[index + 1 :])) / 2
+    return pd.DataFrame({"subject": names, **shares, "total": regret(flaws)})

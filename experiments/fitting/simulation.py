@@ -1,0 +1,96 @@
+"""Playing a fitted model through the same design as its data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.dynamics import NO_CHOICE, SAMPLE_CAP, dynamics_of
+from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.experiments.fitting.problem import Block
+from hetevidence_gym.experiments.observers.model import Model
+from hetevidence_gym.experiments.observers.observer import Player
+from hetevidence_gym.experiments.trials.dataset import Dataset
+from hetevidence_gym.experiments.trials.table import BLANK, Trials, as_trials, positions_within
+from hetevidence_gym.task import SAMPLE
+
+_NEARLY_ALL = 0.95
+
+
+def planned_sequences(data: Dataset, block: Block) -> Trials | None:
+    """The whole listed sequences, if they go on for as long as a subject might.
+
+    Sequences that end where the subject stopped will not do: they end on strong evidence.
+    """
+    trials, table = block.seen.trials, data.labels.iloc[block.rows]
+    if "stimuli" not in table:
+        return None
+    task, words = trials.task, table["stimuli"].astype("string").fillna("").str.replace(BLANK, "")
+    listed = words.str.count(r"\S+").to_numpy(np.intp).clip(max=task.deadline or SAMPLE_CAP)
+    needed = np.quantile(trials.samples, 0.99) + 1 if task.deadline is None else task.deadline
+    if np.mean((listed >= needed) | trials.imposed) < _NEARLY_ALL:
+        return None
+    try:
+        planned = as_trials(table.assign(samples=listed, choice=""), task)
+    except InputError:  # what follows the samples seen need not be a stimulus
+        return None
+    unseen = planned.stimuli[positions_within(listed) >= np.repeat(trials.samples, listed)]
+    is_filler = len(unseen) > 20 and np.ptp(unseen) == 0
+    return None if is_filler else planned
+
+
+@dataclass(frozen=True)
+class FittedBlock:
+    """A fitted model in one condition."""
+
+    model: Model
+    values: Mapping[str, Floats]  # an entry a cell
+    block: Block
+    planned: Trials | None
+
+    @cached_property
+    def _player(self) -> Player:
+        return Player(self.model, self.values)
+
+    def play(self, rng: np.random.Generator, repeats: int = 1, fresh: bool = False) -> Trials:
+        """Each trial `repeats` times over, on its own sequence unless that is short, or `fresh`."""
+        real, player = self.block.seen.trials, self._player
+        task, source = real.task, real if self.planned is None else self.planned
+        origin = np.tile(np.arange(len(real)), repeats)
+        imposed, dynamics = real.imposed[origin], dynamics_of(task)
+        own = imposed | (self.planned is not None and not fresh)
+        hidden, known = dynamics.start(rng, len(origin)), real.target[origin]
+        hidden = np.where(own & (known != NO_CHOICE), hidden - (hidden & 1) + known, hidden)
+        listed, stored = source.samples[origin] * own, np.append(source.stimuli, 0)
+        choice, samples = np.full(len(origin), NO_CHOICE), np.zeros(len(origin), np.intp)
+        live, minds = np.arange(len(origin)), player.begin(self.block.cell[origin], rng)
+        owners: list[Ints] = []
+        stimuli: list[Floats] = []
+        for step in range(min(4 * self.block.context.longest + 50, SAMPLE_CAP)):
+            is_last = real.samples[origin[live]] == step
+            action = player.act(minds, rng, imposed[live] & is_last)
+            action = np.where(imposed[live] & ~is_last, SAMPLE, action)
+            drawn, shown, _, ended, _ = dynamics.step(rng, hidden[live], step, action)
+            choice[live] = np.where(ended & (action != SAMPLE), action, NO_CHOICE)
+            at = np.minimum(source.starts[origin[live]] + step, len(stored) - 1)
+            stimulus = (np.where(step < listed[live], stored[at], drawn) * shown)[~ended]
+            live, minds = live[~ended], minds[~ended]
+            owners.append(live)
+            stimuli.append(stimulus)
+            if not len(live):
+                break
+            samples[live] += 1
+            player.see(minds, stimulus, rng)
+        in_order = np.concatenate(stimuli)[np.argsort(np.concatenate(owners), kind="stable")]
+        return Trials(task, np.where(own, known, hidden & 1), choice, samples, in_order, imposed)
+
+
+def simulated_table(
+    data: Dataset, fitted: list[FittedBlock], rng: np.random.Generator
+) -> pd.DataFrame:
+    played = (each.play(rng).to_table("").set_axis(each.block.rows) for each in fitted)
+    outcomes = pd.concat(played).sort_index()[["target", "stimuli", "samples", "choice"]]
+    return data.labels.drop(columns="rt", errors="ignore").assign(**outcomes)

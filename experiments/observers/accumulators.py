@@ -1,0 +1,89 @@
+"""The built-in ways of keeping a sum."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.evidence import CONCLUSIVE_LOG10, Floats
+from hetevidence_gym.experiments.observers.parts import Accumulator, Parameter, Samples, Values
+
+LEAK = Parameter("leak", 0.0, -0.5, 0.95, absent=0.0, useful_width=0.3, subject_sd=0.05)
+WEIGHT_POWER = Parameter("weight_power", 1.0, 0.0, 3.0, absent=1.0, useful_width=1.0)
+
+
+class Leaky(Accumulator):
+    """Loses the share `leak` before each sample, and raises weights to `weight_power`.
+
+    Only the ratio of weights to the bound can be seen, so the mean size of a weight is held true.
+    """
+
+    @cached_property
+    def _sizes(self) -> tuple[Floats, Floats]:
+        """Of the task's weights, with their chances."""
+        weights, chances = self.context.task.source.outcomes(np.array([-1.0, 1.0]))
+        usual = (np.abs(weights) > 1e-12) & (np.abs(weights) < CONCLUSIVE_LOG10)
+        return np.abs(weights[usual]), chances.sum(axis=0)[usual]
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        sizes, _ = self._sizes
+        return [LEAK, WEIGHT_POWER] if len(np.unique(sizes.round(6))) > 1 else [LEAK]
+
+    def kept(self, values: Values, samples: Samples) -> Any:
+        return 1 - values["leak"]
+
+    def weight(self, values: Values, samples: Samples) -> Any:
+        power, (sizes, chances) = values.get("weight_power", 1.0), self._sizes
+        if np.all(power == 1) or not len(sizes):
+            return samples.weight_log10
+        # Samples come in runs that share a power.
+        power = np.atleast_1d(power)
+        starts = np.flatnonzero(np.diff(power, prepend=np.nan))
+        scale = (chances @ sizes) / (sizes ** power[starts, None] @ chances)
+        size = np.abs(samples.weight_log10)
+        bent = np.repeat(scale, np.diff(starts, append=len(power))) * size**power
+        return np.sign(samples.weight_log10.round(12)) * np.where(
+            size < CONCLUSIVE_LOG10, bent, size
+        )
+
+
+class LeakyWithOwnWeights(Leaky):
+    """A weight for each stimulus. The commonest informative one keeps its own, to set the scale."""
+
+    @cached_property
+    def _free(self) -> dict[int, float]:
+        source = self.context.task.source
+        if source.stimulus_count is None:
+            raise InputError("a weight for each stimulus needs a table of stimuli, not Gaussians")
+        weights, chances = source.outcomes(np.array([-1.0, 1.0]))
+        frequency = chances.sum(axis=0).round(9)
+        fixed = np.argmax(frequency * (np.abs(weights) > 1e-12))
+        return {int(k): float(weights[k]) for k in np.flatnonzero(frequency) if k != fixed}
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        own = (
+            Parameter(f"weight_{index}_log10", true, -20, 20, absent=true, useful_width=0.5)
+            for index, true in self._free.items()
+        )
+        return [LEAK, *own]
+
+    def weight(self, values: Values, samples: Samples) -> Any:
+        weight = samples.weight_log10
+        for index in self._free:
+            weight = np.where(samples.stimulus == index, values[f"weight_{index}_log10"], weight)
+        return weight
+
+
+class Memoryless(Leaky):
+    """Holds the latest sample and nothing else."""
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        return [each for each in super().parameters if each is not LEAK]
+
+    def kept(self, values: Values, samples: Samples) -> Any:
+        return 0.0

@@ -1,0 +1,152 @@
+"""The models that ship. docs/models.md gives their equations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hetevidence_gym.checks import one_of
+from hetevidence_gym.evidence import Ints
+from hetevidence_gym.experiments.observers.accumulators import Memoryless
+from hetevidence_gym.experiments.observers.model import Model
+from hetevidence_gym.experiments.observers.optimal import SoftOptimal
+from hetevidence_gym.experiments.observers.parts import (
+    Bound,
+    Context,
+    Parameter,
+    Stopping,
+    StoppingTable,
+    Values,
+    softness_parameter,
+)
+
+
+def bound_parameter(context: Context) -> Parameter:
+    typical = context.typical_bound
+    return Parameter("bound_log10", typical, 0, 50, useful_width=1, subject_sd=typical / 4)
+
+
+def change_parameter(name: str, context: Context, low: float = 0.0) -> Parameter:
+    sd = context.typical_bound / 8
+    return Parameter(name, 0.0, low, 50, absent=0.0, useful_width=1, subject_sd=sd, signed=True)
+
+
+class ShapedBound(Bound):
+    """Flat, unless it rises early, falls late, or both."""
+
+    def __init__(self, rises: bool = False, falls: bool = False) -> None:
+        self._rises, self._falls = rises, falls
+
+    @property
+    def _span(self) -> int:
+        return max(self.context.late_step - 1, 1)
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        parameters, steps = [bound_parameter(self.context)], max(1.5, self._span / 5.5)
+        if self._rises:
+            parameters += [
+                change_parameter("rise_log10", self.context),
+                Parameter("rise_steps", steps, 0.3, 20 * steps, True, steps, useful_width=2),
+            ]
+        if self._falls:
+            parameters += [
+                change_parameter("fall_log10", self.context),
+                Parameter("fall_power", 2.0, 0.3, 6, True, 2.0, useful_width=1.5),
+            ]
+        return parameters
+
+    def height(self, values: Values, step: Ints) -> Any:
+        elapsed, height = np.maximum(step - 1, 0), values["bound_log10"]
+        if self._rises:
+            rate = -1 / values["rise_steps"]
+            risen = np.expm1(rate * elapsed) / np.expm1(rate * self._span)
+            height = height - values["rise_log10"] * (1 - risen)
+        if self._falls:
+            height = height - values["fall_log10"] * (elapsed / self._span) ** values["fall_power"]
+        return height
+
+
+class Count(Stopping):
+    """Stops after about `samples` samples, whatever they showed."""
+
+    level = "samples"
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        late = self.context.late_step + 1
+        return [
+            Parameter(
+                "samples", late / 2, 0, 10 * late, useful_width=late / 2, subject_sd=late / 8
+            ),
+            Parameter("samples_softness", late / 5, 0.02, 10 * late, True, 0.02, subject_sd=0.3),
+            softness_parameter(self.context),
+        ]
+
+    def table(self, values: Values, steps: int) -> StoppingTable:
+        leads, softness = np.array([-1.0, 1.0]), values["softness_log10"]
+        stop = (np.arange(steps)[:, None] + 0.5 - values["samples"]) / values["samples_softness"]
+        return StoppingTable(leads, stop, 2 * leads / softness, 1 / softness.ravel())
+
+
+class NoStopping(Stopping):
+    def table(self, values: Values, steps: int) -> StoppingTable:
+        leads = np.array([-1.0, 1.0])
+        return StoppingTable(leads, np.full(2, -50.0), 1e3 * leads, np.zeros(1))
+
+
+_UNTIMED = ("lag", "varying bound")
+MODELS = {
+    each.name: each
+    for each in (
+        Model(
+            "constant",
+            ShapedBound(),
+            description="adds up the samples, and stops when the sum passes a fixed bound",
+        ),
+        Model(
+            "rising",
+            ShapedBound(rises=True),
+            description="starts with a low bound that rises: early commitment",
+        ),
+        Model(
+            "collapsing",
+            ShapedBound(falls=True),
+            description="has a bound that falls as the trial goes on",
+        ),
+        Model(
+            "rise-and-fall",
+            ShapedBound(rises=True, falls=True),
+            description="has a bound that rises early and falls late",
+        ),
+        Model(
+            "optimal",
+            SoftOptimal(),
+            description="plans as the optimal policy does, but for a cost and urgency of its own",
+        ),
+        Model(
+            "extrema",
+            ShapedBound(),
+            Memoryless(),
+            description="keeps no sum, and stops at the first sample that is extreme enough",
+        ),
+        Model(
+            "fixed-samples",
+            Count(),
+            description="takes about the same number of samples whatever they show",
+            without=_UNTIMED,
+        ),
+    )
+}
+DEFAULT_MODELS = ("constant", "rising", "collapsing", "rise-and-fall", "optimal")
+# For data in which the experimenter ended every trial.
+ACCUMULATOR_ONLY = Model(
+    "accumulator",
+    NoStopping(),
+    description="adds up the samples until it is stopped; it says nothing of when to stop",
+    without=_UNTIMED,
+)
+
+
+def as_model(model: str | Model) -> Model:
+    return model if isinstance(model, Model) else MODELS[one_of("model", model, MODELS)]

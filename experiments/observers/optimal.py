@@ -1,0 +1,129 @@
+"""The soft-optimal policy as a rule for stopping, for a subject's own cost and urgency.
+
+This is the solver's Bellman equation at a temperature, on a coarse grid and for many costs at once.
+A population fit needs thousands of solutions, which `solve` would give one at a time.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.observers.parts import Parameter, Stopping, StoppingTable, Values
+from hetevidence_gym.normative import Belief
+
+_PLANNING_STEPS = 40  # beyond the longest trial, unless a timeout comes first
+_WIDEST_LOG10_ODDS = 4.0
+_LEAD_GAP_LOG10 = 0.05
+
+
+class _Step(NamedTuple):
+    pay: Floats  # for A and for B, at each lead
+    pay_later: Floats  # the better choice's, expected after one more sample
+    moves: sparse.csr_array  # from each lead to the next step's
+
+
+class SoftOptimal(Stopping):
+    level = "cost"
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        task = self.context.task
+        stake = task.stake
+        cost = min(max(float(np.max(task.cost)), 1e-3 * stake), stake / 10)
+        return [
+            Parameter(
+                "cost", cost, 0, stake, useful_width=stake / 10, subject_sd=stake / 100, signed=True
+            ),
+            Parameter(
+                "urgency",
+                0,
+                0,
+                stake / 2,
+                absent=0,
+                useful_width=stake / 50,
+                subject_sd=stake / 1000,
+                signed=True,
+            ),
+            Parameter(
+                "temperature", stake / 50, 1e-4 * stake, stake, True, useful_width=2, subject_sd=0.3
+            ),
+        ]
+
+    @cached_property
+    def _leads(self) -> Floats:
+        scales = self.context.task.signed_scales
+        weakest = max(scales[scales > 0].min(initial=np.inf), 0.25) if scales.any() else 1.0
+        gap = _LEAD_GAP_LOG10 / max(weakest, 1)
+        half = round(_WIDEST_LOG10_ODDS / weakest / gap)
+        return np.arange(-half, half + 1) * gap
+
+    @cached_property
+    def _steps(self) -> list[_Step]:
+        task, leads = self.context.task, self._leads
+        horizon = self.context.longest + _PLANNING_STEPS
+        if task.deadline is not None and task.at_deadline == "timeout":
+            horizon = min(horizon, task.deadline)
+        belief, steps = Belief(task), []
+        centres = belief.indifference(np.arange(horizon + 2))
+        for step in range(horizon + 1):
+            strength, evidence = float(task.strength_at(step)), leads + centres[step]
+            weights, by_hidden = task.source.outcomes(task.signed_scales * strength)
+            chances = belief.posterior(evidence, step).T @ by_hidden
+            after = evidence[:, None] + weights * strength
+            p_b, later = belief.p_b(evidence, step), belief.p_b(after, step + 1)
+            position = np.interp(after - centres[step + 1], leads, np.arange(len(leads)))
+            below = np.minimum(position.astype(int), len(leads) - 2)
+            shares = chances * (below + 1 - position), chances * (position - below)
+            origin = np.repeat(np.arange(len(leads)), 2 * len(weights))
+            moves = (np.hstack(shares).ravel(), (origin, np.hstack([below, below + 1]).ravel()))
+            steps.append(
+                _Step(
+                    task.payoff(np.stack([1 - p_b, p_b])),
+                    (chances * task.payoff(np.maximum(later, 1 - later))).sum(axis=1),
+                    sparse.csr_array(moves, shape=(len(leads), len(leads))),
+                )
+            )
+        return steps
+
+    def table(self, values: Values, steps: int) -> StoppingTable:
+        task, plan, leads = self.context.task, self._steps, self._leads
+        cost, urgency, temperature = (values[each.name].ravel() for each in self.parameters)
+        listed = np.atleast_1d(task.cost)  # a list keeps its shape, with `cost` its largest entry
+        shape = listed / listed.max() if listed.max() else np.ones(1)
+        stop, side = np.empty((2, min(steps, len(plan)), len(leads), len(cost)))
+        premium = np.zeros(
+            (len(leads), len(cost))
+        )  # of a state's value over its better choice's pay
+        for step, (pay, pay_later, moves) in reversed(list(enumerate(plan))):
+            best, margin = pay.max(axis=0)[:, None], (pay[1] - pay[0])[:, None] / temperature
+            price = cost * shape.take(step, mode="clip") + urgency * step
+            sample = pay_later[:, None] + moves @ premium - price
+            if task.times_out_at(step):
+                sample = np.full_like(sample, task.payoff(0.0))
+            for_sample, for_choice = (sample - best) / temperature, _softplus(-np.abs(margin))
+            if step < len(stop):
+                stop[step], side[step] = for_choice - for_sample, margin
+            if step < task.min_samples:
+                premium = sample - best
+            else:
+                premium = temperature * (for_sample + _softplus(for_choice - for_sample))
+        held = np.minimum(np.arange(steps), len(stop) - 1)
+        stop, side = (each.transpose(2, 0, 1)[:, held] for each in (stop, side))
+        return StoppingTable(self._leads, stop, side, self._steepness(stop))
+
+    def _steepness(self, stop: Floats) -> Floats:
+        """The mean slope where stopping is in doubt, over the first free steps."""
+        first = min(self.context.task.min_samples, stop.shape[1] - 1)
+        early = stop[:, first : first + 3]
+        doubt = 1 / (1 + ((early[..., 1:] + early[..., :-1]) / 2) ** 2) ** 2
+        slopes = np.abs(np.diff(early)) / (self._leads[1] - self._leads[0])
+        return np.asarray((doubt * slopes).sum(axis=(1, 2)) / doubt.sum(axis=(1, 2)))
+
+
+def _softplus(values: Floats) -> Floats:
+    """Several times faster than `np.logaddexp`."""
+    return np.asarray(np.maximum(values, 0) + np.log1p(np.exp(-np.minimum(np.abs(values), 50))))

@@ -1,0 +1,160 @@
+"""From a lab's words for stimuli and choices to ours."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+
+from hetevidence_gym.checks import InputError, is_list
+from hetevidence_gym.evidence import Evidence
+from hetevidence_gym.experiments.reading.sheets import number_in
+from hetevidence_gym.experiments.trials.table import BLANK
+
+NOTHING = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-")
+_NO_CHOICE = (*NOTHING, "timeout", "sample")
+_LIST = re.compile(r",.*,|,(?!\d)|(?<!\d),")
+_TOLERANCE_LOG10 = 0.006  # of a running total printed to two decimals
+
+
+def refuse(row: object, problem: str) -> NoReturn:
+    raise InputError(f"row {row}: {problem}")
+
+
+def translated(cells: pd.Series, translate: Callable[[str], str]) -> pd.Series:
+    """Each distinct cell is translated once. An error gains the first row that has that cell."""
+    codes, distinct = pd.factorize(cells)
+    results = []
+    for code, cell in enumerate(distinct):
+        try:
+            results.append(translate(cell))
+        except InputError as error:
+            refuse(cells.index[np.argmax(codes == code)], str(error))
+    return pd.Series(np.array(results, object)[codes], index=cells.index, dtype="string")
+
+
+def key(label: object) -> str:
+    """Labels match whatever their case, and 1 matches 1.0."""
+    text = str(label).strip().casefold()
+    return text if (number := number_in(text)) is None else repr(number + 0.0)
+
+
+def count(column: str) -> Callable[[str], str]:
+    def translate(cell: str) -> str:
+        number = number_in(cell)
+        if number is None or not number.is_integer() or not 0 <= number < 1e9:
+            raise InputError(f"{column} is {cell!r}, but must be a whole number, 0 or more")
+        return str(int(number))
+
+    return translate
+
+
+def _lookup(argument: str, labels: object, meanings: Sequence[str]) -> dict[str, str]:
+    keys = [key(label) for label in labels] if is_list(labels) else []  # type: ignore[attr-defined]
+    if len(set(keys) - {""}) != len(meanings) or len(keys) != len(meanings):
+        raise InputError(f"{argument} must list {len(meanings)} different names, got {labels!r}")
+    return dict(zip(keys, meanings, strict=True))
+
+
+class Vocabulary:
+    def __init__(
+        self,
+        source: Evidence,
+        stimulus_names: Sequence[object] | None,
+        choice_labels: Sequence[object],
+        missing: Sequence[object],
+    ) -> None:
+        codes = {key(each) for each in (missing if is_list(missing) else [missing])}
+        sides = _lookup("choice_labels", choice_labels, "AB")
+        if codes & sides.keys():
+            raise InputError("a code for missing is also one of choice_labels")
+        self._sides = dict.fromkeys((*_NO_CHOICE, *codes), "") | sides
+        self._nothing, self._labels = {*NOTHING, *codes}, " or ".join(map(str, choice_labels))
+        self._source, self._stimuli, self._known = source, None, "a number"
+        self._letters: set[str] = set()
+        self._spaced = False
+        if source.stimulus_count is not None:
+            indices = [str(index) for index in range(source.stimulus_count)]
+            names = indices if stimulus_names is None else stimulus_names
+            self._stimuli = _lookup("stimulus_names", names, indices)
+            spelt = [str(name).strip().casefold() for name in names]
+            self._known = (
+                f"one of {', '.join(map(str, names))} (see --stimulus-names and --evidence)"
+            )
+            self._letters = set(spelt) if all(len(name) == 1 for name in spelt) else set()
+            self._spaced = any(" " in name for name in spelt)
+        elif stimulus_names is not None:
+            raise InputError("stimulus_names does not apply to Gaussian evidence")
+        self._stimulus = lru_cache(maxsize=1024)(self._translate)
+
+    def side(self, column: str) -> Callable[[str], str]:
+        def translate(cell: str) -> str:
+            if (side := self._sides.get(key(cell))) is None:
+                hint = "see --choice-labels and --missing"
+                raise InputError(f"{column} is {cell!r}; expected {self._labels} ({hint})")
+            return side
+
+        return translate
+
+    def _translate(self, word: str) -> str | None:
+        """Empty for a word that stands for nothing, and None for an unknown one."""
+        spelt = key(word)
+        if self._stimuli is not None and spelt in self._stimuli:
+            return self._stimuli[spelt]
+        if spelt in self._nothing or spelt == BLANK:
+            return BLANK if spelt == BLANK else ""
+        return spelt if self._stimuli is None and number_in(word) is not None else None
+
+    def words(self, cell: str, numbers: bool = False) -> list[str]:
+        """The stimuli that one cell lists."""
+        if cell.startswith("["):
+            with suppress(ValueError, RecursionError):
+                return ["" if each is None else str(each) for each in json.loads(cell)]
+        if self._spaced and not numbers:
+            return [word for part in re.split(r"[,;|\[\]'\"]", cell) if (word := part.strip())]
+        words = [word for word in re.split(r"(?:,?[\s;|'\"]|[\[\]])+", cell) if word]
+        # A comma is a decimal one only if it is that throughout the cell.
+        if self._stimuli is None and "." not in cell and not any(_LIST.search(w) for w in words):
+            return words
+        return [part for word in words for part in word.split(",") if part]
+
+    def is_packed(self, cell: str) -> bool:
+        """Whether it is one-letter names with nothing between them."""
+        return len(cell) > 1 and set(cell.casefold()) <= self._letters
+
+    def sequence(self, words: Sequence[str], seen: int | None) -> tuple[str, bool]:
+        """Our spelling, and whether filler past the `seen` samples was left out."""
+        stimuli = [self._stimulus(word) for word in words]
+        end = next((index for index, each in enumerate(stimuli) if not each), len(stimuli))
+        filler = [index for index in range(end, len(stimuli)) if stimuli[index] != ""]
+        if filler and (seen is None or end < seen):
+            if stimuli[end] is None:
+                raise InputError(f"unknown stimulus {words[end]!r}; expected {self._known}")
+            raise InputError(f"stimulus {end + 1} is empty, but later ones are not")
+        return " ".join(map(str, stimuli[:end])), bool(filler)
+
+    def from_totals(self, words: Sequence[str], seen: int | None) -> tuple[str, bool]:
+        """A total sums weights or, of two stimuli, counts those for B minus those for A."""
+        totals = []
+        for word in words[:seen]:
+            if key(word) in self._nothing - {"0.0"}:
+                break
+            if (total := number_in(word)) is None:
+                raise InputError(f"the running total {word!r} is not a number")
+            totals.append(total)
+        moves = np.diff(totals, prepend=0)
+        if self._stimuli is None:
+            return " ".join(map(repr, moves.round(9).tolist())), False
+        weights, _ = self._source.outcomes(np.ones(1))
+        is_count = len(weights) == 2 and bool((np.abs(moves) == 1).all())
+        misses = np.abs(moves[:, None] - (np.sign(weights) if is_count else weights))
+        for index in np.flatnonzero((misses < 2 * _TOLERANCE_LOG10).sum(axis=1) != 1)[:1]:
+            raise InputError(
+                f"the running total moves by {moves[index]:g} at sample {index + 1}, which does "
+                "not name one of the task's stimuli"
+            )
+        return " ".join(map(str, misses.argmin(axis=1))), False
