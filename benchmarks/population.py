@@ -3,9 +3,9 @@
 python benchmarks/population.py [--seeds N] [--compared N]
 python benchmarks/population.py --timing
 
-30 noisy, leaky subjects play 60 trials in each of three conditions. Their bounds have an SD of 0.25.
-The bound is the same in conditions a and b, and 0.3 higher in c. Half the subjects are noisier, with
-the same bounds.
+30 noisy, leaky subjects play 60 trials in each of three conditions. Their bounds have SD 0.25.
+The bound is the same in conditions a and b, and 0.3 higher in c. Half the subjects are noisier,
+with the same bounds.
 """
 
 import argparse

@@ -56,7 +56,7 @@ def judge(name: str, seed: int, with_fit: bool) -> dict[str, object]:
         "not identified": "not identified" in calls[BOUND],
         "any call, if exact": bool({"found", "reversed"} & set(calls[EXACT])),
     }
-    if with_fit:
+    if with_fit and name in CONSTANT:
         result = fit(table, task, held_out=False)
         bound = result.summary()["models"]["constant"]["estimates"]["bound_log10"]["estimate"]
         row |= {"constant wins": result.best_model == "constant", "error": abs(bound - 1.3)}
@@ -65,7 +65,7 @@ def judge(name: str, seed: int, with_fit: bool) -> dict[str, object]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=30)
+    parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--fit-seeds", type=int, default=10, help="how many are also fitted")
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--only", default="")

@@ -54,6 +54,8 @@ def test_every_mix_of_findings_gets_a_plain_answer_first(findings, expected):
     names = {"f": "found", "r": "reversed", "-": "not found", "?": "not identified"}
     calls = pd.DataFrame({"condition": "c", "size_log10": 0.2, "finding": map(names.get, findings)})
     assert re.match(rf"Is there early commitment\? {expected}", answer("early commitment", calls))
+    if "f" not in findings and findings != "??":
+        assert "cannot rule out one of 0.60" in answer("early commitment", calls.assign(high=0.6))
 
 
 def test_page_is_self_contained_and_figures_come_three_ways(page):

@@ -87,7 +87,7 @@ class _Windows:
             min(int(np.searchsorted(each.cumsum(), share * each.sum())) + 1, most)
             for each, share in ((decisions, _EARLY_SHARE), (decisions[::-1], _LATE_SHARE))
         )
-        inner, halfway = position[early:-late], (steps[early - 1] + steps[-late] - 0.5) / 2
+        inner, halfway = position[early:-late], (steps[early - 1] + steps[-late] - 1.5) / 2
         middle = np.sort(inner[np.argsort(np.abs(steps[inner] - halfway), kind="stable")[:2]])
         return cls(position[:early], middle, position[-late:])
 

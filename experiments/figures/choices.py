@@ -69,7 +69,7 @@ def draw_bound_by_step(
     """`bound` is from `optimal_bound`."""
     if bound is not None:
         draw_optimal_bound(ax, bound)
-    with_bars(ax, table["step"], table, "bound_log10", label=f"{label}'s bound", color=color)
+    with_bars(ax, table["step"], table, "bound_log10", label=label, color=color)
     if len(unknown := table["step"][table["bound_log10"].isna()]):
         # Above the axes, where it cannot be taken for a value.
         where = {"transform": ax.get_xaxis_transform(), "clip_on": False, "scaley": False}

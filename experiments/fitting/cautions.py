@@ -28,6 +28,8 @@ _MEANINGS = {
     "bias_log10": "the side bias",
     "bound_sd_log10": "how much the bound varies across trials",
     "lag_samples": "the lag",
+    "lag_spread": "how much the lag varies",
+    "overrun": "the chance of sampling at the deadline",
     "lapse": "the rate of lapses",
 }
 # These shape another parameter, or are a plain count.
@@ -46,7 +48,8 @@ def in_words(items: list[str]) -> str:
 
 def about_the_data(data: Dataset) -> list[str]:
     notes = []
-    if assumed := [task for task in data.tasks.values() if "cost" in task.assumed]:
+    chose = (trials for _, trials in data.parts.values() if not trials.imposed.all())
+    if assumed := [trials.task for trials in chose if "cost" in trials.task.assumed]:
         notes.append(
             f"no cost was given, so regret assumes {value_text(assumed[0].cost)} a sample against "
             f"a reward of {assumed[0].reward:g}. Whether the subjects stop too soon or too late "

@@ -161,7 +161,7 @@ def held_out(optimum: Optimum, fold: Ints) -> Floats:
     rarest = min(1 / (problem.study.data.gathered(lambda trials: trials.samples + 1).sum()), 0.1)
     lapse = ("lapse", INTERCEPT)
     for group in np.unique(fold):
-        rest = improve(problem, optimum, used=fold != group, slack=30)
+        rest = improve(problem, optimum, used=fold != group, slack=10)
         point = problem.start(rest.known | {lapse: max(rest.mean("lapse"), rarest)})
         result += problem.evaluate(point, rest.departures, fold == group, scores=False)[0]
     return result

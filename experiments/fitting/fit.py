@@ -23,7 +23,7 @@ from hetevidence_gym.experiments.fitting.problem import Problem, Study
 from hetevidence_gym.experiments.fitting.result import NETWORK, Fit
 from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithOwnWeights
 from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, DEFAULT_MODELS, as_model
-from hetevidence_gym.experiments.observers.model import FLAWS, OF_INTEGRATION, Model
+from hetevidence_gym.experiments.observers.model import FLAWS, OF_INTEGRATION, Model, flaw_of
 from hetevidence_gym.experiments.processes import MAX_WORKERS, OnProgress
 from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
 from hetevidence_gym.experiments.trials.dataset import Dataset, Tasks, as_dataset
@@ -185,7 +185,7 @@ def fit(
         _conditions=by_condition,
         method={
             "population": is_population,
-            "flaws": [each for each in FLAWS if each not in lacking],
+            "flaws": [each for each in FLAWS if each in map(flaw_of, names)],
             "effects": formulas,
             "late_step": max(block.context.late_step for block in study.blocks),
             "own_sequences": fitted.has_own_sequences,

@@ -16,11 +16,12 @@ from scipy.optimize import lsq_linear
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
-from hetevidence_gym.experiments.fitting.problem import Optimum, Population, Problem
+from hetevidence_gym.experiments.fitting.problem import Optimum, Population, Problem, useful_width
 from hetevidence_gym.experiments.fitting.search import inverse, square_root
 
 TOLERANCE = 0.004  # of log likelihood, for each subject
 _MOST_STEPS, _SD_UPDATES, _REMEMBERED = 60, 6, 4
+_STEEPEST = 1e3  # the most that one trial's log likelihood is taken to change over a useful width
 _HARM = 0.3  # a fall in one subject's log likelihood
 # A few trials say little of their own curvature, so this many average ones are mixed in.
 _BORROWED_TRIALS = 20
@@ -43,6 +44,11 @@ class _Quadratic:
         cls, problem: Problem, point: Floats, departures: Floats, used: Any, evaluated: Any = None
     ) -> "_Quadratic":
         by_trial, scores = evaluated or problem.evaluate(point, departures, used)
+        # A trial that the model all but rules out would swamp the arithmetic.
+        widths = [useful_width(each) for each in problem.parameters]
+        scores = scores / np.maximum(
+            np.abs(scores * widths).max(axis=1, keepdims=True) / _STEEPEST, 1
+        )
         subject, owner = problem.study.subject, problem.owner
         counted = np.arange(len(subject)) if used is None else np.flatnonzero(used)
         average = (scores.T @ scores / len(counted))[np.ix_(owner, owner)]
@@ -99,6 +105,7 @@ class _MixedModel:
         self.coupling = self.conditional @ information[:, random]
         pull = local.gradient[:, random] - local.departures / sd**2
         left = (information - information[:, :, random] @ self.coupling).sum(axis=0)
+        left = _without_negative_directions(left, problem.step_precision)
         gradient = local.gradient.sum(axis=0) - np.einsum("src,sr->c", self.coupling, pull)
         self.covariance = inverse(left + np.diag(problem.range_precision))
         root = square_root(left + np.diag(problem.step_precision))
@@ -120,6 +127,13 @@ class _MixedModel:
         return np.asarray(
             np.sqrt((squares + _PRIOR_SUBJECTS * guess**2) / (determined + _PRIOR_SUBJECTS))
         )
+
+
+def _without_negative_directions(information: Floats, precision: Floats) -> Floats:
+    """Rounding leaves some in a difference of large matrices."""
+    scale = np.sqrt(np.outer(*[np.abs(information.diagonal()) + precision] * 2))
+    sizes, directions = np.linalg.eigh(information / scale)
+    return np.asarray((directions * sizes.clip(0)) @ directions.T * scale)
 
 
 def _step(

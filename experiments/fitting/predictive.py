@@ -109,8 +109,8 @@ def misfit(data: Dataset, expected: pd.DataFrame, name: str) -> list[str]:
     sooner = float((expected["samples"] < fewest).mean())
     if sooner > 0.01 and sooner * len(seen) > 10:
         notes.append(
-            f"no trial ends with under {fewest} samples, but the model expects {sooner:.0%} to. If "
-            f"they were shown unasked, give --min-samples {fewest}"
+            f"every trial has {fewest} or more samples, but the model expects {sooner:.0%} to "
+            f"have fewer. If they were shown unasked, give --min-samples {fewest}"
         )
     return notes
 
@@ -122,7 +122,7 @@ def regret_sources(data: Dataset, fitted: list[FittedBlock], seed: int) -> pd.Da
     averaged over taking the flaws in order and in reverse, so the shares sum to the whole.
     """
     subject, names = data.subjects
-    repeats, model = max(1, repeats_for(data) // 3), fitted[0].model
+    repeats, model = repeats_for(data), fitted[0].model
     present = {flaw_of(each.name) for each in model.every_parameter if model.has(each)}
     flaws = [each for each in FLAWS if each in present]
     known: dict[frozenset[str], Floats] = {}

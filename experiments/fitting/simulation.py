@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,24 @@ def planned_sequences(data: Dataset, block: Block) -> Trials | None:
     return None if is_filler else planned
 
 
+@dataclass
+class _ByTrial:
+    """Draws for every trial and hands out those of the `live` ones, along the last axis.
+
+    A trial then meets the same luck whatever the others do, so that models can be compared closely.
+    """
+
+    rng: np.random.Generator
+    count: int
+    live: Ints
+
+    def random(self, shape: Any) -> Floats:
+        return self.rng.random((*np.atleast_1d(shape)[:-1], self.count))[..., self.live]
+
+    def standard_normal(self, _shape: Any) -> Floats:
+        return self.rng.standard_normal(self.count)[self.live]
+
+
 @dataclass(frozen=True)
 class FittedBlock:
     """A fitted model in one condition."""
@@ -67,23 +86,25 @@ class FittedBlock:
         listed, stored = source.samples[origin] * own, np.append(source.stimuli, 0)
         choice, samples = np.full(len(origin), NO_CHOICE), np.zeros(len(origin), np.intp)
         live, minds = np.arange(len(origin)), player.begin(self.block.cell[origin], rng)
+        luck: Any = _ByTrial(rng, len(origin), live)
         owners: list[Ints] = []
         stimuli: list[Floats] = []
         for step in range(min(4 * self.block.context.longest + 50, SAMPLE_CAP)):
             is_last = real.samples[origin[live]] == step
-            action = player.act(minds, rng, imposed[live] & is_last)
+            action = player.act(minds, luck, imposed[live] & is_last)
             action = np.where(imposed[live] & ~is_last, SAMPLE, action)
-            drawn, shown, _, ended, _ = dynamics.step(rng, hidden[live], step, action)
+            drawn, shown, _, ended, _ = dynamics.step(luck, hidden[live], step, action)
             choice[live] = np.where(ended & (action != SAMPLE), action, NO_CHOICE)
             at = np.minimum(source.starts[origin[live]] + step, len(stored) - 1)
             stimulus = (np.where(step < listed[live], stored[at], drawn) * shown)[~ended]
             live, minds = live[~ended], minds[~ended]
+            luck.live = live
             owners.append(live)
             stimuli.append(stimulus)
             if not len(live):
                 break
             samples[live] += 1
-            player.see(minds, stimulus, rng)
+            player.see(minds, stimulus, luck)
         in_order = np.concatenate(stimuli)[np.argsort(np.concatenate(owners), kind="stable")]
         return Trials(task, np.where(own, known, hidden & 1), choice, samples, in_order, imposed)
 

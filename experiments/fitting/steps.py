@@ -132,9 +132,11 @@ def fit_step_bounds(data: Dataset, threads: int = 1) -> StepBounds | None:
     beyond, slack = _how_it_was_seen(optimum, steps, height, lag)
     sharp = slack > 0  # its curvature is that of a flat peak, and says nothing
     covariance[sharp], covariance[:, sharp] = 0, 0
+    # Measured against the best-known step, since subjects who differ blur all steps alike.
+    variances, surest = covariance.diagonal(), covariance.diagonal().argmin()
+    against = np.sqrt(np.maximum(variances + variances[surest] - 2 * covariance[surest], 0))
     narrow = (
-        np.sqrt(covariance.diagonal())
-        < np.maximum(height, optimum.mean("softness_log10") + 0.5) / 4
+        against < max(np.median(height), guess.problem.study.blocks[0].context.typical_bound) / 6
     )
     softness = keys.index(("softness_log10", INTERCEPT))
     return StepBounds(

@@ -10,7 +10,8 @@ from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import CONCLUSIVE_LOG10, Floats
 from hetevidence_gym.experiments.observers.parts import Accumulator, Parameter, Samples, Values
 
-LEAK = Parameter("leak", 0.0, -0.5, 0.95, absent=0.0, useful_width=0.3, subject_sd=0.05)
+# Primacy multiplies the noise at every sample. Past e to this power, the grid cannot follow it.
+_MOST_GROWTH = 3.0
 WEIGHT_POWER = Parameter("weight_power", 1.0, 0.0, 3.0, absent=1.0, useful_width=1.0)
 
 
@@ -30,7 +31,12 @@ class Leaky(Accumulator):
     @property
     def parameters(self) -> Sequence[Parameter]:
         sizes, _ = self._sizes
-        return [LEAK, WEIGHT_POWER] if len(np.unique(sizes.round(6))) > 1 else [LEAK]
+        return [self._leak] + [WEIGHT_POWER] * (len(np.unique(sizes.round(6))) > 1)
+
+    @property
+    def _leak(self) -> Parameter:
+        lowest = max(-0.5, -_MOST_GROWTH / max(self.context.late_step, 1))
+        return Parameter("leak", 0, lowest, 0.95, absent=0, useful_width=0.3, subject_sd=0.05)
 
     def kept(self, values: Values, samples: Samples) -> Any:
         return 1 - values["leak"]
@@ -69,7 +75,7 @@ class LeakyWithOwnWeights(Leaky):
             Parameter(f"weight_{index}_log10", true, -20, 20, absent=true, useful_width=0.5)
             for index, true in self._free.items()
         )
-        return [LEAK, *own]
+        return [self._leak, *own]
 
     def weight(self, values: Values, samples: Samples) -> Any:
         weight = samples.weight_log10
@@ -83,7 +89,7 @@ class Memoryless(Leaky):
 
     @property
     def parameters(self) -> Sequence[Parameter]:
-        return [each for each in super().parameters if each is not LEAK]
+        return [each for each in super().parameters if each.name != "leak"]
 
     def kept(self, values: Values, samples: Samples) -> Any:
         return 0.0

@@ -132,7 +132,7 @@ class Observer:
                 raise InputError(f"the {self.model.name} model needs a value for {name}")
             if each.logarithmic and value == 0:  # such as a hard bound
                 value = each.low * 1e-3 if name.endswith("softness_log10") else each.low
-            lowest = -each.high if each.signed else min(each.low, 0)
+            lowest = min(each.low, -each.high) if each.signed or each.low < 0 else 0
             self.values[name] = real(name, value, lowest, each.high)
         self._player = Player(self.model, {name: np.array([v]) for name, v in self.values.items()})
         self.rng = np.random.default_rng([0, 1])

@@ -29,6 +29,8 @@ from hetevidence_gym.experiments.reports.catalogue import (
 )
 from hetevidence_gym.experiments.reports.measures import Condition, stacked
 
+_LARGE_EFFECT_LOG10 = 0.25  # an interval that reaches past this is no ground for a plain no
+
 
 def span(values: Iterable[float], digits: int = 2) -> str:
     known = pd.Series(list(values), dtype=float).dropna().round(digits) + 0.0
@@ -104,6 +106,8 @@ def answer(effect: str, calls: pd.DataFrame, noun: str = "runs") -> str:
         plain += f": it is found in {len(found)} of {total} {noun}"
     elif not len(found):
         plain += ", none is found"
+    if not len(found) and "high" in calls and calls["high"].min() > _LARGE_EFFECT_LOG10:
+        plain = f"None is found, but these data cannot rule out one of {calls['high'].min():.2f}"
     text = f"{words.question} {plain}"
     text += f", where {change(found, words.moves)}." if len(found) and total > 1 else ""
     text += f": {change(found, words.moves)}." if len(found) and total == 1 else ""

@@ -1,5 +1,6 @@
 """The part of a report that is about fitted subjects."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.describing import value_text
-from hetevidence_gym.experiments import figures
+from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.analyses.effects import BOUND, COLLAPSE, EARLY, FOUND
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.evaluation.scoring import (
@@ -86,7 +87,7 @@ class FitReport:
             for name, each in self.fit["models"].items()
             if name in MODELS or "description" in each
         )
-        caption = "Lower BIC is better, and a gap under 6 decides little."
+        caption = "Lower BIC is better, and a small gap decides little."
         if table["held_out_log_likelihood"].notna().any():
             caption += " Held-out likelihood sums five folds of whole trials; higher is better."
         shown = table.dropna(axis=1, how="all")
@@ -233,7 +234,20 @@ class FitReport:
         caption = (
             "Regret is against the optimum for the task's own cost, split by the kind of mistake."
         )
+        if self.stops_freely and not self.method.get("population"):
+            table = table.join(self._own_verdicts(), on="subject")
         return [*exhibits, table_exhibit("subjects", "Each subject's scores", caption, table)]
+
+    def _own_verdicts(self) -> pd.DataFrame:
+        """For the subjects who have a fit of their own."""
+        calls, subject = {}, self.data.subjects[0]
+        for index, each in enumerate(self.fit["subjects"] if subject.any() else ()):
+            if each["models"] and len(set(self.data.tasks.values())) == 1:
+                own = self.data.select(np.flatnonzero(subject == index))
+                with warnings.catch_warnings(action="ignore", category=UserWarning):
+                    found = analyses.verdict(own, self.result.task).set_index("effect")
+                calls[each["subject"]] = found["finding"][found["measure"] == BOUND]
+        return pd.DataFrame(calls).T
 
     def findings(self, calls: pd.DataFrame | None) -> list[str]:
         """`calls` holds the verdicts, if there are any."""
@@ -298,7 +312,10 @@ class FitReport:
         for name, rows in effects[effects["term"] != INTERCEPT].groupby("parameter", sort=False):
             clear = (rows["low"] > 0) | (rows["high"] < 0)
             formula = self.method["effects"].get(name)
-            if formula is None and findings and not clear.any():
+            absent = any(
+                row["parameter"] == name and not row["supported"] for row in self.fit["flaws"]
+            )
+            if formula is None and findings and (absent or not clear.any()):
                 continue  # it was only allowed for
             sizes = listed(
                 (
@@ -322,16 +339,18 @@ class FitReport:
     def _flaw_findings(self) -> list[str]:
         if not (flaws := self.fit.get("flaws")):
             return []
-        supported = dict.fromkeys(
-            row["flaw"]
-            if row["parameter"].startswith("weight_") and row["parameter"] != "weight_power"
-            else f"{row['flaw']} ({row['parameter']} {row['estimate']:.2g})"
-            for row in flaws
-            if row["supported"]
+
+        def size(row: dict[str, Any]) -> str:
+            if row["parameter"].startswith("weight_") and row["parameter"] != "weight_power":
+                return ""
+            if self.method["population"] and row["low"] < 0 < row["high"]:
+                return " (in some subjects, not on average)"
+            return f" ({row['parameter']} {row['estimate']:.2g})"
+
+        supported = list(
+            dict.fromkeys(row["flaw"] + size(row) for row in flaws if row["supported"])
         )
-        return [
-            f"Which flaws do the data support? {in_words(list(supported)).capitalize() or 'None'}."
-        ]
+        return [f"Which flaws do the data support? {in_words(supported).capitalize() or 'None'}."]
 
     def _regret_finding(self) -> str:
         parts = [(len(trials), _mistakes(trials)) for _, trials in self.data.parts.values()]
