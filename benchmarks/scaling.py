@@ -1,18 +1,21 @@
 """Time and peak memory at the usual size and at ten times that, each in a new process.
 
-python benchmarks/scaling.py
+python benchmarks/scaling.py [TEXT]
+
+With TEXT, only the rows that hold it are run.
 """
 
-import os
 import resource
+import sys
 import time
 from dataclasses import replace
 from functools import partial
 
 from hetevidence_gym import Task
 from hetevidence_gym.experiments import evaluate, fit
+from hetevidence_gym.experiments.observers import Observer
 from hetevidence_gym.experiments.processes import in_processes
-from hetevidence_gym.normative import BoundRule, solve
+from hetevidence_gym.normative import solve
 
 
 def network(**settings):
@@ -36,11 +39,18 @@ def training(batch):
     return model.learn
 
 
-def fitting(trials):
-    return partial(fit, evaluate(BoundRule(Task(), 1.3, 0.2), Task(), trials).trials, Task())
+def fitting(trials, deadline=10):
+    """A longer deadline comes with weaker evidence, so that the trials are longer."""
+    strength = (10 / deadline) ** 0.5
+    task = Task(deadline=deadline, strength=strength, cost=0.1 / deadline)
+    subject = Observer(task, bound_log10=1.3, softness_log10=0.15, noise_log10=0.3 * strength)
+    table = evaluate(subject, task, trials).trials
+    fit(table[:100], task, models=["constant"])  # compiles the likelihood
+    print(f"({table['samples'].sum():,} samples)", flush=True)
+    return partial(fit, table, task)
 
 
-def measure(job, _tell):
+def measure(job, _on_progress):
     prepare, size = job
     call = prepare(size)
     start = time.perf_counter()
@@ -49,14 +59,14 @@ def measure(job, _tell):
 
 
 if __name__ == "__main__":
-    os.environ["OMP_NUM_THREADS"] = "1"
     for what, prepare, usual in (
         ("evaluating a network, trials", evaluating, 100_000),
         ("100 Gaussian solves, deadline", solving, 10),
         ("30 updates, batch", training, 4_096),
-        ("fitting five models, trials", fitting, 20_000),
+        ("fitting five models, trials", fitting, 2_000),
+        ("fitting five models to 500 trials, deadline", partial(fitting, 500), 10),
     ):
-        for size in (usual, 10 * usual):
+        for size in (usual, 10 * usual) if "".join(sys.argv[1:]) in what else ():
             (event,) = in_processes(measure, [(prepare, size)], workers=1)
             if event.error:
                 raise SystemExit(event.error)

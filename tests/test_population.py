@@ -197,6 +197,7 @@ def test_one_command_goes_from_a_design_to_a_report(lab, tmp_path, capsys):
     assert "dear: cost 0.04, deadline 10; assumed" in capsys.readouterr().err
     html = (tmp_path / "out/report.html").read_text("utf-8")
     assert "Does the height of the bound depend on condition + group + Age? Yes, in 1 of 3" in html
+    assert "The verdict below" not in html
     assert "1,200 trials by 12 subjects" in html
     assert "Huys et al. (2011). Disentangling" in html
     assert "<script>" not in html
@@ -219,3 +220,24 @@ def test_the_real_example_ships_with_its_licence(capsys):
     assert (len(table), table["samples"].mean()) == (9_420, pytest.approx(16.21, abs=0.005))
     assert printed["mean_samples"] == pytest.approx(table["samples"][:480].mean())
     assert "Contact the author" in printed["warnings"][0]
+
+
+def test_an_effect_that_changes_with_every_trial():
+    practice = np.linspace(0, 1, 60)
+    table = pd.concat(
+        ReferenceSubject([bound - 0.5 * done], noise=0.2)
+        .play(TASK, 1, 60 * n + k, f"s{n}")
+        .assign(practice=done)
+        for n, bound in enumerate(BOUNDS)
+        for k, done in enumerate(practice)
+    )
+    result = fit(
+        table,
+        TASK,
+        effects={"bound_log10": "practice"},
+        models=["constant", "optimal"],
+        flaws=["noise"],
+    )
+    (slope,) = result.effects.query("term == 'practice'").itertuples()
+    assert -0.7 < slope.low < -0.5 < slope.high < -0.3
+    assert any("acts on the bound alone" in each for each in result.warnings)

@@ -138,7 +138,7 @@ def fit(
         pooled=pooled,
         held_out=held_out,
         workers=worker_count(workers),
-        progress_bar=messages.is_terminal,
+        progress_bar=True,
     )
     if example:
         result = replace(result, warnings=[*example.notes, *result.warnings])

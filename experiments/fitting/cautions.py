@@ -6,7 +6,7 @@ from typing import Any
 
 from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments.fitting.fitted import Fitted
-from hetevidence_gym.experiments.fitting.problem import FOLLOW_THE_BOUND
+from hetevidence_gym.experiments.fitting.problem import FOLLOW_THE_BOUND, MOST_FOLLOWED_VALUES
 from hetevidence_gym.experiments.trials.dataset import Dataset
 
 FEWEST_TRIALS = 100  # for a fit of one subject's trials alone
@@ -128,10 +128,20 @@ def about_the_fit(fitted: Fitted, found: Mapping[str, Any]) -> list[str]:
         for each in problem.parameters
         if each.name in FOLLOW_THE_BOUND and each.name not in study.formulas
     ]
-    if followers and "bound_log10" in study.formulas:
+    of_bound = study.terms.get("bound_log10", ())
+    if followers and len(list(study.terms_for_followers)):
         notes.append(
             f"{in_words(followers)} may also differ by {study.formulas['bound_log10']}, so that a "
             "difference in them is not taken for one in the bound"
+        )
+    if fine := [term for term in of_bound if term not in study.terms_for_followers]:
+        notes.append(
+            f"{in_words(fine)} has over {MOST_FOLLOWED_VALUES} values for a subject, so it acts "
+            "on the bound alone: not on the noise, the leak or the optimal model's cost"
+        )
+    if len(study.data.parts) > 1 and not any("condition" in term.casefold() for term in of_bound):
+        notes.append(
+            "the bound is the same in all conditions; if it is not, that can mimic a rising bound"
         )
     if unsettled := [name for name, each in fitted.optima.items() if not each.settled]:
         notes.append(f"the search did not settle for {in_words(unsettled)}")

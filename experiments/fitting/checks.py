@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import chdtrc
 
 from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import Floats
@@ -120,9 +120,8 @@ def _stimuli(trials: Trials) -> str | None:
     np.add.at(seen, (target[used], kind), 1)  # an unknown target is -1, the last row
     expected *= seen.sum(axis=1, keepdims=True)
     possible = expected > 0
-    surprise = stats.chi2.sf(
-        ((seen - expected)[possible] ** 2 / expected[possible]).sum(), possible.sum()
-    )
+    misses = (seen - expected)[possible] ** 2 / expected[possible]
+    surprise = chdtrc(len(misses), misses.sum())
     distance = np.abs(seen - expected).sum() / 2 / seen.sum()
     if surprise > 1e-5 or distance < _NOTABLE_DISTANCE:
         return None

@@ -131,8 +131,9 @@ def fit(
         notes.append(f"no trial is in the design's condition {cautions.in_words(unused)}")
     if agent is not None and any(agent.task != each for each in dataset.tasks.values()):
         notes.append("the network was trained on a task that differs from this one")
-    if effects is None and len(dataset.parts) > 1:
-        formulas = {"bound_log10": "condition"}
+    by_default = effects != {} and len(dataset.parts) > 1 and "bound_log10" not in formulas
+    if by_default:
+        formulas = {"bound_log10": "condition"} | formulas
     is_population = subjects > 1 and not flag("pooled", pooled)
     if is_population and any("subject" in formula.split() for formula in formulas.values()):
         raise InputError(
@@ -141,7 +142,7 @@ def fit(
     holds_out = not is_population if held_out is None else flag("held_out", held_out)
     study = Study(dataset, formulas, is_population, workers, time_from_data=flaws is not False)
     names = [p.name for each in chosen for p in Problem(study, each).parameters]
-    levels = ["bound_log10"] * (effects is None or any(each.stopping.level for each in chosen))
+    levels = ["bound_log10"] * (by_default or any(each.stopping.level for each in chosen))
     known_keys("parameter in effects", formulas, list(dict.fromkeys(names + levels)))
 
     rng = np.random.default_rng(seed)

@@ -7,8 +7,7 @@ protected against the chance that all models are equally common (Rigoux et al. 2
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
-from scipy.special import digamma, expit, gammaln, logsumexp, softmax
+from scipy.special import digamma, expit, gammainc, gammaincinv, gammaln, logsumexp, softmax
 
 from hetevidence_gym.evidence import Floats
 
@@ -36,10 +35,10 @@ def model_frequencies(evidence: Floats) -> Frequencies:
     equal = (logsumexp(evidence, axis=1) - np.log(models)).sum()
     all_equal = expit(equal - differing)
     # A Dirichlet is gammas divided by their sum, so the commonest model has the largest gamma.
-    own = stats.gamma.ppf((np.arange(2_000)[:, None] + 0.5) / 2_000, counts)
+    own = gammaincinv(counts, (np.arange(2_000)[:, None] + 0.5) / 2_000)
     exceedance = np.array(
         [
-            np.delete(stats.gamma.cdf(own[:, [k]], counts), k, axis=1).prod(axis=1).mean()
+            np.delete(gammainc(counts, own[:, [k]]), k, axis=1).prod(axis=1).mean()
             for k in range(models)
         ]
     )

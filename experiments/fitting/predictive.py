@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import Floats
@@ -63,6 +62,8 @@ def curves(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 def _distance(seen: Floats, expected: Floats) -> float:
     """Between two samples, less what chance gives; 0 unless the difference is also clear."""
+    from scipy import stats  # loads slowly
+
     seen, expected = seen[~np.isnan(seen)], expected[~np.isnan(expected)]
     if not len(seen) or not len(expected):
         return 0.0

@@ -23,6 +23,7 @@ from hetevidence_gym.experiments.trials.table import Trials
 
 # A noisier or leakier group would otherwise have to look more cautious.
 FOLLOW_THE_BOUND = ("noise_log10", "leak")
+MOST_FOLLOWED_VALUES = 40
 _LATE_SHARE = 0.99
 
 
@@ -71,6 +72,14 @@ class Study:
     def varies_within_subjects(self, column: Floats) -> bool:
         ranges = pd.Series(column).groupby(self.subject).agg(np.ptp)
         return bool((ranges > 0).mean() > 0.5)
+
+    @cached_property
+    def terms_for_followers(self) -> pd.DataFrame:
+        """The bound's terms, but for those that change with nearly every trial, which are slow."""
+        terms = self.terms.get("bound_log10", pd.DataFrame())
+        if terms.empty:
+            return terms
+        return terms.loc[:, terms.groupby(self.subject).nunique().max() <= MOST_FOLLOWED_VALUES]
 
     @cached_property
     def overruns(self) -> Ints:
@@ -132,9 +141,8 @@ class Problem:
             differs &= parameter.name not in self.shared
             self.coefficients.append(Coefficient(parameter, by_subject=differs))
             columns.append(np.ones(len(study.data)))
-            terms, own = self._terms(parameter.name)
-            for term, column in terms.items():
-                varies = own and differs and study.varies_within_subjects(column.to_numpy())
+            for term, column in self._terms(parameter.name).items():
+                varies = differs and study.varies_within_subjects(column.to_numpy())
                 centre, spread = column.mean(), column.std(ddof=0)
                 self.coefficients.append(Coefficient(parameter, term, centre, spread, varies))
                 columns.append(column - centre)
@@ -148,13 +156,11 @@ class Problem:
         widths = [useful_width(each.parameter) / each.spread for each in self.coefficients]
         self.step_precision = 1 / np.square(widths) + self.range_precision
 
-    def _terms(self, name: str) -> tuple[pd.DataFrame, bool]:
-        """The terms on a parameter, and whether they are of interest or only allowed for."""
-        terms, level = self.study.terms, self.model.stopping.level
-        of_bound = terms.get("bound_log10", pd.DataFrame())
-        if name in terms or name == level:
-            return terms.get(name, of_bound), True
-        return (of_bound if name in FOLLOW_THE_BOUND else pd.DataFrame()), False
+    def _terms(self, name: str) -> pd.DataFrame:
+        study = self.study
+        if name in study.terms or name not in (self.model.stopping.level, *FOLLOW_THE_BOUND):
+            return study.terms.get(name, pd.DataFrame())
+        return study.terms_for_followers
 
     def _limits(self, coefficient: Coefficient) -> tuple[float, float]:
         parameter = coefficient.parameter

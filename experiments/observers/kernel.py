@@ -8,17 +8,25 @@ every step, and a backward pass gives the derivatives.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
 
 from hetevidence_gym.evidence import Floats, Ints
-
-# How a trial ended.
-CHOSEN, AT_DEADLINE, UNANSWERED, IMPOSED = range(4)
-# The columns of `Inputs.shared`.
-BIAS, NOISE, BOUND_SD, LAPSE, STEEPNESS = range(5)
+from hetevidence_gym.experiments.observers.arrays import (
+    AT_DEADLINE,
+    BIAS,
+    BOUND_SD,
+    CHOSEN,
+    IMPOSED,
+    LAPSE,
+    NOISE,
+    STEEPNESS,
+    UNANSWERED,
+    Inputs,
+    Outputs,
+)
 
 # A bound sharper than this share of a cell is softened to it, or the likelihood would be a stair.
 # Late in a long trial a cell is wide, and that much softening would shift the bound.
@@ -28,53 +36,6 @@ _LARGEST = 1e6
 _compiled: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
     cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}
 )
-
-
-def gaussian_grid(count: int, gap: float) -> Floats:
-    """Two rows: points with a variance of exactly 1, and their chances."""
-    points = (np.arange(count) - (count - 1) / 2) * gap
-    chances = np.exp(-(points**2) / 2)
-    chances /= chances.sum()
-    return np.stack([points / (np.sqrt(chances @ points**2) or 1), chances])
-
-
-NOISE_GRID, BOUND_GRID = gaussian_grid(32, 0.25), gaussian_grid(8, 0.7)
-ONE_POINT = gaussian_grid(1, 0)
-
-
-class Inputs(NamedTuple):
-    # An entry a trial.
-    start: Ints  # in `kept` and `added`
-    length: Ints
-    ending: Ints
-    choice: Ints
-    cell: Ints  # which set of values it has
-    # An entry a sample.
-    kept: Floats
-    added: Floats
-    # A row a set of values.
-    shared: Floats
-    lag: Floats  # (sets, 3, lags), from `lag_distribution`
-    table: Floats  # (sets, steps, leads, stop or side)
-    table_slopes: Floats  # the same, by each parameter of the stopping rule along a last axis
-    # For all.
-    first_lead: float
-    lead_gap: float
-    centre: Floats  # by step
-    first_free: int
-    noise_grid: Floats
-    bound_grid: Floats
-
-
-class Outputs(NamedTuple):
-    """Each trial's log likelihood, and its derivatives by the inputs of the same names."""
-
-    log_likelihood: Floats
-    kept: Floats
-    added: Floats
-    shared: Floats
-    lag: Floats  # by its mean and its spread
-    table: Floats  # by each parameter of the stopping rule
 
 
 @_compiled
@@ -148,7 +109,7 @@ def run(given: Inputs, out: Outputs, trials: Ints, with_gradient: bool) -> None:
         last, first, ending = given.length[trial], given.start[trial], given.ending[trial]
         cell, sign = given.cell[trial], 2.0 * given.choice[trial] - 1
         bias, noise, bound_sd, lapse, steepness = given.shared[cell]
-        table, lag, by_shared = given.table[cell], given.lag[cell], out.shared[trial]
+        table, lag, by_shared = given.table[given.rule[cell]], given.lag[cell], out.shared[trial]
         guess = 2 * lapse / 3  # the chance of a random answer at a step
         heeds = (1 - lapse) / (1 - guess)  # of acting on a decision, given no such answer
         for step in range(1, last + 1):
@@ -287,7 +248,7 @@ def run(given: Inputs, out: Outputs, trials: Ints, with_gradient: bool) -> None:
                 for k in range(knot[step, 0], knot[step, cells - 1] + 2):
                     for which in range(2):
                         for p in range(out.table.shape[1]):
-                            slope = given.table_slopes[cell, step, k, which, p]
+                            slope = given.table_slopes[given.rule[cell], step, k, which, p]
                             out.table[trial, p] += by_knot[k, which] * slope
                         by_knot[k, which] = 0
                 sd, by_coarseness = noise * root, -by_scale * scale**5 * steepness**3

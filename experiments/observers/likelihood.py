@@ -10,7 +10,7 @@ import numpy as np
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.observers import kernel
+from hetevidence_gym.experiments.observers import arrays
 from hetevidence_gym.experiments.observers.lag import lag_distribution
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.parts import Parameter, Samples, Values
@@ -40,8 +40,8 @@ class Sequences:
         answered = trials.choice != NO_CHOICE
         self.ending = np.select(
             [~answered, trials.imposed, ~task.shows_at(trials.samples)],
-            [kernel.UNANSWERED, kernel.IMPOSED, kernel.AT_DEADLINE],
-            kernel.CHOSEN,
+            [arrays.UNANSWERED, arrays.IMPOSED, arrays.AT_DEADLINE],
+            arrays.CHOSEN,
         )
         self.informative = answered | ~trials.imposed
 
@@ -95,20 +95,23 @@ def log_likelihoods(
     `values` has an array for each parameter, and a trial's `cell` picks its entry. Trials that are
     not `used` get 0. Whether to sample past the deadline is left out: see `Sequences.overruns`.
     """
+    from hetevidence_gym.experiments.observers.kernel import run  # numba loads slowly
+
     steps, count = len(seen.centre), len(cell)
-    leads, table, steepness = model.table(values, steps)
+    rules, rule = model.distinct_rules(values)
+    leads, table, steepness = model.table(rules, steps)
     of_stopping = [each for each in model.stopping.all_parameters if each.name in wanted]
     slopes, steepening = np.empty((*table.shape, len(of_stopping))), []
     for index, parameter in enumerate(of_stopping):
-        moved, nudge = _nudged(values, parameter)
+        moved, nudge = _nudged(rules, parameter)
         _, moved_table, moved_steepness = model.table(moved, steps)
         slopes[..., index] = (moved_table - table) / nudge
-        steepening.append((moved_steepness - steepness) / nudge)
-    by_sample = cell[seen.trial] if len(table) > 1 else slice(None)
+        steepening.append((moved_steepness - steepness)[rule] / nudge)
+    by_sample = cell[seen.trial] if len(rule) > 1 else slice(None)
     own = {each.name: values[each.name][by_sample] for each in model.accumulator.parameters}
     terms = _terms(model, seen, own)
     lags = zip(values["lag_samples"].tolist(), values["lag_spread"].tolist(), strict=True)
-    given = kernel.Inputs(
+    given = arrays.Inputs(
         seen.start,
         seen.length,
         seen.ending,
@@ -116,16 +119,17 @@ def log_likelihoods(
         cell,
         terms[0],
         terms[1],
-        shared=np.column_stack([*(values[name] for name in _SHARED), steepness]),
+        shared=np.column_stack([*(values[name] for name in _SHARED), steepness[rule]]),
         lag=np.array([lag_distribution(*each) for each in lags]),
+        rule=rule,
         table=table,
         table_slopes=slopes,
         first_lead=float(leads[0]),
         lead_gap=float(leads[1] - leads[0]),
         centre=seen.centre,
         first_free=seen.trials.task.min_samples,
-        noise_grid=kernel.NOISE_GRID if values["noise_log10"].any() else kernel.ONE_POINT,
-        bound_grid=kernel.BOUND_GRID if values["bound_sd_log10"].any() else kernel.ONE_POINT,
+        noise_grid=arrays.NOISE_GRID if values["noise_log10"].any() else arrays.ONE_POINT,
+        bound_grid=arrays.BOUND_GRID if values["bound_sd_log10"].any() else arrays.ONE_POINT,
     )
     shapes = (
         count,
@@ -135,19 +139,19 @@ def log_likelihoods(
         (count, 2),
         (count, len(of_stopping)),
     )
-    out = kernel.Outputs(*map(np.zeros, shapes))
+    out = arrays.Outputs(*map(np.zeros, shapes))
     trials = np.flatnonzero(seen.informative & used)
     trials = trials[np.argsort(cell[trials], kind="stable")]
     parts = [part for part in np.array_split(trials, threads) if len(part)]
     with ThreadPoolExecutor(threads) as pool:
         each = pool.map if threads > 1 else map
-        list(each(lambda part: kernel.run(given, out, part, bool(wanted)), parts))
+        list(each(lambda part: run(given, out, part, bool(wanted)), parts))
 
     scores = dict(
         zip((*_SHARED, "lag_samples", "lag_spread"), (*out.shared.T[:4], *out.lag.T), strict=True)
     )
     for index, parameter in enumerate(of_stopping):
-        through_steepness = out.shared[:, kernel.STEEPNESS] * steepening[index][cell]
+        through_steepness = out.shared[:, arrays.STEEPNESS] * steepening[index][cell]
         scores[parameter.name] = out.table[:, index] + through_steepness
     for parameter in (each for each in model.accumulator.parameters if each.name in wanted):
         moved, nudge = _nudged(own, parameter)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.evidence import Floats
+from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.observers.accumulators import Leaky
 from hetevidence_gym.experiments.observers.lag import LONGEST_MEAN_LAG
 from hetevidence_gym.experiments.observers.parts import (
@@ -104,6 +104,14 @@ class Model:
 
     def has(self, parameter: Parameter) -> bool:
         return parameter.absent is None or flaw_of(parameter.name) not in self.without
+
+    def distinct_rules(self, values: Values) -> tuple[dict[str, Floats], Ints]:
+        """The sets of values that differ in how they stop, and which of them each set is."""
+        own = [values[each.name] for each in self.stopping.all_parameters] or [values["lapse"]]
+        _, first, rule = np.unique(
+            np.column_stack(own), axis=0, return_index=True, return_inverse=True
+        )
+        return {name: each[first] for name, each in values.items()}, rule.ravel()
 
     def table(self, values: Values, steps: int) -> tuple[Floats, Floats, Floats]:
         """The leads, the log odds as (sets, steps, leads, stop or side), and the steepness."""

@@ -13,6 +13,7 @@ from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.observers.builtin import as_model
 from hetevidence_gym.experiments.observers.lag import lag_distribution
+from hetevidence_gym.experiments.observers.likelihood import Sequences, log_likelihoods
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.parts import Context, Samples, Values
 from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
@@ -47,6 +48,7 @@ class Player:
         self.model, self.values, self.task = model, values, model.stopping.context.task
         lags = zip(values["lag_samples"].tolist(), values["lag_spread"].tolist(), strict=True)
         self._lags = np.array([lag_distribution(*each)[0].cumsum() for each in lags])
+        self._rules, self._rule = model.distinct_rules(values)
         self._centre = np.empty(0)
 
     def begin(self, cell: Ints, rng: np.random.Generator) -> Minds:
@@ -91,14 +93,15 @@ class Player:
         if step.max() >= len(self._centre):
             steps = max(2 * step.max(), 32) if deadline is None else deadline + 1
             self._centre = Belief(self.task).indifference(np.arange(steps))
-            self._table = self.model.table(self.values, steps)
+            self._table = self.model.table(self._rules, steps)
         leads, table, steepness = self._table
         lead = minds.total + self.values["bias_log10"][minds.cell] - self._centre[step]
         position = (lead - leads[0]) / (leads[1] - leads[0])
         knot = position.clip(0, len(leads) - 2).astype(np.intp)
-        low, high = table[minds.cell, step, knot], table[minds.cell, step, knot + 1]
+        rule = self._rule[minds.cell]
+        low, high = table[rule, step, knot], table[rule, step, knot + 1]
         stop, side = (low + (position - knot)[:, None] * (high - low)).T
-        return lead, stop - steepness[minds.cell] * minds.bound_offset, side
+        return lead, stop - steepness[rule] * minds.bound_offset, side
 
 
 class Observer:
@@ -162,8 +165,6 @@ class Observer:
 
     def log_likelihood(self, trials: TrialTable) -> pd.Series:
         """Of each trial's length and choice, given its stimuli."""
-        from hetevidence_gym.experiments.observers.likelihood import Sequences, log_likelihoods
-
         seen = Sequences(as_trials(trials, self.task))
         cell, overrun = np.zeros(len(seen.length), np.intp), self.values["overrun"]
         own, _ = log_likelihoods(self.model, seen, self._player.values, cell)

@@ -59,7 +59,7 @@ class SoftOptimal(Stopping):
         weakest = max(scales[scales > 0].min(initial=np.inf), 0.25) if scales.any() else 1.0
         gap = _LEAD_GAP_LOG10 / max(weakest, 1)
         half = round(_WIDEST_LOG10_ODDS / weakest / gap)
-        return np.arange(-half, half + 1) * gap
+        return np.linspace(-half * gap, half * gap, 2 * half + 1)
 
     @cached_property
     def _steps(self) -> list[_Step]:

@@ -32,7 +32,9 @@ from hetevidence_gym.experiments.trials.dataset import as_dataset
 from hetevidence_gym.experiments.trials.table import COLUMNS, STOPS
 from hetevidence_gym.task import Task
 
-_PLAIN_NUMBER = r"-?(0|[1-9]\d{0,11})([.,]\d+)?(e[-+]?\d+)?|"  # so that 007 and long ids stay text
+_PLAIN_NUMBER = (
+    r"-?(0|[1-9]\d{0,11})([.,]\d+)?([eE][-+]?\d+)?|"  # so that 007 and long ids stay text
+)
 
 
 @dataclass(frozen=True)

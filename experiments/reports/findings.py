@@ -126,6 +126,13 @@ def effect_findings(conditions: list[Condition], noun: str) -> list[str]:
         size = dict(list(sizes[sizes["effect"] == effect].groupby("measure")["size_log10"]))
         rows = calls[(calls["effect"] == effect) & (calls["measure"] == BOUND)]
         text, noun_of_move = answer(effect, rows, noun), words.moves[:-1]
+        early = calls["finding"][(calls["effect"] == EARLY) & (calls["measure"] == BOUND)]
+        if (
+            effect == COLLAPSE
+            and (early == REVERSED).any()
+            and not (rows["finding"] == FOUND).all()
+        ):
+            text += " That is about the trial's late part; an earlier fall is given above."
         if len(known := rows[rows["finding"] != NOT_IDENTIFIED]):
             text += (
                 f" The estimated {noun_of_move} in the bound is {span(size[BOUND])} (within "

@@ -72,7 +72,8 @@ def _draw_models(ax: Axes, table: pd.DataFrame, column: str) -> None:
     for index, (name, curve) in enumerate(
         table[table["model"] != OBSERVED].groupby("model", sort=False)
     ):
-        curve = curve[curve["samples"] >= seen["samples"].min() * (column != "share")]
+        if column != "share":
+            curve = curve[curve["samples"].between(seen["samples"].min(), seen["samples"].max())]
         ax.plot(
             curve["samples"], curve[column], label=name, mfc="none", lw=1, ms=3, **series(index)
         )

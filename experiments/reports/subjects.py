@@ -10,7 +10,7 @@ import pandas as pd
 
 from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments import analyses, figures
-from hetevidence_gym.experiments.analyses.effects import BOUND, COLLAPSE, EARLY, FOUND
+from hetevidence_gym.experiments.analyses.effects import BOUND, EARLY, FOUND, REVERSED
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.evaluation.scoring import (
     Tally,
@@ -41,10 +41,11 @@ from hetevidence_gym.task import SAMPLE
 
 SUBJECTS = "Subjects and models"
 _MISTAKES = ("stopping too soon", "sampling too long", "choosing the wrong side")
+_RISE, _FALL = "rise", "fall"
 _IMPLIED = {
-    "rising": {EARLY},
-    "collapsing": {COLLAPSE},
-    "rise-and-fall": {EARLY, COLLAPSE},
+    "rising": {_RISE},
+    "collapsing": {_FALL},
+    "rise-and-fall": {_RISE, _FALL},
     "constant": set(),
 }
 
@@ -285,7 +286,11 @@ class FitReport:
             return " It has no bound of its own shape to compare with the verdict below." * (
                 self.best == "optimal"
             )
-        found = set(calls["effect"][(calls["measure"] == BOUND) & (calls["finding"] == FOUND)])
+        calls = calls[calls["measure"] == BOUND]
+        # A reversed collapse is a late rise, and reversed early commitment an early fall.
+        clear = calls[calls["finding"].isin((FOUND, REVERSED))]
+        rises = (clear["effect"] == EARLY) == (clear["finding"] == FOUND)
+        found = {_RISE if each else _FALL for each in rises}
         text = ""
         if lacking := sorted(_IMPLIED[self.best] - found):
             text += (
@@ -300,9 +305,9 @@ class FitReport:
                 text += " The model also gains if subjects merely differ in that change."
         if extra := sorted(found - _IMPLIED[self.best]):
             text += (
-                f" The verdict below finds {in_words(extra)}, which this model lacks. It may hold "
-                "in one condition only, have another shape than the models', or be too small to "
-                "pay for their extra parameters."
+                f" The verdict below finds a {in_words(extra)}, which this model lacks. It may "
+                "hold in one condition only, have another shape than the models', or be too "
+                "small to pay for their extra parameters."
             )
         return text
 
