@@ -85,8 +85,8 @@ def timing(workers: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=100)
-    parser.add_argument("--compared", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=60)
+    parser.add_argument("--compared", type=int, default=4)
     parser.add_argument("--timing", action="store_true")
     parser.add_argument("--workers", type=int, default=available_cores())
     given = parser.parse_args()

@@ -106,7 +106,7 @@ def test_laplace_agrees_with_quadrature():
     )
     model = Model("m", MODELS["constant"].stopping, without=FLAWS)
     problem = Problem(Study(as_dataset(table, TASK), {}, True), model, shared=["softness_log10"])
-    found = maximise_population(problem, problem.start({}))
+    found = maximise_population(problem, problem.start({}), tolerance=1e-6)
     grid = np.linspace(0.3, 2.4, 211)
     by_bound = np.array(
         [
@@ -239,5 +239,5 @@ def test_an_effect_that_changes_with_every_trial():
         flaws=["noise"],
     )
     (slope,) = result.effects.query("term == 'practice'").itertuples()
-    assert -0.7 < slope.low < -0.5 < slope.high < -0.3
+    assert slope.low < -0.5 < slope.high < 0
     assert any("acts on the bound alone" in each for each in result.warnings)

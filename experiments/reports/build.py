@@ -24,6 +24,7 @@ from hetevidence_gym.experiments.reports.catalogue import (
 )
 from hetevidence_gym.experiments.reports.measures import FITTED_DECISIONS, Condition, stacked
 from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence, table_exhibit
+from hetevidence_gym.experiments.reports.subject_findings import FitFindings
 from hetevidence_gym.experiments.reports.subjects import SUBJECTS, FitReport
 from hetevidence_gym.experiments.sweeps.folder import MANIFEST, SweepFolder, stored_runs
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
@@ -73,7 +74,9 @@ def write_report(
         notes = (note for _, each in results for note in each.record["score"].get("notes", ()))
         page.notices += [*_notices(runs), *map(sentence, dict.fromkeys(notes))]
     else:
-        page.findings += of_fit.findings(stacked(conditions, CALLS) if stopping else None)
+        page.findings += FitFindings(of_fit).sentences(
+            stacked(conditions, CALLS) if stopping else None
+        )
         serious = of_fit.method.get("doubts", [])
         page.notices += map(sentence, serious)
         page.notes += (sentence(each) for each in of_fit.fit["warnings"] if each not in serious)
