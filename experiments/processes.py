@@ -137,7 +137,7 @@ def in_processes(work: Work, jobs: Sequence[Any], workers: int) -> Generator[Eve
                     yield Event(index, error="its process died twice; it may need more memory")
     finally:
         for worker in started:
-            worker.pool.shutdown(kill_workers=True)
+            worker.pool.shutdown(kill_workers=worker not in idle)
 
 
 def _call(job: Callable[[], Any], _on_progress: object = None) -> Any:

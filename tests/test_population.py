@@ -241,3 +241,14 @@ def test_an_effect_that_changes_with_every_trial():
     (slope,) = result.effects.query("term == 'practice'").itertuples()
     assert slope.low < -0.5 < slope.high < 0
     assert any("acts on the bound alone" in each for each in result.warnings)
+
+
+def test_a_model_that_wins_only_because_subjects_differ_says_so():
+    slopes = [0.8, -0.8] * 4
+    table = pd.concat(
+        ReferenceSubject(1.2 + slope * np.linspace(-0.5, 0.5, 10)).play(TASK, 150, n, f"s{n}")
+        for n, slope in enumerate(slopes)
+    )
+    result = fit(table, TASK, models=["constant", "collapsing"], flaws=False)
+    assert result.best_model == "collapsing"
+    assert any("collapsing wins because subjects differ" in each for each in result.warnings)

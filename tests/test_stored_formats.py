@@ -118,3 +118,12 @@ def test_every_released_name_argument_and_flag_is_still_there(record):
             assert now["positional"][: len(then["positional"])] == then["positional"], name
             assert set(then["keyword"]) <= {*now["keyword"], *now["positional"]}, name
             assert set(now["required"]) <= set(then["required"]), name
+
+
+def test_version_2_opens_whole(tmp_path, capsys):
+    stored = shutil.copytree(STORED.parent / "version-2", tmp_path / "stored")
+    assert main(["sweep", str(stored / "sweep.toml"), "--out", str(stored / "sweep")]) == 0
+    assert "1 runs finished, 0 to do" in capsys.readouterr().err
+    assert load_agent(next(stored.glob("sweep/runs/*"))).settings.exploring_share == 0.5
+    then = pd.read_csv(stored / "fit/effects.csv")["estimate"][1]
+    assert f"condition[T.dear] {then:+.3g}" in report(stored / "fit").read_text("utf-8")

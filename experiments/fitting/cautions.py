@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from hetevidence_gym.describing import value_text
+from hetevidence_gym.experiments.fitting import estimates
+from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.fitted import Fitted
 from hetevidence_gym.experiments.fitting.problem import FOLLOW_THE_BOUND, MOST_FOLLOWED_VALUES
 from hetevidence_gym.experiments.trials.dataset import Dataset
@@ -86,8 +88,28 @@ def about_pooling(trial_counts: list[int]) -> list[str]:
     return notes
 
 
-def about_the_fit(fitted: Fitted, found: Mapping[str, Any]) -> list[str]:
-    """`found` holds the best model's estimates."""
+def _won_by_differing(fitted: Fitted) -> list[str]:
+    """A subject's own rise or fall may be negative, so a model can win on a mean change of 0."""
+    if fitted.frequencies is None:
+        return []
+    commonest = list(fitted.optima)[fitted.frequencies.frequency.argmax()]
+    notes = []
+    for model, claim in {commonest: "is commonest", fitted.best: "wins"}.items():
+        found = estimates.means(fitted.optima[model])
+        notes += [
+            f"{model} {claim} because subjects differ in {meaning(name)}, in either direction; on "
+            "average that is not clearly above 0"
+            for name in ("rise_log10", "fall_log10")
+            if name in found and found[name]["low"] <= 0
+        ]
+    return notes
+
+
+def about_the_fit(
+    fitted: Fitted, record: Mapping[str, Any], flaws: list[dict[str, Any]]
+) -> list[str]:
+    """`record` and `flaws` are the best model's."""
+    found = record["estimates"]
     study, best, notes = fitted.study, fitted.best, []
     if len(study.data) < FEWEST_TRIALS:
         notes.append(f"with only {len(study.data)} trials in all, the fits mean little")
@@ -103,12 +125,7 @@ def about_the_fit(fitted: Fitted, found: Mapping[str, Any]) -> list[str]:
         notes.append(
             f"the data cannot tell {best} from {in_words(close)}: BIC differs by under {decisive}"
         )
-    for name in ("rise_log10", "fall_log10") if study.subject_count > 1 else ():
-        if name in found and found[name]["low"] <= 0:
-            notes.append(
-                f"{best} wins because subjects differ in {meaning(name)}; on average that is not "
-                "clearly above 0"
-            )
+    notes += _won_by_differing(fitted)
     # A flaw that is estimated as absent is on its limit, but that is an answer.
     vague = [
         meaning(each.name)
@@ -142,6 +159,19 @@ def about_the_fit(fitted: Fitted, found: Mapping[str, Any]) -> list[str]:
     if len(study.data.parts) > 1 and not any("condition" in term.casefold() for term in of_bound):
         notes.append(
             "the bound is the same in all conditions; if it is not, that can mimic a rising bound"
+        )
+    clear = {
+        row["parameter"]
+        for row in record["effects"]
+        if row["term"] != INTERCEPT and row["low"] * row["high"] > 0
+    }
+    if doubtful := [
+        meaning(row["parameter"])
+        for row in flaws
+        if row["parameter"] in clear and not row["supported"]
+    ]:
+        notes.append(
+            f"BIC is no worse without {in_words(doubtful)}, so do not rely on the effects on that"
         )
     if unsettled := [name for name, each in fitted.optima.items() if not each.settled]:
         notes.append(f"the search did not settle for {in_words(unsettled)}")

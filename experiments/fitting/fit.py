@@ -174,7 +174,7 @@ def fit(
     return Fit(
         **score,
         best_model=fitted.best,
-        warnings=doubts + notes + cautions.about_the_fit(fitted, records[fitted.best]["estimates"]),
+        warnings=doubts + notes + cautions.about_the_fit(fitted, records[fitted.best], supported),
         task=task,
         trials=table,
         _models=records,
