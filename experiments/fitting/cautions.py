@@ -6,6 +6,7 @@ from typing import Any
 
 from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments.fitting import estimates
+from hetevidence_gym.experiments.fitting.comparison import is_nested
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.fitted import Fitted
 from hetevidence_gym.experiments.fitting.problem import FOLLOW_THE_BOUND, MOST_FOLLOWED_VALUES
@@ -88,6 +89,13 @@ def about_pooling(trial_counts: list[int]) -> list[str]:
     return notes
 
 
+def _is_beaten(fitted: Fitted, name: str) -> bool:
+    """On real data, integrated BIC was seen to move by a point a subject between starting points."""
+    only_larger = is_nested(fitted.optima[fitted.best].problem, fitted.optima[name].problem)
+    decisive = DECISIVE_BIC if only_larger else max(DECISIVE_BIC, fitted.study.subject_count)
+    return fitted.bic(name) - fitted.bic(fitted.best) >= decisive
+
+
 def _won_by_differing(fitted: Fitted) -> list[str]:
     """A subject's own rise or fall may be negative, so a model can win on a mean change of 0."""
     if fitted.frequencies is None:
@@ -118,12 +126,10 @@ def about_the_fit(
             f"{study.subject_count} subjects say little about a population, so its intervals are "
             "wide; each subject's own estimates are not affected"
         )
-    # On real data, Laplace's approximation was seen to move by this much between starting points.
-    decisive = max(DECISIVE_BIC, study.subject_count // 2)
-    close = [n for n in fitted.optima if n != best and fitted.bic(n) - fitted.bic(best) < decisive]
+    close = [name for name in fitted.optima if name != best and not _is_beaten(fitted, name)]
     if close:
         notes.append(
-            f"the data cannot tell {best} from {in_words(close)}: BIC differs by under {decisive}"
+            f"the data cannot tell {best} from {in_words(close)}: the gap in BIC is too small"
         )
     notes += _won_by_differing(fitted)
     # A flaw that is estimated as absent is on its limit, but that is an answer.

@@ -96,7 +96,7 @@ def _on_the_better_side(optimum: Optimum) -> Optimum:
     return max(optimum, improve(problem, optimum, across), key=lambda each: each.log_likelihood)
 
 
-def _is_nested(simple: Problem, larger: Problem) -> bool:
+def is_nested(simple: Problem, larger: Problem) -> bool:
     names = {each.name for each in simple.parameters}
     extra = [each for each in larger.parameters if each.name not in names]
     same_parts = all(
@@ -133,7 +133,7 @@ def fit_models(
     for model in models:
         on_progress((len(fits) + 1) / (len(models) + 1))
         problem = problem_after(guess, study, model)
-        nested = [each for each in fits.values() if _is_nested(each.problem, problem)]
+        nested = [each for each in fits.values() if is_nested(each.problem, problem)]
         earlier = max(nested, key=lambda each: each.log_likelihood, default=None)
         if earlier is None:
             alike = (
@@ -144,7 +144,7 @@ def fit_models(
         fits[model.name] = _on_the_better_side(improve(problem, earlier))
     by_size = sorted(fits, key=lambda name: len(fits[name].point))
     pairs = [
-        p for p in itertools.combinations(by_size, 2) if _is_nested(*(fits[n].problem for n in p))
+        p for p in itertools.combinations(by_size, 2) if is_nested(*(fits[n].problem for n in p))
     ]
     for simple, larger in reversed(pairs):  # a larger model may have found a better peak for both
         fits[simple] = _at_least(fits[simple], fits[larger])
