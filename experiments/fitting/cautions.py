@@ -90,7 +90,7 @@ def about_pooling(trial_counts: list[int]) -> list[str]:
 
 
 def _is_beaten(fitted: Fitted, name: str) -> bool:
-    """On real data, integrated BIC was seen to move by a point a subject between starting points."""
+    """On real data, integrated BIC can move by a point a subject between starting points."""
     only_larger = is_nested(fitted.optima[fitted.best].problem, fitted.optima[name].problem)
     decisive = DECISIVE_BIC if only_larger else max(DECISIVE_BIC, fitted.study.subject_count)
     return fitted.bic(name) - fitted.bic(fitted.best) >= decisive
