@@ -69,7 +69,9 @@ class _Quadratic:
 
         The gradients at other points that were `tried` put that right, by Powell's damped BFGS.
         """
-        information = self.information + 1e-3 * np.diag(problem.step_precision) / len(self.gradient)
+        # Not the range's part: that would also pin the subjects' departures from a pinned mean.
+        ridge = (problem.step_precision - problem.range_precision).clip(0) / len(self.gradient)
+        information = self.information + 1e-3 * np.diag(ridge)
         for other in tried:
             move = np.tile(other.point - self.point, (len(self.gradient), 1))
             move[:, problem.random] += other.departures - self.departures
