@@ -106,10 +106,14 @@ def draw_verdict(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     ax.set(xlim=(-0.5, len(effects) - 0.5), ylabel="effect size (log₁₀)")
 
 
-def draw_sampling_probability(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_sampling_probability(
+    ax: Axes, table: pd.DataFrame, color: Any = None, stages: tuple[str, ...] = ()
+) -> None:
+    """`stages` names the steps, if as many: panels whose steps differ can then share a legend."""
     steps = table.groupby("step")
-    for (step, rows), look in zip(steps, looks(ax, color), strict=False):
-        with_interval(ax, common(rows), "evidence_log10", "p_sample", label=f"after {step}", **look)
+    labels = stages if len(stages) == len(steps) else [f"after {step}" for step, _ in steps]
+    for (_, rows), label, look in zip(steps, labels, looks(ax, color), strict=False):
+        with_interval(ax, common(rows), "evidence_log10", "p_sample", label=label, **look)
     ax.set(xlabel=EVIDENCE, ylabel="P(sample)", ylim=(-0.04, 1.04))
 
 

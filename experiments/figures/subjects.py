@@ -9,20 +9,26 @@ from matplotlib.axes import Axes
 from hetevidence_gym.experiments.figures.style import BLACK, GREY, colour_for, series, with_bars
 
 
+def _parameter(table: pd.DataFrame) -> str:
+    """Its name carries its unit, as in `bound_log10`."""
+    return ", ".join(table["parameter"].unique())
+
+
 def draw_effects(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     """One model's terms on one parameter. The intercept is left out."""
     table = table[table["term"] != "Intercept"]
     ax.axhline(0, color=GREY, lw=0.8)
     with_bars(ax, np.arange(len(table)), table, "estimate", color=colour_for(ax, color), ms=5)
     ax.set_xticks(range(len(table)), [term.replace("[", "\n[") for term in table["term"]])
-    ax.set(xlim=(-0.5, len(table) - 0.5), ylabel="effect")
+    kind = "log ratio" if (table["scale"] == "log").any() else "difference"
+    ax.set(xlim=(-0.5, len(table) - 0.5), ylabel=f"{kind} in {_parameter(table)}")
 
 
 def draw_subject_estimates(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     """One model's estimates of one parameter, from the lowest subject to the highest."""
     table = table.sort_values("estimate")
     with_bars(ax, np.arange(len(table)) + 1, table, "estimate", color=colour_for(ax, color), ms=2.5)
-    ax.set(xlabel="subjects, in order", ylabel="estimate", xticks=[])
+    ax.set(xlabel="subjects, in order", ylabel=_parameter(table), xticks=[])
 
 
 def draw_model_frequencies(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:

@@ -1,5 +1,6 @@
 """Each figure of a report in one entry: its analyses, how it is drawn, and how to read it."""
 
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -162,9 +163,9 @@ PANELS = [
         CHOICES,
         "Sampling against evidence",
         "The chance of taking another sample, after an early, a middle and a late number of "
-        "samples. Curves that coincide mean a constant bound; a narrower late curve means a "
-        "collapse.",
-        figures.draw_sampling_probability,
+        "samples, which the table gives. Curves that coincide mean a constant bound; a narrower "
+        "late curve means a collapse.",
+        partial(figures.draw_sampling_probability, stages=("early", "middle", "late")),
         (
             of_trials(
                 analyses.sampling_probability,
