@@ -1,5 +1,6 @@
 """Advantage actor-critic on whole episodes, as an SB3 algorithm."""
 
+import math
 import time
 from pathlib import Path
 from typing import Any, Self
@@ -21,10 +22,13 @@ from hetevidence_gym.agents.native_rollout import NativeRollout, fits_the_tree
 from hetevidence_gym.agents.settings import MAX_BUDGET
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.checks import InputError, whole
+from hetevidence_gym.evidence import Floats
 from hetevidence_gym.task import SAMPLE
+from hetevidence_gym.timing import RunningRate
 from hetevidence_gym.vector import HetEvidenceVectorEnv
 
 _GUESSED_EPISODE_STEPS = 8  # until a batch has been played
+_RATE_MEMORY_EPISODES = 10_000
 
 
 class RecurrentA2C(RecurrentAlgorithm):
@@ -106,7 +110,7 @@ class RecurrentA2C(RecurrentAlgorithm):
         # With no seed of its own, a run follows NumPy's global stream, as SB3's algorithms do.
         rng = self._seeded_rng or np.random.default_rng(np.random.randint(2**31, size=4))  # noqa: NPY002
         replay, rollout, played_on = StepReplay(self.n_envs), None, None
-        allowance = budget - spent()
+        allowance, self._running_rate = budget - spent(), RunningRate()
         length = float(_GUESSED_EPISODE_STEPS)
         while spent() < budget:
             self._current_progress_remaining = 1 - spent() / budget
@@ -164,7 +168,7 @@ class RecurrentA2C(RecurrentAlgorithm):
         values = policy.values(batch.hidden)[:, 0]
         advantage = advantages(
             batch,
-            exploring.rewards(batch) / self.reward_scale,
+            exploring.rewards(batch, self._net_of_time(batch)) / self.reward_scale,
             values.detach().cpu().numpy().astype(float),
             settings.gamma,
             settings.gae_lambda,
@@ -187,6 +191,17 @@ class RecurrentA2C(RecurrentAlgorithm):
         self.logger.record("train/value_loss", losses.value.item())
         self.logger.record("train/ent_coef", ent_coef)
         return losses.entropy.item() * batch.episodes / max(int(batch.chosen.sum()), 1)
+
+    def _net_of_time(self, batch: Batch) -> Floats:
+        """In a timed task each second is charged at the rate that the policy itself now earns."""
+        if self.task is None or self.task.timing is None or batch.seconds is None:
+            return batch.reward
+        explored = batch.outcomes.explored
+        own = (~explored | explored.all())[batch.episode]
+        kept = math.exp(-batch.episodes / _RATE_MEMORY_EPISODES)
+        rate = self._running_rate.add(batch.reward[own].sum(), batch.seconds[own].sum(), kept)
+        self.logger.record("rollout/reward_rate", rate)
+        return batch.reward - rate * batch.seconds
 
     def _record(self, batch: Batch, entropy: float, steps: int) -> None:
         """The curve and the log are about the policy, so they leave out exploring starts."""

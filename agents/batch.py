@@ -37,6 +37,7 @@ class Batch:
     action: Ints
     chosen: NDArray[np.bool_]  # by the policy, not forced by an exploring start
     reward: Floats
+    seconds: Floats | None  # if the env says how long its steps take
     next_row: Ints  # NONE at an episode's last action
     next_node: Ints  # NONE if that action terminated it; a truncated episode is bootstrapped
 

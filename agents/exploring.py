@@ -55,8 +55,8 @@ class Exploring:
         lengths = rng.integers(1, self.most_samples + 1, episodes)
         return lengths * (rng.random(episodes) < self.share)
 
-    def rewards(self, batch: Batch) -> Floats:
-        return np.asarray(batch.reward * (1 - self.cost_relief * (batch.next_node != NONE)))
+    def rewards(self, batch: Batch, reward: Floats) -> Floats:
+        return np.asarray(reward * (1 - self.cost_relief * (batch.next_node != NONE)))
 
 
 NO_EXPLORING = Exploring()

@@ -27,6 +27,7 @@ class _Episode:
     forced: int  # samples, by an exploring start
     actions: list[int] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
     terminated: bool = False
     raw_return: float = 0.0
     success: float = math.nan
@@ -71,6 +72,7 @@ class GeneralRollout:
                 episode, info = current[slot], infos[slot]
                 episode.actions.append(actions[slot])
                 episode.rewards.append(rewards[slot])
+                episode.seconds.append(info.get("seconds", 0.0))
                 episode.raw_return += float(raw[slot])
                 latest = info["terminal_observation"] if dones[slot] else observations[slot]
                 episode.observations.append(np.array(latest))
@@ -125,6 +127,7 @@ class GeneralRollout:
             action=np.concatenate([each.actions for each in episodes])[position],
             chosen=time >= forced[episode],
             reward=np.concatenate([each.rewards for each in episodes], dtype=float)[position],
+            seconds=np.concatenate([each.seconds for each in episodes], dtype=float)[position],
             next_row=np.where(last, NONE, row_starts[time + 1] + episode),
             next_node=np.where(terminal, NONE, node_starts[time + 1] + episode),
         )

@@ -12,7 +12,7 @@ from hetevidence_gym.agents.batch import NONE, Batch, Outcomes, row_budget
 from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring
 from hetevidence_gym.agents.gru_tree import GRU_PARAMETERS, Array, GruTree
 from hetevidence_gym.agents.policy import GruAsLstm, GruPolicy
-from hetevidence_gym.evidence import Ints, TableEvidence
+from hetevidence_gym.evidence import Ints
 from hetevidence_gym.task import SAMPLE
 from hetevidence_gym.vector import HetEvidenceVectorEnv
 
@@ -96,6 +96,7 @@ class NativeRollout:
         live, local = np.arange(episodes), np.zeros(episodes, np.intp)
         forced = exploring.forced_samples(self._rng, episodes)
         levels: list[tuple[Any, ...]] = []
+        outcomes_by_level = []
         rows, budget = 0, row_budget(episodes)
         with torch.no_grad():
             while len(live) and rows < budget and not cohort.at_cap:
@@ -107,27 +108,33 @@ class NativeRollout:
                 rows += len(live)
                 parents, stimulus = node[running], outcome.stimulus[running]
                 shown = outcome.shown[running]
-                if len(states) < len(live) and isinstance(source, TableEvidence):
-                    history = parents * (source.count + 1) + (stimulus + 1) * shown
+                if len(states) < len(live) and source.stimulus_count:
+                    history = parents * (source.stimulus_count + 1) + (stimulus + 1) * shown
                     _, first, local = np.unique(history, return_index=True, return_inverse=True)
                     parents, stimulus, shown = parents[first], stimulus[first], shown[first]
                 else:
                     local = np.arange(len(running))
                 children = local + tree.nodes
                 continuing = running + rows - len(live)
-                levels.append((live, node, action, chosen, outcome.reward, continuing, children))
+                levels.append((live, node, action, chosen, continuing, children))
+                outcomes_by_level.append((outcome.reward, outcome.hidden, outcome.seconds))
                 live = live[running]
                 if len(live):
                     states = tree.grow(parents, source.observe(stimulus, shown))
 
-        episode, node, action, chosen, reward, continued, child = map(
+        episode, node, action, chosen, continued, child = map(
             np.concatenate, zip(*levels, strict=True)
         )
+        reward, hidden, seconds = (
+            None if each[0] is None else np.concatenate(each)
+            for each in zip(*outcomes_by_level, strict=True)
+        )
+        assert reward is not None and hidden is not None
         next_row, next_node = np.full((2, rows), NONE)
         next_node[continued] = child
         next_row[continued[: rows - episodes]] = np.arange(episodes, rows)
         sizes = [len(level[0]) for level in levels]
-        right = (action == cohort.targets[episode]) & (next_node == NONE)
+        right = (action == hidden & 1) & (next_node == NONE)
         outcomes = Outcomes(
             returns=np.bincount(episode, reward).astype(float),
             lengths=np.bincount(episode),
@@ -143,6 +150,7 @@ class NativeRollout:
             action,
             chosen,
             reward,
+            seconds,
             next_row,
             next_node,
         )

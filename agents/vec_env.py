@@ -12,8 +12,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.dynamics import SAMPLE_CAP
 from hetevidence_gym.env import HetEvidenceEnv
+from hetevidence_gym.task import SAMPLE_CAP
 from hetevidence_gym.vector import HetEvidenceVectorEnv
 from hetevidence_gym.wrappers import vector_form_of
 

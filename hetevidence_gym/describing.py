@@ -27,8 +27,8 @@ def task_text(
     parts = {name: f"{name} {value_text(value)}" for name, value in task.to_dict().items()}
     if task.deadline is None and "at_deadline" in assumed and "deadline" not in omit:
         del parts["at_deadline"]
-    if "min_samples" in assumed:
-        del parts["min_samples"]
+    unused = {"min_samples", "timing", "hazard"} | ({"deadline"} if task.source.deadline else set())
+    omit = {*omit, *unused.intersection(assumed)}
     parts = {name: text for name, text in parts.items() if name not in omit}
     given = ", ".join(text for name, text in parts.items() if name not in assumed)
     rest = ", ".join(text for name, text in parts.items() if name in assumed)

@@ -6,11 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hetevidence_gym.task import MAX_DEADLINE, SAMPLE, Task
+from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task
 
-# A safety cap on endless sampling: the trial is truncated, not terminated.
-SAMPLE_CAP = 2 * MAX_DEADLINE
-NO_CHOICE = -1
 ACTIONS_HELP = "0 (choose A), 1 (choose B) or 2 (sample)"
 
 
@@ -20,10 +17,12 @@ class Transition(NamedTuple):
     reward: Any
     terminated: Any
     samples: Any
+    hidden: Any
+    seconds: Any  # None if the task has no timing
 
 
 class Dynamics:
-    """`hidden` indexes `Task.signed_scales`; its lowest bit is the target."""
+    """`hidden` is the evidence source's state. Its lowest bit is the target."""
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -31,7 +30,8 @@ class Dynamics:
         action = np.arange(3)[None, :, None]
         target = np.arange(2)[None, None, :]
         goes_on = task.takes_sample(step, action)
-        reward = np.where(goes_on, -task.cost_at(step), task.payoff(action == target))
+        pay = task.payoffs[np.where(action == SAMPLE, NO_CHOICE, action), target]
+        reward = np.where(goes_on, -task.cost_at(step), pay)
 
         def flat(table: NDArray[Any]) -> NDArray[Any]:
             return np.broadcast_to(table, reward.shape).ravel()
@@ -41,11 +41,11 @@ class Dynamics:
         self._samples = flat(step + goes_on)
         self._shown = flat(goes_on & task.shows_at(step))
 
-        strengths, phase = np.unique(np.atleast_1d(task.strength), return_inverse=True)
-        self._first_row = phase.take(step.ravel(), mode="clip") * len(task.signed_scales)
-        self._draw = task.source.sampler(np.outer(strengths, task.signed_scales).ravel())
-        self._levels, self._prior_b = len(task.signed_scales) // 2, task.prior_b
-
+        self._seconds = None
+        if task.timing is not None:
+            ending = task.seconds(step, action != target) - task.seconds(step)
+            self._seconds = flat(np.where(goes_on, task.seconds(1), ending))
+        self._draw = task.source.draw
         self._masks = np.ones((SAMPLE_CAP + 1, 3), np.int8)
         self._masks[: task.min_samples] = 0
         self._masks[:, SAMPLE] = task.shows_at(step.ravel())
@@ -55,18 +55,20 @@ class Dynamics:
 
     def start(self, rng: np.random.Generator, count: int | None = None) -> Any:
         """Draw the hidden state of one new trial, or of `count`."""
-        position = rng.random(count) * self._levels
-        level = np.intp(position)
-        return 2 * level + (position - level < self._prior_b)
+        return self._task.source.start(rng, count)
 
     def step(self, rng: np.random.Generator, hidden: Any, samples: Any, action: Any) -> Transition:
         case = samples * 6 + action * 2 + (hidden & 1)
+        stimulus, moved = self._draw(rng, hidden, samples)
+        shown = self._shown[case]
         return Transition(
-            self._draw(rng, self._first_row[samples] + hidden),
-            self._shown[case],
+            stimulus,
+            shown,
             self._reward[case],
             self._terminated[case],
             self._samples[case],
+            hidden if moved is hidden else hidden + shown * (moved - hidden),
+            None if self._seconds is None else self._seconds[case],
         )
 
     def action_mask(self, samples: Any) -> NDArray[np.int8]:

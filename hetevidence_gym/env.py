@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetevidence_gym.checks import InputError, one_of
-from hetevidence_gym.dynamics import ACTIONS_HELP, NO_CHOICE, SAMPLE_CAP, dynamics_of
+from hetevidence_gym.dynamics import ACTIONS_HELP, dynamics_of
 from hetevidence_gym.rendering import RENDER_MODES, render_trial
-from hetevidence_gym.task import SAMPLE, Task, task_from
+from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task, task_from
 
 Observation = NDArray[np.float32]
 
@@ -40,6 +40,7 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
     - `stimulus`: the index or value just shown; 0 when the observation is blank.
     - `action_mask`: int8; choices are masked before `min_samples`, and sampling from the deadline
       on, though all are still accepted.
+    - `seconds`: how long the step took, if the task has `timing`.
     - Once the trial is over: `target` (0 or 1), `choice` (0, 1, or -1 for none), `is_success`.
     """
 
@@ -67,7 +68,7 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
         super().reset(seed=seed)
         self._hidden = int(self._dynamics.start(self.np_random))
         self._running, self._samples, self._seen, self._outcome = True, 0, [], {}
-        return self._blank.copy(), self._info(0.0)
+        return self._blank.copy(), self._info(0.0, 0.0)
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if not self._running:
@@ -76,10 +77,10 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
             action = int(action)
         if type(action) is not int or not 0 <= action <= SAMPLE:
             raise InputError(f"action must be {ACTIONS_HELP}, got {action!r}")
-        stimulus, shown, reward, ended, samples = self._dynamics.step(
+        stimulus, shown, reward, ended, samples, hidden, seconds = self._dynamics.step(
             self.np_random, self._hidden, self._samples, action
         )
-        self._samples = int(samples)
+        self._samples, self._hidden = int(samples), int(hidden)
         terminated = bool(ended)
         truncated = self._samples == SAMPLE_CAP
         if shown:
@@ -89,17 +90,20 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
             target = self._hidden & 1
             choice = NO_CHOICE if action == SAMPLE else action
             self._outcome = {"target": target, "choice": choice, "is_success": choice == target}
-        info = self._info(self._seen[-1] if shown else 0.0)
+        info = self._info(self._seen[-1] if shown else 0.0, seconds)
         return self._observe(stimulus, bool(shown)), float(reward), terminated, truncated, info
 
-    def _info(self, stimulus: float) -> dict[str, Any]:
+    def _info(self, stimulus: float, seconds: Any) -> dict[str, Any]:
         mask = self._dynamics.action_mask(self._samples)
-        return {
+        info = {
             "samples": self._samples,
             "stimulus": stimulus,
             "action_mask": mask,
             **self._outcome,
         }
+        if self.task.timing is not None:
+            info["seconds"] = float(seconds)
+        return info
 
     def action_masks(self) -> NDArray[np.bool_]:
         """The mask as sb3-contrib's MaskablePPO asks for it."""

@@ -18,8 +18,9 @@ _TARGET_COLOURS = ((0, 114, 178), (213, 94, 0))
 def render_trial(
     mode: str, task: Task, stimuli: Sequence[float], samples: int, outcome: Mapping[str, Any]
 ) -> str | NDArray[np.uint8]:
-    weights = task.source.weight_log10(np.array(stimuli))
-    path = np.cumsum(weights * task.strength_at(np.arange(len(stimuli))))
+    path = np.zeros(len(stimuli))
+    for step, stimulus in enumerate(np.array(stimuli)):
+        path[step] = task.source.advance(path[step - 1] if step else 0.0, stimulus, step)
     if mode == "rgb_array":
         return _picture(path, task.deadline, outcome)
     shown = " ".join(f"{stimulus:.3g}" for stimulus in stimuli) or "none"

@@ -10,21 +10,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hetevidence_gym.checks import InputError, is_list, known_keys, one_of, real, reals, whole
-from hetevidence_gym.evidence import (
+from hetevidence_gym.evidence.source import (
+    MAX_HAZARD,
     Evidence,
     Floats,
-    TableEvidence,
     build_evidence,
     checked_description,
 )
+from hetevidence_gym.timing import checked_timing
 
 CHOOSE_A, CHOOSE_B, SAMPLE = 0, 1, 2
+NO_CHOICE = -1
 
 MAX_DEADLINE = 1_000
+# A safety cap on endless sampling: the trial is truncated, not terminated.
+SAMPLE_CAP = 2 * MAX_DEADLINE
 MAX_DIFFICULTIES = 32
 MAX_SCALE = 100.0
 MAX_PAYOFF = 1e9
-MAX_TABLE_CELLS = 100_000  # stimuli x distinct strengths x difficulties
 
 _Class = TypeVar("_Class")
 
@@ -65,15 +68,19 @@ class Task:
             an error does; "blank" costs as usual and shows nothing.
         urgency: Added to the cost for each sample already taken (0).
         prior_b: The chance that the target is B (0.5).
-        reward: Paid for a right choice (1).
-        penalty: Charged for a wrong choice (0).
-        evidence: "shapes", the default; "kira"; "gaussian"; {"kind": "table", "p_a": [...],
-            "p_b": [...]}; or {"kind": "gaussian", "mean": 2.2, "sd": 5}. The commands also take a
-            file that holds it.
+        reward: Paid for a right choice (1). {"a": 1, "b": 2} gives it by the side chosen.
+        penalty: Charged for a wrong choice (0); likewise by side. A timeout pays the larger.
+        evidence: "shapes", the default; "kira"; "gaussian"; "tokens"; {"kind": "table",
+            "p_a": [...], "p_b": [...]}; {"kind": "weights", "log10": [...]}; {"kind": "gaussian",
+            "mean": 2.2, "sd": 5}; or {"kind": "tokens", "count": 15}. The commands also take a file
+            that holds it.
         strength: Scales the evidence (1). A list gives it by step, and its last entry holds.
         difficulty: Scales of which each trial draws one, with equal chance, and hides it (none).
         min_samples: Samples taken, and paid for, before a choice counts (0). An earlier choice acts
             as a sample.
+        timing: Seconds for a "sample", "between" trials, extra "after_error", and "per_unseen"
+            sample left before the deadline (none). With it, the aim is reward a second.
+        hazard: The chance that the target switches just before each sample but the first (0).
     """
 
     cost: float | Sequence[float] = 0.01
@@ -81,12 +88,14 @@ class Task:
     at_deadline: str = "timeout"
     urgency: float = 0.0
     prior_b: float = 0.5
-    reward: float = 1.0
-    penalty: float = 0.0
+    reward: float | Mapping[str, float] = 1.0
+    penalty: float | Mapping[str, float] = 0.0
     evidence: str | Mapping[str, Any] = "shapes"
     strength: float | Sequence[float] = 1.0
     difficulty: Sequence[float] | None = None
     min_samples: int = 0
+    timing: Mapping[str, float] | None = None
+    hazard: float = 0.0
 
     def __post_init__(self) -> None:
         evidence = checked_description(self.evidence)
@@ -95,39 +104,41 @@ class Task:
             "at_deadline": one_of("at_deadline", self.at_deadline, ("timeout", "blank")),
             "urgency": real("urgency", self.urgency, 0, MAX_PAYOFF),
             "prior_b": real("prior_b", self.prior_b, 0, 1),
-            "reward": real("reward", self.reward, 0, MAX_PAYOFF),
-            "penalty": real("penalty", self.penalty, 0, MAX_PAYOFF),
+            "reward": _by_side("reward", self.reward),
+            "penalty": _by_side("penalty", self.penalty),
+            "hazard": real("hazard", self.hazard, 0, MAX_HAZARD) + 0.0,
             "evidence": evidence if isinstance(evidence, str) else _FrozenDict(evidence),
             "strength": _schedule("strength", self.strength, MAX_SCALE),
         }
         if self.deadline is not None:
             checked["deadline"] = whole("deadline", self.deadline, 0, MAX_DEADLINE)
-        most = checked.get("deadline", MAX_DEADLINE)
-        checked["min_samples"] = whole("min_samples", self.min_samples, 0, most)
         if self.difficulty is not None:
             checked["difficulty"] = reals(
                 "difficulty", self.difficulty, 0, MAX_SCALE, MAX_DIFFICULTIES
             )
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
+        vars(self).update(checked)
         if self.prior_b in (0, 1):
             raise InputError(f"prior_b must lie strictly between 0 and 1, got {self.prior_b}")
         if self.stake == 0:
             raise InputError("reward and penalty are both 0, so the choice makes no difference")
-        if isinstance(self.source, TableEvidence):
-            self._check_scaled_table(self.source)
-
-    def _check_scaled_table(self, table: TableEvidence) -> None:
-        strengths, difficulties = np.unique(self.strength), np.array(self.difficulty or (1,))
-        if table.conclusive.any() and (np.any(strengths != 1) or np.any(difficulties != 1)):
+        if self._stakes.min() == 0:
+            side, other = "AB" if self._stakes[0] == 0 else "BA"
             raise InputError(
-                "strength and difficulty cannot scale an evidence table with a zero in one "
-                "column: that stimulus settles the answer at any scale"
+                f"reward for {side} and penalty for {other} are both 0, so {side} is never the "
+                "better choice and evidence makes no difference"
             )
-        if table.count * len(strengths) * len(difficulties) > MAX_TABLE_CELLS:
-            raise InputError(
-                f"stimuli x distinct strengths x difficulties must be at most {MAX_TABLE_CELLS:,}"
-            )
+        if (last := self.source.deadline) is not None:
+            if self.deadline not in (None, last):
+                raise InputError(
+                    f"deadline is {self.deadline}, but this evidence sets it to {last}; leave it "
+                    "out"
+                )
+            vars(self)["deadline"] = last
+        most = MAX_DEADLINE if self.deadline is None else self.deadline
+        vars(self)["min_samples"] = whole("min_samples", self.min_samples, 0, most)
+        if self.timing is not None:
+            timing = checked_timing(self.timing, self.deadline, self.min_samples)
+            vars(self)["timing"] = _FrozenDict(timing)
 
     @classmethod
     def from_dict(cls, arguments: Mapping[str, Any]) -> "Task":
@@ -161,13 +172,31 @@ class Task:
 
     @cached_property
     def source(self) -> Evidence:
-        """The model of a single sample."""
-        return build_evidence(self.evidence)
+        """How samples are drawn, and what they say."""
+        return build_evidence(self)
 
     @property
     def stake(self) -> float:
-        """What a right choice pays above a wrong one."""
-        return self.reward + self.penalty
+        """What a right choice pays above a wrong one, averaged over the two targets."""
+        return float(self._stakes.mean())
+
+    @cached_property
+    def payoffs(self) -> Floats:
+        """[choice, target]. The last row, which `NO_CHOICE` reads, is a timeout's."""
+        right, wrong = (
+            np.array([each["a"], each["b"]] if isinstance(each, Mapping) else [each, each])
+            for each in (self.reward, self.penalty)
+        )
+        return np.array([[right[0], -wrong[0]], [-wrong[1], right[1]], [-wrong.max()] * 2]) + 0.0
+
+    @cached_property
+    def _stakes(self) -> Floats:
+        return np.asarray(self.payoffs.diagonal() - self.payoffs[[1, 0], [0, 1]])
+
+    @property
+    def even_log10_odds(self) -> float:
+        """The odds at which choosing A and choosing B pay the same."""
+        return float(np.log10(self._stakes[0] / self._stakes[1]))
 
     @cached_property
     def signed_scales(self) -> Floats:
@@ -206,8 +235,19 @@ class Task:
         return asks & ~self.times_out_at(step)
 
     def payoff(self, p_correct: Any) -> Any:
-        """Expected pay for ending the trial with this chance of being right."""
-        return p_correct * self.stake - self.penalty
+        """Expected pay with this chance of being right, for either side. See also `payoffs`."""
+        return p_correct * self.stake + float(self.payoffs[[0, 1], [1, 0]].mean())
+
+    def seconds(self, samples: Any, p_error: Any = None) -> Any:
+        """What a timed trial's samples take and, given the chance of an error, its end too."""
+        if self.timing is None:
+            raise InputError("this task has no timing")
+        taken = self.timing["sample"] * samples
+        if p_error is None:
+            return taken
+        unseen = np.maximum((self.deadline or 0) - samples, 0)
+        waits = self.timing["after_error"] * p_error + self.timing["per_unseen"] * unseen
+        return taken + self.timing["between"] + waits
 
 
 def task_from(task: Task | Mapping[str, Any] | None, changes: Mapping[str, Any]) -> Task:
@@ -222,6 +262,16 @@ def task_from(task: Task | Mapping[str, Any] | None, changes: Mapping[str, Any])
 def require_task(task: object) -> None:
     if not isinstance(task, Task):
         raise InputError(f"task must be a Task, such as env.unwrapped.task; got {task!r}")
+
+
+def _by_side(name: str, value: object) -> float | Mapping[str, float]:
+    if not isinstance(value, Mapping):
+        return real(name, value, 0, MAX_PAYOFF)
+    given = {str(side).lower(): each for side, each in value.items()}
+    if given.keys() != {"a", "b"} or len(value) > 2:
+        raise InputError(f"{name} by side must have the keys a and b, got {dict(value)!r}")
+    a, b = (real(f"{name} {side}", given[side], 0, MAX_PAYOFF) for side in "ab")
+    return a if a == b else _FrozenDict(a=a, b=b)
 
 
 def _schedule(name: str, value: object, high: float) -> float | tuple[float, ...]:

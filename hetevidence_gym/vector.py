@@ -9,9 +9,9 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from hetevidence_gym.checks import InputError, one_of, whole
-from hetevidence_gym.dynamics import ACTIONS_HELP, NO_CHOICE, SAMPLE_CAP, Transition, dynamics_of
+from hetevidence_gym.dynamics import ACTIONS_HELP, Transition, dynamics_of
 from hetevidence_gym.evidence import Ints
-from hetevidence_gym.task import SAMPLE, Task, task_from
+from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task, task_from
 
 MAX_ENVS = 1_000_000
 Array = NDArray[Any]
@@ -68,24 +68,27 @@ class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
         self._samples = np.zeros(self.num_envs, np.intp)
         self._awaiting_reset = np.empty(0, np.intp)
         nothing = np.zeros(self.num_envs, np.intp)
-        return self.task.source.observe(nothing, nothing), self._info(nothing)
+        return self.task.source.observe(nothing, nothing), self._info(
+            nothing, np.zeros(self.num_envs)
+        )
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         if self._hidden is None:
             raise gym.error.ResetNeeded("no trials are running: call reset() before step()")
         actions = self._checked(actions)
-        stimulus, shown, reward, terminated, self._samples = self._dynamics.step(
-            self.np_random, self._hidden, self._samples, actions
-        )
+        transition = self._dynamics.step(self.np_random, self._hidden, self._samples, actions)
+        stimulus, shown, reward, terminated, self._samples, self._hidden, seconds = transition
         if not self._same_step:
             restarting = self._awaiting_reset
             self._restart(restarting)
             shown[restarting], reward[restarting], terminated[restarting] = False, 0.0, False
+            if seconds is not None:
+                seconds[restarting] = 0
         truncated = self._samples == self.cap
         over = terminated | truncated
         finished = np.flatnonzero(over)
         observation = self.task.source.observe(stimulus, shown)
-        info = self._info(stimulus * shown)
+        info = self._info(stimulus * shown, seconds)
         if len(finished):
             info |= self._outcomes(actions, terminated, over, finished)
         if not self._same_step:
@@ -99,7 +102,8 @@ class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
             }
             self._restart(finished)
             observation[finished] = 0
-            info = self._info(stimulus * (shown & ~over)) | final
+            seconds = None if seconds is None else seconds * ~over
+            info = self._info(stimulus * (shown & ~over), seconds) | final
         return observation, reward, terminated, truncated, info
 
     def action_masks(self) -> NDArray[np.bool_]:
@@ -125,12 +129,14 @@ class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
         self._hidden[rows] = self._dynamics.start(self.np_random, len(rows))
         self._samples[rows] = 0
 
-    def _info(self, stimulus: Array) -> Info:
+    def _info(self, stimulus: Array, seconds: Any) -> Info:
         info = {
             "samples": self._samples.copy(),
             "stimulus": stimulus.astype(float),
             "action_mask": self._dynamics.action_mask(self._samples),
         }
+        if self.task.timing is not None:
+            info["seconds"] = seconds
         return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
 
     def _outcomes(self, actions: Ints, terminated: Array, over: Array, finished: Ints) -> Info:
@@ -149,14 +155,13 @@ class Cohort:
     def __init__(self, task: Task, rng: np.random.Generator, trials: int) -> None:
         self._dynamics, self._rng = dynamics_of(task), rng
         self._hidden = self._dynamics.start(rng, trials)
-        self.targets = self._hidden & 1
         self._samples = 0
 
     def step(self, actions: Ints) -> tuple[Transition, Ints]:
         """What happened to each trial, and the positions of those that go on."""
         transition = self._dynamics.step(self._rng, self._hidden, self._samples, actions)
         running = (~transition.terminated).nonzero()[0]
-        self._hidden = self._hidden[running]
+        self._hidden = transition.hidden[running]
         self._samples += 1
         return transition, running
 

@@ -1,4 +1,4 @@
-"""Wrappers that give a memoryless agent what it needs. Each has a scalar and a vector form."""
+"""Wrappers that give a stock agent what it needs. Each has a scalar and a vector form."""
 
 from contextlib import suppress
 from typing import Any, ClassVar, Protocol, SupportsFloat
@@ -10,13 +10,15 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from hetevidence_gym.checks import InputError
-from hetevidence_gym.dynamics import SAMPLE_CAP
-from hetevidence_gym.task import Task
+from hetevidence_gym.checks import InputError, whole
+from hetevidence_gym.task import SAMPLE_CAP, Task
+from hetevidence_gym.timing import RunningRate
 
 __all__ = [
+    "ChargeForTime",
     "PreviousActionReward",
     "SufficientState",
+    "VectorChargeForTime",
     "VectorPreviousActionReward",
     "VectorSufficientState",
 ]
@@ -54,9 +56,9 @@ class _EvidenceAndStep:
 
     def advance(self, kept: Array, observation: Array, action: Array, reward: Array) -> Array:
         step = kept[..., 1].astype(np.intp)
-        weight = self._task.source.observed_weight_log10(observation) * self._task.strength_at(step)
-        sampled = self._task.takes_sample(step, action)
-        return np.asarray(kept + np.stack([weight, sampled], axis=-1))
+        source, sampled = self._task.source, self._task.takes_sample(step, action)
+        moved = source.advance(kept[..., 0], source.observed_stimulus(observation), step)
+        return np.stack([np.where(sampled, moved, kept[..., 0]), step + sampled], axis=-1)
 
     def observe(self, kept: Array, observation: Array) -> Array:
         return (kept / (1, _STEPS_PER_UNIT)).astype(np.float32)
@@ -173,6 +175,58 @@ class PreviousActionReward(_ScalarForm):
     """Append the previous action, one-hot, and its reward. Both are 0 at the start of a trial."""
 
     vector_form = VectorPreviousActionReward
+
+
+class _TimeCharge:
+    def _begin(self, env: gym.Env | VectorEnv, memory_steps: int) -> None:
+        if _task_of(env).timing is None:
+            raise InputError("ChargeForTime needs a task with timing")
+        self._kept = 1 - 1 / whole("memory_steps", memory_steps, 2, 10**12)
+        self._running = RunningRate()
+
+    @property
+    def rate(self) -> float:
+        """The reward a second that is being charged."""
+        return self._running.rate
+
+    def _charged(self, reward: Any, seconds: Any) -> Any:
+        net = reward - self.rate * seconds
+        self._running.add(np.sum(reward), np.sum(seconds), self._kept ** np.size(reward))
+        return net
+
+
+class VectorChargeForTime(VectorWrapper, _TimeCharge):
+    """`ChargeForTime` for `gym.make_vec`. All its envs share one rate."""
+
+    def __init__(self, env: VectorEnv, memory_steps: int = 10_000) -> None:
+        super().__init__(env)
+        self._begin(env, memory_steps)
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
+        observation, reward, terminated, truncated, info = self.env.step(actions)
+        seconds = info["seconds"]
+        if "final_info" in info:
+            seconds = np.where(info["_final_info"], info["final_info"]["seconds"], seconds)
+        return observation, self._charged(reward, seconds), terminated, truncated, info
+
+
+class ChargeForTime(gym.Wrapper, gym.utils.RecordConstructorArgs, _TimeCharge):
+    """Take from each reward what its seconds would earn at the agent's own running rate.
+
+    An agent that maximises what is left, undiscounted, maximises its rate. The rate is an average
+    over about the last `memory_steps` steps.
+    """
+
+    vector_form = VectorChargeForTime
+
+    def __init__(self, env: gym.Env, memory_steps: int = 10_000) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, memory_steps=memory_steps)
+        gym.Wrapper.__init__(self, env)
+        self._begin(env, memory_steps)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, self._charged(reward, info["seconds"]), terminated, truncated, info
 
 
 def vector_form_of(wrapper: object) -> type[VectorWrapper] | None:

@@ -11,23 +11,27 @@ held on a window of the grid. One backup serves backward induction and the stati
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.normative.belief import Belief
 from hetevidence_gym.normative.grid import Grid
+from hetevidence_gym.normative.prices import Prices
 from hetevidence_gym.task import Task
 
 MAX_BACKUPS = 20_000
 MAX_STORED_POINTS = 50_000_000
 # Sampling must gain this share of the stake; a tie goes to stopping.
 TIE = 1e-12
-_SETTLED = 1e-13
+_SETTLED, _SETTLED_OFF_LATTICE = 1e-13, 1e-8
 # Beyond these odds a soft policy's premium is taken to be flat.
 _SOFT_WINDOW_LOG10_ODDS = 7.0
+_CERTAIN_LOG10 = 100.0
 
 
 class ConvergenceError(InputError):
@@ -37,10 +41,11 @@ class ConvergenceError(InputError):
 def require_optimum(task: Task, temperature: float = 0.0) -> None:
     # A soft policy earns entropy from blank samples too, so only a timeout stops it.
     ends = task.deadline is not None and (temperature == 0 or task.at_deadline == "timeout")
-    if not ends and task.urgency == 0 and np.atleast_1d(task.cost)[-1] == 0:
+    takes_time = task.timing is not None and task.seconds(1) > 0
+    if not (ends or takes_time) and task.urgency == 0 and np.atleast_1d(task.cost)[-1] == 0:
         raise InputError(
             "cost is 0 for ever and nothing ends the trial, so there is no optimum: "
-            "give a positive cost or urgency, or a deadline"
+            "give a positive cost or urgency, a deadline, or a timing in which samples take time"
         )
 
 
@@ -62,9 +67,10 @@ STOP = Stage(0, np.zeros(1))
 
 
 class Bellman:
-    def __init__(self, task: Task, temperature: float, grid: Grid) -> None:
-        self.task, self.temperature = task, temperature
-        self.grid, self.belief = grid, Belief(task)
+    def __init__(self, prices: Prices, temperature: float, grid: Grid) -> None:
+        self.task, self.prices, self.temperature = prices.task, prices, temperature
+        self.grid, self.belief = grid, Belief(prices.task)
+        self.horizon = 32  # how far ahead a task that never settles was last found to look
         self._window_frame = lru_cache(1)(self._frame)
         self._point_at = lru_cache(2)(self._point_of)
 
@@ -73,44 +79,56 @@ class Bellman:
 
     def _frame(
         self, step: int, first: int, count: int, margin: int
-    ) -> tuple[Floats, Floats, Floats]:
-        """The posterior and the better choice's pay on a window, and that pay a step later."""
+    ) -> tuple[Floats, tuple[Floats, Floats], Floats]:
+        """On a window: the next sample's mixture, each choice's pay, and the best a step on."""
         wide = self.grid.points(first - margin, count + 2 * margin)
-        posterior = self.belief.posterior(wide[margin : margin + count], step)
-        now, later = posterior[1::2].sum(axis=0), self.belief.p_b(wide, step + 1)
-        pay = self.task.payoff
-        return posterior, pay(np.maximum(now, 1 - now)), pay(np.maximum(later, 1 - later))
+        p_b, mixture = self.belief.foresee(wide[margin : margin + count], step)
+        later = self.prices.best_choice(self.belief.p_b(wide, step + 1))
+        return mixture, self.prices.choices(p_b), later
 
     def backup(self, later: Stage, step: int) -> Stage:
         """The stage at `step`, from the stage at `step + 1`."""
-        task, strength = self.task, float(self.task.strength_at(step))
-        margin = self.grid.longest_move(strength)
+        task = self.task
+        margin = self.grid.longest_move(float(task.strength_at(step)))
         first, count = self._window(later, step, margin)
-        posterior, stop, stop_later = self._window_frame(step, first, count, margin)
+        mixture, (for_a, for_b), stop_later = self._window_frame(step, first, count, margin)
+
         values = stop_later + later.premium_on(first - margin, len(stop_later))
-        expected = (posterior * self.grid.expect(values, strength)).sum(axis=0)
-        gain = self.sample_value(expected, step) - stop
+        expected = (mixture * self.grid.expect(values, first, step)).sum(axis=0)
+        gain = self.sample_value(expected, step) - np.maximum(for_a, for_b)
         if step < task.min_samples:
             return Stage(first, gain, expected)
         if self.temperature == 0:
             return Stage(first, np.where(gain > TIE * task.stake, gain, 0.0), expected)
-        worse_choice = task.reward - task.penalty - 2 * stop
-        rivals = np.logaddexp(gain / self.temperature, worse_choice / self.temperature)
+        rivals = np.logaddexp(gain / self.temperature, -np.abs(for_a - for_b) / self.temperature)
         return Stage(first, self.temperature * np.logaddexp(0.0, rivals), expected)
 
     def sample_value(self, expected: Floats, step: int) -> Floats:
         if self.task.times_out_at(step):
-            return np.full_like(expected, self.task.payoff(0.0))
-        return expected - self.task.cost_at(step)
+            return np.full_like(expected, self.prices.timeout)
+        return expected - self.prices.sample(step)
 
     def _window(self, later: Stage, step: int, margin: int) -> tuple[int, int]:
         """Points from which one sample can reach a premium or reverse the better choice."""
-        odds = {-_SOFT_WINDOW_LOG10_ODDS, _SOFT_WINDOW_LOG10_ODDS} if self.temperature else {0.0}
+        even, widest = self.prices.even_log10_odds, _SOFT_WINDOW_LOG10_ODDS
+        odds = {even - widest, even + widest} if self.temperature else {even}
         ends = [self._point_at(each, step + 1) for each in odds]
-        if self.temperature == 0 and len(worthwhile := later.premium.nonzero()[0]):
+        if not self.task.source.is_sum:
+            ends += self._carried_range
+        elif self.temperature == 0 and len(worthwhile := later.premium.nonzero()[0]):
             ends += [later.first + worthwhile[0], later.first + worthwhile[-1]]
         first = math.floor(min(ends)) - margin - 1
         return first, math.ceil(max(ends)) + margin + 2 - first
+
+    @cached_property
+    def _carried_range(self) -> list[float]:
+        """Evidence that fades stays within reach of these points, so the window holds it all."""
+        task, steps = self.task, np.arange(np.size(self.task.strength) + 1)
+        steps = steps[task.shows_at(steps)]
+        extremes = np.outer((-_CERTAIN_LOG10, _CERTAIN_LOG10), steps > 0)
+        carried = task.source.carried(extremes, steps) / self.grid.spacing
+        reach = self.grid.longest_move(float(np.max(task.strength)))
+        return [carried.min(initial=0) - reach, carried.max(initial=0) + reach]
 
     def stages(self, steps: int) -> tuple[list[Stage], bool]:
         """The stages for at least steps 0 to `steps`, and whether the last one holds for ever."""
@@ -120,7 +138,7 @@ class Bellman:
         if task.deadline is not None and task.at_deadline == "timeout":
             return self._induct(self.backup(STOP, task.deadline), task.deadline), True
         listed = max(np.size(task.cost), np.size(task.strength))
-        settled = max(listed - 1, task.deadline or 0, task.min_samples)
+        settled = max(listed - 1, task.deadline or 0, task.min_samples, not task.source.is_sum)
         require_optimum(task, self.temperature)
         if task.urgency == 0 and (self.belief.ignores_time or task.deadline is not None):
             return self._induct(self._fixed_point(settled), settled), True
@@ -140,23 +158,35 @@ class Bellman:
         return stages[::-1]
 
     def _fixed_point(self, step: int) -> Stage:
-        stage = STOP
+        stage, by_policy = STOP, self.temperature == 0 and self.grid.is_banded(step)
         for _ in range(MAX_BACKUPS):
             previous, stage = stage, self.backup(stage, step)
             if self._distance(stage, previous) < _SETTLED * self.task.stake:
                 return stage
+            if by_policy:
+                stage = self._if_held_for_ever(stage, previous, step)
         raise self._not_converged()
+
+    def _if_held_for_ever(self, stage: Stage, later: Stage, step: int) -> Stage:
+        """Howard's policy iteration: the premium of always sampling where `stage` does."""
+        count, on = len(stage.premium), stage.premium.nonzero()[0]
+        moves = self.grid.transitions(stage.first, count, step)[on]
+        one_step = stage.premium[on] - moves @ later.premium_on(stage.first, count)
+        premium = np.zeros(count)
+        premium[on] = spsolve(sparse.eye_array(len(on), format="csr") - moves[:, on], one_step)
+        return Stage(stage.first, premium)
 
     def _from_receding_horizon(self, step: int) -> Stage:
         """Force a stop ever further off, until that no longer matters at `step`."""
-        previous, horizon = None, 16
+        # The error falls geometrically, so doubling the horizon about squares it.
+        limit = math.sqrt(_SETTLED if self.grid.exact else _SETTLED_OFF_LATTICE) / 10
+        previous, horizon = None, self.horizon // 2
         while horizon <= MAX_BACKUPS / 2:
             stage = STOP
             for later in reversed(range(step, step + horizon)):
                 stage = self.backup(stage, later)
-            # The error falls geometrically, so doubling the horizon about squares it.
-            limit = math.sqrt(_SETTLED) / 10 * self.task.stake
-            if previous is not None and self._distance(stage, previous) < limit:
+            if previous is not None and self._distance(stage, previous) < limit * self.task.stake:
+                self.horizon = horizon
                 return stage
             previous, horizon = stage, horizon * 2
         raise self._not_converged()

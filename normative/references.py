@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hetevidence_gym.checks import InputError, real
-from hetevidence_gym.dynamics import SAMPLE_CAP
-from hetevidence_gym.evidence import LN10, Floats, TableEvidence
+from hetevidence_gym.evidence import CONCLUSIVE_LOG10, LN10, Floats
+from hetevidence_gym.normative.belief import Belief
+from hetevidence_gym.normative.bellman import ConvergenceError
 from hetevidence_gym.normative.grid import Grid
+from hetevidence_gym.normative.prices import Prices
 from hetevidence_gym.normative.rules import (
     ROUNDING,
     BoundRule,
@@ -18,11 +20,11 @@ from hetevidence_gym.normative.rules import (
     stop_then_choose,
 )
 from hetevidence_gym.normative.solution import solve
-from hetevidence_gym.task import Task, require_task
+from hetevidence_gym.task import SAMPLE_CAP, Task, require_task
 
 
 class Sprt(Rule):
-    """Wald's sequential probability ratio test. At a deadline it chooses the likelier target.
+    """Wald's sequential probability ratio test. At a deadline it chooses the side that pays more.
 
     `alpha` is the nominal P(choose B | A) and `beta` the nominal P(choose A | B). Wald's bounds
     ignore overshoot; `behaviour` has the true rates.
@@ -33,6 +35,7 @@ class Sprt(Rule):
         self.alpha, self.beta = real("alpha", alpha, 1e-12, 1), real("beta", beta, 1e-12, 1)
         if self.alpha + self.beta >= 1:
             raise InputError(f"alpha + beta must be below 1, got {alpha} + {beta}")
+        self.settles_at = 0
         self.lower_log10 = math.log10(self.beta / (1 - self.alpha))
         self.upper_log10 = math.log10((1 - self.beta) / self.alpha)
 
@@ -41,7 +44,9 @@ class Sprt(Rule):
         ratio = odds - math.log10(self.task.prior_b / (1 - self.task.prior_b))
         above, below = ratio >= self.upper_log10 - ROUNDING, ratio <= self.lower_log10 + ROUNDING
         stops = above | below | ~self.task.shows_at(step)
-        return stop_then_choose(1.0 * stops, np.where(above | below, above, side_of(odds)))
+        return stop_then_choose(
+            1.0 * stops, np.where(above | below, above, side_of(odds - self.task.even_log10_odds))
+        )
 
     @property
     def nominal_mean_samples(self) -> float | None:
@@ -50,15 +55,15 @@ class Sprt(Rule):
         None unless samples are identically distributed with finite, informative ratios.
         """
         task, source = self.task, self.task.source
-        if np.ptp(task.strength) > 0 or np.ptp(task.difficulty or 1) > 0:
+        if np.ptp(task.strength) or np.ptp(task.difficulty or 1) or not source.is_sum:
             return None
         scales = task.signed_scales[:2] * np.max(task.strength)
-        if isinstance(source, TableEvidence):
-            if source.conclusive.any():
-                return None
-            mean_weights = source.probabilities(scales) @ source.weights_log10
-        else:
-            mean_weights = source.weight_drift_log10 * scales
+        weights, chances = source.outcomes(scales)
+        if not source.independent or CONCLUSIVE_LOG10 in np.abs(weights):
+            return None
+        mean_weights = (
+            source.weight_drift_log10 * scales if source.weight_sd_log10 else chances @ weights
+        )
         drifts = scales[1] * mean_weights - np.diff(source.log_normaliser(scales)) / LN10
         if np.abs(drifts).min() < 1e-15:
             return None
@@ -67,15 +72,26 @@ class Sprt(Rule):
         return float((ends / drifts) @ (1 - task.prior_b, task.prior_b))
 
 
+def _achievement(rule: Rule) -> float:
+    try:
+        exact = rule.behaviour
+    except ConvergenceError:  # evidence that fades may never reach a high bound
+        return -math.inf
+    return exact.value if exact.rate is None else exact.rate
+
+
 def best_constant_bound(task: Task) -> BoundRule:
-    """The hard bound on summed evidence, the same at every step, with the highest return."""
+    """The one hard bound on summed evidence, for every step, with the highest return or rate."""
     require_task(task)
     steps = task.min_samples + 20 if task.deadline is None else task.deadline
-    optimal = solve(task).bounds(steps).evidence_log10[task.min_samples :]
-    high = 1.25 * np.diff(optimal).max() / 2 + 0.1
+    solution = solve(task)
+    optimal = solution.bounds(steps).evidence_log10[task.min_samples :]
+    widths = np.diff(optimal)[:, 0]
+    longest = steps * task.source.usual_weight_log10  # where a sample pays whatever it shows
+    high = 1.25 * np.where(np.isfinite(widths), widths / 2, longest).max() + 0.1
     grid = Grid(task)
     # On a lattice only the multiples of its unit differ, unless the prior shifts the centre.
-    on_lattice = grid.exact and not np.any(np.abs(optimal.sum(axis=1)) > 1e-6)
+    on_lattice = grid.exact and not np.any(np.abs(np.nan_to_num(optimal).sum(axis=1)) > 1e-6)
     resolution = grid.spacing if on_lattice else high / 1000
     rules: dict[int, BoundRule] = {}
     first, last = 0, math.ceil(high / resolution)
@@ -84,24 +100,31 @@ def best_constant_bound(task: Task) -> BoundRule:
         for index in range(first, last + 1, stride):
             if index not in rules:
                 rules[index] = BoundRule(task, round(index * resolution, 12))
-        best = max(rules, key=lambda index: rules[index].behaviour.value)
+        best = max(rules, key=lambda index: _achievement(rules[index]))
         if stride == 1:
             return rules[best]
         first, last = max(0, best - stride), best + stride
 
 
 def best_fixed_samples(task: Task) -> FixedSamples:
-    """The number of samples, settled before the trial, with the highest return."""
-    grid = Grid(task)
+    """The number of samples, settled before the trial, with the highest return or rate."""
+    grid, belief, prices = Grid(task), Belief(task), Prices(task)
     most = SAMPLE_CAP - 1 if task.deadline is None else task.deadline
-    mass, best, best_value, paid = task.hidden_priors[:, None], 0, -math.inf, 0.0
+    mass, first, best, best_score, paid = np.ones(1), 0, 0, -math.inf, 0.0
     for samples in range(most + 1):
-        accuracy = mass.reshape(-1, 2, mass.shape[1]).sum(axis=0).max(axis=0).sum()
-        value = task.payoff(accuracy) - paid
-        if samples >= task.min_samples and value > best_value + ROUNDING * task.stake:
-            best, best_value = samples, value
+        p_b, mixture = belief.foresee(grid.points(first, len(mass)), samples)
+        for_a, for_b = prices.choices(p_b)
+        score = float(mass @ np.maximum(for_a, for_b) - paid)
         paid += float(task.cost_at(samples))
-        if task.reward - paid <= best_value + ROUNDING * task.stake:
+        hope = task.payoffs.max() - paid  # the most that any later count could give
+        if task.timing is not None:
+            score /= task.seconds(samples, mass @ np.where(for_b > for_a, 1 - p_b, p_b)) or np.inf
+            hope = max(hope, 0) / (
+                task.seconds(samples + 1) + task.seconds(most, 0) - task.seconds(most)
+            )
+        if samples >= task.min_samples and score > best_score + ROUNDING * task.stake:
+            best, best_score = samples, score
+        if hope <= best_score + ROUNDING * task.stake:
             break
-        mass = grid.spread(mass, float(task.strength_at(samples)))
+        mass, first = grid.spread(mass * mixture, first, samples)
     return FixedSamples(task, best)

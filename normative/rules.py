@@ -10,11 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
 from hetevidence_gym.checks import is_list, real, reals, whole
-from hetevidence_gym.dynamics import SAMPLE_CAP
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.normative.behaviour import Behaviour, exact_behaviour
 from hetevidence_gym.normative.belief import Belief
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import SAMPLE_CAP, Task
 
 # Sums of weights that should equal a bound miss it by rounding.
 ROUNDING = 1e-9
@@ -23,6 +22,9 @@ State = tuple[Floats, Ints]
 
 class Rule(ABC):
     """Subclass this and write `probabilities` to get `predict` and `behaviour`."""
+
+    # From this step on, the same belief always gets the same chances. It speeds up `behaviour`.
+    settles_at: int | None = None
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -45,6 +47,7 @@ class Rule(ABC):
         return exact_behaviour(
             self.task,
             lambda evidence, step: self.task_allows(self.probabilities(evidence, step), step),
+            self.settles_at,
         )
 
     def predict(
@@ -56,11 +59,12 @@ class Rule(ABC):
     ) -> tuple[NDArray[np.intp], State]:
         """Act on one observation or a batch, as a recurrent SB3 model does. Pass `state` back."""
         observations = np.asarray(observation)
-        weights = self.task.source.observed_weight_log10(np.atleast_2d(observations))
-        evidence, step = np.zeros(len(weights)), np.zeros(len(weights), np.intp)
+        source = self.task.source
+        stimulus = source.observed_stimulus(np.atleast_2d(observations))
+        evidence, step = np.zeros(len(stimulus)), np.zeros(len(stimulus), np.intp)
         if state is not None:
             same_trial = True if episode_start is None else ~np.asarray(episode_start, bool)
-            evidence = (state[0] + weights * self.task.strength_at(state[1])) * same_trial
+            evidence = source.advance(state[0], stimulus, state[1]) * same_trial
             step = (state[1] + 1) * same_trial
         chances = self.task_allows(self.probabilities(evidence, step), step)
         if deterministic:
@@ -90,7 +94,7 @@ def soft_bound(lead: Floats, bound: Any, softness: float) -> tuple[Floats, Float
 class BoundRule(Rule):
     """Stop with probability logistic((|evidence| - bound) / softness), and always at the deadline.
 
-    Evidence is measured from the point where A and B are equally likely.
+    Evidence is measured from the point where choosing A and choosing B pay the same.
 
     Args:
         bound_log10: A list gives the bound by step from step 0, and its last entry holds.
@@ -103,6 +107,7 @@ class BoundRule(Rule):
         super().__init__(task)
         bounds = bound_log10 if is_list(bound_log10) else [bound_log10]
         self.bound_log10 = np.array(reals("bound_log10", bounds, 0, 1e6, SAMPLE_CAP))
+        self.settles_at = len(self.bound_log10)
         self.softness_log10 = real("softness_log10", softness_log10, 0, 1e6)
 
     def probabilities(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
@@ -113,7 +118,7 @@ class BoundRule(Rule):
 
 
 class FixedSamples(Rule):
-    """Take this many samples, then choose the likelier target."""
+    """Take this many samples, then choose the side that pays more."""
 
     def __init__(self, task: Task, samples: int) -> None:
         super().__init__(task)
@@ -121,5 +126,5 @@ class FixedSamples(Rule):
         self.samples = whole("samples", samples, 0, most)
 
     def probabilities(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
-        p_b = side_of(self.belief.log10_odds(evidence_log10, step))
+        p_b = side_of(self.belief.log10_odds(evidence_log10, step) - self.task.even_log10_odds)
         return stop_then_choose(1.0 * (np.asarray(step) >= self.samples), p_b)

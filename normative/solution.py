@@ -1,16 +1,18 @@
 """The optimum of a task: its values, its bounds and a policy that plays it."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import brentq
 from scipy.special import expit, logsumexp, softmax
 
 from hetevidence_gym.checks import InputError, real, whole
 from hetevidence_gym.evidence import LN10, Floats
-from hetevidence_gym.normative.bellman import MAX_BACKUPS, TIE, Bellman, Stage
+from hetevidence_gym.normative.bellman import MAX_BACKUPS, TIE, Bellman, Stage, require_optimum
 from hetevidence_gym.normative.grid import Grid
+from hetevidence_gym.normative.prices import Prices
 from hetevidence_gym.normative.rules import Rule, side_of, stop_then_choose
 from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task, require_task
 
@@ -22,7 +24,7 @@ _FIRST_STEPS = 32  # of a task that never settles; later ones are solved when as
 class Bounds:
     """Row t is (lower, upper) after t samples: between them, sampling beats choosing.
 
-    Where sampling never does, both are the point at which A and B are equally likely. Before
+    Where sampling never does, both are the point at which A and B pay the same. Before
     `min_samples` there is no choice to make, and both are NaN.
     """
 
@@ -32,13 +34,19 @@ class Bounds:
 
 
 class Solution:
-    """Made by `solve`. In every method `evidence_log10` and `step` broadcast together."""
+    """Made by `solve`. In every method `evidence_log10` and `step` broadcast together.
 
-    def __init__(self, bellman: Bellman) -> None:
+    Attributes:
+        rate: The most reward a second that a timed task can give; otherwise None. `values` and
+            `action_values` then charge the time still to come at this rate, so a trial starts at 0.
+    """
+
+    def __init__(self, bellman: Bellman, steps: int = _FIRST_STEPS) -> None:
         self.task, self.temperature = bellman.task, bellman.temperature
-        self.belief = bellman.belief
+        self.belief, self.prices = bellman.belief, bellman.prices
+        self.rate = None if self.task.timing is None else self.prices.rate
         self._bellman = bellman
-        self._stages, self._settled = bellman.stages(_FIRST_STEPS)
+        self._stages, self._settled = bellman.stages(steps)
 
     @cached_property
     def policy(self) -> Rule:
@@ -46,8 +54,18 @@ class Solution:
 
     @cached_property
     def value(self) -> float:
-        """The optimal expected return; at a temperature, with the entropy bonus in it."""
-        return float(self.values(0.0, 0))
+        """The optimal policy's expected return; at a temperature, with the entropy bonus in it."""
+        return float(self.values(0.0, 0)) + self.prices.rate * (self.mean_seconds or 0.0)
+
+    @property
+    def mean_seconds(self) -> float | None:
+        return None if self.rate is None else self.policy.behaviour.mean_seconds
+
+    def regret_of(self, rule: Rule) -> float:
+        """The return that `rule` gives up in a trial, with its time charged at the best rate."""
+        exact = rule.behaviour
+        net = exact.value - self.prices.rate * (exact.mean_seconds or 0.0)
+        return max(0.0, float(self.values(0.0, 0)) - net)
 
     @property
     def accuracy(self) -> float:
@@ -77,7 +95,7 @@ class Solution:
         shape, evidence, steps = steps.shape, evidence.ravel(), steps.ravel()
         p_b = self.belief.p_b(evidence, steps)
         values = np.empty((len(steps), 3))
-        values[:, CHOOSE_A], values[:, CHOOSE_B] = self.task.payoff(1 - p_b), self.task.payoff(p_b)
+        values[:, CHOOSE_A], values[:, CHOOSE_B] = self.prices.choices(p_b)
         stop = np.maximum(values[:, CHOOSE_A], values[:, CHOOSE_B])
         order = np.argsort(steps, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(steps[order])) + 1) if len(order) else []
@@ -86,6 +104,8 @@ class Solution:
             values[rows, SAMPLE] = self._sample_values(evidence[rows], stop[rows], at)
         early = steps < self.task.min_samples  # a choice then acts as a sample
         values[early] = values[early, SAMPLE, None]
+        if self.rate:
+            values -= self.prices.waiting(steps)[:, None]
         return values.reshape(*shape, 3)
 
     def bounds(self, steps: int | None = None) -> Bounds:
@@ -100,7 +120,7 @@ class Solution:
 
     def _stage(self, step: int) -> Stage:
         if step >= len(self._stages) and not self._settled:
-            later, _ = self._bellman.stages(2 * step)
+            later, _ = self._bellman.stages(step + max(step, self._bellman.horizon))
             # Keeping the earlier stages keeps answers the same whatever was asked before.
             self._stages += later[len(self._stages) :]
         return self._stages[min(step, len(self._stages) - 1)]
@@ -109,10 +129,12 @@ class Solution:
         stage = self._stage(step)
         # Far from the window no sample can reverse the choice, so its pay is a martingale.
         later_premium = self._stage(step + 1).premium
-        expected = stop + np.where(evidence > 0, later_premium[-1], later_premium[0])
+        for_b = evidence > (stage.first + len(stage.premium) / 2) * self._bellman.grid.spacing
+        expected = stop + np.where(for_b, later_premium[-1], later_premium[0])
         if stage.expected is not None:
             points = self._bellman.grid.points(stage.first, len(stage.expected))
             inside = (points[0] <= evidence) & (evidence <= points[-1])
+            inside |= not self.task.source.is_sum  # so much has faded that the ends hold
             expected[inside] = np.interp(evidence[inside], points, stage.expected)
         return self._bellman.sample_value(expected, step)
 
@@ -127,7 +149,7 @@ class Solution:
         gain = values[:, SAMPLE] - stop - TIE * self.task.stake
         inside = np.flatnonzero(gain > 0)
         if not len(inside):
-            centre = self.belief.evidence_at(0.0, step)
+            centre = self.belief.evidence_at(self.prices.even_log10_odds, step)
             return centre, centre
 
         def crossing(last_inside: int, outwards: int) -> float:
@@ -144,6 +166,7 @@ class OptimalRule(Rule):
     def __init__(self, solution: Solution) -> None:
         super().__init__(solution.task)
         self._solution = solution
+        self.settles_at = len(solution._stages) if solution._settled else None
 
     def probabilities(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
         values = self._solution.action_values(evidence_log10, step)
@@ -162,4 +185,29 @@ def solve(task: Task, temperature: float = 0.0) -> Solution:
     """
     require_task(task)
     temperature = real("temperature", temperature, 0, 1e9)
-    return Solution(Bellman(task, temperature, Grid(task, _RESOLUTION_LOG10)))
+    rate = 0.0 if task.timing is None else _best_rate(task)
+    return Solution(Bellman(Prices(task, rate), temperature, Grid(task, _RESOLUTION_LOG10)))
+
+
+def _best_rate(task: Task) -> float:
+    """The price of time at which the best trial is worth 0."""
+    require_optimum(task)
+    grid = Grid(task)
+
+    @cache
+    def worth(rate: float) -> float:
+        bellman = Bellman(Prices(task, rate), 0.0, grid)
+        return float(Solution(bellman, 1).values(0.0, 0))
+
+    # From above, since a solve is quick when time is dear.
+    low = high = highest = task.payoffs.max() / task.seconds(task.min_samples, 0.5)
+    while worth(high) > 0:
+        low, high = high, 2 * high
+    while worth(low) <= 0:
+        low, high = low / 2, low
+        if low < 1e-9 * highest or not low:
+            raise InputError(
+                "no policy earns a positive rate under this timing, so the best would be to waste "
+                "time. Raise the reward, or lower the cost or the penalty"
+            )
+    return float(brentq(worth, low, high, xtol=1e-13 * low))

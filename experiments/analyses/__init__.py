@@ -1,6 +1,6 @@
 """Functions from tables to tables. docs/analyses.md lists them, and `figures` draws them."""
 
-from hetevidence_gym.experiments.analyses.bounds import bound_by_step
+from hetevidence_gym.experiments.analyses.bounds import bound_by_step, bounds_by_side
 from hetevidence_gym.experiments.analyses.choices import (
     accuracy_by_evidence,
     decision_times,
@@ -33,6 +33,7 @@ __all__ = [
     "accuracy_by_evidence",
     "bound_by_step",
     "bound_shape_map",
+    "bounds_by_side",
     "causal_push",
     "critic_values",
     "decision_times",

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import Ints
 from hetevidence_gym.experiments.analyses.intervals import binned, means, proportions
 from hetevidence_gym.experiments.evaluation.scoring import action_gaps
@@ -13,7 +12,7 @@ from hetevidence_gym.experiments.trials.dataset import by_condition
 from hetevidence_gym.experiments.trials.intervals import Z95, wilson
 from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import CHOOSE_B, SAMPLE, Task
+from hetevidence_gym.task import CHOOSE_B, NO_CHOICE, SAMPLE, Task
 
 
 def last_free_step(task: Task, steps: Ints) -> int:
@@ -26,7 +25,7 @@ def last_free_step(task: Task, steps: Ints) -> int:
 def evidence_at_decision(trials: TrialTable, task: Task) -> pd.DataFrame:
     """Mean and SD of the summed evidence for the chosen side, by samples taken.
 
-    Like the bound, it is measured from where A and B are equally likely. It uses correct trials, as
+    Like the bound, it is measured from where A and B pay the same. It uses correct trials, as
     the study does, and any whose target is unknown. This is not the bound: see `bound_by_step`.
     """
     trials = as_trials(trials, task)

@@ -53,9 +53,9 @@ def verdict(
     """
     data, confidence = as_dataset(trials, task), 1 - real("level", level, 1e-6, 0.5) / 5
     reading, unknown = reading_of(data, most_trials), [_row(), _row()]
-    has_bound = reading.flawless or reading.fitted is not None
+    has_bound = (fitted := reading.fitted()) is not None or reading.flawless
     exact = _exact(data, confidence) if has_bound else unknown
-    in_bound = exact if reading.fitted is None else _allowing_for_flaws(reading.fitted, confidence)
+    in_bound = exact if fitted is None else _allowing_for_flaws(fitted, confidence)
     free = data.trials.select(np.flatnonzero(~data.trials.imposed))
     apparent, expected = _apparent(free, confidence) if len(free) else (unknown, unknown)
     if not has_bound:  # the evidence grows with time whoever ends the trial

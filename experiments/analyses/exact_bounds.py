@@ -15,6 +15,7 @@ from scipy.special import expit, log_expit, ndtri
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.analyses.intervals import bin_width
+from hetevidence_gym.experiments.fitting.steps import EITHER
 from hetevidence_gym.experiments.trials.table import Trials, TrialTable, as_trials
 from hetevidence_gym.normative import Belief, BoundRule
 from hetevidence_gym.task import SAMPLE, Task
@@ -92,12 +93,13 @@ def _last_above(profile: Callable[[float], float], start: float, end: float, flo
     return _where_it_falls_to_zero(lambda each: profile(each) - floor, start, end)
 
 
-def _stop_cells(trials: Trials, steps: Collection[int]) -> tuple[_Cells, float]:
+def _stop_cells(trials: Trials, steps: Collection[int], side: int = EITHER) -> tuple[_Cells, float]:
     """The cells of these steps pooled, and by how much binning may have moved a decision."""
     decisions = trials.decisions
     used = np.isin(decisions.step, list(steps)) & decisions.free
-    centre = Belief(trials.task).indifference(decisions.step[used])
-    distance = np.abs(decisions.evidence_log10[used] - centre)
+    lead = decisions.evidence_log10[used] - Belief(trials.task).indifference(decisions.step[used])
+    used[used] = on_side = side * lead >= 0
+    distance = np.abs(lead[on_side])
     cell, levels = pd.factorize(distance.round(7), sort=True)
     rounding = 0.0
     if len(levels) > _MOST_CELLS:
@@ -108,9 +110,11 @@ def _stop_cells(trials: Trials, steps: Collection[int]) -> tuple[_Cells, float]:
     return _Cells(np.bincount(cell, distance) / count, count, stops), rounding / 2
 
 
-def estimate_bound(trials: Trials, steps: Collection[int], confidence: float) -> BoundEstimate:
+def estimate_bound(
+    trials: Trials, steps: Collection[int], confidence: float, side: int = EITHER
+) -> BoundEstimate:
     """One bound for these steps. It is never extrapolated beyond the evidence that was seen."""
-    every, rounding = _stop_cells(trials, steps)
+    every, rounding = _stop_cells(trials, steps, side)
     unknown = BoundEstimate(int(every.count.sum()))
     if len(every.count) < 2:
         return unknown

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from hetevidence_gym.evidence import Floats, TableEvidence
+from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.trials.intervals import wilson
 from hetevidence_gym.normative.grid import Grid
 from hetevidence_gym.task import Task
@@ -14,12 +14,7 @@ from hetevidence_gym.task import Task
 
 def bin_width(task: Task) -> float:
     """The lattice's own unit where it is wide enough to draw, or about a quarter of a sample."""
-    source = task.source
-    if isinstance(source, TableEvidence):
-        usual = np.abs(source.weights_log10[~source.conclusive]) @ source.p_b[~source.conclusive]
-    else:
-        usual = source.weight_sd_log10
-    usual = float(usual * np.max(task.strength)) or 1.0
+    usual = float(task.source.usual_weight_log10 * np.max(task.strength)) or 1.0
     grid = Grid(task)
     return grid.spacing if grid.exact and grid.spacing > usual / 6 else float(f"{usual / 4:.1g}")
 

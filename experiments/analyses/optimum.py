@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.evidence import GaussianEvidence
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.normative import (
     ConvergenceError,
@@ -76,7 +75,8 @@ def reference_table(task: Task) -> pd.DataFrame:
                 {
                     "decider": name,
                     "setting": setting,
-                    "regret": max(0.0, optimum.value - exact.value),
+                    "regret": optimum.regret_of(rule),
+                    **({} if exact.rate is None else {"rate": exact.rate}),
                     "accuracy": exact.accuracy,
                     "p_b_given_a": exact.p_b_given_a,
                     "p_a_given_b": exact.p_a_given_b,
@@ -146,13 +146,4 @@ def bound_shape_map(
 def stimulus_table(task: Task) -> pd.DataFrame:
     """Each stimulus's weight and chance under A and B; for Gaussians, the density of the weight."""
     require_task(task)
-    source = task.source
-    if not isinstance(source, GaussianEvidence):
-        columns = {"weight_log10": source.weights_log10, "p_a": source.p_a, "p_b": source.p_b}
-        return pd.DataFrame(columns).rename_axis("stimulus").reset_index()
-    sample = np.linspace(-1, 1, 81) * (source.mean + 3 * source.sd)
-    scale = (source.weight_sd_log10 or 1) * np.sqrt(2 * np.pi)
-    density = np.exp(-(((sample - source.mean) / source.sd) ** 2) / 2) / scale
-    return pd.DataFrame(
-        {"weight_log10": source.weight_log10(sample), "p_a": density[::-1], "p_b": density}
-    )
+    return pd.DataFrame(task.source.described())

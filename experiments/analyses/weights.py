@@ -13,16 +13,14 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
-from hetevidence_gym.dynamics import NO_CHOICE
-from hetevidence_gym.evidence import LN10, Floats, Ints, TableEvidence
+from hetevidence_gym.evidence import LN10, Floats, Ints
 from hetevidence_gym.experiments.trials.dataset import by_condition
 from hetevidence_gym.experiments.trials.intervals import Z95
 from hetevidence_gym.experiments.trials.table import TrialTable, as_trials, positions_within
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import NO_CHOICE, Task
 
 _RIDGE = 0.1
 _FEWEST_TRIALS = 30
-_GAUSSIAN_BIN_EDGES_IN_SDS = np.linspace(-1.5, 1.5, 7)
 _MAX_DESIGN_CELLS = 20_000_000
 _COLUMNS = ["count", "coefficient_log10", "separable", "low", "high"]
 
@@ -72,7 +70,7 @@ def stimulus_weights(trials: TrialTable, task: Task) -> pd.DataFrame:
     `separable` says that the regression predicts every choice.
     """
     trials, source = as_trials(trials, task), task.source
-    kinds = source.count if isinstance(source, TableEvidence) else 8
+    _, kinds = source.bins(np.empty(0))
     chosen = np.flatnonzero(trials.choice != NO_CHOICE)[: _MAX_DESIGN_CELLS // kinds]
     if len(chosen) < _FEWEST_TRIALS:
         return pd.DataFrame(
@@ -80,10 +78,7 @@ def stimulus_weights(trials: TrialTable, task: Task) -> pd.DataFrame:
         )
     trials = trials.select(chosen)
     strength = task.strength_at(positions_within(trials.samples))
-    if isinstance(source, TableEvidence):
-        kind = trials.stimuli.astype(np.intp)
-    else:
-        kind = np.digitize(trials.stimuli / source.sd, _GAUSSIAN_BIN_EDGES_IN_SDS)
+    kind, _ = source.bins(trials.stimuli)
     cell = np.repeat(np.arange(len(trials)), trials.samples) * kinds + kind
     design = np.bincount(cell, strength, len(trials) * kinds).reshape(-1, kinds).astype(float)
     seen = np.flatnonzero(design.any(axis=0))

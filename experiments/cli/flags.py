@@ -13,7 +13,7 @@ from cyclopts import Parameter
 from hetevidence_gym.checks import InputError, whole
 from hetevidence_gym.conditions import read_design
 from hetevidence_gym.describing import task_text
-from hetevidence_gym.evidence import NAMED_EVIDENCE
+from hetevidence_gym.evidence.source import NAMED
 from hetevidence_gym.experiments.cli.output import messages
 from hetevidence_gym.experiments.processes import MAX_WORKERS, available_cores
 from hetevidence_gym.task import Task, task_from
@@ -42,7 +42,7 @@ def _refuse_decimal_commas(name: str, text: str) -> None:
 
 
 def parsed(name: str, text: str) -> Any:
-    """A number, a list such as 0.5,1 or [0.5, 1], JSON, or else the text itself."""
+    """A number, a list such as 0.5,1 or [0.5, 1], a dict as JSON or a=1,b=2, or else text."""
     text = text.strip()
     if text.lower() in ("none", "true", "false"):
         return {"none": None, "true": True, "false": False}[text.lower()]
@@ -51,6 +51,9 @@ def parsed(name: str, text: str) -> Any:
             return json.loads(text)
         except ValueError as error:
             raise InputError(f"{name} is not valid JSON: {error}") from None
+    if re.match(r"\w+\s*=", text):
+        entries = pairs(name, re.split(r"[,;\s]+(?=\w+\s*=)", text))
+        return {key: parsed(f"{name} {key}", each) for key, each in entries.items()}
     if text.startswith("[") or "," in text:
         _refuse_decimal_commas(name, text)
         return [parsed(name, part) for part in text.strip("[]").replace(",", " ").split()]
@@ -91,11 +94,11 @@ def _evidence_in(path: Path) -> Any:
 
 
 def _task_argument(name: str, text: str) -> Any:
-    if name == "evidence" and not text.lstrip().startswith("{") and text not in NAMED_EVIDENCE:
+    if name == "evidence" and not re.match(r"\s*(\{|\w+=)", text) and text not in NAMED:
         if Path(text).is_file():
             return _evidence_in(Path(text))
         raise InputError(
-            f"--evidence must be one of {', '.join(NAMED_EVIDENCE)}, JSON or a file; got {text!r}"
+            f"--evidence must be one of {', '.join(NAMED)}, JSON or a file; got {text!r}"
         )
     value = parsed(name, text)
     return [value] if name == "difficulty" and isinstance(value, int | float) else value

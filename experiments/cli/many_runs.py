@@ -105,7 +105,8 @@ def sweep(
     """Train and evaluate a grid of tasks, agent settings and seeds.
 
     Args:
-        file: A TOML file, or a shipped one: reproduce, study-networks, early-commitment.
+        file: A TOML file, or a shipped one: reproduce, study-networks, early-commitment,
+            field-tasks.
         out: Where the results go. Run the same command again to finish an interrupted one.
         seeds: How many seeds to run, in place of the file's.
         seed: The first of those seeds.

@@ -10,7 +10,13 @@ from hetevidence_gym import normative
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.cli.flags import NO_FLAGS, Json, TaskFlags, pairs, parsed
-from hetevidence_gym.experiments.cli.output import messages, print_json, print_table, progress_bar
+from hetevidence_gym.experiments.cli.output import (
+    messages,
+    print_json,
+    print_rate,
+    print_table,
+    progress_bar,
+)
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate as run_evaluation
 from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum, result_files
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
@@ -40,6 +46,8 @@ def solve(*, flags: TaskFlags = NO_FLAGS, out: Path | None = None, as_json: Json
     result = {
         "task": task.to_dict(),
         "value": solution.value,
+        "rate": solution.rate,
+        "mean_seconds": solution.mean_seconds,
         "accuracy": solution.accuracy,
         "mean_samples": solution.mean_samples,
         "decision_times": solution.decision_times.tolist(),
@@ -50,6 +58,8 @@ def solve(*, flags: TaskFlags = NO_FLAGS, out: Path | None = None, as_json: Json
     if as_json:
         print_json(result | {"bounds": bounds})
         return
+    if solution.rate is not None:
+        print(f"rate {solution.rate:.7f} a second, mean seconds {solution.mean_seconds:.3f}")
     print(f"value {solution.value:.6f}, accuracy {solution.accuracy:.4f}, ", end="")
     print(f"mean samples {solution.mean_samples:.3f}\n\nSample while between the bounds:")
     print_table(bounds.drop(columns="bound_log10"))
@@ -65,6 +75,7 @@ def _print_score(score: Mapping[str, Any]) -> None:
         + " (both count as errors)"
         * bool(score["timeouts"] or score["unfinished"])
     )
+    print_rate(score)
 
 
 def train(

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -36,6 +36,12 @@ def _plain(value: Any) -> Any:
 
 def print_json(result: Any) -> None:
     print(json.dumps(_plain(result), indent=2, allow_nan=False))
+
+
+def print_rate(score: Mapping[str, Any], label: str = "") -> None:
+    if (rate := score["rate"]) is not None:
+        best = score["optimal_rate"]
+        print(f"{label}reward a second {rate:.5f}, {rate / best:.1%} of the best, {best:.5f}")
 
 
 def print_table(table: pd.DataFrame, digits: int = 4) -> None:

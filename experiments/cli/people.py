@@ -18,7 +18,13 @@ from hetevidence_gym.experiments.cli.flags import (
     pairs,
     worker_count,
 )
-from hetevidence_gym.experiments.cli.output import messages, print_json, print_table, progress_bar
+from hetevidence_gym.experiments.cli.output import (
+    messages,
+    print_json,
+    print_rate,
+    print_table,
+    progress_bar,
+)
 from hetevidence_gym.experiments.examples import EXAMPLES
 from hetevidence_gym.files import require_unused
 
@@ -165,6 +171,10 @@ def _print_fit(result: "Fit") -> None:
         f"{result.trial_count:,} trials by {len(result.subjects):,} subjects: accuracy {accuracy}, "
         f"mean samples {result.mean_samples:.2f}, regret {result.regret:.4f}\n"
     )
+    if "rate" in result.conditions:
+        for score in result.summary()["conditions"]:
+            print_rate(score, f"{score['condition']}: ")
+        print()
     print_table(result.models.dropna(axis=1, how="all"), digits=2)
     if result.method["data_in_doubt"]:
         print("\nNo model is named best, because the choices do not follow the evidence.")

@@ -18,7 +18,10 @@ _STANDARD_ERRORS = 4.5
 
 @dataclass
 class ReturnCheck:
-    """Whatever the policy, a trial's return plus its regret averages to the optimal value."""
+    """Whatever the policy, a trial's return plus its regret averages to the optimal value.
+
+    In a timed task, that is after its time is charged at the best rate.
+    """
 
     task: Task
     count: int = 0
@@ -29,7 +32,10 @@ class ReturnCheck:
     def add(self, trials: Trials, regrets: Floats) -> "ReturnCheck":
         # Leaving out only the trials that lack a return would select among them.
         if not np.isnan(returns := trials.returns).any():
-            surplus = returns + regrets - solution_of(self.task).value
+            optimum = solution_of(self.task)
+            surplus = returns + regrets - optimum.values(0.0, 0)
+            if optimum.rate is not None:
+                surplus -= optimum.rate * self.task.seconds(trials.samples, ~trials.correct)
             self.count += len(trials)
             self.earned += returns.sum()
             self._surplus += surplus.sum()

@@ -10,7 +10,6 @@ import pandas as pd
 
 from hetevidence_gym import wrappers as our_wrappers
 from hetevidence_gym.checks import InputError, is_list, path_value, seed_value, whole
-from hetevidence_gym.dynamics import SAMPLE_CAP
 from hetevidence_gym.experiments.evaluation.assumptions import WRAPPERS_ASSUMED, ReturnCheck
 from hetevidence_gym.experiments.evaluation.play import (
     Wrappers,
@@ -21,7 +20,8 @@ from hetevidence_gym.experiments.evaluation.play import (
 from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import Score, Tally, solution_of, trial_regrets
 from hetevidence_gym.files import write_folder
-from hetevidence_gym.task import Task, require_task
+from hetevidence_gym.task import SAMPLE_CAP, Task, require_task
+from hetevidence_gym.wrappers import vector_form_of
 
 MAX_TRIALS = 20_000_000
 _PILOT_TRIALS = 100
@@ -36,7 +36,9 @@ class Evaluation(Score):
 
     Attributes:
         regret: The expected return that the agent's actions give up against the optimal ones,
-            a trial; `regret_se` is its standard error.
+            a trial; `regret_se` is its standard error. In a timed task, time is charged at
+            `optimal_rate`.
+        rate: In a timed task, the agent's expected reward a second; `rate_se` is its error.
         timeouts: Trials that asked for a sample past a "timeout" deadline.
         unfinished: Trials cut off while still sampling. If there are any, regret is a lower bound.
         never_stops: So many were unfinished that the evaluation ended before all trials were run.
@@ -55,6 +57,8 @@ class Evaluation(Score):
     @property
     def value(self) -> float:
         """The agent's expected return."""
+        if self.rate is not None and self.mean_seconds is not None:
+            return self.rate * self.mean_seconds
         return self.optimal_value - self.regret
 
     def summary(self) -> dict[str, Any]:
@@ -98,6 +102,8 @@ def evaluate(
         raise InputError(f"agent must have a predict method or be a function, got {agent!r}")
     if not is_list(wrappers) or not all(map(callable, wrappers)):
         raise InputError(f"wrappers must be a list of wrapper classes, got {wrappers!r}")
+    # It only changes rewards, which an agent no longer sees.
+    wrappers = [w for w in wrappers if vector_form_of(w) is not our_wrappers.VectorChargeForTime]
     if max_samples is None:
         still_running = 1 - solution_of(task).decision_times.cumsum()
         longest = max(100, int((still_running > 1e-9).sum()), task.deadline or 0)

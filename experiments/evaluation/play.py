@@ -13,11 +13,10 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_observations
 from hetevidence_gym.experiments.trials.table import Trials
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import NO_CHOICE, Task
 from hetevidence_gym.vector import HetEvidenceVectorEnv
 from hetevidence_gym.wrappers import vector_form_of
 

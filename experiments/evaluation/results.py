@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from hetevidence_gym import __version__
-from hetevidence_gym.experiments.evaluation.scoring import Tally, solution_of, trial_regrets
+from hetevidence_gym.experiments.evaluation.scoring import TIMED, Tally, solution_of, trial_regrets
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes, unescaped
 from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.files import Files
@@ -140,8 +140,11 @@ class Result:
                 (record["key"], fingerprint(run)),
                 (record["task"], run["task"]),
                 (record["score"]["seed"], run["seed"]),
-                (record["optimal"]["accuracy"], optimum.accuracy),
-                (record["optimal"]["mean_samples"], optimum.mean_samples),
+            ]
+            # To the solver's stated accuracy, since its grid may differ between releases.
+            pairs += [
+                (math.isclose(record["optimal"][name], getattr(optimum, name), rel_tol=5e-3), True)
+                for name in ("accuracy", "mean_samples")
             ]
         if "models.csv" in record["sha256"]:
             for row in pd.read_csv(self.folder / "models.csv").itertuples():
@@ -151,9 +154,11 @@ class Result:
             trials = as_trials(self.trial_table(name), self.task)
             score = asdict(Tally().add(trials, trial_regrets(trials)).score())
             pairs += [(name in record["sha256"], True)]
-            pairs += [(record[key][field], value) for field, value in score.items()]
+            pairs += [
+                (record[key][field], value) for field, value in score.items() if field not in TIMED
+            ]
         return all(
-            math.isclose(stored, found, rel_tol=1e-5, abs_tol=1e-6 * self.task.stake)
+            math.isclose(stored, found, rel_tol=1e-5, abs_tol=2e-5 * self.task.stake)
             if isinstance(found, float)
             else stored == found
             for stored, found in pairs

@@ -1,21 +1,22 @@
 """Regret: the mean over trials of the summed gaps V*(s) - Q*(s, a) of the actions taken.
 
 If the samples come from the task, its expectation is the optimal return minus the achieved one. It
-needs no targets, and has far less variance than an average of rewards.
+needs no targets, and has far less variance than an average of rewards. In a timed task, time is
+charged at the best rate, so the rate achieved is the best less regret a second.
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
 
-from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.trials.table import Trials
-from hetevidence_gym.normative import Solution, solve
-from hetevidence_gym.task import SAMPLE, Task, require_task
+from hetevidence_gym.normative import Belief, Solution, solve
+from hetevidence_gym.task import NO_CHOICE, SAMPLE, Task, require_task
 
+TIMED = ("rate", "rate_se", "optimal_rate", "mean_seconds")  # the parts of a Score that need timing
 _remembered = lru_cache(maxsize=32)(solve)
 
 
@@ -41,9 +42,19 @@ def trial_regrets(trials: Trials) -> Floats:
     )
 
 
+def expected_seconds(trials: Trials) -> Floats:
+    """Like regret, this goes by the chance of an error given the evidence, not by the target."""
+    p_b = Belief(trials.task).p_b(trials.final_evidence_log10, trials.samples)
+    p_error = np.where(trials.choice == NO_CHOICE, 1, np.abs(trials.choice - p_b))
+    return np.asarray(trials.task.seconds(trials.samples, p_error), float)
+
+
 @dataclass(frozen=True)
 class Score:
-    """`accuracy` counts a trial with no choice as wrong, and is None if no target is known."""
+    """`accuracy` counts a trial with no choice as wrong, and is None if no target is known.
+
+    The rates and `mean_seconds` are None unless the task has timing and every stop was free.
+    """
 
     trial_count: int
     optimal_value: float
@@ -53,6 +64,10 @@ class Score:
     mean_samples: float
     timeouts: int
     unfinished: int
+    rate: float | None = field(default=None, kw_only=True)
+    rate_se: float | None = field(default=None, kw_only=True)
+    optimal_rate: float | None = field(default=None, kw_only=True)
+    mean_seconds: float | None = field(default=None, kw_only=True)
 
 
 class Tally:
@@ -61,11 +76,16 @@ class Tally:
     def __init__(self) -> None:
         self._by_task = Counter[Task]()
         self._regrets: list[Floats] = []
+        self._timed: list[Floats] = []  # each trial's seconds, and what they could earn
         self.trials = self.unfinished = 0
         self._correct = self._with_target = self._samples = self._timeouts = 0
 
     def add(self, trials: Trials, regrets: Floats) -> "Tally":
         self._regrets.append(regrets)
+        if trials.task.timing is not None and not trials.imposed.any():
+            self._timed.append(
+                np.outer((1.0, solution_of(trials.task).prices.rate), expected_seconds(trials))
+            )
         self.trials += len(trials)
         self._by_task[trials.task] += len(trials)
         self.unfinished += int(trials.unfinished.sum())
@@ -89,4 +109,18 @@ class Tally:
             mean_samples=self._samples / self.trials,
             timeouts=self._timeouts,
             unfinished=self.unfinished,
+            **self._rates(regrets),
         )
+
+    def _rates(self, regrets: Floats) -> dict[str, float | None]:
+        if len(self._timed) < len(self._regrets):
+            return {}
+        seconds, possible = np.hstack(self._timed)
+        rate = float((possible - regrets).sum() / seconds.sum())
+        spread = np.linalg.norm(possible - regrets - rate * seconds) / seconds.sum()
+        return {
+            "rate": rate,
+            "rate_se": float(spread) if self.trials > 1 else None,
+            "optimal_rate": float(possible.sum() / seconds.sum()),
+            "mean_seconds": float(seconds.mean()),
+        }

@@ -77,6 +77,26 @@ def draw_bound_by_step(
     _label_bound_axes(ax)
 
 
+def _draw_both_optimal_bounds(ax: Axes, bound: pd.DataFrame) -> None:
+    ax.plot(
+        bound["step"], bound["upper_evidence_log10"], "--", color=BLACK, lw=1, label="optimal bound"
+    )
+    ax.plot(bound["step"], bound["lower_evidence_log10"], "--", color=BLACK, lw=1)
+
+
+def draw_bounds_by_side(
+    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, color: Any = None
+) -> None:
+    """`bound` is from `optimal_bound`."""
+    ax.axhline(0, color=GREY, lw=0.8)
+    if bound is not None:
+        _draw_both_optimal_bounds(ax, bound)
+    for (side, rows), look in zip(table.groupby("side"), looks(ax, color), strict=False):
+        with_bars(ax, rows["step"], rows, "evidence_log10", label=f"chooses {side}", **look)
+    ax.set(xlabel="samples taken", ylabel=EVIDENCE)
+    whole_ticks(ax)
+
+
 def draw_bound_by_seed(
     ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, color: Any = None
 ) -> None:
@@ -192,15 +212,7 @@ def draw_regret_map(
     """Returns the artist for a colour bar. `bound` is from `optimal_bound`."""
     if bound is not None:
         table = table[table["step"] <= bound["step"].max()]
-        ax.plot(
-            bound["step"],
-            bound["upper_evidence_log10"],
-            "--",
-            color=BLACK,
-            lw=1,
-            label="optimal bound",
-        )
-        ax.plot(bound["step"], bound["lower_evidence_log10"], "--", color=BLACK, lw=1)
+        _draw_both_optimal_bounds(ax, bound)
     table = table[table["regret"] > 0].sort_values("regret")
     cells = ax.scatter(
         table["step"],

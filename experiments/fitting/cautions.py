@@ -55,8 +55,19 @@ def about_the_data(data: Dataset) -> list[str]:
     if assumed := [trials.task for trials in chose if "cost" in trials.task.assumed]:
         notes.append(
             f"no cost was given, so regret assumes {value_text(assumed[0].cost)} a sample against "
-            f"a reward of {assumed[0].reward:g}. Whether the subjects stop too soon or too late "
-            "depends on it"
+            f"a reward of {value_text(assumed[0].reward)}. Whether the subjects stop too soon or "
+            "too late depends on it"
+        )
+    tasks = data.tasks.values()
+    if any(task.timing for task in tasks):
+        notes.append(
+            "rates count the seconds that the task's timing gives, not response times; and each "
+            "condition is taken to have its own rate, as when conditions come in blocks"
+        )
+    if any(task.hazard for task in tasks):
+        notes.append(
+            "the models let old evidence fade as an ideal observer of this hazard does. A leak "
+            "above 0 is more forgetting than that, and below 0 less"
         )
     if unfinished := int(data.gathered(lambda trials: trials.unfinished).sum()):
         notes.append(

@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.table import Trials, positions_within
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import SAMPLE
+from hetevidence_gym.task import NO_CHOICE, SAMPLE
 
 _CLEAR = 3.3  # standard errors
 _FEWEST_TRIALS = 40
@@ -103,7 +102,10 @@ def _stimuli(trials: Trials) -> str | None:
     strength = float(task.strength_at(0))
     used = task.shows_at(position) & (task.strength_at(position) == strength)
     target = np.repeat(trials.target, trials.samples)
-    if task.difficulty is not None or task.prior_b != 0.5 or (target == NO_CHOICE).any():
+    if not task.source.is_sum:  # the target at the end need not be the one that made a sample
+        target = np.full_like(target, NO_CHOICE)
+    alike = task.source.independent and task.difficulty is None and task.prior_b == 0.5
+    if not alike or (target == NO_CHOICE).any():
         used &= position == 0
     if used.sum() < _FEWEST_TRIALS:
         return None

@@ -37,7 +37,7 @@ def _pilot(study: Study) -> Any:
 def first_guess(study: Study, model: Model) -> Optimum:
     """A pooled fit of `model`. The likelihood has a peak for each lag, so several are tried."""
     if study.subject_count > 1:
-        study = Study(study.data, study.formulas, threads=study.threads)
+        study = Study(study.data, study.formulas, False, study.threads, study.time_from_data)
     quick, used = Problem(study, without(model, "noise", "varying bound")), _pilot(study)
     usual = np.median(study.data.gathered(lambda trials: trials.samples))
     lags = [lag for lag in _LAGS_TRIED if lag < usual and "lag" not in model.without] or [0]

@@ -168,6 +168,11 @@ def fit(
         else:
             own = _each_alone(study, chosen, agent, holds_out, rng, stage(85, 100))
             notes += cautions.about_pooling(np.bincount(dataset.subjects[0]).tolist())
+            if formulas and not (by_default and len(formulas) == 1):
+                notes.append(
+                    "the effects are those of the pooled fit. In a subject's own fit, only the "
+                    "bound may differ, and only by condition"
+                )
         doubts += predictive.misfit(dataset, fitted.predicted(fitted.best), fitted.best)
     score, by_subject, by_condition, disagreements = _scores(dataset)
     notes += disagreements + cautions.about_the_data(dataset)

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.scoring import trial_regrets
 from hetevidence_gym.experiments.fitting.simulation import FittedBlock
@@ -14,6 +13,7 @@ from hetevidence_gym.experiments.observers.model import FLAWS, flaw_of
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
+from hetevidence_gym.task import NO_CHOICE
 
 BOUND = "bound"
 _SIMULATED_SAMPLES = 200_000

@@ -7,11 +7,11 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.evidence import GaussianEvidence
 from hetevidence_gym.task import Task
 
 
@@ -43,17 +43,16 @@ class ReferenceSubject:
 
     def play(self, task: Task, trials: int, seed: int, name: str = "simulated") -> pd.DataFrame:
         """With a deadline, each row lists its whole planned sequence."""
-        rng, source = np.random.default_rng([seed, 11]), task.source
+        rng = np.random.default_rng([seed, 11])
+        source: Any = task.source
         chance, length = random.Random(int(rng.integers(2**62))), task.deadline or 400
         targets = rng.integers(2, size=trials)
-        if isinstance(source, GaussianEvidence):
+        if source.stimulus_count is None:
             means = source.mean * (2 * targets[:, None] - 1)
             stimuli = rng.normal(means, source.sd, (trials, length)).round(4)
             weights = stimuli * 2 * source.mean / source.sd**2 / math.log(10)
         else:
-            draws = [
-                rng.choice(source.count, (trials, length), p=p) for p in (source.p_a, source.p_b)
-            ]
+            draws = [rng.choice(len(p), (trials, length), p=p) for p in (source.p_a, source.p_b)]
             stimuli = np.where(targets[:, None], draws[1], draws[0])
             weights = np.log10(source.p_b / source.p_a)[stimuli]
         felt = np.sign(weights) * np.abs(weights) ** self.weight_power

@@ -10,7 +10,7 @@ import pandas as pd
 
 from hetevidence_gym.checks import one_of, path_value, seed_value
 from hetevidence_gym.experiments.evaluation.results import result_files
-from hetevidence_gym.experiments.evaluation.scoring import Score
+from hetevidence_gym.experiments.evaluation.scoring import TIMED, Score
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import write_folder
 from hetevidence_gym.task import Task
@@ -51,9 +51,15 @@ def effect_table(models: Mapping[str, Any]) -> pd.DataFrame:
     return listed_table(models, "effects", _EFFECTS)
 
 
+def _without_empty_rates(table: pd.DataFrame) -> pd.DataFrame:
+    return table.drop(
+        columns=[name for name in TIMED if name in table and table[name].isna().all()]
+    )
+
+
 def subject_table(subjects: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     table = pd.DataFrame(subjects).drop(columns="models")
-    return table.astype({"accuracy": float, "regret_se": float})
+    return _without_empty_rates(table).astype({"accuracy": float, "regret_se": float})
 
 
 def by_subject(
@@ -128,7 +134,7 @@ class Fit(Score):
     @property
     def conditions(self) -> pd.DataFrame:
         """A row a condition, scored against its own optimum."""
-        return pd.DataFrame(self._conditions)
+        return _without_empty_rates(pd.DataFrame(self._conditions))
 
     @property
     def regret_sources(self) -> pd.DataFrame:

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.dynamics import NO_CHOICE, SAMPLE_CAP, dynamics_of
+from hetevidence_gym.dynamics import dynamics_of
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.problem import Block
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.observer import Player
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.table import BLANK, Trials, as_trials, positions_within
-from hetevidence_gym.task import SAMPLE
+from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP
 
 _NEARLY_ALL = 0.95
 
@@ -93,7 +93,9 @@ class FittedBlock:
             is_last = real.samples[origin[live]] == step
             action = player.act(minds, luck, imposed[live] & is_last)
             action = np.where(imposed[live] & ~is_last, SAMPLE, action)
-            drawn, shown, _, ended, _ = dynamics.step(luck, hidden[live], step, action)
+            drawn, shown, _, ended, _, hidden[live], _ = dynamics.step(
+                luck, hidden[live], step, action
+            )
             choice[live] = np.where(ended & (action != SAMPLE), action, NO_CHOICE)
             at = np.minimum(source.starts[origin[live]] + step, len(stored) - 1)
             stimulus = (np.where(step < listed[live], stored[at], drawn) * shown)[~ended]
@@ -106,6 +108,8 @@ class FittedBlock:
             samples[live] += 1
             player.see(minds, stimulus, luck)
         in_order = np.concatenate(stimuli)[np.argsort(np.concatenate(owners), kind="stable")]
+        if not task.source.is_sum:  # the target is known only for the step at which the trial ended
+            known = np.where(samples == real.samples[origin], known, NO_CHOICE)
         return Trials(task, np.where(own, known, hidden & 1), choice, samples, in_order, imposed)
 
 

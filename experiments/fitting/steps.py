@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, ndtr, ndtri, stdtrit
 
-from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.comparison import first_guess, improve, problem_after
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
@@ -18,14 +17,22 @@ from hetevidence_gym.experiments.fitting.problem import Optimum, Study
 from hetevidence_gym.experiments.observers.builtin import MODELS
 from hetevidence_gym.experiments.observers.likelihood import paths
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.observers.parts import Bound, Parameter, Values
+from hetevidence_gym.experiments.observers.parts import Bound, Parameter, StoppingTable, Values
 from hetevidence_gym.experiments.trials.dataset import Dataset
+from hetevidence_gym.task import NO_CHOICE
 
 _MOST_KNOTS = 14
 _FEWEST_AT_RISK, _RAREST_SHARE = 20, 0.005
 _FEWEST_BEYOND = 5  # trials whose sum is past the bound, for the bound to have been seen
 _TILTS = ("early_tilt_log10", "late_tilt_log10")
 _DEPARTURES = ("bound_log10", *_TILTS)
+
+
+EITHER, SIDES = 0, (-1, 1)  # the sign of the lead at which a bound is met
+
+
+def _name(side: int, knot: int) -> str:
+    return f"at_{knot}" + ("", "_for_b", "_for_a")[side]
 
 
 def _hats(knots: Ints, steps: Any) -> Floats:
@@ -38,8 +45,8 @@ class _Knots(Bound):
 
     floor = -np.inf
 
-    def __init__(self, knots: Ints) -> None:
-        self._knots = knots
+    def __init__(self, knots: Ints, sides: Sequence[int]) -> None:
+        self._knots, self._sides = knots, sides
 
     @property
     def parameters(self) -> Sequence[Parameter]:
@@ -50,11 +57,25 @@ class _Knots(Bound):
                 Parameter(n, 0, 0, 50, useful_width=1, subject_sd=size / 8, signed=True)
                 for n in _TILTS
             ),
-            *(Parameter(f"at_{knot}", size, 0, 50, useful_width=size) for knot in self._knots),
+            *(
+                Parameter(_name(side, knot), size, 0, 50, useful_width=size)
+                for side in self._sides
+                for knot in self._knots
+            ),
         ]
 
-    def height(self, values: Values, step: Ints) -> Any:
-        heights = np.column_stack([values[f"at_{knot}"].ravel() for knot in self._knots])
+    def table(self, values: Values, steps: int) -> StoppingTable:
+        if len(self._sides) == 1:
+            return super().table(values, steps)
+        # Close together, so that the two sides' lines hold from about 0 outwards.
+        leads, softness = np.linspace(-0.02, 0.02, 5), values["softness_log10"]
+        a, b = (self.height(values, np.arange(steps)[:, None], side) for side in self._sides)
+        height = (a + b + np.sign(leads.round(9)) * (b - a)) / 2
+        stop = (np.abs(leads) - height) / softness
+        return StoppingTable(leads, stop, 2 * leads / softness, 1 / softness.ravel())
+
+    def height(self, values: Values, step: Ints, side: int = EITHER) -> Any:
+        heights = np.column_stack([values[_name(side, knot)].ravel() for knot in self._knots])
         time = np.interp(step, self._knots[[0, -1]], (-1, 1))
         early, late = (values[name] for name in _TILTS)
         own = values["bound_log10"] + early * np.minimum(time, 0) + late * np.maximum(time, 0)
@@ -109,35 +130,43 @@ def decision_steps(data: Dataset, lag: int = 0) -> tuple[Ints, Ints]:
     return steps, decided
 
 
-def fit_step_bounds(data: Dataset, threads: int = 1) -> StepBounds | None:
-    """None if too few trials end freely."""
+def fit_step_bounds(data: Dataset, sides: Sequence[int] = (EITHER,)) -> dict[int, StepBounds]:
+    """By side. Empty if too few trials end freely."""
     if not len(decision_steps(data)[0]):
-        return None
+        return {}
     formulas = {"bound_log10": "condition"} if len(data.parts) > 1 else {}
-    study = Study(data, formulas, population=True, threads=threads)
+    study = Study(data, formulas, population=True)
     guess = first_guess(study, MODELS["constant"])
     lag = round(guess.mean("lag_samples"))
     steps, decided = decision_steps(data, lag)
     if not len(steps):
-        return None
+        return {}
     # The steps on either side get bounds too, so that what happens there bends no other.
     knots = np.concatenate([[steps[0] - 1], steps, [steps[-1] + 1]])
-    problem = problem_after(guess, study, Model("steps", _Knots(knots)), _DEPARTURES)
-    level = {(f"at_{knot}", INTERCEPT): guess.mean("bound_log10") for knot in knots}
+    # With a bound for each side, a bias would be the same thing twice.
+    model = Model("steps", _Knots(knots, sides), without=["bias"] * (len(sides) > 1))
+    problem = problem_after(guess, study, model, _DEPARTURES)
+    level = {
+        (_name(side, knot), INTERCEPT): guess.mean("bound_log10") - side * guess.mean("bias_log10")
+        for side in sides
+        for knot in knots
+    }
     start = problem.start(guess.known | level | {("bound_log10", INTERCEPT): 0.0})
     optimum = improve(problem, guess, start, slack=3)
-    keys = list(optimum.known)
-    at = [keys.index((f"at_{step}", INTERCEPT)) for step in steps]
+    return {side: _step_bounds(optimum, side, knots, decided, lag) for side in sides}
+
+
+def _step_bounds(optimum: Optimum, side: int, knots: Ints, decided: Ints, lag: int) -> StepBounds:
+    keys, steps, study = list(optimum.known), knots[1:-1], optimum.problem.study
+    at = [keys.index((_name(side, step), INTERCEPT)) for step in steps]
     height, covariance = optimum.point[at], optimum.covariance[np.ix_(at, at)]
-    beyond, slack = _how_it_was_seen(optimum, steps, height, lag)
+    beyond, slack = _how_it_was_seen(optimum, side, steps, height, lag)
     sharp = slack > 0  # its curvature is that of a flat peak, and says nothing
     covariance[sharp], covariance[:, sharp] = 0, 0
     # Measured against the best-known step, since subjects who differ blur all steps alike.
     variances, surest = covariance.diagonal(), covariance.diagonal().argmin()
     against = np.sqrt(np.maximum(variances + variances[surest] - 2 * covariance[surest], 0))
-    narrow = (
-        against < max(np.median(height), guess.problem.study.blocks[0].context.typical_bound) / 6
-    )
+    narrow = against < max(np.median(height), study.blocks[0].context.typical_bound) / 6
     softness = keys.index(("softness_log10", INTERCEPT))
     return StepBounds(
         steps,
@@ -153,7 +182,7 @@ def fit_step_bounds(data: Dataset, threads: int = 1) -> StepBounds | None:
 
 
 def _how_it_was_seen(
-    optimum: Optimum, steps: Ints, height: Floats, lag: int
+    optimum: Optimum, side: int, steps: Ints, height: Floats, lag: int
 ) -> tuple[Floats, Floats]:
     """At each step: about how many trials had passed the bound, and the slack."""
     beyond, problem = np.zeros(len(steps)), optimum.problem
@@ -164,7 +193,11 @@ def _how_it_was_seen(
         for index, step in enumerate(steps):
             trial = np.flatnonzero((seen.length >= step + lag) & ~seen.trials.imposed)
             at, cell = seen.start[trial] + step - 1, block.cell[trial]
-            margin = np.abs(lead[at]) - height[index] - values["bound_log10"][cell]
+            margin = (
+                (side * lead[at] if side else np.abs(lead[at]))
+                - height[index]
+                - values["bound_log10"][cell]
+            )
             beyond[index] += ndtr(margin / (sd[at] + 1e-9)).sum()
             margins[index].append(margin)
     noise = optimum.mean("noise_log10") * np.sqrt(steps)

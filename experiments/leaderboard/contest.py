@@ -47,8 +47,7 @@ def train_and_score(
 
 
 def _exact(rule: Rule) -> dict[str, Any]:
-    regret = max(0.0, solution_of(rule.task).value - rule.behaviour.value)
-    return {"sees": "(exact)", "regret": regret}
+    return {"sees": "(exact)", "regret": solution_of(rule.task).regret_of(rule)}
 
 
 def hold_contest(

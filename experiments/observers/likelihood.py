@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.observers import arrays
 from hetevidence_gym.experiments.observers.lag import lag_distribution
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.observers.parts import Parameter, Samples, Values
+from hetevidence_gym.experiments.observers.parts import Parameter, Samples, Values, fading
 from hetevidence_gym.experiments.trials.table import Trials, positions_within
 from hetevidence_gym.normative import Belief
+from hetevidence_gym.task import NO_CHOICE
 
 _NUDGE = 1e-7  # of a parameter's range, for a part's own derivatives
 _SHARED = ("bias_log10", "noise_log10", "bound_sd_log10", "lapse")  # in the kernel's order
@@ -31,6 +31,7 @@ class Sequences:
         stimuli = trials.stimuli[shown]
         self.samples = Samples(task.source.weight_log10(stimuli), stimuli, step[shown])
         self.strength = task.strength_at(self.samples.step)
+        self.fading = fading(task, trials.evidence_before_log10[shown], self.samples.step)
         self.length = np.minimum(
             trials.samples, np.inf if task.deadline is None else task.deadline
         ).astype(np.intp)
@@ -58,6 +59,9 @@ def _terms(model: Model, seen: Sequences, values: Values) -> Floats:
     terms = np.empty((2, len(seen.strength)))
     terms[0] = model.accumulator.kept(values, seen.samples)
     terms[1] = model.accumulator.weight(values, seen.samples) * seen.strength
+    slope, intercept = seen.fading
+    terms[1] += terms[0] * intercept
+    terms[0] *= slope
     if not np.isfinite(terms).all():
         raise InputError(f"model {model.name}: its accumulator gave NaN or infinity")
     return terms

@@ -9,16 +9,15 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, xlogy
 
 from hetevidence_gym.checks import InputError, known_keys, real
-from hetevidence_gym.dynamics import NO_CHOICE
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.observers.builtin import as_model
 from hetevidence_gym.experiments.observers.lag import lag_distribution
 from hetevidence_gym.experiments.observers.likelihood import Sequences, log_likelihoods
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.observers.parts import Context, Samples, Values
+from hetevidence_gym.experiments.observers.parts import Context, Samples, Values, fading
 from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import SAMPLE, Task, require_task
+from hetevidence_gym.task import NO_CHOICE, SAMPLE, Task, require_task
 
 
 @dataclass
@@ -28,6 +27,7 @@ class Minds:
     cell: Ints  # which set of values it has
     step: Ints
     total: Floats
+    ideal: Floats  # what a flawless observer would hold
     bound_offset: Floats
     lag: Ints
     answer: Ints  # NO_CHOICE until it has decided
@@ -54,15 +54,17 @@ class Player:
     def begin(self, cell: Ints, rng: np.random.Generator) -> Minds:
         offset = self.values["bound_sd_log10"][cell] * rng.standard_normal(len(cell))
         lag = (rng.random((len(cell), 1)) > self._lags[cell]).sum(axis=1)
-        zeros = np.zeros(len(cell), np.intp)
-        return Minds(cell, zeros, np.zeros(len(cell)), offset, lag, zeros + NO_CHOICE, zeros.copy())
+        zeros, (total, ideal) = np.zeros(len(cell), np.intp), np.zeros((2, len(cell)))
+        return Minds(cell, zeros, total, ideal, offset, lag, zeros + NO_CHOICE, zeros.copy())
 
     def see(self, minds: Minds, stimulus: Floats, rng: np.random.Generator) -> None:
         own = {name: each[minds.cell] for name, each in self.values.items()}
         samples = Samples(self.task.source.weight_log10(stimulus), stimulus, minds.step)
         accumulator = self.model.accumulator
+        slope, intercept = fading(self.task, minds.ideal, minds.step)
+        minds.ideal = self.task.source.advance(minds.ideal, stimulus, minds.step)
         total = (
-            accumulator.kept(own, samples) * minds.total
+            accumulator.kept(own, samples) * (slope * minds.total + intercept)
             + accumulator.weight(own, samples) * self.task.strength_at(minds.step)
             + own["noise_log10"] * rng.standard_normal(len(stimulus))
         )

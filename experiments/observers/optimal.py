@@ -2,6 +2,7 @@
 
 This is the solver's Bellman equation at a temperature, on a coarse grid and for many costs at once.
 A population fit needs thousands of solutions, which `solve` would give one at a time.
+In a timed task `cost` is all that a sample costs the subject, its time included.
 """
 
 from collections.abc import Sequence
@@ -12,8 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.observers.parts import Parameter, Stopping, StoppingTable, Values
 from hetevidence_gym.normative import Belief
+from hetevidence_gym.normative.prices import Prices
 
 _PLANNING_STEPS = 40  # beyond the longest trial, unless a timeout comes first
 _WIDEST_LOG10_ODDS = 4.0
@@ -33,7 +36,7 @@ class SoftOptimal(Stopping):
     def parameters(self) -> Sequence[Parameter]:
         task = self.context.task
         stake = task.stake
-        cost = min(max(float(np.max(task.cost)), 1e-3 * stake), stake / 10)
+        cost = min(max(float(self._listed_costs.max()), 1e-3 * stake), stake / 10)
         return [
             Parameter(
                 "cost", cost, 0, stake, useful_width=stake / 10, subject_sd=stake / 100, signed=True
@@ -54,6 +57,16 @@ class SoftOptimal(Stopping):
         ]
 
     @cached_property
+    def _prices(self) -> Prices:
+        task = self.context.task
+        return Prices(task) if task.timing is None else solution_of(task).prices
+
+    @cached_property
+    def _listed_costs(self) -> Floats:
+        task = self.context.task
+        return np.asarray(np.atleast_1d(task.cost) + self._prices.sample(0) - task.cost_at(0))
+
+    @cached_property
     def _leads(self) -> Floats:
         scales = self.context.task.signed_scales
         weakest = max(scales[scales > 0].min(initial=np.inf), 0.25) if scales.any() else 1.0
@@ -71,9 +84,9 @@ class SoftOptimal(Stopping):
         centres = belief.indifference(np.arange(horizon + 2))
         for step in range(horizon + 1):
             strength, evidence = float(task.strength_at(step)), leads + centres[step]
-            weights, by_hidden = task.source.outcomes(task.signed_scales * strength)
-            chances = belief.posterior(evidence, step).T @ by_hidden
-            after = evidence[:, None] + weights * strength
+            weights, by_component = task.source.components(strength)
+            chances = task.source.mixture(evidence, step).T @ by_component
+            after = task.source.carried(evidence, step)[:, None] + weights * strength
             p_b, later = belief.p_b(evidence, step), belief.p_b(after, step + 1)
             position = np.interp(after - centres[step + 1], leads, np.arange(len(leads)))
             below = np.minimum(position.astype(int), len(leads) - 2)
@@ -82,8 +95,8 @@ class SoftOptimal(Stopping):
             moves = (np.hstack(shares).ravel(), (origin, np.hstack([below, below + 1]).ravel()))
             steps.append(
                 _Step(
-                    task.payoff(np.stack([1 - p_b, p_b])),
-                    (chances * task.payoff(np.maximum(later, 1 - later))).sum(axis=1),
+                    np.stack(self._prices.choices(p_b)),
+                    (chances * self._prices.best_choice(later)).sum(axis=1),
                     sparse.csr_array(moves, shape=(len(leads), len(leads))),
                 )
             )
@@ -92,8 +105,8 @@ class SoftOptimal(Stopping):
     def table(self, values: Values, steps: int) -> StoppingTable:
         task, plan, leads = self.context.task, self._steps, self._leads
         cost, urgency, temperature = (values[each.name].ravel() for each in self.parameters)
-        listed = np.atleast_1d(task.cost)  # a list keeps its shape, with `cost` its largest entry
-        shape = listed / listed.max() if listed.max() else np.ones(1)
+        listed = self._listed_costs  # a list keeps its shape, with `cost` its largest entry
+        shape = listed / listed.max() if listed.max() > 0 else np.ones(1)
         stop, side = np.empty((2, min(steps, len(plan)), len(leads), len(cost)))
         premium = np.zeros(
             (len(leads), len(cost))
@@ -103,7 +116,7 @@ class SoftOptimal(Stopping):
             price = cost * shape.take(step, mode="clip") + urgency * step
             sample = pay_later[:, None] + moves @ premium - price
             if task.times_out_at(step):
-                sample = np.full_like(sample, task.payoff(0.0))
+                sample = np.full_like(sample, self._prices.timeout)
             for_sample, for_choice = (sample - best) / temperature, _softplus(-np.abs(margin))
             if step < len(stop):
                 stop[step], side[step] = for_choice - for_sample, margin

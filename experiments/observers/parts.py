@@ -99,6 +99,19 @@ class Samples(NamedTuple):
     step: Ints  # the samples before it
 
 
+def fading(task: Task, ideal_log10: Floats, step: Ints) -> tuple[Any, Any]:
+    """The slope and intercept of how evidence fades before a sample, near an ideal observer's.
+
+    A subject's sum fades along this tangent. With no flaw it then stays the ideal one, and the
+    noise in it stays Gaussian.
+    """
+    if task.source.is_sum:
+        return 1.0, 0.0
+    carried, nudge = task.source.carried, 1e-5
+    slope = (carried(ideal_log10 + nudge, step) - carried(ideal_log10 - nudge, step)) / (2 * nudge)
+    return slope, carried(ideal_log10, step) - slope * ideal_log10
+
+
 class Accumulator(Part):
     """At each sample the sum becomes `kept` x the sum + `weight` x strength + noise.
 
@@ -115,7 +128,7 @@ class Accumulator(Part):
 class StoppingTable(NamedTuple):
     """Log odds on evenly spaced `leads`, joined and extended by straight lines.
 
-    The lead is the sum, measured from where A and B are equally likely. `stop` is the log odds of
+    The lead is the sum, measured from where A and B pay the same. `stop` is the log odds of
     stopping, and `side` of then choosing B. Both broadcast to (sets of values, steps, leads).
     """
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from hetevidence_gym.dynamics import SAMPLE_CAP
 from hetevidence_gym.experiments import analyses, figures
+from hetevidence_gym.experiments.analyses.bounds import is_lopsided
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.reports.measures import (
     Compute,
@@ -20,6 +20,7 @@ from hetevidence_gym.experiments.reports.measures import (
     of_trials,
 )
 from hetevidence_gym.experiments.reports.panels import Panel
+from hetevidence_gym.task import SAMPLE_CAP
 
 VERDICT, CHOICES, NETWORK = "Bound or measure?", "Choices", "Inside the network"
 
@@ -28,9 +29,9 @@ def _named(condition: Condition) -> dict[str, Any]:
     return {"label": condition.decider[:30]}
 
 
-def _bounds(each: Decider) -> pd.DataFrame:
+def _bounds(each: Decider, analysis: Any = analyses.bound_by_step) -> pd.DataFrame:
     last = min(each.last_step_shown, (each.task.deadline or SAMPLE_CAP) - 1)
-    return analyses.bound_by_step(each.data, each.task, last, most_trials=each.most_trials_fitted)
+    return analysis(each.data, each.task, last, most_trials=each.most_trials_fitted)
 
 
 def _verdict(each: Decider) -> pd.DataFrame:
@@ -90,7 +91,7 @@ PANELS = [
         VERDICT,
         "Evidence at the decision",
         "The study's measure: mean ± SD of the summed evidence for the chosen side, on correct "
-        "trials, from where A and B are equally likely. It is not the bound. After one sample "
+        "trials, from where A and B pay the same. It is not the bound. After one sample "
         "a trial can hold little evidence, so the "
         "few that stop then stop low; later, the last sample carries the sum past the bound.",
         figures.draw_evidence_at_decision,
@@ -108,6 +109,24 @@ PANELS = [
         figures.draw_bound_by_step,
         (BOUNDS, OPTIMAL_BOUND),
         _named,
+    ),
+    Panel(
+        "bounds_by_side",
+        VERDICT,
+        "The bounds for A and for B",
+        "The sides pay differently here, so each has a bound of its own: the summed evidence at "
+        "which the decider takes that side half the time. The other figures, and the verdict, are "
+        "about half the distance between the two.",
+        figures.draw_bounds_by_side,
+        (
+            Measure(
+                "bounds_by_side",
+                partial(_bounds, analysis=analyses.bounds_by_side),
+                MeanOverSeeds(["side", "step"], "evidence_log10"),
+                lambda seeds: is_lopsided(seeds[0].task),
+            ),
+            OPTIMAL_BOUND,
+        ),
     ),
     Panel(
         "bound_by_seed",

@@ -64,6 +64,12 @@ def score_findings(summary: pd.DataFrame, conditions: list[Condition]) -> list[s
         unanswered = summary["timeouts"].any() or summary["unfinished"].any()
         text += ", with unanswered trials counted as errors." if unanswered else "."
     text += f" A trial takes {span(summary['mean_samples'])} samples on average."
+    if summary["rate"].notna().any():
+        text += (
+            f" Where time counts, the reward a second is {span(summary['rate'], 4)}, which is "
+            f"{span(100 * summary['rate'] / summary['optimal_rate'], 1)}% of the best; regret "
+            "there charges time at the best rate."
+        )
     if not conditions[0].has(REFERENCES):
         return [text]
     constant = constant_bound_regrets(conditions)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.dynamics import SAMPLE_CAP
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.analyses.intervals import across_seeds
 from hetevidence_gym.experiments.evaluation.play import play_batched
@@ -16,7 +15,7 @@ from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.table import Trials
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import SAMPLE_CAP, Task
 
 if TYPE_CHECKING:
     from hetevidence_gym.agents import RecurrentA2C

@@ -34,7 +34,7 @@ class Panel:
     def _aligned(self, condition: Condition, measure: Measure) -> pd.DataFrame:
         """In the columns of the first measure, so that the figure's numbers are one tidy table."""
         table, columns = condition[measure], list(condition[self.measures[0]])
-        if "bound_log10" in table and "bound_log10" not in columns:
+        if "lower_evidence_log10" in table and "evidence_log10" in columns:
             ends = (
                 ["bound_log10"]
                 if "samples" in columns

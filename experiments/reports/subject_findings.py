@@ -149,4 +149,7 @@ class FitFindings:
         costs = " or ".join(
             dict.fromkeys(value_text(task.cost) for task in self.data.tasks.values())
         )
-        return f"At a cost of {costs} a sample, the subjects lose {losses}."
+        timed = ", with time charged at the best rate" * any(
+            t.timing for t in self.data.tasks.values()
+        )
+        return f"At a cost of {costs} a sample{timed}, the subjects lose {losses}."

@@ -242,10 +242,9 @@ def mistakes(trials: Trials) -> dict[str, float]:
     sums = np.zeros(3)
     for block in trials.blocks():
         decisions, gaps = block.decisions, action_gaps(block)
-        lead = Belief(block.task).p_b(decisions.evidence_log10, decisions.step) * 2 - 1
         stopped = decisions.action != SAMPLE
-        wrong_side = (
-            np.maximum(0, lead * (1 - 2 * decisions.action))[stopped].sum() * block.task.stake
-        )
+        p_b = Belief(block.task).p_b(decisions.evidence_log10[stopped], decisions.step[stopped])
+        pay = solution_of(block.task).prices.choices(p_b)
+        wrong_side = (np.maximum(*pay) - np.choose(decisions.action[stopped], pay)).sum()
         sums += max(0, gaps[stopped].sum() - wrong_side), gaps[~stopped].sum(), wrong_side
     return dict(zip(MISTAKES, (sums / len(trials)).tolist(), strict=True))

@@ -34,6 +34,9 @@ def task_statement(conditions: list[Condition]) -> str:
         f"pays for one more sample of evidence. "
         f"Here: {task_text(first.task, first.assumed, varied)}."
     )
+    tasks = [each.task for each in conditions]
+    text += " With timing, the aim is the most reward a second." * any(t.timing for t in tasks)
+    text += " With a hazard, the target can switch during a trial." * any(t.hazard for t in tasks)
     return text + f" The conditions differ in {', '.join(varied)}." * bool(varied)
 
 
@@ -58,7 +61,8 @@ def task_picture(conditions: list[Condition]) -> Exhibit:
         "The task",
         "Samples are drawn as shown here. A sample's weight is its log₁₀ likelihood ratio "
         "at strength 1; summed evidence adds up strength times weight. Under hidden difficulty "
-        "that sum is not the log odds.",
+        "that sum is not the log odds. Nor is it for tokens, whose first jump is shown here. With "
+        "a hazard, old samples fade from it.",
         panel_grid(
             {title: partial(figures.draw_stimulus_table, table=t) for title, t in tables.items()}
         ),

@@ -12,6 +12,7 @@ from hetevidence_gym.agents.settings import EARLIER_DEFAULTS, MAX_BUDGET, settin
 from hetevidence_gym.checks import InputError, known_keys, seed_value, whole
 from hetevidence_gym.conditions import listed_conditions, read_toml, toml_table
 from hetevidence_gym.experiments.evaluation.evaluate import MAX_TRIALS
+from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.sweeps.folder import Entry, stored_runs
 from hetevidence_gym.experiments.sweeps.run import Run
 from hetevidence_gym.normative.bellman import require_optimum
@@ -51,6 +52,8 @@ def make_run(
     if steps is not None and "episodes" in changes:
         raise InputError("give steps or episodes, not both")
     require_optimum(task)
+    if task.timing is not None:
+        solution_of(task)  # only solving shows whether any rate is positive
     return Run(
         task,
         preset,

@@ -10,6 +10,7 @@ from hetevidence_gym.experiments.analyses.intervals import mean_interval
 from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum
 
 _AVERAGED = ["regret", "greedy_regret", "accuracy", "mean_samples"]
+_RATES = ["rate", "optimal_rate"]
 
 
 def _row(condition: str, result: Result) -> dict[str, Any]:
@@ -36,6 +37,7 @@ def _row(condition: str, result: Result) -> dict[str, Any]:
         "mean_samples": score["mean_samples"],
         "timeouts": score["timeouts"],
         "unfinished": score["unfinished"] + greedy.get("unfinished", 0),
+        **{name: score.get(name) for name in _RATES},
         "far_from_optimum": is_far_from_optimum(score["regret"], result.task),
     }
 
@@ -44,6 +46,7 @@ def run_table(results: Sequence[tuple[str, Result]]) -> pd.DataFrame:
     table = pd.DataFrame([_row(condition, result) for condition, result in results])
     numbers = [
         *_AVERAGED,
+        *_RATES,
         "regret_se",
         "greedy_regret_se",
         "optimal_accuracy",
@@ -67,7 +70,7 @@ def condition_table(runs: pd.DataFrame) -> pd.DataFrame:
                     f"{name}_high": high,
                 }
         counts = ["trials", "timeouts", "unfinished", "far_from_optimum"]
-        rows.append(row | seeds[counts].sum().to_dict())
+        rows.append(row | seeds[counts].sum().to_dict() | seeds[_RATES].mean().to_dict())
     return pd.DataFrame(rows).astype({"deadline": "Int64"})
 
 
@@ -83,6 +86,10 @@ def shown_scores(summary: pd.DataFrame) -> pd.DataFrame:
         own, optimal = (f"{row[key]:.{digits}f}" for key in (name, f"optimal_{name}"))
         return own if optimal == "nan" else f"{own} ({optimal})"
 
+    def share_of_rate(row: pd.Series) -> str:
+        share = row["rate"] / row["optimal_rate"]
+        return "" if np.isnan(share) else f"{row['rate']:.4f} ({share:.1%})"
+
     error = "95% over seeds" if summary["seeds"].max() > 1 else "± SE"
     optimal = " (optimal)" if summary["optimal_accuracy"].notna().any() else ""
     columns = {
@@ -91,6 +98,7 @@ def shown_scores(summary: pd.DataFrame) -> pd.DataFrame:
         "greedy_regret": ("greedy regret", lambda row: regret(row, "greedy_regret")),
         "accuracy": (f"accuracy{optimal}", lambda row: beside_optimum(row, "accuracy", 3)),
         "mean_samples": (f"samples{optimal}", lambda row: beside_optimum(row, "mean_samples", 2)),
+        "rate": ("reward a second (of the best)", share_of_rate),
     }
     shown = {
         heading: summary.apply(text, axis=1)

@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.dynamics import NO_CHOICE, SAMPLE_CAP
-from hetevidence_gym.evidence import Floats, Ints, TableEvidence
-from hetevidence_gym.task import SAMPLE, Task
+from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task
 
 COLUMNS = ("subject", "trial", "target", "stimuli", "samples", "choice")
 BLANK = "blank"
@@ -80,9 +79,8 @@ class Trials:
         """What each trial earned; NaN if it was stopped by another, or its target is unknown."""
         paid = np.append(0, self.task.cost_at(np.arange(self.samples.max(initial=0))).cumsum())
         known = self.timed_out | ((self.target != NO_CHOICE) & (self.choice != NO_CHOICE))
-        return np.where(
-            known & ~self.imposed, self.task.payoff(self.correct) - paid[self.samples], np.nan
-        )
+        pay = self.task.payoffs[self.choice, self.target]
+        return np.where(known & ~self.imposed, pay - paid[self.samples], np.nan)
 
     @cached_property
     def weights_log10(self) -> Floats:
@@ -94,13 +92,18 @@ class Trials:
     def _paths(self) -> Floats:
         """The summed evidence of each trial after 0, 1, ... samples, end to end."""
         paths = np.zeros(len(self.stimuli) + len(self))
-        running = np.arange(len(self))
+        running, advance = np.arange(len(self)), self.task.source.advance
         # Step by step: one cumulative sum over all trials would lose precision.
         for step in range(self.samples.max(initial=0)):
             running = running[self.samples[running] > step]
             at = self.starts[running] + step
-            paths[at + running + 1] = paths[at + running] + self.weights_log10[at]
+            paths[at + running + 1] = advance(paths[at + running], self.stimuli[at], step)
         return paths
+
+    @property
+    def evidence_before_log10(self) -> Floats:
+        """What had been summed before each entry of `stimuli`."""
+        return np.delete(self._paths, (self.samples + 1).cumsum() - 1)
 
     @property
     def final_evidence_log10(self) -> Floats:
@@ -194,10 +197,8 @@ def as_trials(table: TrialTable, task: Task) -> Trials:
     at = (np.repeat(words.cumsum() - words, samples) + position)[shown]
     codes, names = pd.factorize(pc.list_flatten(lists).take(at).to_pandas())
     values = pd.to_numeric(pd.Series(names), errors="coerce").to_numpy(float, na_value=np.nan)
-    known, expected = np.isfinite(values), "a number"
-    if isinstance(task.source, TableEvidence):
-        known = np.isin(values, np.flatnonzero(task.source.possible))
-        expected = f"one of this task's stimuli, 0 to {task.source.count - 1}"
+    known, count = task.source.recognises(values), task.source.stimulus_count
+    expected = f"one of this task's stimuli, 0 to {count - 1}" if count else "a number"
     for entry in np.flatnonzero(~known[codes])[:1]:
         row = np.repeat(np.arange(len(table)), samples)[shown][entry]
         refuse(row, f"unknown stimulus {names[codes[entry]]!r}; expected {expected}")

@@ -1,0 +1,198 @@
+"""Samples that are one of a few stimuli."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit
+
+from hetevidence_gym.checks import InputError, known_keys, reals
+from hetevidence_gym.evidence.gaussian import STUDY_MEAN, STUDY_SD
+from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, LN10, Evidence, Floats, Ints, Sampler
+
+if TYPE_CHECKING:
+    from hetevidence_gym.task import Task
+
+MAX_STIMULI = 256
+MAX_TABLE_CELLS = 100_000  # stimuli x distinct strengths x difficulties
+_MOST_ROUNDING = 0.0101  # of a table's sum: three chances typed as 0.33 pass
+
+_SHAPE_WEIGHTS_LOG10 = np.array([-0.9, -0.7, -0.5, -0.3, 0.3, 0.5, 0.7, 0.9])
+_WHERE_ON_THE_GAUSSIANS = _SHAPE_WEIGHTS_LOG10 * LN10 * STUDY_SD**2 / (2 * STUDY_MEAN)
+_SHAPES = np.exp(-(((_WHERE_ON_THE_GAUSSIANS - STUDY_MEAN) / STUDY_SD) ** 2) / 2)
+_KIRA = np.array([1, 2, 4, 8, 8, 4, 2, 1]) / (1 + 10**-_SHAPE_WEIGHTS_LOG10)
+
+
+class TableEvidence(Evidence, kind="table"):
+    """Stimuli 0 to K-1, shown one-hot. A blank is all zeros."""
+
+    stimulus_count: int
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "shapes": {"p_a": _SHAPES[::-1], "p_b": _SHAPES},
+        "kira": {"p_a": _KIRA[::-1], "p_b": _KIRA},
+    }
+
+    def __init__(self, task: "Task", p_a: ArrayLike, p_b: ArrayLike) -> None:
+        super().__init__(task)
+        self.p_a, self.p_b = (np.asarray(each, float) / np.sum(each) for each in (p_a, p_b))
+        self.stimulus_count = count = len(self.p_a)
+        self.possible = (self.p_a > 0) | (self.p_b > 0)
+        self.conclusive = (self.p_a > 0) != (self.p_b > 0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = np.log10(self.p_b) - np.log10(self.p_a)
+        self.weights_log10 = np.nan_to_num(
+            ratios, nan=0.0, posinf=CONCLUSIVE_LOG10, neginf=-CONCLUSIVE_LOG10
+        )
+        self._pictures = np.eye(count + 1, count, k=-1, dtype=np.float32)
+
+        strengths, difficulties = np.unique(task.strength), np.array(task.difficulty or (1,))
+        if self.conclusive.any() and (np.any(strengths != 1) or np.any(difficulties != 1)):
+            raise InputError(
+                "strength and difficulty cannot scale an evidence table with a zero in one "
+                "column: that stimulus settles the answer at any scale"
+            )
+        if count * len(strengths) * len(difficulties) > MAX_TABLE_CELLS:
+            raise InputError(
+                f"stimuli x distinct strengths x difficulties must be at most {MAX_TABLE_CELLS:,}"
+            )
+
+    @classmethod
+    def checked(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        known_keys("evidence key", arguments, ("p_a", "p_b"))
+        columns = {
+            name: reals(f"evidence {name}", arguments.get(name), 0, 1, MAX_STIMULI)
+            for name in ("p_a", "p_b")
+        }
+        if len(columns["p_a"]) != len(columns["p_b"]):
+            raise InputError("evidence p_a and p_b must have the same length, one entry a stimulus")
+        for name, column in columns.items():
+            if abs((total := sum(column)) - 1) > _MOST_ROUNDING:
+                raise InputError(f"evidence {name} must sum to 1, but sums to {total:.6g}")
+            if abs(total - 1) > 1e-5:
+                warnings.warn(
+                    f"evidence {name} sums to {total:.6g}; it is scaled to 1", stacklevel=6
+                )
+                columns[name] = tuple(each / total for each in column)
+        return columns
+
+    @property
+    def count(self) -> int:
+        """The first release's name for `stimulus_count`."""
+        return self.stimulus_count
+
+    def recognises(self, stimulus: Floats) -> NDArray[np.bool_]:
+        return np.isin(stimulus, np.flatnonzero(self.possible))
+
+    def bins(self, stimulus: Floats) -> tuple[Ints, int]:
+        return stimulus.astype(np.intp), self.stimulus_count
+
+    def described(self) -> dict[str, Any]:
+        columns = {"weight_log10": self.weights_log10, "p_a": self.p_a, "p_b": self.p_b}
+        return {"stimulus": np.arange(self.stimulus_count)} | columns
+
+    @property
+    def usual_weight_log10(self) -> float:
+        return float(np.abs(self.weights_log10[~self.conclusive]) @ self.p_b[~self.conclusive])
+
+    def observation_space(self) -> Box:
+        return Box(0.0, 1.0, (self.stimulus_count,), np.float32)
+
+    def observe(self, stimulus: Any, shown: Any) -> NDArray[np.float32]:
+        row: Any = np.intp((stimulus + 1) * shown)
+        return self._pictures.take(row, axis=0)
+
+    def weight_log10(self, stimulus: NDArray[Any]) -> Floats:
+        return self.weights_log10[stimulus.astype(np.intp)]
+
+    def observed_stimulus(self, observation: NDArray[Any]) -> Floats:
+        return observation.argmax(axis=-1).astype(float)
+
+    def outcomes(self, signed_scales: Floats) -> tuple[Floats, Floats]:
+        return self.weights_log10, self.probabilities(signed_scales)
+
+    def _log_unnormalised(self, signed_scale: Floats) -> Floats:
+        power = (1 + signed_scale[..., None]) / 2
+        with np.errstate(divide="ignore", invalid="ignore"):
+            # 0 ** 0 is 1: at scale +1 or -1 the other column plays no part.
+            from_a = np.where(power == 1, 0.0, (1 - power) * np.log(self.p_a))
+            from_b = np.where(power == 0, 0.0, power * np.log(self.p_b))
+            return np.where(self.possible, from_a + from_b, -np.inf)
+
+    def log_normaliser(self, signed_scale: Floats) -> Floats:
+        return np.asarray(np.logaddexp.reduce(self._log_unnormalised(signed_scale), axis=-1))
+
+    def probabilities(self, signed_scale: Floats) -> Floats:
+        """P(stimulus), shape (*signed_scale.shape, K)."""
+        normaliser = self.log_normaliser(signed_scale)[..., None]
+        return np.exp(self._log_unnormalised(signed_scale) - normaliser)
+
+    def sampler(self, signed_scales: Floats) -> Sampler:
+        """Walker's alias method: a draw costs the same however many stimuli there are."""
+        count, rows = self.stimulus_count, np.arange(len(signed_scales))
+        share = self.probabilities(signed_scales) * count
+        keep = np.ones_like(share)
+        alias = np.tile(np.arange(count), (len(rows), 1))
+        filled = np.zeros(share.shape, dtype=bool)
+        for _ in range(count - 1):
+            poor = np.where(filled, np.inf, share).argmin(axis=1)
+            filled[rows, poor] = True
+            rich = np.where(filled, -np.inf, share).argmax(axis=1)
+            keep[rows, poor], alias[rows, poor] = share[rows, poor], rich
+            share[rows, rich] -= 1 - share[rows, poor]
+        thresholds = (keep + np.arange(count)).ravel()
+        outcomes = np.stack([np.broadcast_to(np.arange(count), alias.shape), alias], -1).ravel()
+
+        def draw(rng: np.random.Generator, row: Any) -> Any:
+            position = rng.random(row.shape or None) * count
+            cell = row * count + np.intp(position)
+            return outcomes[2 * cell + (position >= thresholds[cell])]
+
+        return draw
+
+
+class DependentTable(TableEvidence):
+    """Stimuli whose chances depend on those already seen. `p_a` and `p_b` are the first one's.
+
+    The summed weights and the step must still say all that the stimuli do. The solver also asks
+    about sums between those that a trial can reach, so the answers should vary smoothly.
+    """
+
+    independent = False
+
+    def __init__(self, task: "Task", p_a: ArrayLike, p_b: ArrayLike) -> None:
+        for name, plain in {"strength": 1, "difficulty": None, "hazard": 0, "prior_b": 0.5}.items():
+            if getattr(task, name) != plain:
+                raise InputError(
+                    f"{name} cannot be combined with {type(self).__name__.lower()}, whose own "
+                    "rules say how the target and the samples come about"
+                )
+        super().__init__(task, p_a, p_b)
+
+    @classmethod
+    def checked(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(arguments)
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, hidden: Any, step: Any) -> tuple[Any, Any]: ...
+
+    @abstractmethod
+    def log10_odds(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats: ...
+
+    @abstractmethod
+    def mixture(self, evidence_log10: Floats, step: int) -> Floats:
+        """The chance of each stimulus at the next sample, along the first axis."""
+
+    def components(self, strength: float) -> tuple[Floats, Floats]:
+        return self.weights_log10, np.eye(self.stimulus_count)
+
+    def posterior(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
+        odds = self.log10_odds(evidence_log10, step) * LN10
+        return np.stack([expit(-odds), expit(odds)])
+
+    @property
+    def ignores_time(self) -> bool:
+        return False
