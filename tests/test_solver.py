@@ -190,6 +190,18 @@ def test_free_samples_need_a_deadline(cost):
 
 def test_failing_to_converge_is_an_error(monkeypatch):
     monkeypatch.setattr(bellman, "MAX_BACKUPS", 40)
-    for task in (Task(), Task(difficulty=[0.5, 2])):
+    for task in (Task(evidence="gaussian"), Task(difficulty=[0.5, 2])):
         with pytest.raises(ConvergenceError):
             solve(task)
+
+
+@pytest.mark.parametrize("arguments", [{"strength": 0.3, "cost": 1e-3}, {"prior_b": 0.3}])
+def test_shortcuts_for_endless_tasks_match_a_far_deadline(arguments):
+    endless, far = (solve(Task(**arguments, deadline=each)) for each in (None, 1_000))
+    assert endless.value == pytest.approx(far.value, abs=1e-9)
+    assert endless.decision_times[:80] == pytest.approx(far.decision_times[:80], abs=1e-11)
+
+
+def test_the_coarse_grid_for_cheap_gaussians_keeps_the_stated_accuracy():
+    coarse, fine = (Task(evidence="gaussian", cost=0.002, deadline=each) for each in (None, 300))
+    assert solve(coarse).value == pytest.approx(solve(fine).value, abs=1e-5)
