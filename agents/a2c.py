@@ -2,30 +2,36 @@
 
 import math
 import time
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import MaybeCallback
 
+from hetevidence_gym.agents import surgery
 from hetevidence_gym.agents.base import RecurrentAlgorithm
 from hetevidence_gym.agents.batch import Batch
 from hetevidence_gym.agents.callbacks import ProgressBar, StepReplay, listens_to_steps
 from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring
 from hetevidence_gym.agents.general_rollout import GeneralRollout
 from hetevidence_gym.agents.losses import actor_critic_losses, advantages
-from hetevidence_gym.agents.native_rollout import NativeRollout, fits_the_tree
+from hetevidence_gym.agents.native_rollout import NativeRollout
+from hetevidence_gym.agents.policy import GruPolicy
 from hetevidence_gym.agents.settings import MAX_BUDGET
+from hetevidence_gym.agents.stock import fits_the_tree
 from hetevidence_gym.agents.threads import one_thread
+from hetevidence_gym.agents.vec_env import native_env
 from hetevidence_gym.checks import InputError, whole
-from hetevidence_gym.evidence import Floats
-from hetevidence_gym.task import SAMPLE
+from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.task import SAMPLE, Task
 from hetevidence_gym.timing import RunningRate
-from hetevidence_gym.vector import HetEvidenceVectorEnv
 
 _GUESSED_EPISODE_STEPS = 8  # until a batch has been played
 _RATE_MEMORY_EPISODES = 10_000
@@ -47,7 +53,9 @@ class RecurrentA2C(RecurrentAlgorithm):
     Attributes:
         learning_curve: A dict for each update: steps, episodes, mean_return, mean_length, entropy.
         reward_scale: The critic's values are in this unit of reward.
+        sharpness: What the logits now stand multiplied by; see the setting `sharpening`.
         task: The task last trained on, if the env has one.
+        cues: The conditions last trained on, if the env was `HetEvidenceCued-v0`.
     """
 
     _success_rate: float | None = None  # in the latest batch
@@ -56,6 +64,36 @@ class RecurrentA2C(RecurrentAlgorithm):
     def uses_native_env(self) -> bool:
         """Whether `learn` takes the fast path."""
         return self._plain and fits_the_tree(self.policy)
+
+    @property
+    def _tasks(self) -> list[Task]:
+        return (
+            list(self.cues.conditions.values()) if self.cues else [self.task] if self.task else []
+        )
+
+    def for_condition(self, condition: str | Task | Mapping[str, Any]) -> Self:
+        """A copy for the plain env, with that condition's cue built in.
+
+        With a cue of numbers, `condition` may also be a Task that was never trained on.
+        """
+        return surgery.with_cue_built_in(self, condition)
+
+    def play(
+        self, task: Task, trials: int, seed: int, greedy: bool, most_samples: int
+    ) -> tuple[Ints, Ints, Ints, Floats] | None:
+        """What `predict` would do, by the fast path; None if this agent cannot take it."""
+        custom = (
+            self.policy_class is not GruPolicy or type(self).predict is not BaseAlgorithm.predict
+        )
+        normalised = self.get_vec_normalize_env() or self.stored_normalisation
+        if custom or normalised or "predict" in vars(self) or not fits_the_tree(self.policy):
+            return None
+        env = native_env(task=task)
+        env.reset(seed=seed)
+        self.policy.set_training_mode(False)
+        with one_thread():
+            rollout = NativeRollout(env, self.policy, np.random.default_rng([seed, 4]))
+            return rollout.play(trials, greedy, most_samples)
 
     def learn(
         self,
@@ -87,11 +125,19 @@ class RecurrentA2C(RecurrentAlgorithm):
         budget = total_timesteps if by_steps else self._episode_num + self.settings.episodes
         callback.on_training_start(locals(), globals())
         with one_thread():
+            self._sharpen(1.0)
             self._train(callback, budget, by_steps, log_interval)
+            self._sharpen(self.settings.sharpening)
         if log_interval and self.learning_curve:
             self.dump_logs()
         callback.on_training_end()
         return self
+
+    @torch.no_grad()
+    def _sharpen(self, sharpness: float) -> None:
+        for parameter in self.policy.action_net.parameters():
+            parameter.mul_(sharpness / self.sharpness)
+        self.sharpness = sharpness
 
     def _train(
         self, callback: BaseCallback, budget: int, by_steps: bool, log_every: int | None
@@ -110,7 +156,10 @@ class RecurrentA2C(RecurrentAlgorithm):
         # With no seed of its own, a run follows NumPy's global stream, as SB3's algorithms do.
         rng = self._seeded_rng or np.random.default_rng(np.random.randint(2**31, size=4))  # noqa: NPY002
         replay, rollout, played_on = StepReplay(self.n_envs), None, None
-        allowance, self._running_rate = budget - spent(), RunningRate()
+        allowance, self._running_rates = (
+            budget - spent(),
+            defaultdict[int, RunningRate](RunningRate),
+        )
         length = float(_GUESSED_EPISODE_STEPS)
         while spent() < budget:
             self._current_progress_remaining = 1 - spent() / budget
@@ -147,17 +196,16 @@ class RecurrentA2C(RecurrentAlgorithm):
         assert self.env is not None
         if not self.uses_native_env:
             return GeneralRollout(self.env, self.policy, rng)
-        assert self.task is not None
-        env = HetEvidenceVectorEnv(task=self.task)
+        env = native_env(**self.cues.to_dict()) if self.cues else native_env(task=self.task)
         env.reset(seed=int(rng.integers(2**63)))
         return NativeRollout(env, self.policy, rng)
 
     def _exploring(self) -> Exploring:
         """Only on our own task is it known which action samples."""
-        if self.task is None or self.action_space != spaces.Discrete(SAMPLE + 1):
+        if not self._tasks or self.action_space != spaces.Discrete(SAMPLE + 1):
             return NO_EXPLORING
         return Exploring.at(
-            1 - self._current_progress_remaining, self._episode_num, self.settings, self.task
+            1 - self._current_progress_remaining, self._episode_num, self.settings, self._tasks
         )
 
     def _update(self, batch: Batch, exploring: Exploring) -> float:
@@ -165,15 +213,14 @@ class RecurrentA2C(RecurrentAlgorithm):
         settings, policy = self.settings, self.policy
         if settings.scale_rewards and self._n_updates == 0:
             self.reward_scale = float(np.abs(batch.reward).max()) or 1.0
-        values = policy.values(batch.hidden)[:, 0]
         advantage = advantages(
             batch,
             exploring.rewards(batch, self._net_of_time(batch)) / self.reward_scale,
-            values.detach().cpu().numpy().astype(float),
+            batch.values.detach().cpu().numpy().astype(float),
             settings.gamma,
             settings.gae_lambda,
         )
-        losses = actor_critic_losses(batch, policy.logits(batch.hidden), values, advantage)
+        losses = actor_critic_losses(batch, advantage)
         ent_coef = settings.ent_coef_at(1 - self._current_progress_remaining**exploring.haste)
         loss = losses.policy + settings.vf_coef * losses.value - ent_coef * losses.entropy
         loss = loss + exploring.barrier_coef * losses.barrier
@@ -194,14 +241,17 @@ class RecurrentA2C(RecurrentAlgorithm):
 
     def _net_of_time(self, batch: Batch) -> Floats:
         """In a timed task each second is charged at the rate that the policy itself now earns."""
-        if self.task is None or self.task.timing is None or batch.seconds is None:
+        if batch.seconds is None or not any(task.timing for task in self._tasks):
             return batch.reward
-        explored = batch.outcomes.explored
+        explored, condition = batch.outcomes.explored, batch.condition[batch.episode]
         own = (~explored | explored.all())[batch.episode]
-        kept = math.exp(-batch.episodes / _RATE_MEMORY_EPISODES)
-        rate = self._running_rate.add(batch.reward[own].sum(), batch.seconds[own].sum(), kept)
-        self.logger.record("rollout/reward_rate", rate)
-        return batch.reward - rate * batch.seconds
+        earned, taken = (np.bincount(condition, x * own) for x in (batch.reward, batch.seconds))
+        kept = math.exp(-batch.episodes / _RATE_MEMORY_EPISODES / len(self._tasks))
+        rates = np.array(
+            [self._running_rates[k].add(earned[k], taken[k], kept) for k in range(len(taken))]
+        )
+        self.logger.record("rollout/reward_rate", rates.mean())
+        return batch.reward - rates[condition] * batch.seconds
 
     def _record(self, batch: Batch, entropy: float, steps: int) -> None:
         """The curve and the log are about the policy, so they leave out exploring starts."""

@@ -23,6 +23,8 @@ from hetevidence_gym.agents.storage import Location, StoredAgent
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.agents.vec_env import HetEvidenceVecEnv, is_plain
 from hetevidence_gym.checks import InputError, known_keys, seed_value
+from hetevidence_gym.cued_env import HetEvidenceCuedVectorEnv
+from hetevidence_gym.cues import Cues
 from hetevidence_gym.task import Task
 from hetevidence_gym.vector import HetEvidenceVectorEnv
 
@@ -82,8 +84,9 @@ class RecurrentAlgorithm(BaseAlgorithm):
         if not issubclass(self.policy_class, GruPolicy):
             raise InputError(f"policy must be 'GruPolicy' or a subclass of it, got {policy!r}")
         self.learning_curve: list[dict[str, float]] = []
-        self.reward_scale = 1.0
+        self.reward_scale = self.sharpness = 1.0
         self.task: Task | None = None
+        self.cues: Cues | None = None
         # How its observations were normalised before it was saved, for `evaluate` and `replay`.
         self.stored_normalisation: Normalisation | None = None
         self._plain = False
@@ -103,8 +106,8 @@ class RecurrentAlgorithm(BaseAlgorithm):
 
     def _attach(self, env: Any) -> None:
         env = maybe_make_env(env, self.verbose)
-        if type(env) is HetEvidenceVectorEnv:
-            env = HetEvidenceVecEnv(env.num_envs, max_episode_steps=env.cap, task=env.task)
+        if type(env) in (HetEvidenceVectorEnv, HetEvidenceCuedVectorEnv):
+            env = HetEvidenceVecEnv(env.num_envs, max_episode_steps=env.cap, **env.arguments())
         elif env is None or isinstance(env, gym.vector.VectorEnv):
             raise InputError(
                 f"env must be a Gymnasium env, an SB3 VecEnv or an unwrapped HetEvidence-v0 from "
@@ -127,6 +130,8 @@ class RecurrentAlgorithm(BaseAlgorithm):
         self._plain = is_plain(env)
         task = wrapped.get_attr("task")[0] if wrapped.has_attr("task") else None
         self.task = task if isinstance(task, Task) else None
+        cues = wrapped.get_attr("cues")[0] if wrapped.has_attr("cues") else None
+        self.cues = cues if isinstance(cues, Cues) else None
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         """From a callback, this takes effect with the next batch."""
@@ -142,6 +147,10 @@ class RecurrentAlgorithm(BaseAlgorithm):
             "memory_bias": settings.memory_bias,
             "ortho_init": settings.ortho_init,
         }
+        # Only if they are used, since a user's own policy class may not take them.
+        for name in ("cell", "recurrent_noise", "test_noise"):
+            if (value := getattr(settings, name)) != getattr(Settings, name):
+                arguments[name] = value
         if "optimizer_class" not in self.policy_kwargs:
             betas = settings.adam_beta1, settings.adam_beta2
             arguments["optimizer_kwargs"] = {"betas": betas, "eps": 1e-8, "fused": True}
@@ -165,6 +174,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
         attached = self._vec_normalize_env
         return StoredAgent(
             task=self.task,
+            cues=self.cues,
             preset=self.preset,
             settings=self.settings,
             seed=self.seed,
@@ -176,6 +186,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
             episodes=self._episode_num,
             updates=self._n_updates,
             reward_scale=self.reward_scale,
+            sharpness=self.sharpness,
             normalisation=Normalisation.of(attached) if attached else self.stored_normalisation,
             learning_curve=self.learning_curve,
             weights=self.policy.state_dict(),
@@ -234,10 +245,10 @@ class RecurrentAlgorithm(BaseAlgorithm):
         return model
 
     def _restore(self, stored: StoredAgent) -> None:
-        self.task, self.learning_curve = stored.task, stored.learning_curve
+        self.task, self.cues, self.learning_curve = stored.task, stored.cues, stored.learning_curve
         self.num_timesteps, self._episode_num = stored.steps, stored.episodes
         self._n_updates, self.reward_scale = stored.updates, stored.reward_scale
-        self.stored_normalisation = stored.normalisation
+        self.stored_normalisation, self.sharpness = stored.normalisation, stored.sharpness
         self._setup_model()
         for key in stored.weights.keys() - self.policy.state_dict().keys():
             owner, _, name = key.rpartition(".")

@@ -28,9 +28,12 @@ class Batch:
     Rows are time-major: all first actions, then all second ones. Rows may share a node.
     """
 
-    hidden: Tensor  # (nodes, units), attached to the policy's parameters
+    # A row a node, attached to the policy's parameters.
+    logits: Tensor
+    values: Tensor
     level_sizes: list[int]  # rows at each time step
     outcomes: Outcomes
+    condition: Ints  # of each episode, if the env cues one; otherwise 0
     # The rest have one entry a row.
     episode: Ints
     node: Ints

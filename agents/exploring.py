@@ -32,18 +32,21 @@ class Exploring:
     haste: float = 1.0
 
     @classmethod
-    def at(cls, progress: float, episodes: int, settings: Settings, task: Task) -> "Exploring":
+    def at(
+        cls, progress: float, episodes: int, settings: Settings, tasks: list[Task]
+    ) -> "Exploring":
         """`progress` is the share of training that is done, in this many `episodes`."""
         aided = settings.exploring_share or settings.barrier_coef or settings.cost_relief
         by_fraction = settings.exploring_fraction * episodes / progress if aided and progress else 0
         haste = max(1.0, by_fraction / settings.exploring_episodes)
+        lasting = settings.barrier_coef * settings.lasting_barrier * (1 - progress)
         if progress >= settings.exploring_fraction or episodes >= settings.exploring_episodes:
-            return cls(haste=haste)
+            return cls(barrier_coef=lasting, haste=haste)
         done = max(progress / settings.exploring_fraction, episodes / settings.exploring_episodes)
         return cls(
             settings.exploring_share * (1 - done),
-            int(task.shows_at(np.arange(settings.exploring_samples)).sum()),
-            settings.barrier_coef * (1 - done),
+            max(int(task.shows_at(np.arange(settings.exploring_samples)).sum()) for task in tasks),
+            max(settings.barrier_coef * (1 - done), lasting),
             # Held for the first half: a long run of samples is learned from its end backwards.
             settings.cost_relief * min(1, 2 * (1 - done)),
             haste,

@@ -13,12 +13,16 @@ from torch.nn.utils.rnn import pack_sequence
 
 from hetevidence_gym.agents.batch import NONE, Batch, Outcomes, row_budget
 from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring
-from hetevidence_gym.agents.native_rollout import draw_actions
 from hetevidence_gym.agents.policy import GruPolicy
 from hetevidence_gym.task import SAMPLE
 
 # Told of each step of the env, under SB3's names for the locals. Returns whether to go on.
 StepListener = Callable[[dict[str, Any]], bool]
+
+
+def draw_actions(logits: NDArray[Any], rng: np.random.Generator) -> NDArray[np.intp]:
+    """One action for each row of `logits`, by the Gumbel-max trick."""
+    return np.asarray((logits - np.log(rng.standard_exponential(logits.shape))).argmax(axis=1))
 
 
 @dataclass
@@ -28,6 +32,8 @@ class _Episode:
     actions: list[int] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
+    noise: list[torch.Tensor] = field(default_factory=list)  # at each action, if there is any
+    condition: int = 0
     terminated: bool = False
     raw_return: float = 0.0
     success: float = math.nan
@@ -54,11 +60,12 @@ class GeneralRollout:
         ]
         played = list(current)
         quota = np.full(env.num_envs, math.ceil(episodes / env.num_envs))
-        hidden = torch.zeros(env.num_envs, policy.gru.hidden_size, device=policy.device)
+        hidden = torch.zeros(env.num_envs, policy.state_size, device=policy.device)
         for _ in range(math.ceil(row_budget(episodes) / env.num_envs)):
             with torch.no_grad():
                 features = policy.features(torch.as_tensor(observations, device=policy.device))
-                output, hidden = policy.recur(features, hidden.to(features.dtype))
+                noise = self._noise(len(features))
+                output, hidden = self._recur(features, hidden.to(features.dtype), noise)
                 logits = policy.logits(output).cpu().numpy()
             actions = np.where(to_force > 0, SAMPLE, draw_actions(logits, self._rng))
             to_force -= 1
@@ -73,6 +80,9 @@ class GeneralRollout:
                 episode.actions.append(actions[slot])
                 episode.rewards.append(rewards[slot])
                 episode.seconds.append(info.get("seconds", 0.0))
+                episode.condition = info.get("condition", 0)
+                if noise is not None:
+                    episode.noise.append(noise[slot, None])
                 episode.raw_return += float(raw[slot])
                 latest = info["terminal_observation"] if dones[slot] else observations[slot]
                 episode.observations.append(np.array(latest))
@@ -90,6 +100,22 @@ class GeneralRollout:
         self._fresh_observations = observations if dones.all() else None
         return self._packed([episode for episode in played if episode.actions])
 
+    def _noise(self, count: int) -> torch.Tensor | None:
+        if not (sd := self._policy.lstm_actor.noise):
+            return None
+        draws = self._rng.normal(0, sd, (count, self._policy.state_size))
+        return torch.as_tensor(draws, dtype=torch.float32, device=self._policy.device)
+
+    def _recur(
+        self, features: torch.Tensor, state: torch.Tensor, noise: torch.Tensor | None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The gradient needs the very noise that an action was taken under, so it is drawn here."""
+        if noise is None:
+            return self._policy.recur(features, state)
+        with self._policy.without_noise():
+            output, state = self._policy.recur(features, state)
+        return output + noise[:, : output.shape[1]], state + noise
+
     def _packed(self, episodes: list[_Episode]) -> Batch:
         policy = self._policy
         episodes.sort(key=lambda episode: -len(episode.actions))
@@ -101,9 +127,17 @@ class GeneralRollout:
         # Longest first, so at each time step the running episodes are the first few. A step at a
         # time, as in acting, so that a hook on the cell has the same effect in both.
         node_counts, outputs = packed.batch_sizes.numpy(), []
-        state = features.new_zeros(len(episodes), policy.gru.hidden_size)
-        for level in packed.data.split(node_counts.tolist()):
-            output, state = policy.recur(level, state[: len(level)])
+        state = features.new_zeros(len(episodes), policy.state_size)
+        levels = packed.data.split(node_counts.tolist())
+        noises: Any = [None] * len(levels)
+        if (last_noise := self._noise(len(episodes))) is not None:
+            own = [
+                torch.cat([*e.noise, row[None]])
+                for e, row in zip(episodes, last_noise, strict=True)
+            ]
+            noises = pack_sequence(own).data.split(node_counts.tolist())
+        for level, noise in zip(levels, noises, strict=True):
+            output, state = self._recur(level, state[: len(level)], noise)
             outputs.append(output)
         sizes = node_counts[1:]
         node_starts, row_starts = node_counts.cumsum() - node_counts, np.append(0, sizes.cumsum())
@@ -114,7 +148,9 @@ class GeneralRollout:
         position = (lengths.cumsum() - lengths)[episode] + time
         forced = np.array([each.forced for each in episodes])
         return Batch(
-            hidden=torch.cat(outputs),
+            logits=policy.logits(hidden := torch.cat(outputs)),
+            values=policy.values(hidden)[:, 0],
+            condition=np.array([each.condition for each in episodes]),
             level_sizes=sizes.tolist(),
             outcomes=Outcomes(
                 returns=np.array([each.raw_return for each in episodes], float),

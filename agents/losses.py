@@ -16,9 +16,7 @@ class Losses(NamedTuple):
     policy: Tensor
     value: Tensor
     entropy: Tensor
-    barrier: (
-        Tensor  # minus the mean log chance of the actions; steep where one is all but ruled out
-    )
+    barrier: Tensor  # minus the actions' mean log chance; steep where one is all but ruled out
 
 
 def advantages(
@@ -38,8 +36,9 @@ def advantages(
     return result[:-1]
 
 
-def actor_critic_losses(batch: Batch, logits: Tensor, values: Tensor, advantage: Floats) -> Losses:
-    """From `logits` (nodes, actions), `values` (nodes,) and `advantage` (rows,)."""
+def actor_critic_losses(batch: Batch, advantage: Floats) -> Losses:
+    """`advantage` has an entry a row."""
+    logits, values = batch.logits, batch.values
     node, action, chosen_advantage = (
         torch.as_tensor(each[batch.chosen], device=logits.device)
         for each in (batch.node, batch.action, advantage)

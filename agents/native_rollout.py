@@ -1,156 +1,121 @@
-"""The fast way to collect a batch: a cohort of the native vector env, and a tree of GRU states."""
+"""The fast way to collect a batch: a cohort of the native vector env, and a tree of states."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
-from stable_baselines3.common.torch_layers import FlattenExtractor, MlpExtractor
-from torch import nn
 
+from hetevidence_gym.agents import kernels
 from hetevidence_gym.agents.batch import NONE, Batch, Outcomes, row_budget
 from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring
-from hetevidence_gym.agents.gru_tree import GRU_PARAMETERS, Array, GruTree
-from hetevidence_gym.agents.policy import GruAsLstm, GruPolicy
-from hetevidence_gym.evidence import Ints
-from hetevidence_gym.task import SAMPLE
-from hetevidence_gym.vector import HetEvidenceVectorEnv
+from hetevidence_gym.agents.heads import FusedHeads, TorchHeads, can_fuse
+from hetevidence_gym.agents.policy import GruPolicy
+from hetevidence_gym.agents.tree import Numbering, Tree
+from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP
+from hetevidence_gym.vector import Cohort, NativeVectorEnv
 
-
-def draw_actions(logits: Array, rng: np.random.Generator) -> Ints:
-    """One action for each row of `logits`, by the Gumbel-max trick."""
-    return np.asarray((logits - np.log(rng.standard_exponential(logits.shape))).argmax(axis=1))
-
-
-def _is_stock(module: nn.Module, *kinds: type[nn.Module]) -> bool:
-    """Whether calling it does only what its class does. Pruning works by a hook."""
-    names = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
-    hooked = any(
-        getattr(module, f"_{name}") or getattr(nn.modules.module, f"_global_{name}")
-        for name in names
-    )
-    return type(module) in kinds and not hooked and "forward" not in vars(module)
-
-
-def _inherits(policy: GruPolicy, *methods: str) -> bool:
-    return all(
-        getattr(getattr(policy, name), "__func__", None) is getattr(GruPolicy, name)
-        for name in methods
-    )
-
-
-def fits_the_tree(policy: GruPolicy) -> bool:
-    """Whether `GruTree`, which calls no module, gives the states that the policy itself would."""
-    return (
-        _inherits(policy, "extract_features", "features", "recur")
-        and _is_stock(policy.features_extractor, FlattenExtractor)
-        and _is_stock(policy.features_extractor.flatten, nn.Flatten)  # type: ignore[arg-type]
-        and _is_stock(policy.lstm_actor, GruAsLstm)
-        and _is_stock(policy.gru, nn.GRU)
-        and {name for name, _ in policy.gru.named_parameters()} == set(GRU_PARAMETERS)
-        and all(p.dtype == torch.float32 and p.is_cpu for p in policy.gru.parameters())
-    )
-
-
-def _policy_head(policy: GruPolicy) -> Callable[[Array], Array]:
-    """`policy.logits` in NumPy where that is simple: a call into torch costs more than the sums."""
-    extractor, layers = policy.mlp_extractor, list(policy.mlp_extractor.policy_net)
-    if not (
-        _inherits(policy, "logits")
-        and _is_stock(extractor, MlpExtractor)
-        and _is_stock(extractor.policy_net, nn.Sequential)
-        and len(layers) % 2 == 0
-        and all(_is_stock(each, nn.ReLU) for each in layers[1::2])
-        and all(
-            _is_stock(each, nn.Linear) and each.bias is not None
-            for each in (*layers[::2], policy.action_net)
-        )
-    ):
-        return lambda states: policy.logits(torch.from_numpy(states)).numpy()
-    linear: list[Any] = [*layers[::2], policy.action_net]
-    *hidden, last = (
-        [each.detach().numpy().T.copy() for each in (layer.weight, layer.bias)] for layer in linear
-    )
-
-    def logits(states: Array) -> Array:
-        for weight, bias in hidden:
-            states = np.maximum(states @ weight + bias, 0)
-        return np.asarray(states @ last[0] + last[1])
-
-    return logits
+_NODES_IN_PLAY = 2**17
 
 
 class NativeRollout:
-    def __init__(self, env: HetEvidenceVectorEnv, policy: GruPolicy, rng: np.random.Generator):
+    def __init__(self, env: NativeVectorEnv, policy: GruPolicy, rng: np.random.Generator):
         self._env, self._policy, self._rng = env, policy, rng
-        self._tree = GruTree(policy.gru)
+        self._tree, self._fused, self._number = Tree(policy.cell), FusedHeads(policy), Numbering()
+
+    def _levels(
+        self, cohort: Cohort, forced: Ints, greedy: bool, most_rows: float, most_samples: int
+    ) -> dict[str, list[Any]]:
+        """Plays the cohort. Each list has an array for each step, with an entry a running trial."""
+        policy = self._policy
+        if self._tree.cell is not policy.cell:
+            self._tree = Tree(policy.cell)
+        tree, noise = self._tree, policy.lstm_actor.noise
+        self._heads = heads = self._fused if can_fuse(policy) else TorchHeads(policy)
+        tree.start(noise, self._rng)
+        heads.start()
+
+        live, last_forced = np.arange(len(forced)), forced.max()
+        parents, above, rows = np.full(len(live), NONE), 1, 0
+        names = ("episode", "node", "action", "outcome", "running", "child")
+        levels: dict[str, list[Any]] = {name: [] for name in names}
+        while len(live):
+            base, step, kinds = tree.nodes, len(levels["node"]), cohort.kinds_of_observation
+            if kinds and not noise and (step == 0 or above < len(levels["node"][-1])):
+                keys = (parents - (base - above)) * kinds + cohort.observation_kinds()
+                local, first = self._number(keys, above * kinds)
+            else:
+                local = first = np.arange(len(live))
+            logits = heads.logits(tree.grow(parents[first], cohort.observations(first)))
+            node, above = local + base, len(first)
+            levels["child"].append(node)
+            if rows >= most_rows or step == most_samples:
+                break
+
+            if greedy:
+                action = logits.argmax(axis=1)[local]
+            else:
+                action = np.empty(len(live), np.intp)
+                kernels.draw_three(logits, local, self._rng.random(len(live)), action)
+            if step < last_forced:
+                action[forced[live] > step] = SAMPLE
+            outcome, running = cohort.step(action)
+            for name, each in zip(
+                names, (live, node, action, outcome, running + rows), strict=False
+            ):
+                levels[name].append(each)
+            rows += len(live)
+            live, parents = live[running], node[running]
+        return levels
 
     def collect(self, episodes: int, exploring: Exploring = NO_EXPLORING) -> Batch:
-        if self._tree.gru is not self._policy.gru:
-            self._tree = GruTree(self._policy.gru)
-        source, tree = self._env.task.source, self._tree
-        cohort = self._env.cohort(episodes)
-        logits_of = _policy_head(self._policy)
-        tree.start()
-        states = tree.grow(np.array([NONE]), source.observe(np.zeros(1, int), np.zeros(1, bool)))
-        live, local = np.arange(episodes), np.zeros(episodes, np.intp)
-        forced = exploring.forced_samples(self._rng, episodes)
-        levels: list[tuple[Any, ...]] = []
-        outcomes_by_level = []
-        rows, budget = 0, row_budget(episodes)
-        with torch.no_grad():
-            while len(live) and rows < budget and not cohort.at_cap:
-                node = local + (tree.nodes - len(states))
-                action = draw_actions(logits_of(states).take(local, axis=0), self._rng)
-                chosen = forced[live] <= len(levels)
-                action[~chosen] = SAMPLE
-                outcome, running = cohort.step(action)
-                rows += len(live)
-                parents, stimulus = node[running], outcome.stimulus[running]
-                shown = outcome.shown[running]
-                if len(states) < len(live) and source.stimulus_count:
-                    history = parents * (source.stimulus_count + 1) + (stimulus + 1) * shown
-                    _, first, local = np.unique(history, return_index=True, return_inverse=True)
-                    parents, stimulus, shown = parents[first], stimulus[first], shown[first]
-                else:
-                    local = np.arange(len(running))
-                children = local + tree.nodes
-                continuing = running + rows - len(live)
-                levels.append((live, node, action, chosen, continuing, children))
-                outcomes_by_level.append((outcome.reward, outcome.hidden, outcome.seconds))
-                live = live[running]
-                if len(live):
-                    states = tree.grow(parents, source.observe(stimulus, shown))
-
-        episode, node, action, chosen, continued, child = map(
-            np.concatenate, zip(*levels, strict=True)
-        )
-        reward, hidden, seconds = (
-            None if each[0] is None else np.concatenate(each)
-            for each in zip(*outcomes_by_level, strict=True)
-        )
-        assert reward is not None and hidden is not None
-        next_row, next_node = np.full((2, rows), NONE)
-        next_node[continued] = child
-        next_row[continued[: rows - episodes]] = np.arange(episodes, rows)
-        sizes = [len(level[0]) for level in levels]
-        right = (action == hidden & 1) & (next_node == NONE)
+        cohort, forced = self._env.cohort(episodes), exploring.forced_samples(self._rng, episodes)
+        levels = self._levels(cohort, forced, False, row_budget(episodes), SAMPLE_CAP)
+        sizes, steps = [len(each) for each in levels["node"]], levels.pop("outcome")
+        episode, node, action, continued, child = map(np.concatenate, levels.values())
+        reward = np.concatenate([each.reward for each in steps])
+        target = np.concatenate([each.hidden for each in steps]) & 1
+        next_row, next_node = np.full((2, len(node)), NONE)
+        next_node[continued] = child[episodes:]
+        next_row[continued[: len(node) - episodes]] = np.arange(episodes, len(node))
         outcomes = Outcomes(
             returns=np.bincount(episode, reward).astype(float),
             lengths=np.bincount(episode),
-            success=np.bincount(episode, right).astype(float),
+            success=np.bincount(episode, (action == target) & (next_node == NONE)).astype(float),
             explored=forced > 0,
         )
+        timed = steps[0].seconds is not None
         return Batch(
-            tree.states(),
-            sizes,
-            outcomes,
-            episode,
-            node,
-            action,
-            chosen,
-            reward,
-            seconds,
-            next_row,
-            next_node,
+            *self._heads.outputs(self._tree.outputs()),
+            level_sizes=sizes,
+            outcomes=outcomes,
+            episode=episode,
+            node=node,
+            action=action,
+            chosen=np.repeat(np.arange(len(sizes)), sizes) >= forced[episode],
+            reward=reward,
+            seconds=np.concatenate([each.seconds for each in steps]) if timed else None,
+            next_row=next_row,
+            next_node=next_node,
+            condition=cohort.conditions,
         )
+
+    def play(self, trials: int, greedy: bool, most_samples: int) -> tuple[Ints, Ints, Ints, Floats]:
+        """Each trial's target, choice and samples, and all their stimuli end to end."""
+        parts, size = [], 256
+        while trials:
+            trials -= (size := min(size, trials))
+            cohort = self._env.cohort(size)
+            levels = self._levels(cohort, np.zeros(size, np.intp), greedy, np.inf, most_samples)
+            episode, action, continued = (
+                np.concatenate(levels[name]) for name in ("episode", "action", "running")
+            )
+            hidden = np.concatenate([each.hidden for each in levels["outcome"]])
+            stimuli = np.concatenate([each.stimulus * each.shown for each in levels["outcome"]])
+            target, choice = np.full((2, size), NO_CHOICE)
+            target[episode], choice[episode] = hidden & 1, action  # the last row of each stays
+            samples = np.bincount(episode[continued], minlength=size)
+            choice[(choice == SAMPLE) | (samples == most_samples)] = NO_CHOICE
+            in_order = continued[np.argsort(episode[continued], kind="stable")]
+            parts.append((target, choice, samples, stimuli[in_order].astype(float)))
+            size = max(min(_NODES_IN_PLAY * size // len(episode), 2**14), 1)
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))  # type: ignore[return-value]

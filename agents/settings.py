@@ -11,6 +11,7 @@ from hetevidence_gym.task import MAX_DEADLINE
 MAX_BATCH_EPISODES = 65_536
 MAX_UNITS = 1_024
 MAX_BUDGET = 10**12
+_MOST_NOISE = 10
 
 
 def _count(default: int, low: int, high: int) -> Any:
@@ -19,6 +20,14 @@ def _count(default: int, low: int, high: int) -> Any:
 
 def _number(default: float, high: float = 1e9, **metadata: Any) -> Any:
     return field(default=default, metadata={"check": partial(real, low=0, high=high), **metadata})
+
+
+def _name(default: str, options: tuple[str, ...], **metadata: Any) -> Any:
+    return field(default=default, metadata={"check": partial(one_of, options=options), **metadata})
+
+
+def _unless_none(name: str, value: object) -> float | None:
+    return None if value is None else real(name, value, 0, _MOST_NOISE)
 
 
 def _switch(default: bool) -> Any:
@@ -30,49 +39,49 @@ class Settings:
     """The defaults are the tuned preset. docs/agent.md explains each setting."""
 
     # How long `learn()` trains when it is given no number of steps.
-    episodes: int = _count(4_000_000, 1, MAX_BUDGET)
+    episodes: int = _count(1_200_000, 1, MAX_BUDGET)
     # Whole episodes in one update.
-    batch_episodes: int = _count(4_096, 1, MAX_BATCH_EPISODES)
+    batch_episodes: int = _count(1_280, 1, MAX_BATCH_EPISODES)
     # A short training uses smaller batches, down to 16 episodes, to get about this many updates.
     # It is 0 if you set `batch_episodes` and not this.
     fewest_updates: int = _count(300, 0, MAX_BUDGET)
     # Adam's rate at the start, and once annealing ends.
-    learning_rate: float = _number(0.016, high=1)
+    learning_rate: float = _number(0.012, high=1)
     final_learning_rate: float = _number(0.0, high=1)
     # The entropy bonus at the start, and once annealing ends.
-    ent_coef: float = _number(0.06)
-    final_ent_coef: float = _number(0.0)
+    ent_coef: float = _number(0.04)
+    final_ent_coef: float = _number(0.005)
     # The bonus follows the share of annealing left, to this power; 1 is linear.
     ent_power: float = _number(4.0)
     # The share of training over which the rate and the bonus fall.
     anneal_fraction: float = _number(1.0, high=1)
     # The share of training over which the rate is eased in. Without it, a high rate can settle on
     # never sampling before the network can read a stimulus.
-    warmup_fraction: float = _number(0.1, high=1)
+    warmup_fraction: float = _number(0.05, high=1)
     # The discount.
     gamma: float = _number(1.0, high=1)
     # 1 uses whole returns; less leans on the critic.
-    gae_lambda: float = _number(0.95, high=1)
+    gae_lambda: float = _number(0.85, high=1)
     # The weight of the critic's squared error.
-    vf_coef: float = _number(0.5)
+    vf_coef: float = _number(2.0)
     # The gradient is clipped to this norm.
     max_grad_norm: float = _number(1.0)
     # Adam's momentum. At the usual 0.9 the bound swings around its optimum.
     adam_beta1: float = _number(0.7, high=0.99999)
     # The decay of Adam's squared gradients.
-    adam_beta2: float = _number(0.99, high=0.99999)
+    adam_beta2: float = _number(0.95, high=0.99999)
     # Units in the GRU.
     hidden_size: int = _count(64, 1, MAX_UNITS)
     # ReLU units in each head; 0 makes the heads linear.
     head_size: int = _count(32, 0, MAX_UNITS)
     # Added to the update gate at the start, so that the GRU begins by remembering.
-    memory_bias: float = _number(1.0)
+    memory_bias: float = _number(2.0)
     # Start the heads as SB3 does, with a near-uniform policy, not as torch does.
     ortho_init: bool = _switch(True)
     # Divide rewards by the largest in the first batch, so that the rest suit payoffs in any unit.
     scale_rewards: bool = _switch(True)
     # The share of training over which the three aids of exploring.py fall to 0.
-    exploring_fraction: float = _number(0.75, high=1)
+    exploring_fraction: float = _number(0.45, high=1, first_release=0.75)
     # They reach 0 sooner if this many episodes come first, since they make episodes longer.
     exploring_episodes: int = _count(1_500_000, 1, MAX_BUDGET)
     # The share of episodes that begin with forced samples.
@@ -83,6 +92,18 @@ class Settings:
     cost_relief: float = _number(1.0, high=1, first_release=0.0)
     # The most samples that are forced, unless the deadline comes sooner.
     exploring_samples: int = _count(20, 1, MAX_DEADLINE)
+    # The recurrent cell: gru, lstm, or rnn for a plain layer of tanh units.
+    cell: str = _name("gru", ("gru", "lstm", "rnn"))
+    # The SD added to each unit's state at each step in training, and at test. None is the same.
+    recurrent_noise: float = _number(0.0, high=_MOST_NOISE)
+    test_noise: float | None = field(default=None, metadata={"check": _unless_none})
+    # The share of `barrier_coef` that outlasts the other aids, and falls with the learning rate.
+    lasting_barrier: float = _number(0.05, high=1, first_release=0.0)
+    # The policy's logits are multiplied by this when training ends, and divided if it resumes. A
+    # policy must dither near its bound to learn it, and most of what it then loses is that.
+    sharpening: float = field(
+        default=8.0, metadata={"check": partial(real, low=1, high=1e3), "first_release": 1.0}
+    )
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -123,9 +144,11 @@ class Settings:
 
 
 # These made the network, so a trained agent keeps them whatever else is changed.
-ARCHITECTURE = ("hidden_size", "head_size", "memory_bias", "ortho_init")
+ARCHITECTURE = ("hidden_size", "head_size", "memory_bias", "ortho_init", "cell")
 
 UNAIDED: dict[str, Any] = {"exploring_share": 0.0, "barrier_coef": 0.0, "cost_relief": 0.0}
+UNSHARPENED: dict[str, Any] = {"lasting_barrier": 0.0, "sharpening": 1.0}
+
 PRESETS = {
     "default": Settings(),
     "study": Settings(
@@ -147,17 +170,33 @@ PRESETS = {
         memory_bias=0.0,
         ortho_init=False,
         scale_rewards=False,
+        exploring_fraction=0.75,
+        **UNSHARPENED,
         **UNAIDED,
     ),
 }
 
 # For each earlier release and preset, the settings that it assumed and that today's would not.
 # A sweep that such a release began is finished with them. Extend each when a default changes.
+_FIRST_DEFAULTS: dict[str, Any] = UNSHARPENED | {
+    "episodes": 4_000_000,
+    "batch_episodes": 4_096,
+    "learning_rate": 0.016,
+    "ent_coef": 0.06,
+    "final_ent_coef": 0.0,
+    "warmup_fraction": 0.1,
+    "gae_lambda": 0.95,
+    "vf_coef": 0.5,
+    "adam_beta2": 0.99,
+    "memory_bias": 1.0,
+    "exploring_fraction": 0.75,
+}
 EARLIER_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
     "0.1.0": {
-        "default": UNAIDED,
+        "default": _FIRST_DEFAULTS | UNAIDED,
         "study": {"final_learning_rate": 1e-5, "final_ent_coef": 0.001},
     },
+    "0.2.0.dev0": {"default": _FIRST_DEFAULTS, "study": {}},
 }
 
 
@@ -165,4 +204,6 @@ def settings_from(preset: str, changes: Mapping[str, Any], release: str | None =
     """`release` names one of `EARLIER_DEFAULTS`, to fill in what `changes` leaves open."""
     settings = PRESETS[one_of("preset", preset, PRESETS)]
     earlier = {} if release is None else EARLIER_DEFAULTS[release][preset]
-    return settings.changed({**earlier, **changes})
+    # In the first release a final value did not follow a starting one down.
+    finals = {name: each for name, each in earlier.items() if name.startswith("final_")}
+    return replace(settings, **earlier).changed(finals | dict(changes))

@@ -20,8 +20,9 @@ from safetensors import SafetensorError
 
 from hetevidence_gym import __version__
 from hetevidence_gym.agents.normalisation import Normalisation
-from hetevidence_gym.agents.settings import PRESETS, UNAIDED, Settings
+from hetevidence_gym.agents.settings import PRESETS, UNAIDED, UNSHARPENED, Settings
 from hetevidence_gym.checks import InputError, one_of, path_value
+from hetevidence_gym.cues import Cues
 from hetevidence_gym.files import Files, write_file
 from hetevidence_gym.formats import Format, Record
 from hetevidence_gym.task import Task
@@ -30,10 +31,17 @@ Location = str | Path | io.BufferedIOBase
 
 
 def _from_version_1(record: Record) -> Record:
-    return record | {"settings": record["settings"] | UNAIDED, "normalisation": None}
+    return record | {
+        "settings": record["settings"] | UNAIDED | {"exploring_fraction": 0.75},
+        "normalisation": None,
+    }
 
 
-FORMAT = Format("agent", (_from_version_1,))
+def _from_version_2(record: Record) -> Record:
+    return record | {"settings": record["settings"] | UNSHARPENED, "cues": None, "sharpness": 1.0}
+
+
+FORMAT = Format("agent", (_from_version_1, _from_version_2))
 RECORD, WEIGHTS, CURVE = "agent.json", "weights.safetensors", "learning_curve.csv"
 OPTIMIZER = "optimizer.safetensors"
 OBSERVATION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -46,6 +54,7 @@ _CLASS_HOMES = {"activation_fn": torch.nn, "optimizer_class": torch.optim}
 @dataclass(frozen=True)
 class StoredAgent:
     task: Task | None
+    cues: Cues | None
     preset: str
     settings: Settings
     seed: int | None
@@ -57,6 +66,7 @@ class StoredAgent:
     episodes: int
     updates: int
     reward_scale: float
+    sharpness: float
     normalisation: Normalisation | None
     learning_curve: list[dict[str, float]]
     weights: dict[str, torch.Tensor]
@@ -77,6 +87,7 @@ class StoredAgent:
         plain_kwargs, custom = _split_policy_kwargs(self.policy_kwargs)
         record = {
             "task": None if self.task is None else self.task.to_dict(),
+            "cues": None if self.cues is None else self.cues.to_dict(),
             "preset": self.preset,
             "settings": asdict(self.settings),
             "seed": self.seed,
@@ -88,6 +99,7 @@ class StoredAgent:
             "episodes": self.episodes,
             "updates": self.updates,
             "reward_scale": self.reward_scale,
+            "sharpness": self.sharpness,
             "normalisation": self.normalisation and asdict(self.normalisation),
             "versions": {"hetevidence-gym": __version__} | {n: version(n) for n in _LIBRARIES},
             "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
@@ -108,6 +120,7 @@ class StoredAgent:
                 optimizer_state.setdefault(int(index), {})[name] = value.clone()
             return cls(
                 task=None if record["task"] is None else Task.from_dict(record["task"]),
+                cues=None if record["cues"] is None else Cues.of(**record["cues"]),
                 preset=one_of("preset", record["preset"], PRESETS),
                 settings=Settings(**record["settings"]),
                 seed=record["seed"],
@@ -122,6 +135,7 @@ class StoredAgent:
                 episodes=int(record["episodes"]),
                 updates=int(record["updates"]),
                 reward_scale=float(record["reward_scale"]),
+                sharpness=float(record["sharpness"]),
                 normalisation=record["normalisation"] and Normalisation(**record["normalisation"]),
                 learning_curve=[
                     {name: float(row[name]) for name in _CURVE_COLUMNS}

@@ -12,9 +12,10 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from hetevidence_gym.checks import InputError
+from hetevidence_gym.cued_env import HetEvidenceCuedEnv, HetEvidenceCuedVectorEnv
 from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.task import SAMPLE_CAP
-from hetevidence_gym.vector import HetEvidenceVectorEnv
+from hetevidence_gym.vector import HetEvidenceVectorEnv, NativeVectorEnv
 from hetevidence_gym.wrappers import vector_form_of
 
 
@@ -56,8 +57,14 @@ def _wrapped(env: VectorEnv, wrapper: Callable[..., Any]) -> VectorEnv:
     return outer
 
 
+def native_env(*positional: Any, **named: Any) -> Any:
+    kind = HetEvidenceCuedVectorEnv if "conditions" in named else HetEvidenceVectorEnv
+    return kind(*positional, **named)
+
+
 class HetEvidenceVecEnv(VecEnv):
-    """`num_envs` trials at once, for any SB3 algorithm. Other arguments are those of `Task`.
+    """`num_envs` trials at once, for any SB3 algorithm. Other arguments are those of `Task`,
+    or the `conditions` and `cue` of `HetEvidenceCued-v0`.
 
     Args:
         wrappers: Classes from `hetevidence_gym.wrappers`, Gymnasium vector wrappers, or functions
@@ -67,7 +74,7 @@ class HetEvidenceVecEnv(VecEnv):
     def __init__(
         self, num_envs: int = 1, wrappers: Sequence[Callable[..., Any]] = (), **arguments: Any
     ) -> None:
-        self.native = HetEvidenceVectorEnv(num_envs, AutoresetMode.SAME_STEP, **arguments)
+        self.native: NativeVectorEnv = native_env(num_envs, AutoresetMode.SAME_STEP, **arguments)
         self.outer: VectorEnv = self.native
         for wrapper in wrappers:
             self.outer = _wrapped(self.outer, wrapper)
@@ -120,10 +127,10 @@ class HetEvidenceVecEnv(VecEnv):
 def is_plain(env: Any) -> bool:
     """Whether nothing stands between the agent and the task but Gymnasium's own checks."""
     if type(env) is HetEvidenceVecEnv:
-        return env.outer is env.native and env.native.cap == SAMPLE_CAP
+        return env.native.cap == SAMPLE_CAP and env.outer is env.native
     while type(env) in (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker):
         env = env.env
-    return type(env) is HetEvidenceEnv
+    return type(env) in (HetEvidenceEnv, HetEvidenceCuedEnv)
 
 
 def _rows(info: dict[str, Any], slots: NDArray[np.intp]) -> list[dict[str, Any]]:

@@ -22,3 +22,8 @@ _gymnasium.register(
     entry_point="hetevidence_gym.env:HetEvidenceEnv",
     vector_entry_point="hetevidence_gym.vector:HetEvidenceVectorEnv",
 )
+_gymnasium.register(
+    "HetEvidenceCued-v0",
+    entry_point="hetevidence_gym.cued_env:HetEvidenceCuedEnv",
+    vector_entry_point="hetevidence_gym.cued_env:HetEvidenceCuedVectorEnv",
+)

@@ -8,6 +8,7 @@ from typing import Any
 from hetevidence_gym.checks import InputError, known_keys
 from hetevidence_gym.task import Task
 
+ONLY_CONDITION = "all"
 MAX_CONDITIONS = 1_000
 MAX_FILE_BYTES = 2**20
 Conditions = dict[str, Task]
@@ -62,7 +63,7 @@ def read_design(path: Path, changes: Mapping[str, Any]) -> tuple[Task | Conditio
         known_keys(
             "design key",
             design,
-            ("title", "task", "conditions", "effects", "seeds", "trials", "agent"),
+            ("title", "task", "conditions", "effects", "seeds", "trials", "agent", "experiment"),
         )
         shared, effects = toml_table(design, "task") | dict(changes), toml_table(design, "effects")
         if "conditions" not in design:

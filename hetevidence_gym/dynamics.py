@@ -45,7 +45,7 @@ class Dynamics:
         if task.timing is not None:
             ending = task.seconds(step, action != target) - task.seconds(step)
             self._seconds = flat(np.where(goes_on, task.seconds(1), ending))
-        self._draw = task.source.draw
+        self._source = task.source
         self._masks = np.ones((SAMPLE_CAP + 1, 3), np.int8)
         self._masks[: task.min_samples] = 0
         self._masks[:, SAMPLE] = task.shows_at(step.ravel())
@@ -53,13 +53,30 @@ class Dynamics:
     def __reduce__(self) -> tuple[Any, ...]:
         return dynamics_of, (self._task,)
 
+    @property
+    def conditions(self) -> int:
+        return 1
+
+    def condition(self, hidden: Any) -> Any:
+        return 0 * hidden
+
+    @property
+    def stimulus_count(self) -> int | None:
+        return self._source.stimulus_count
+
+    @property
+    def timed(self) -> bool:
+        return self._seconds is not None
+
     def start(self, rng: np.random.Generator, count: int | None = None) -> Any:
         """Draw the hidden state of one new trial, or of `count`."""
-        return self._task.source.start(rng, count)
+        return self._source.start(rng, count)
 
     def step(self, rng: np.random.Generator, hidden: Any, samples: Any, action: Any) -> Transition:
-        case = samples * 6 + action * 2 + (hidden & 1)
-        stimulus, moved = self._draw(rng, hidden, samples)
+        return self._outcome(samples, action, hidden, *self._source.draw(rng, hidden, samples))
+
+    def _outcome(self, row: Any, action: Any, hidden: Any, stimulus: Any, moved: Any) -> Transition:
+        case = row * 6 + action * 2 + (hidden & 1)
         shown = self._shown[case]
         return Transition(
             stimulus,
@@ -71,7 +88,10 @@ class Dynamics:
             None if self._seconds is None else self._seconds[case],
         )
 
-    def action_mask(self, samples: Any) -> NDArray[np.int8]:
+    def observe(self, stimulus: Any, shown: Any, hidden: Any) -> NDArray[np.float32]:
+        return self._source.observe(stimulus, shown)
+
+    def action_mask(self, samples: Any, hidden: Any) -> NDArray[np.int8]:
         """Choices are masked until they count, and sampling once it shows nothing. It is advice."""
         return self._masks.take(samples, axis=0)
 

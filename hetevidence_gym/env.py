@@ -58,7 +58,7 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
         self._observe = self.task.source.observe
         self._blank = self._observe(np.intp(0), False)
         self._running = False
-        self._samples = 0
+        self._samples = self._hidden = 0
         self._seen: list[float] = []
         self._outcome: dict[str, Any] = {}
 
@@ -94,7 +94,7 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
         return self._observe(stimulus, bool(shown)), float(reward), terminated, truncated, info
 
     def _info(self, stimulus: float, seconds: Any) -> dict[str, Any]:
-        mask = self._dynamics.action_mask(self._samples)
+        mask = self._dynamics.action_mask(self._samples, self._hidden)
         info = {
             "samples": self._samples,
             "stimulus": stimulus,
@@ -107,7 +107,7 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
 
     def action_masks(self) -> NDArray[np.bool_]:
         """The mask as sb3-contrib's MaskablePPO asks for it."""
-        return self._dynamics.action_mask(self._samples).astype(bool)
+        return self._dynamics.action_mask(self._samples, self._hidden).astype(bool)
 
     def render(self) -> Any:
         if self.render_mode is None:

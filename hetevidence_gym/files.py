@@ -53,6 +53,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     partial.mkdir(parents=True)
     try:
         for name, content in files.items():
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
             _write_to_disk(partial / name, content)
         if folder.exists():
             folder.rmdir()

@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from hetevidence_gym.checks import InputError, one_of, whole
-from hetevidence_gym.dynamics import ACTIONS_HELP, Transition, dynamics_of
+from hetevidence_gym.dynamics import ACTIONS_HELP, Dynamics, Transition, dynamics_of
 from hetevidence_gym.evidence import Ints
 from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task, task_from
 
@@ -18,46 +18,33 @@ Array = NDArray[Any]
 Info = dict[str, Any]
 
 
-class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
-    """What `gym.make_vec("HetEvidence-v0", num_envs=n)` returns. `HetEvidenceEnv` has the rules.
-
-    Args:
-        autoreset_mode: "NextStep", Gymnasium's default, spends a step on each reset. "SameStep"
-            does not, and puts a finished trial's last observation and info in `final_obs` and
-            `final_info`.
-        max_episode_steps: Truncates a trial at this many samples.
-
-    `target` and `choice` are -1 in the rows of trials that are still running.
-    """
+class NativeVectorEnv(VectorEnv[Array, Array, Array]):
+    """What the vector envs share. Each sets `single_observation_space` first."""
 
     def __init__(
         self,
-        num_envs: int = 1,
-        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-        max_episode_steps: int | None = None,
-        render_mode: None = None,
-        *,
-        task: Task | None = None,
-        **task_arguments: Any,
+        dynamics: Dynamics,
+        num_envs: int,
+        autoreset_mode: AutoresetMode | str,
+        max_episode_steps: int | None,
+        render_mode: None,
     ) -> None:
         if render_mode is not None:
             raise InputError(
                 "render_mode needs gym.make, or gym.make_vec with vectorization_mode='sync'"
             )
-        self.task = task_from(task, task_arguments)
         self.num_envs = whole("num_envs", num_envs, 1, MAX_ENVS)
         mode_name = getattr(autoreset_mode, "value", autoreset_mode)
         mode = AutoresetMode(one_of("autoreset_mode", mode_name, ("NextStep", "SameStep")))
         self.metadata = {"autoreset_mode": mode, "render_modes": []}
         self.single_action_space = gym.spaces.Discrete(3)
-        self.single_observation_space = self.task.source.observation_space()
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.cap = SAMPLE_CAP
         if max_episode_steps is not None:
             self.cap = min(SAMPLE_CAP, whole("max_episode_steps", max_episode_steps, 1, 2**31))
         self._same_step = mode is AutoresetMode.SAME_STEP
-        self._dynamics = dynamics_of(self.task)
+        self._dynamics = dynamics
         self._hidden: Ints | None = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
@@ -68,9 +55,8 @@ class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
         self._samples = np.zeros(self.num_envs, np.intp)
         self._awaiting_reset = np.empty(0, np.intp)
         nothing = np.zeros(self.num_envs, np.intp)
-        return self.task.source.observe(nothing, nothing), self._info(
-            nothing, np.zeros(self.num_envs)
-        )
+        observation = self._dynamics.observe(nothing, nothing, self._hidden)
+        return observation, self._info(nothing, np.zeros(self.num_envs))
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         if self._hidden is None:
@@ -87,7 +73,7 @@ class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
         truncated = self._samples == self.cap
         over = terminated | truncated
         finished = np.flatnonzero(over)
-        observation = self.task.source.observe(stimulus, shown)
+        observation = self._dynamics.observe(stimulus, shown, self._hidden)
         info = self._info(stimulus * shown, seconds)
         if len(finished):
             info |= self._outcomes(actions, terminated, over, finished)
@@ -101,17 +87,17 @@ class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
                 "_final_info": over,
             }
             self._restart(finished)
-            observation[finished] = 0
+            observation[finished] = self._dynamics.observe(0 * finished, 0, self._hidden[finished])
             seconds = None if seconds is None else seconds * ~over
             info = self._info(stimulus * (shown & ~over), seconds) | final
         return observation, reward, terminated, truncated, info
 
     def action_masks(self) -> NDArray[np.bool_]:
-        return self._dynamics.action_mask(self._samples).astype(bool)
+        return self._dynamics.action_mask(self._samples, self._hidden).astype(bool)
 
     def cohort(self, trials: int) -> "Cohort":
         """New trials to play to their end without resets, drawn from this env's random stream."""
-        return Cohort(self.task, self.np_random, trials)
+        return Cohort(self._dynamics, self.np_random, trials)
 
     def _checked(self, actions: Array) -> Ints:
         actions = np.asarray(actions)
@@ -133,11 +119,19 @@ class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
         info = {
             "samples": self._samples.copy(),
             "stimulus": stimulus.astype(float),
-            "action_mask": self._dynamics.action_mask(self._samples),
+            "action_mask": self._dynamics.action_mask(self._samples, self._hidden),
         }
-        if self.task.timing is not None:
+        info |= self._own_info()
+        if self._dynamics.timed:
             info["seconds"] = seconds
         return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
+
+    def arguments(self) -> dict[str, Any]:
+        """What makes another env like this one, but for its size and resets."""
+        raise NotImplementedError
+
+    def _own_info(self) -> Info:
+        return {}
 
     def _outcomes(self, actions: Ints, terminated: Array, over: Array, finished: Ints) -> Info:
         assert self._hidden is not None
@@ -149,12 +143,46 @@ class HetEvidenceVectorEnv(VectorEnv[Array, Array, Array]):
         return outcomes | {f"_{key}": over.copy() for key in outcomes}
 
 
+class HetEvidenceVectorEnv(NativeVectorEnv):
+    """What `gym.make_vec("HetEvidence-v0", num_envs=n)` returns. `HetEvidenceEnv` has the rules.
+
+    Args:
+        autoreset_mode: "NextStep", Gymnasium's default, spends a step on each reset. "SameStep"
+            does not, and puts a finished trial's last observation and info in `final_obs` and
+            `final_info`.
+        max_episode_steps: Truncates a trial at this many samples.
+
+    `target` and `choice` are -1 in the rows of trials that are still running.
+    """
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
+        render_mode: None = None,
+        *,
+        task: Task | None = None,
+        **task_arguments: Any,
+    ) -> None:
+        self.task = task_from(task, task_arguments)
+        self.single_observation_space = self.task.source.observation_space()
+        super().__init__(
+            dynamics_of(self.task), num_envs, autoreset_mode, max_episode_steps, render_mode
+        )
+
+    def arguments(self) -> dict[str, Any]:
+        return {"task": self.task}
+
+
 class Cohort:
     """Trials that start together. Each step takes one action for each one still running."""
 
-    def __init__(self, task: Task, rng: np.random.Generator, trials: int) -> None:
-        self._dynamics, self._rng = dynamics_of(task), rng
-        self._hidden = self._dynamics.start(rng, trials)
+    def __init__(self, dynamics: Dynamics, rng: np.random.Generator, trials: int) -> None:
+        self._dynamics, self._rng = dynamics, rng
+        self._hidden = dynamics.start(rng, trials)
+        self.conditions = dynamics.condition(self._hidden)
+        self._stimulus, self._shown = np.zeros(trials, np.intp), np.zeros(trials, bool)
         self._samples = 0
 
     def step(self, actions: Ints) -> tuple[Transition, Ints]:
@@ -162,9 +190,20 @@ class Cohort:
         transition = self._dynamics.step(self._rng, self._hidden, self._samples, actions)
         running = (~transition.terminated).nonzero()[0]
         self._hidden = transition.hidden[running]
+        self._stimulus, self._shown = transition.stimulus[running], transition.shown[running]
         self._samples += 1
         return transition, running
 
+    def observations(self, rows: Ints) -> Array:
+        """The latest, for these of the running trials."""
+        return self._dynamics.observe(self._stimulus[rows], self._shown[rows], self._hidden[rows])
+
     @property
-    def at_cap(self) -> bool:
-        return self._samples == SAMPLE_CAP
+    def kinds_of_observation(self) -> int:
+        """How many could follow one history at this step; 0 if there is no end to them."""
+        count = self._dynamics.stimulus_count
+        return self._dynamics.conditions if self._samples == 0 else count + 1 if count else 0
+
+    def observation_kinds(self) -> Ints:
+        """Which of those each running trial has."""
+        return self.conditions if self._samples == 0 else (self._stimulus + 1) * self._shown

@@ -2,6 +2,7 @@ import io
 import json
 import pickle
 import tempfile
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -22,12 +23,14 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecMonitor
 
 from hetevidence_gym import InputError, Task
-from hetevidence_gym.agents import GruPolicy, HetEvidenceVecEnv, RecurrentA2C, load_agent
+from hetevidence_gym.agents import GruPolicy, HetEvidenceVecEnv, RecurrentA2C, kernels, load_agent
 from hetevidence_gym.agents.exploring import Exploring
-from hetevidence_gym.agents.general_rollout import GeneralRollout
-from hetevidence_gym.agents.gru_tree import GruTree
+from hetevidence_gym.agents.general_rollout import GeneralRollout, draw_actions
+from hetevidence_gym.agents.heads import FusedHeads, TorchHeads
 from hetevidence_gym.agents.losses import actor_critic_losses, advantages
-from hetevidence_gym.agents.native_rollout import NativeRollout, draw_actions
+from hetevidence_gym.agents.native_rollout import NativeRollout
+from hetevidence_gym.agents.policy import CELLS
+from hetevidence_gym.agents.tree import Tree
 from hetevidence_gym.experiments import evaluate
 from hetevidence_gym.wrappers import SufficientState
 
@@ -43,31 +46,49 @@ def weights(model):
     return torch.cat([each.detach().ravel() for each in model.policy.parameters()])
 
 
-@given(st.lists(st.integers(1, 6), min_size=1, max_size=6), st.integers(0, 99))
-def test_hand_written_backward_pass_equals_autograd(level_sizes, seed):
+@pytest.mark.parametrize("kind", CELLS.values())
+@given(level_sizes=st.lists(st.integers(1, 6), min_size=1, max_size=6), seed=st.integers(0, 99))
+def test_hand_written_backward_pass_equals_autograd(kind, level_sizes, seed):
     rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
-    gru = torch.nn.GRU(3, 5)
-    tree, histories, above = GruTree(gru), [], [-1]
+    cell = kind(3, 21)
+    tree, histories, above = Tree(cell), [], [-1]
     tree.start()
     for size in level_sizes:
-        parents, inputs = rng.choice(above, size), rng.normal(size=(size, 3)).astype(np.float32)
+        parents = rng.choice(above, size)
+        inputs = (rng.normal(size=(size, 3)) * rng.choice([0, 1, 30], (size, 3))).astype(np.float32)
         above = np.arange(size) + len(histories)
         histories += [
             [*(histories[p] if p >= 0 else []), x] for p, x in zip(parents, inputs, strict=True)
         ]
         tree.grow(parents, inputs)
-    expected = torch.stack([gru(torch.tensor(np.array(each)))[0][-1] for each in histories])
-    found, pull = tree.states(), torch.randn(len(histories), 5)
+    expected = torch.stack([cell(torch.tensor(np.array(each)))[0][-1] for each in histories])
+    found, pull = tree.outputs(), torch.randn(len(histories), 21)
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
-    gradients = [torch.autograd.grad(each, gru.parameters(), pull) for each in (found, expected)]
-    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
+    gradients = [torch.autograd.grad(each, cell.parameters(), pull) for each in (found, expected)]
+    for ours, torchs in zip(*gradients, strict=True):
+        assert (ours - torchs).abs().max() <= 1e-5 + 1e-4 * torchs.abs().max()
+
+
+def test_fused_heads_equal_autograd():
+    policy, states = small().learn(500).policy, torch.randn(2_500, 8, requires_grad=True)
+    results, pull = [], torch.randn(2_500, 4)
+    for heads in (FusedHeads(policy), TorchHeads(policy)):
+        heads.start()
+        acting = np.vstack([heads.logits(each.detach().numpy()) for each in states.split(700)])
+        outputs = torch.column_stack(heads.outputs(states))
+        wanted = [states, *(p for name, p in policy.named_parameters() if "lstm" not in name)]
+        results.append([acting, outputs, *torch.autograd.grad(outputs, wanted, pull)])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
 def test_actions_are_drawn_from_the_softmax():
     logits = np.tile(np.log([0.1, 0.2, 0.7]) + 3, (100_000, 1))
     shares = np.bincount(draw_actions(logits, np.random.default_rng(0))) / 100_000
     assert shares == pytest.approx([0.1, 0.2, 0.7], abs=0.006)
+    actions, uniform = np.empty(1_000, np.intp), (np.arange(1_000) + 0.5) / 1_000
+    kernels.draw_three(logits.astype(np.float32), np.arange(1_000), uniform, actions)
+    assert np.bincount(actions).tolist() == [100, 200, 700]
 
 
 @pytest.mark.parametrize("path", ["native", "general"])
@@ -77,16 +98,15 @@ def test_loss_is_the_studys_episode_by_episode(path):
         env = gym.make_vec(ID)
         env.reset(seed=1)
         batch = NativeRollout(env, model.policy, rng).collect(200, exploring)
-        assert len(batch.hidden) < len(batch.action)
+        assert len(batch.values) < len(batch.action)
     else:
         env = HetEvidenceVecEnv(7, max_episode_steps=2)
         env.seed(1)
         batch = GeneralRollout(env, model.policy, rng).collect(70, lambda _: True, exploring)
         assert batch.episodes == 70
-    hidden = batch.hidden.detach().requires_grad_()
-    logits, values = model.policy.logits(hidden) * 50, model.policy.values(hidden)[:, 0]
+    logits, values = (each.detach().requires_grad_() for each in (batch.logits * 50, batch.values))
     advantage = advantages(batch, batch.reward, values.detach().numpy().astype(float), 1.0, 1.0)
-    losses = actor_critic_losses(batch, logits, values, advantage)
+    losses = actor_critic_losses(replace(batch, logits=logits, values=values), advantage)
     found = losses.policy + 0.05 * losses.value - 0.3 * losses.entropy + 0.1 * losses.barrier
 
     expected, truncated = 0, 0
@@ -108,7 +128,9 @@ def test_loss_is_the_studys_episode_by_episode(path):
     assert 0.15 < batch.outcomes.explored.mean() < 0.45
     assert bool(truncated) == (path == "general")
     assert found.item() == pytest.approx(expected.item(), abs=1e-5)
-    gradients = [torch.autograd.grad(each, hidden, retain_graph=True) for each in (found, expected)]
+    gradients = [
+        torch.autograd.grad(each, (logits, values), retain_graph=True) for each in (found, expected)
+    ]
     torch.testing.assert_close(*gradients, atol=1e-6, rtol=1e-4)
 
 

@@ -52,7 +52,7 @@ LAYERS = [
     {"evaluation"},
     {"observers"},
     {"fitting"},
-    {"analyses", "planning"},
+    {"analyses", "planning", "browser"},
     {"figures", "sweeps", "leaderboard"},
     {"reports"},
     {"cli"},

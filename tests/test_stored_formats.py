@@ -49,7 +49,7 @@ def test_a_half_done_sweep_is_finished_with_the_defaults_it_began_with(tmp_path,
     assert main(["sweep", str(STORED / "half-done.toml"), "--out", str(folder)]) == 0
     said = capsys.readouterr().err
     assert "2 runs finished, 2 to do" in said
-    assert "earlier release's defaults (barrier_coef 0, cost_relief 0, exploring_share 0, f" in said
+    assert "earlier release's defaults (adam_beta2 0.99, barrier_coef 0, " in said
     assert all(path.read_bytes() == content for path, content in before.items())
     assert json.loads((folder / "sweep.json").read_text())["runs"] == listed
     for condition in ("default", "study"):

@@ -1,6 +1,6 @@
 """Functions from tables to tables. docs/analyses.md lists them, and `figures` draws them."""
 
-from hetevidence_gym.experiments.analyses.bounds import bound_by_step, bounds_by_side
+from hetevidence_gym.experiments.analyses.bounds import bound_by_step, bounds_by_side, fitted_flaws
 from hetevidence_gym.experiments.analyses.choices import (
     accuracy_by_evidence,
     decision_times,
@@ -9,8 +9,10 @@ from hetevidence_gym.experiments.analyses.choices import (
     regret_map,
     sampling_probability,
 )
+from hetevidence_gym.experiments.analyses.dynamics import jacobians, slow_points, stimulus_moves
 from hetevidence_gym.experiments.analyses.effects import verdict
 from hetevidence_gym.experiments.analyses.exact_bounds import fit_constant_bound
+from hetevidence_gym.experiments.analyses.lesions import unit_lesions
 from hetevidence_gym.experiments.analyses.network import (
     causal_push,
     critic_values,
@@ -40,6 +42,8 @@ __all__ = [
     "evidence_at_decision",
     "expected_evidence_at_decision",
     "fit_constant_bound",
+    "fitted_flaws",
+    "jacobians",
     "learning_curve",
     "linear_readout",
     "optimal_bound",
@@ -50,8 +54,11 @@ __all__ = [
     "regret_map",
     "replay",
     "sampling_probability",
+    "slow_points",
+    "stimulus_moves",
     "stimulus_table",
     "stimulus_weights",
     "study_thresholds",
+    "unit_lesions",
     "verdict",
 ]

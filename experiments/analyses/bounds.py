@@ -148,6 +148,18 @@ def bounds_by_side(
     return pd.concat(tables, ignore_index=True)
 
 
+@by_condition
+def fitted_flaws(trials: TrialTable, task: Task, most_trials: int | None = None) -> pd.DataFrame:
+    """The noise, leak, weights and other flaws from the fit behind `bound_by_step` and `verdict`.
+
+    It has no rows if no fit was made: the true sum predicts every stop, or none.
+    """
+    fitted = reading_of(as_dataset(trials, task), most_trials).fitted()
+    found = {} if fitted is None else fitted.flaws
+    rows = [{"parameter": name} | row for name, row in found.items() if name != "lag_spread"]
+    return pd.DataFrame(rows, columns=["parameter", "estimate", "low", "high", "identified"])
+
+
 def _by_step(
     data: Dataset, last_step: int | None, flaws: bool, most_trials: int | None, side: int
 ) -> pd.DataFrame:

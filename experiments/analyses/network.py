@@ -1,12 +1,9 @@
 """Inside a network. `replay` makes the step table, and the other analyses read it.
 
-A step table has a row a decision: `trial`, `step`, `evidence_log10`, `log10_odds`, `action`,
-`p_a`, `p_b`, `p_sample`, `value`, and the hidden state as `h0`, `h1`, ... `trial` keeps the trial
-table's labels, with `subject` beside it if there are several. One built for another kind of network
-works too.
+docs/networks.md lists its columns. A step table that you build yourself works too.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,9 +17,6 @@ from hetevidence_gym.experiments.trials.intervals import Z95
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import SAMPLE, Task, require_task
 
-if TYPE_CHECKING:
-    from hetevidence_gym.agents import RecurrentA2C
-
 _EVIDENCE_PUSH_LOG10, _TIME_PUSH_STEPS = 0.4, 4.0
 _BOOTSTRAPS = 200
 
@@ -33,8 +27,11 @@ def _trial_numbers(steps: pd.DataFrame) -> Ints:
     return np.asarray(steps.groupby(keys, sort=False, dropna=False).ngroup())
 
 
-def _states(steps: pd.DataFrame) -> Floats:
-    states = _checked(steps).filter(regex=r"^h\d+$").to_numpy(float, copy=True)
+def states_in(steps: pd.DataFrame, memory: bool = False) -> Floats:
+    """`memory` adds an LSTM's c."""
+    if not isinstance(steps, pd.DataFrame):
+        raise InputError("steps must be a step table, such as replay gives")
+    states = steps.filter(regex=r"^[hc]\d+$" if memory else r"^h\d+$").to_numpy(float, copy=True)
     if not states.size:
         raise InputError("the step table has no hidden states, in columns h0, h1, ...")
     return np.asarray(states)
@@ -50,7 +47,7 @@ def _checked(steps: pd.DataFrame, *task: Task) -> pd.DataFrame:
 
 def principal_components(steps: pd.DataFrame, task: Task) -> pd.DataFrame:
     """The mean of the first three components at each (step, summed evidence)."""
-    states = _states(steps)
+    states = states_in(steps)
     states -= states.mean(axis=0)
     variances, axes = np.linalg.eigh(states.T @ states)
     keys = {
@@ -68,7 +65,7 @@ def principal_components(steps: pd.DataFrame, task: Task) -> pd.DataFrame:
 
 def linear_readout(steps: pd.DataFrame) -> pd.DataFrame:
     """R² of log odds and of elapsed time, fitted on odd trials and scored on even ones."""
-    states = np.column_stack([_states(steps), np.ones(len(steps))])
+    states = np.column_stack([states_in(steps), np.ones(len(steps))])
     trial = _trial_numbers(steps)
     held = trial % 2 == 1
     gram = states[~held].T @ states[~held] + 1e-6 * np.eye(states.shape[1])
@@ -101,20 +98,21 @@ def critic_values(steps: pd.DataFrame, task: Task) -> pd.DataFrame:
     return means(keys, steps["value"].to_numpy(), "value").assign(optimal_value=true["optimal"])
 
 
-def causal_push(agent: "RecurrentA2C", steps: pd.DataFrame, task: Task) -> pd.DataFrame:
+def causal_push(agent: Any, steps: pd.DataFrame, task: Task) -> pd.DataFrame:
     """Push each state along an axis, and measure the change in P(stop) at that step.
 
     The axes are how the state changes with summed evidence and with time, by joint regression.
     A `push` of 1 is 0.4 log10 units towards the side that leads, or 4 samples later. The control
     goes as far as the evidence push, in random directions.
     """
-    from hetevidence_gym.agents.probes import read_heads
+    from hetevidence_gym.agents import Cell
 
+    read = Cell(agent).probabilities
     last = last_free_step(task, _checked(steps, task)["step"].to_numpy())
     steps = steps[steps["step"].between(2, last)]
     if len(steps) < 10:
         return pd.DataFrame(columns=["axis", "push", "change_in_p_stop", "low", "high"])
-    states, rng = _states(steps), np.random.default_rng(0)
+    states, rng = states_in(steps), np.random.default_rng(0)
     lead = steps["evidence_log10"].to_numpy() - Belief(task).indifference(steps["step"].to_numpy())
     design = np.column_stack([lead, steps["step"], np.abs(lead), np.ones(len(steps))])
     evidence_axis, time_axis = np.linalg.lstsq(design, states)[0][:2]
@@ -126,11 +124,11 @@ def causal_push(agent: "RecurrentA2C", steps: pd.DataFrame, task: Task) -> pd.Da
         "random": _EVIDENCE_PUSH_LOG10 * random_axes,
     }
     trial = _trial_numbers(steps)
-    before = read_heads(agent.policy, states)[0][:, SAMPLE]
+    before = read(states)[:, SAMPLE]
     rows: list[dict[str, Any]] = []
     for axis, move in moves.items():
         for push in np.linspace(-1, 1, 5):
-            change = before - read_heads(agent.policy, states + push * move)[0][:, SAMPLE]
+            change = before - read(states + push * move)[:, SAMPLE]
             mean = change.mean()
             half = Z95 * np.linalg.norm(np.bincount(trial, change - mean)) / len(change)
             interval = {"change_in_p_stop": mean, "low": mean - half, "high": mean + half}

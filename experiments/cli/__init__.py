@@ -7,7 +7,7 @@ from cyclopts import App, Parameter
 
 from hetevidence_gym import __version__, interrupts
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.experiments.cli import many_runs, one_task, people
+from hetevidence_gym.experiments.cli import many_runs, one_task, people, planning
 from hetevidence_gym.experiments.cli.output import messages
 
 app = App(
@@ -24,6 +24,8 @@ for _command in (
     one_task.evaluate,
     many_runs.sweep,
     many_runs.report,
+    planning.power,
+    planning.experiment,
     people.fit,
     people.recover,
     many_runs.leaderboard,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from hetevidence_gym.checks import InputError, whole
-from hetevidence_gym.conditions import read_design
+from hetevidence_gym.conditions import ONLY_CONDITION, read_design
 from hetevidence_gym.describing import task_text
 from hetevidence_gym.evidence.source import NAMED
 from hetevidence_gym.experiments.cli.output import messages
@@ -20,6 +20,7 @@ from hetevidence_gym.task import Task, task_from
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result alone, as JSON, on stdout.")]
 Workers = Annotated[int | None, Parameter(help="Processes to use; one a core by default.")]
+Scheduler = Annotated[str | None, Parameter(help="Run on the Dask scheduler at this address.")]
 Design = Annotated[Path | None, Parameter(help="A TOML file that gives each condition its task.")]
 Text = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 
@@ -110,8 +111,12 @@ def _given(flags: Any) -> dict[str, Any]:
     }
 
 
+def _changed(flags: Any, base: Task | None) -> Task:
+    return task_from(base, _given(flags))
+
+
 def _task_of(flags: Any, base: Task | None = None) -> Task:
-    task = task_from(base, _given(flags))
+    task = _changed(flags, base)
     messages.print(f"task: {task_text(task)}")
     return task
 
@@ -128,18 +133,31 @@ def _conditions_of(
     return tasks, effects
 
 
+def _named_conditions(flags: Any, design: Path) -> dict[str, Task]:
+    tasks, _ = _conditions_of(flags, design)
+    return tasks if isinstance(tasks, dict) else {ONLY_CONDITION: tasks}
+
+
 if TYPE_CHECKING:
 
     class TaskFlags:
+        changed = _changed
         task = _task_of
         conditions = _conditions_of
+        named_conditions = _named_conditions
 
 else:
     # A flag for each argument of `Task`, with its help.
     TaskFlags = make_dataclass(
         "TaskFlags",
         [(each.name, Text, None) for each in fields(Task)],
-        namespace={"__doc__": Task.__doc__, "task": _task_of, "conditions": _conditions_of},
+        namespace={
+            "__doc__": Task.__doc__,
+            "changed": _changed,
+            "task": _task_of,
+            "conditions": _conditions_of,
+            "named_conditions": _named_conditions,
+        },
         frozen=True,
     )
     TaskFlags.__module__ = __name__  # cyclopts does not look inside the standard library's types

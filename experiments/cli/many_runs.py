@@ -1,17 +1,14 @@
 """`reproduce`, `sweep`, `report` and `leaderboard`."""
 
 from pathlib import Path
-from typing import Annotated, Any
-
-from cyclopts import Parameter
+from typing import Any
 
 from hetevidence_gym.checks import seed_value, whole
-from hetevidence_gym.experiments.cli.flags import Json, Workers, worker_count
+from hetevidence_gym.experiments.cli.flags import Json, Scheduler, Workers, worker_count
 from hetevidence_gym.experiments.cli.output import messages, print_json, print_table, progress_bar
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import require_unused, write_file, write_folder
 
-Scheduler = Annotated[str | None, Parameter(help="Run on the Dask scheduler at this address.")]
 _QUICK = {"episodes": 80_000, "batch_episodes": 512}
 
 
@@ -121,15 +118,18 @@ def sweep(
     return _run(description, out, worker_count(workers), scheduler, as_json)
 
 
-def report(folder: Path, *, workers: Workers = None, as_json: Json = False) -> int:
+def report(
+    folder: Path, *, everything: bool = False, workers: Workers = None, as_json: Json = False
+) -> int:
     """Write report.html and figures/ from stored results, without training.
 
     Args:
         folder: The --out of reproduce, sweep, train, evaluate or fit.
+        everything: Add the slow analyses, which are left out for over three conditions.
     """
     from hetevidence_gym.experiments.reports.build import write_report
 
-    page, missing = write_report(folder, worker_count(workers))
+    page, missing = write_report(folder, worker_count(workers), everything=everything)
     for run in missing:
         messages.print(f"warning: the report is partial; missing: {run}")
     if as_json:

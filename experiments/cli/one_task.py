@@ -7,9 +7,11 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from hetevidence_gym import normative
-from hetevidence_gym.checks import InputError
+from hetevidence_gym.checks import InputError, one_of
+from hetevidence_gym.conditions import read_toml
+from hetevidence_gym.cues import ONE_HOT, Cues
 from hetevidence_gym.experiments import analyses
-from hetevidence_gym.experiments.cli.flags import NO_FLAGS, Json, TaskFlags, pairs, parsed
+from hetevidence_gym.experiments.cli.flags import NO_FLAGS, Design, Json, TaskFlags, pairs, parsed
 from hetevidence_gym.experiments.cli.output import (
     messages,
     print_json,
@@ -82,6 +84,9 @@ def train(
     *,
     out: Path,
     flags: TaskFlags = NO_FLAGS,
+    design: Design = None,
+    cue: str = "one-hot",
+    checkpoints: int = 0,
     preset: str = "default",
     steps: int | None = None,
     settings: Annotated[list[str] | None, Parameter(name="--set")] = None,
@@ -89,23 +94,35 @@ def train(
     seed: int = 0,
     as_json: Json = False,
 ) -> None:
-    """Train a network on one task, evaluate it, and store it.
+    """Train a network on one task, or on all of a design's, evaluate it, and store it.
 
     Args:
         out: A new folder for the agent and its trials.
+        cue: With a design, how the network is told the condition: one-hot, or by the task's own
+            numbers, as in cost,deadline.
+        checkpoints: Keep this many copies from along the way, each with its regret and bound.
         preset: default, or study for the published architecture and settings.
         steps: Train for this many steps, not for the preset's number of episodes.
         settings: Change one of the agent's settings, as in --set learning_rate=0.001. Repeatable.
         trials: How many trials to evaluate on.
         seed: Fixes the run.
     """
-    task = flags.task()
+    task, _ = flags.conditions(design)
     require_unused(out)
     from hetevidence_gym.experiments.sweeps.plan import make_run
     from hetevidence_gym.experiments.sweeps.run import execute
 
     changes = {name: parsed(name, text) for name, text in pairs("--set", settings).items()}
-    run = make_run(task, {"preset": preset, "steps": steps} | changes, seed, trials)
+    agent = {"preset": preset, "steps": steps, "checkpoints": checkpoints} | changes
+    if design is not None and {"agent", "seeds", "trials"} & read_toml(design).keys():
+        messages.print("warning: train takes only the design's tasks; give settings with --set")
+    if isinstance(task, dict):
+        cues = Cues.of(task, cue if cue == ONE_HOT else cue.replace(",", " ").split())
+        _train_cued(cues, make_run(next(iter(task.values())), agent, seed, trials), out, as_json)
+        return
+    if cue != ONE_HOT:
+        raise InputError("--cue needs a --design with conditions")
+    run = make_run(task, agent, seed, trials)
     with progress_bar("training") as on_progress:
         write_folder(out, execute(run, on_progress))
     record = Result.open(out).record
@@ -120,10 +137,30 @@ def train(
     _print_score(record["greedy_score"])
 
 
+def _train_cued(cues: Cues, run: Any, out: Path, as_json: bool) -> None:
+    from hetevidence_gym.experiments.sweeps.cued import execute_cued
+    from hetevidence_gym.experiments.sweeps.folder import SweepFolder
+    from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
+
+    if run.checkpoints:
+        raise InputError("--checkpoints is for one task; with a design, use a CheckpointCallback")
+    with progress_bar("training") as on_progress:
+        write_folder(out, execute_cued(cues, run, "One network, cued", on_progress))
+    finished, _ = SweepFolder.open(out).survey()
+    summary = condition_table(run_table([(entry.condition, each) for entry, each in finished]))
+    for name in summary["condition"][summary["far_from_optimum"] > 0]:
+        messages.print(f"warning: {name} ended far from the optimum; train for longer")
+    if as_json:
+        print_json({"conditions": summary})
+    else:
+        print_table(shown_scores(summary))
+
+
 def evaluate(
     agent: str,
     *,
     flags: TaskFlags = NO_FLAGS,
+    condition: str | None = None,
     trials: int = 100_000,
     greedy: bool = False,
     seed: int = 0,
@@ -134,6 +171,7 @@ def evaluate(
 
     Args:
         agent: A folder from train, a .zip from save, or optimal, sprt, constant or fixed.
+        condition: For a cued agent, which. If its cue is numbers, flags may then change those.
         trials: How many trials to run.
         greedy: Take the likeliest action instead of sampling one.
         seed: Fixes the run.
@@ -149,9 +187,16 @@ def evaluate(
         from hetevidence_gym.agents import load_agent
 
         decider = load_agent(agent)
+        if decider.cues is not None:
+            name = one_of("--condition", condition, decider.cues.conditions)
+            wanted = flags.changed(decider.cues.conditions[name])
+            by_name = not decider.cues.numbers or wanted == decider.cues.conditions[name]
+            decider, condition = decider.for_condition(name if by_name else wanted), None
         if decider.task is None:
             raise InputError(f"the agent in {agent} was not trained on HetEvidence-v0")
         task, name, stored = flags.task(decider.task), "network", decider.stored().files()
+    if condition is not None:
+        raise InputError("--condition is for an agent from train --design")
     result = run_evaluation(decider, task, trials, seed, greedy=greedy, name=name)
     if out is not None:
         content = {"name": name, "score": result.summary()}

@@ -110,11 +110,12 @@ def fit(
     """Fit stopping models to a lab's trials, and compare the subjects with the optimum.
 
     Args:
-        file: A CSV, TSV, xlsx or Parquet file with a row a trial or a row a sample; or trust, for
-            the real data that ship with the package.
+        file: A CSV, TSV, xlsx or Parquet file with a row a trial or a row a sample; the folder
+            of an experiment; or trust, for the real data that ship with the package.
         effects: What a parameter depends on, as in "bound_log10 ~ condition + group". Repeatable.
         models: Some of constant, rising, collapsing, rise-and-fall, optimal, extrema and
-            fixed-samples, with commas between. By default the first five.
+            fixed-samples, with commas between. By default the first five. gru adds a small network
+            as a yardstick.
         flaws: all; none, for exact integrators; or some of noise, leak, weights, lag and
             "varying bound", with commas between.
         stimulus_weights: Fit a weight for each stimulus, not one power for all.
@@ -125,7 +126,10 @@ def fit(
         out: A new folder for the tables and report.html.
     """
     example = None if file.exists() else EXAMPLES.get(str(file))
-    task, formulas = flags.conditions(design, example.task if example else None)
+    task: Any = None
+    formulas: dict[str, str] = {}
+    if not file.is_dir() or design is not None or flags != NO_FLAGS:
+        task, formulas = flags.conditions(design, example.task if example else None)
     formulas = (example.effects if example else {}) | formulas | _effects(effects)
     if out is not None:
         require_unused(out)
@@ -164,6 +168,8 @@ def fit(
 
 
 def _print_fit(result: "Fit") -> None:
+    from hetevidence_gym.experiments.fitting.cautions import yardstick_finding
+
     accuracy = "unknown" if result.accuracy is None else f"{result.accuracy:.3f}"
     if result.accuracy is not None and (count := result.timeouts + result.unfinished):
         accuracy += f" (with {count:,} unanswered trials as errors)"
@@ -174,6 +180,9 @@ def _print_fit(result: "Fit") -> None:
     if "rate" in result.conditions:
         for score in result.summary()["conditions"]:
             print_rate(score, f"{score['condition']}: ")
+        print()
+    if result.participants is not None:
+        print_table(result.participants, digits=2)
         print()
     print_table(result.models.dropna(axis=1, how="all"), digits=2)
     if result.method["data_in_doubt"]:
@@ -187,10 +196,14 @@ def _print_fit(result: "Fit") -> None:
             print()
     supported = result.flaws["flaw"][result.flaws["supported"]].unique()
     print(f"Flaws that the data support: {', '.join(supported) or 'none'}")
+    for gain in result.yardstick.to_dict("records"):
+        print(yardstick_finding(gain))
 
 
 def recover(
     *,
+    flags: TaskFlags = NO_FLAGS,
+    design: Design = None,
     trials: int = 2_000,
     repeats: int = 50,
     seed: int = 0,
@@ -199,6 +212,8 @@ def recover(
 ) -> None:
     """Simulate noisy, leaky subjects whose model is known, and count how often fit finds it.
 
+    With no task given, it is the shapes with a deadline of 10.
+
     Args:
         trials: Trials in each simulated data set.
         repeats: Data sets for each model.
@@ -206,9 +221,15 @@ def recover(
     """
     from hetevidence_gym.experiments.fitting.recovery import recovery_tables
 
+    task = None if flags == NO_FLAGS and design is None else flags.conditions(design)[0]
+    if task is not None:
+        messages.print(
+            "note: these subjects come from the fitted models themselves, so this shows what the "
+            "task can tell apart, not that the models are right"
+        )
     with progress_bar("fitting simulated subjects") as on_progress:
         winners, coverage = recovery_tables(
-            trials, repeats, seed, worker_count(workers), on_progress
+            trials, repeats, seed, worker_count(workers), on_progress, task
         )
     if as_json:
         print_json({"winners": winners, "coverage": coverage})

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym import wrappers as our_wrappers
-from hetevidence_gym.checks import InputError, is_list, path_value, seed_value, whole
+from hetevidence_gym.checks import InputError, path_value, seed_value, whole
 from hetevidence_gym.experiments.evaluation.assumptions import WRAPPERS_ASSUMED, ReturnCheck
 from hetevidence_gym.experiments.evaluation.play import (
     Wrappers,
+    checked_wrappers,
     play_batched,
     play_one_by_one,
     seeded,
@@ -21,7 +22,6 @@ from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import Score, Tally, solution_of, trial_regrets
 from hetevidence_gym.files import write_folder
 from hetevidence_gym.task import SAMPLE_CAP, Task, require_task
-from hetevidence_gym.wrappers import vector_form_of
 
 MAX_TRIALS = 20_000_000
 _PILOT_TRIALS = 100
@@ -100,10 +100,7 @@ def evaluate(
     batched = hasattr(agent, "predict")
     if not batched and not callable(agent):
         raise InputError(f"agent must have a predict method or be a function, got {agent!r}")
-    if not is_list(wrappers) or not all(map(callable, wrappers)):
-        raise InputError(f"wrappers must be a list of wrapper classes, got {wrappers!r}")
-    # It only changes rewards, which an agent no longer sees.
-    wrappers = [w for w in wrappers if vector_form_of(w) is not our_wrappers.VectorChargeForTime]
+    wrappers = checked_wrappers(wrappers)
     if max_samples is None:
         still_running = 1 - solution_of(task).decision_times.cumsum()
         longest = max(100, int((still_running > 1e-9).sum()), task.deadline or 0)

@@ -12,13 +12,17 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from hetevidence_gym.checks import InputError
+from hetevidence_gym.checks import InputError, is_list
 from hetevidence_gym.env import HetEvidenceEnv
-from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_observations
+from hetevidence_gym.experiments.evaluation.seeing import (
+    is_our_network,
+    normaliser_of,
+    require_same_observations,
+)
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.task import NO_CHOICE, Task
 from hetevidence_gym.vector import HetEvidenceVectorEnv
-from hetevidence_gym.wrappers import vector_form_of
+from hetevidence_gym.wrappers import VectorChargeForTime, vector_form_of
 
 Wrappers = Sequence[Callable[..., Any]]
 _NATIVE_SLOTS, _SYNC_SLOTS = 2_048, 128
@@ -44,13 +48,23 @@ def seeded(agent: Any, seed: int) -> Iterator[None]:
         yield
 
 
-def _scalar_env(task: Task, wrappers: Wrappers, cap: int) -> gym.Env:
-    env: gym.Env = gym.wrappers.TimeLimit(HetEvidenceEnv(task=task), cap)
+def checked_wrappers(wrappers: Wrappers) -> Wrappers:
+    """Without the charge for time: it only changes rewards, which a trained agent does not see."""
+    if not is_list(wrappers) or not all(map(callable, wrappers)):
+        raise InputError(f"wrappers must be a list of wrapper classes, got {wrappers!r}")
+    return [each for each in wrappers if vector_form_of(each) is not VectorChargeForTime]
+
+
+def wrapped(env: gym.Env, wrappers: Wrappers) -> gym.Env:
     for wrapper in wrappers:
         if vector_form_of(wrapper) is wrapper:
             raise InputError(f"wrappers: use the scalar form of {wrapper.__name__} here")
         env = wrapper(env)
     return env
+
+
+def _scalar_env(task: Task, wrappers: Wrappers, cap: int) -> gym.Env:
+    return wrapped(gym.wrappers.TimeLimit(HetEvidenceEnv(task=task), cap), wrappers)
 
 
 def _vector_env(task: Task, wrappers: Wrappers, cap: int, trials: int) -> VectorEnv:
@@ -94,6 +108,13 @@ def play_batched(
     """Each slot of a vector env plays a set number of trials, so short ones are not favoured."""
     env = _vector_env(task, wrappers, cap, trials)
     require_same_observations(agent, env.single_observation_space)
+    if (
+        not wrappers
+        and is_our_network(agent)
+        and (own := agent.play(task, trials, seed, greedy, cap))
+    ):
+        table = Trials(task, *own)
+        return Played(table, float(np.nansum(table.returns)), False)
     takes_masks = "action_masks" in inspect.signature(agent.predict).parameters
     # SB3's DQN explores in all rows of a batch or in none, which would tie the trials together
     # and make the standard error far too small. So its exploring is done here, row by row.

@@ -1,57 +1,192 @@
-"""Showing a network the stimuli of any trials."""
+"""Showing any decider the stimuli of any trials, and recording what is inside it."""
 
-from typing import TYPE_CHECKING
+from dataclasses import is_dataclass
+from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from hetevidence_gym.checks import InputError
+from hetevidence_gym.checks import InputError, seed_value
+from hetevidence_gym.dynamics import Dynamics
+from hetevidence_gym.env import HetEvidenceEnv
+from hetevidence_gym.experiments.evaluation.play import Wrappers, checked_wrappers, seeded, wrapped
 from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_observations
-from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
+from hetevidence_gym.experiments.trials.table import Trials, TrialTable, as_trials
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import SAMPLE, Task
 
-if TYPE_CHECKING:
-    from hetevidence_gym.agents import RecurrentA2C
+Array = NDArray[Any]
+# A batch is never so small that its axis could be taken for that of a state's layers.
+_FEWEST_ROWS, _MOST_ROWS = 17, 1_024
+
+
+class _Script:
+    """Stands in for an evidence source, and shows what one trial showed."""
+
+    stimuli: Array
+
+    def start(self, _rng: Any, _count: Any) -> int:
+        return 0
+
+    def draw(self, _rng: Any, hidden: int, step: int) -> tuple[Any, int]:
+        return self.stimuli[step], hidden
+
+
+def _observations(trials: Trials, wrappers: Wrappers) -> tuple[Array, gym.Space]:
+    """One for each of `trials.decisions`."""
+    task, decisions = trials.task, trials.decisions
+    if not wrappers:
+        latest = np.append(trials.stimuli, 0)[trials.starts[decisions.trial] + decisions.step - 1]
+        shown = (decisions.step > 0) & task.shows_at(decisions.step - 1)
+        return task.source.observe(latest, shown), task.source.observation_space()
+
+    inner: Any = HetEvidenceEnv(task=task)
+    inner._dynamics = Dynamics(task)  # not the one that all envs of this task share
+    inner._dynamics._source = script = _Script()
+    env, seen = wrapped(inner, wrappers), []
+    for start, count in zip(trials.starts, np.bincount(decisions.trial), strict=False):
+        script.stimuli = trials.stimuli[start:]
+        seen += [np.array(env.reset()[0])] * bool(count)
+        seen += [np.array(env.step(SAMPLE)[0]) for _ in range(count - 1)]
+    if seen[0].dtype == object:
+        raise InputError("wrappers: replay needs observations that are arrays")
+    return np.array(seen), env.observation_space
+
+
+def _arrays_in(state: Any, rows: int) -> list[Array]:
+    """Whatever in a decider's state has a row a trial, each as (rows, numbers)."""
+    if isinstance(state, dict) or is_dataclass(state):
+        state = list((state if isinstance(state, dict) else vars(state)).values())
+    if isinstance(state, list | tuple):
+        return [array for each in state for array in _arrays_in(each, rows)]
+    array = np.asarray(state.detach().cpu() if hasattr(state, "detach") else state)
+    if rows not in array.shape or array.dtype.kind not in "biuf":
+        return []
+    return [np.moveaxis(array, array.shape.index(rows), 0).reshape(rows, -1)]
+
+
+class _AnyDecider:
+    """Only its state can be seen."""
+
+    _state: Any
+
+    def __init__(self, agent: Any) -> None:
+        self._agent = agent
+        self.names: list[str] = []
+
+    def read(self, observations: Array, first: bool) -> tuple[Array, Array]:
+        """The action probabilities and the value, and the state."""
+        rows = len(observations)
+        _, self._state = self._agent.predict(
+            observations, state=None if first else self._state, episode_start=np.full(rows, first)
+        )
+        state = np.hstack([np.empty((rows, 0)), *_arrays_in(self._state, rows)])
+        self.names = [f"h{unit}" for unit in range(state.shape[1])]
+        return np.full((rows, 4), np.nan), state
+
+
+class _Network:
+    _state: Array
+
+    def __init__(self, agent: Any) -> None:
+        from hetevidence_gym.agents import Cell
+
+        self._agent, self._cell = agent, Cell(agent, noisy=True)
+        parts = "hc"[: self._cell.state_size // self._cell.units]
+        self.names = [f"{part}{unit}" for part in parts for unit in range(self._cell.units)]
+
+    def read(self, observations: Array, first: bool) -> tuple[Array, Array]:
+        cell = self._cell
+        before = np.zeros((len(observations), cell.state_size)) if first else self._state
+        output, self._state = cell.step_with_output(before, observations)
+        values = (
+            cell.values(output)
+            if self._agent.policy.shared_lstm
+            else self._critic(observations, first)
+        )
+        outputs = cell.probabilities(output), values * getattr(self._agent, "reward_scale", 1.0)
+        return np.column_stack(outputs), np.hstack([output, self._state[:, cell.units :]])
+
+    def _critic(self, observations: Array, first: bool) -> Array:
+        """One with a memory of its own."""
+        import torch
+        from sb3_contrib.common.recurrent.type_aliases import RNNStates
+
+        policy, rows = self._agent.policy, len(observations)
+        if first:
+            zeros = torch.zeros(1, rows, self._cell.units, device=policy.device)
+            self._both = RNNStates((zeros, zeros), (zeros, zeros))
+        with torch.no_grad():
+            seen = torch.as_tensor(observations, device=policy.device)
+            _, values, _, self._both = policy(seen, self._both, self._both.pi[0].new_zeros(rows))
+        return values[:, 0].cpu().numpy()
 
 
 def replay(
-    agent: "RecurrentA2C", trials: TrialTable, task: Task, hidden: bool = True
+    agent: Any,
+    trials: TrialTable,
+    task: Task,
+    hidden: bool = True,
+    *,
+    wrappers: Wrappers = (),
+    seed: int = 0,
 ) -> pd.DataFrame:
-    """Show a network the stimuli of these trials, whoever played them, and record each step."""
-    from hetevidence_gym.agents.probes import advance, read_heads
+    """Show a decider the stimuli of these trials, whoever played them, and record each step.
 
+    docs/networks.md lists the columns.
+
+    Args:
+        agent: A `RecurrentA2C`, a `RecurrentPPO`, or anything whose `predict` returns its state.
+        hidden: Whether to keep the state.
+        wrappers: What the agent was trained behind, as for `evaluate`.
+        seed: Fixes any noise in the agent.
+    """
     table, trials = trials, as_trials(trials, task)
-    if not hasattr(getattr(agent, "policy", None), "recur"):
-        raise InputError(f"agent must be a network with a GruPolicy, got {agent!r}")
-    require_same_observations(agent, task.source.observation_space())
-    normalised = normaliser_of(agent, np.zeros(task.source.observation_space().shape))
-    agent.policy.set_training_mode(False)
+    if not hasattr(agent, "predict"):
+        raise InputError(f"agent must be a network, or have a predict method; got {agent!r}")
+    observations, space = _observations(trials, checked_wrappers(wrappers))
+    require_same_observations(agent, space)
+    observations = normaliser_of(agent, observations[:1])(observations)
+    cell = getattr(getattr(agent, "policy", None), "lstm_actor", None)
+    reader = _Network(agent) if getattr(cell, "num_layers", 0) == 1 else _AnyDecider(agent)
+
+    decisions = trials.decisions
+    counts = np.bincount(decisions.trial)
+    starts, order = counts.cumsum() - counts, np.argsort(-counts, kind="stable")
+    outputs, kept = np.empty((len(decisions.step), 4)), np.empty((len(decisions.step), 0))
+    with seeded(agent, seed_value(seed)):
+        for first in range(0, np.count_nonzero(counts), _MOST_ROWS):
+            batch = order[first : first + _MOST_ROWS]
+            batch = np.resize(batch[counts[batch] > 0], max(len(batch), _FEWEST_ROWS))
+            for step in range(counts[batch[0]]):
+                running, rows = (
+                    step < counts[batch],
+                    starts[batch] + np.minimum(step, counts[batch] - 1),
+                )
+                found, state = reader.read(observations[rows], step == 0)
+                if hidden and kept.shape[1] < state.shape[1]:
+                    kept = np.zeros((len(kept), state.shape[1]), np.float32)
+                outputs[rows[running]], kept[rows[running]] = (
+                    found[running],
+                    state[running, : kept.shape[1]],
+                )
+    if not reader.names and np.isnan(outputs).all():
+        raise InputError("this agent's predict returns no state, so there is nothing to record")
+
     labels = {"trial": np.arange(len(trials)) + 1}
     if isinstance(table, pd.DataFrame):
         labels |= {name: table[name].to_numpy() for name in ("trial", "subject") if name in table}
-    decisions, units = trials.decisions, agent.policy.gru.hidden_size
-    stimuli = np.append(trials.stimuli, 0)
-    outputs = np.empty((len(decisions.step), 4))
-    kept = np.empty((len(decisions.step), units if hidden else 0), np.float32)
-    state = np.zeros((len(trials), units), np.float32)
-    order = np.argsort(decisions.step, kind="stable")
-    for step, rows in enumerate(np.split(order, np.bincount(decisions.step).cumsum()[:-1])):
-        trial = decisions.trial[rows]
-        shown = np.full(len(rows), step > 0 and task.shows_at(step - 1))
-        observations = task.source.observe(stimuli[trials.starts[trial] + step - 1], shown)
-        latest, state[trial] = advance(agent.policy, state[trial], normalised(observations))
-        outputs[rows, :3], outputs[rows, 3] = read_heads(agent.policy, latest)
-        kept[rows] = latest[:, : kept.shape[1]]
     columns = {
         "trial": labels["trial"][decisions.trial],
         "step": decisions.step,
         "evidence_log10": decisions.evidence_log10,
         "log10_odds": Belief(task).log10_odds(decisions.evidence_log10, decisions.step),
         "action": decisions.action,
-        **dict(zip(("p_a", "p_b", "p_sample"), outputs.T, strict=False)),
-        "value": outputs[:, 3] * getattr(agent, "reward_scale", 1.0),
+        **dict(zip(("p_a", "p_b", "p_sample", "value"), outputs.T, strict=True)),
     }
     if "subject" in labels and len(set(labels["subject"])) > 1:
         columns["subject"] = labels["subject"][decisions.trial]
-    return pd.concat([pd.DataFrame(columns), pd.DataFrame(kept).add_prefix("h")], axis=1)
+    states = pd.DataFrame(kept, columns=reader.names[: kept.shape[1]])
+    return pd.concat([pd.DataFrame(columns), states], axis=1)

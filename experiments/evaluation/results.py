@@ -26,7 +26,7 @@ def _from_version_1(record: Record) -> Record:
 
 
 FORMAT = Format("result", (_from_version_1,), sealed_from=2)
-RECORD, TRIALS = "result.json", "trials.csv"
+RECORD, TRIALS, CHECKPOINTS = "result.json", "trials.csv", "checkpoints.csv"
 FAR_FROM_OPTIMUM = 0.01  # regret, as a share of reward + penalty
 
 
@@ -115,7 +115,7 @@ class Result:
 
     def table(self, name: str, dtype: Any = None) -> pd.DataFrame:
         """One of its CSV files, with the names of subjects, conditions and models as they were."""
-        text = dict.fromkeys(("subject", "condition", "model"), str)
+        text = dict.fromkeys(("subject", "participant", "condition", "model"), str)
         table = pd.read_csv(
             self.folder / name,
             dtype=dtype or text,

@@ -1,5 +1,6 @@
 """Showing an agent its observations as it saw them in training."""
 
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +11,20 @@ import numpy as np
 from hetevidence_gym.checks import InputError
 
 
+def is_our_network(agent: Any) -> bool:
+    """Without loading torch for an agent that has no use for it."""
+    agents = sys.modules.get("hetevidence_gym.agents")
+    return agents is not None and isinstance(agent, agents.RecurrentA2C)
+
+
 def require_same_observations(agent: Any, space: gym.Space) -> None:
     expected = getattr(agent, "observation_space", None)
     if isinstance(expected, gym.Space) and expected != space:
+        if (cues := getattr(agent, "cues", None)) is not None:
+            raise InputError(
+                "this agent needs a cue: take agent.for_condition(name) for one of "
+                f"{', '.join(cues.conditions)}"
+            )
         raise InputError(
             f"the agent expects observations in {expected}, but this task gives {space}. Use "
             "the kind of evidence it was trained on, and pass any wrappers as wrappers=[...]"
@@ -28,11 +40,12 @@ def normaliser_of(agent: Any, opening: Any) -> Callable[[Any], Any]:
     attached = getattr(agent, "get_vec_normalize_env", lambda: None)()
     source = attached or getattr(agent, "stored_normalisation", None)
     is_array = isinstance(opening, np.ndarray)
+    blank = is_array and not opening.any()
     if source is None:
         # SB3 saves this with a model, but not the statistics.
         was_normalised = getattr(agent, "_last_original_obs", None) is not None
         off_policy = hasattr(agent, "replay_buffer")  # these keep it in any case
-        if was_normalised and not off_policy and is_array and not opening.any():
+        if was_normalised and not off_policy and blank:
             warnings.warn(
                 "the agent was trained behind VecNormalize and loaded without it, so if that "
                 "changed its observations, this score is wrong. Load it with "
@@ -40,7 +53,6 @@ def normaliser_of(agent: Any, opening: Any) -> Callable[[Any], Any]:
                 stacklevel=4,
             )
         return lambda observations: observations
-    blank = is_array and not opening.any()
     if is_array and not blank and np.allclose(opening, source.normalize_obs(0 * opening)):
         return lambda observations: observations
     return source.normalize_obs

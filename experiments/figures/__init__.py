@@ -17,16 +17,22 @@ from hetevidence_gym.experiments.figures.choices import (
 )
 from hetevidence_gym.experiments.figures.network import (
     draw_causal_push,
+    draw_checkpoint_bounds,
+    draw_checkpoint_regret,
     draw_critic_values,
     draw_learning_curve,
     draw_linear_readout,
     draw_principal_components,
+    draw_slow_points,
+    draw_stimulus_moves,
+    draw_unit_lesions,
 )
 from hetevidence_gym.experiments.figures.optimum import (
     draw_bound_shape_map,
     draw_stimulus_table,
     draw_study_thresholds,
 )
+from hetevidence_gym.experiments.figures.planning import draw_power
 from hetevidence_gym.experiments.figures.subjects import (
     draw_effects,
     draw_model_frequencies,
@@ -41,6 +47,8 @@ __all__ = [
     "draw_bound_shape_map",
     "draw_bounds_by_side",
     "draw_causal_push",
+    "draw_checkpoint_bounds",
+    "draw_checkpoint_regret",
     "draw_critic_values",
     "draw_decision_times",
     "draw_effects",
@@ -50,14 +58,18 @@ __all__ = [
     "draw_model_frequencies",
     "draw_optimal_bound",
     "draw_position_weights",
+    "draw_power",
     "draw_principal_components",
     "draw_psychometric",
     "draw_regret_map",
     "draw_regret_sources",
     "draw_sampling_probability",
+    "draw_slow_points",
+    "draw_stimulus_moves",
     "draw_stimulus_table",
     "draw_stimulus_weights",
     "draw_study_thresholds",
     "draw_subject_estimates",
+    "draw_unit_lesions",
     "draw_verdict",
 ]

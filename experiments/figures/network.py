@@ -77,3 +77,52 @@ def draw_learning_curve(
     if optimal_value is not None:
         ax.axhline(optimal_value, ls="--", color=BLACK, label="optimal value")
     ax.set(xlabel="episodes (millions)", ylabel="mean return")
+
+
+def draw_slow_points(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+    ax.axhline(1, color=GREY, lw=0.8)
+    names = {
+        "eigenvalue": "eigenvalue of the integrating mode",
+        "next_eigenvalue": "largest other eigenvalue",
+        "relative_speed": "speed, as a share of a sample's move",
+    }
+    for (column, label), look in zip(names.items(), looks(ax, color), strict=False):
+        ax.plot(table["evidence_log10"], table[column], label=label, **look)
+    ax.set(xlabel="evidence held (log₁₀)", ylabel="eigenvalue, or speed")
+    ax.update_datalim([(0, 0)])
+
+
+def draw_stimulus_moves(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+    ends = [table["true_log10"].min(), table["true_log10"].max()]
+    ax.plot(ends, ends, "--", color=BLACK, label="equal to the true weight")
+    with_bars(ax, table["true_log10"], table, "move_log10", label="median and range", color=color)
+    ax.set(xlabel="true weight (log₁₀)", ylabel="move of the state (log₁₀)")
+
+
+def draw_unit_lesions(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+    table = table.sort_values("added_regret", ascending=False)
+    ax.axhline(0, color=GREY, lw=0.8)
+    with_bars(ax, range(1, len(table) + 1), table, "added_regret", color=color, ms=2.5)
+    ax.set(xlabel="units, most harmful first", ylabel="added regret a trial")
+
+
+def draw_checkpoint_regret(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+    """`table` is `checkpoints.csv`."""
+    table = table.drop_duplicates("checkpoint")
+    ax.loglog(table["episodes"], table["regret"], "o-", color=color)
+    ax.set(xlabel="episodes trained", ylabel="regret a trial")
+
+
+def draw_checkpoint_bounds(
+    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, color: Any = None
+) -> None:
+    """`table` is `checkpoints.csv`, and `bound` is from `optimal_bound`."""
+    last = int(table["step"].max())
+    stages = {"middle of the trial": (last + 1) // 2, "end of the trial": last}
+    for (label, step), look in zip(stages.items(), looks(ax, color), strict=False):
+        with_interval(
+            ax, table[table["step"] == step], "episodes", "bound_log10", label=label, **look
+        )
+        for optimal in () if bound is None else bound["bound_log10"][bound["step"] == step]:
+            ax.axhline(optimal, ls="--", lw=1, color=look["color"], label=f"optimal, {label}")
+    ax.set(xlabel="episodes trained", ylabel="bound on evidence (log₁₀)", xscale="log")

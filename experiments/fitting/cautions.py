@@ -193,3 +193,12 @@ def about_the_fit(
     if unsettled := [name for name, each in fitted.optima.items() if not each.settled]:
         notes.append(f"the search did not settle for {in_words(unsettled)}")
     return notes
+
+
+def yardstick_finding(gain: Mapping[str, Any]) -> str:
+    plain = "Yes" if gain["low"] > 0 else "None is found"
+    return (
+        f"Do the models miss something? {plain}: on held-out trials, a small network fitted to the "
+        f"actions has a log likelihood {gain['gain']:+,.0f} ({gain['low']:,.0f} to "
+        f"{gain['high']:,.0f}) from that of {gain['over']}, the best of them."
+    )

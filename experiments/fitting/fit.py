@@ -1,5 +1,6 @@
 """`fit`: a lab's trials against models of the subject, the optimum and, if given, a network."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -19,12 +20,14 @@ from hetevidence_gym.experiments.fitting.checks import as_imposed, check
 from hetevidence_gym.experiments.fitting.comparison import fit_models, without
 from hetevidence_gym.experiments.fitting.effects import checked_effects
 from hetevidence_gym.experiments.fitting.fitted import Fitted
+from hetevidence_gym.experiments.fitting.network import as_subject, network_for
 from hetevidence_gym.experiments.fitting.problem import Problem, Study
 from hetevidence_gym.experiments.fitting.result import NETWORK, Fit
 from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithOwnWeights
 from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, DEFAULT_MODELS, as_model
 from hetevidence_gym.experiments.observers.model import FLAWS, OF_INTEGRATION, Model, flaw_of
 from hetevidence_gym.experiments.processes import MAX_WORKERS, OnProgress
+from hetevidence_gym.experiments.reading.collected import DATA, Experiment, read_collected
 from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
 from hetevidence_gym.experiments.trials.dataset import Dataset, Tasks, as_dataset
 from hetevidence_gym.task import Task
@@ -35,7 +38,7 @@ _FOLDS, _SUBJECT_FOLDS = 5, 2
 
 def fit(
     data: str | Path | pd.DataFrame,
-    task: Tasks,
+    task: Tasks | None = None,
     *,
     columns: Mapping[str, str] | None = None,
     stimulus_names: Sequence[object] | None = None,
@@ -61,8 +64,10 @@ def fit(
     """Fit models of when and how subjects stop. docs/fitting.md has examples.
 
     Args:
-        data: A DataFrame, or a CSV, TSV, xlsx or Parquet file, in any layout of docs/files.md.
-        task: A Task, or a dict of them by the names in the `condition` column.
+        data: A DataFrame, or a CSV, TSV, xlsx or Parquet file, in any layout of docs/files.md; or
+            the folder of an experiment that ran in the browser.
+        task: A Task, or a dict of them by the names in the `condition` column. An experiment's
+            folder knows its own.
         columns: Your name for each column that differs, as in {"choice": "response"}.
         stimulus_names: Your names for stimuli 0, 1, ... in order.
         choice_labels: Your labels for A and B, in the choice and target columns.
@@ -70,6 +75,7 @@ def fit(
         agent: A `RecurrentA2C` or its folder, to replay on the same sequences.
         seed: Fixes which trials are held out together, and the predictions.
         models: Names in `observers.MODELS`, or your own. By default, the five stopping models.
+            "gru", or "gru-1" to "gru-8" by its units, adds a small network as a yardstick.
         flaws: False fits exact integrators. A list names the flaws to allow for.
         stimulus_weights: Fit a weight for each stimulus, not one power for all.
         effects: A formula for any parameter, as in {"bound_log10": "condition + group"}. By default
@@ -84,8 +90,8 @@ def fit(
         sample_seconds: How long a sample lasts, so that `rt` can stand in for `samples`.
         workers: Cores to use. The result does not depend on it.
     """
-    task = task if isinstance(task, Task) else as_conditions(task)
     seed, workers = seed_value(seed), whole("workers", workers, 1, MAX_WORKERS)
+    grus, models = _grus_apart(models, held_out)
     chosen, formulas = _models(models), checked_effects(effects)
     lacking, agent = _lacking(flaws), _agent(agent)
     options = Options(
@@ -100,7 +106,7 @@ def fit(
         sample_seconds,
         stopped,
     )
-    table, read_notes = read_trial_table(data, task, options)
+    task, table, read_notes, participants = _read(data, task, options)
     dataset = as_dataset(table, task)
     if not any(len(trials.decisions.step) for _, trials in dataset.parts.values()):
         raise InputError("the trials hold no decisions: none has a sample or a choice")
@@ -129,7 +135,9 @@ def fit(
         unused := [name for name in task if name not in dataset.parts]
     ):
         notes.append(f"no trial is in the design's condition {cautions.in_words(unused)}")
-    if agent is not None and any(agent.task != each for each in dataset.tasks.values()):
+    if agent is not None and any(
+        network_for(agent, name).task != each for name, each in dataset.tasks.items()
+    ):
         notes.append("the network was trained on a task that differs from this one")
     by_default = effects != {} and len(dataset.parts) > 1 and "bound_log10" not in formulas
     if by_default:
@@ -139,7 +147,7 @@ def fit(
         raise InputError(
             "subjects already differ in a population fit; leave subject out of effects"
         )
-    holds_out = not is_population if held_out is None else flag("held_out", held_out)
+    holds_out = bool(grus) or not is_population if held_out is None else flag("held_out", held_out)
     study = Study(dataset, formulas, is_population, workers, time_from_data=flaws is not False)
     names = [p.name for each in chosen for p in Problem(study, each).parameters]
     levels = ["bound_log10"] * (by_default or any(each.stopping.level for each in chosen))
@@ -161,6 +169,12 @@ def fit(
         if holds_out:
             fitted.hold_out(fold, stage(55, 80))
         records, supported = fitted.models(agent, fold), fitted.flaws()
+        if agent is not None and not dataset.gathered(lambda trials: trials.imposed).all():
+            records[NETWORK]["as_subject"] = as_subject(
+                agent, study, fitted.optima[fitted.best].problem.model, seed
+            )
+        for name in grus if fold.any() else ():
+            records[name] = fitted.yardstick(name, fold, stage(80, 85))
         if is_population and fitted.frequencies is not None:
             own: list[Any] = fitted.subjects()
         elif subjects == 1:
@@ -200,10 +214,41 @@ def fit(
             "seed": seed,
         },
         _tables=fitted,
+        participants=participants,
     )
 
 
 _BAR = "{desc} {bar} {percentage:3.0f}% {elapsed}"
+
+
+def _read(
+    data: Any, task: Any, options: Options
+) -> tuple[Any, pd.DataFrame, list[str], pd.DataFrame | None]:
+    """The task, the trial table, notes on reading it, and an experiment's participants."""
+    is_folder = isinstance(data, str | Path) and Path(data).is_dir()
+    if not isinstance(task, Task) and not (is_folder and task is None):
+        task = as_conditions(task)
+    if not is_folder:
+        return task, *read_trial_table(data, task, options), None
+    if task is not None:
+        Experiment.open(Path(data)).require(task)
+    collected = read_collected(Path(data))
+    if collected.trials.empty:
+        raise InputError(f"{Path(data) / DATA} holds no trials yet. {' '.join(collected.notes)}")
+    table, notes = read_trial_table(collected.trials, collected.tasks, options)
+    return collected.tasks, table, collected.notes + notes, collected.participants
+
+
+def _grus_apart(models: Any, held_out: bool | None) -> tuple[list[str], Any]:
+    """A yardstick needs something to measure, so alone it is set beside the usual models."""
+    named = [each for each in models if isinstance(each, str)] if is_list(models) else []
+    if not (grus := [each for each in dict.fromkeys(named) if each.startswith("gru")]):
+        return [], models
+    for name in (each for each in grus if not re.fullmatch(r"gru(-[1-8])?", each)):
+        raise InputError(f"the small GRU is gru, or gru-1 to gru-8 by its units; got {name!r}")
+    if held_out is False:
+        raise InputError("a gru is scored on held-out trials only, so held_out cannot be off")
+    return grus, [each for each in models if each not in grus] or None
 
 
 def _models(models: object) -> list[Model]:

@@ -21,8 +21,10 @@ from hetevidence_gym.experiments.fitting.simulation import (
 )
 from hetevidence_gym.experiments.observers.model import flaw_of
 from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
+from hetevidence_gym.experiments.trials.intervals import Z95
 
 Record = dict[str, Any]
+_SUBJECTS_AS_THE_UNIT = 10  # with fewer, an interval treats the trials as independent
 
 
 @dataclass
@@ -93,6 +95,25 @@ class Fitted:
                 "estimates": {"lapse": network.estimate(lapse)} | overrun,
             }
         return records
+
+    def yardstick(self, name: str, fold: Ints, on_progress: OnProgress) -> Record:
+        """The record of a small GRU. Its gain is over the model that predicts best."""
+        from hetevidence_gym.experiments.fitting.yardstick import held_out_by_gru, units_of
+
+        units, data = units_of(name), self.study.data
+        held, weights = held_out_by_gru(data, fold, units, self.seed, on_progress)
+        rival = max(self._held_out, key=lambda each: self._held_out[each].sum())
+        gains = held - self._held_out[rival]
+        if len(data.subjects[1]) >= _SUBJECTS_AS_THE_UNIT:
+            gains = np.bincount(data.subjects[0], gains).astype(float)
+        gain, half = float(gains.sum()), float(Z95 * gains.std() * np.sqrt(len(gains)))
+        return self._scores(0.0, weights, float(held.sum())) | {
+            "log_likelihood": None,
+            "bic": None,
+            "description": f"is a network of {units} units fitted to the actions, as a yardstick",
+            "estimates": {},
+            "gain": {"over": rival, "gain": gain, "low": gain - half, "high": gain + half},
+        }
 
     def subjects(self) -> list[tuple[str, dict[str, Record]]]:
         """Each subject's likeliest model, and its own records within the population fits."""

@@ -1,17 +1,42 @@
-"""A trained network, scored on a lab's trials. Only its lapse is fitted."""
+"""A trained network, scored on a lab's trials with a fitted lapse, and fitted as a subject."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import brentq, minimize_scalar
 
 from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.replay import replay
-from hetevidence_gym.experiments.trials.dataset import Dataset
+from hetevidence_gym.experiments.fitting import estimates
+from hetevidence_gym.experiments.fitting.comparison import fit_models
+from hetevidence_gym.experiments.fitting.problem import Study
+from hetevidence_gym.experiments.observers.model import Model
+from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.intervals import Z95
 from hetevidence_gym.task import SAMPLE
 
 _HIGHEST_LAPSE = 0.9
+_OWN_TRIALS = 2_000
+
+
+def network_for(agent: Any, condition: str) -> Any:
+    return agent if agent.cues is None else agent.for_condition(condition)
+
+
+def as_subject(agent: Any, study: Study, model: Model, seed: int) -> dict[str, Any]:
+    """The estimates of `model` on the network's own trials of the same conditions."""
+    tasks = study.data.tasks
+    tables = [
+        evaluate(
+            network_for(agent, name), task, max(_OWN_TRIALS // len(tasks), 200), seed
+        ).trials.assign(condition=name)
+        for name, task in tasks.items()
+    ]
+    formulas = {"bound_log10": "condition"} if len(tasks) > 1 else {}
+    own = Study(as_dataset(pd.concat(tables), tasks), formulas, threads=study.threads)
+    return estimates.means(fit_models(own, [model])[model.name])
 
 
 class ReplayedNetwork:
@@ -19,10 +44,11 @@ class ReplayedNetwork:
 
     def __init__(self, agent: Any, data: Dataset) -> None:
         trial, own, lapsed = [], [], []
-        for rows, trials in data.parts.values():
+        for name, (rows, trials) in data.parts.items():
+            network = network_for(agent, name)
             columns = ["p_a", "p_b", "p_sample"]
             blocks = [
-                replay(agent, each, trials.task, hidden=False)[columns]
+                replay(network, each, trials.task, hidden=False)[columns]
                 for each in trials.blocks(200_000)
             ]
             chances, decisions = np.maximum(np.concatenate(blocks), 1e-300), trials.decisions

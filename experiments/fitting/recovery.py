@@ -1,4 +1,4 @@
-"""Can the fit find what is known to be there? On the shapes, with deadline 10."""
+"""Can the fit find what is known to be there?"""
 
 from dataclasses import replace
 from functools import partial
@@ -9,6 +9,7 @@ import pandas as pd
 
 from hetevidence_gym.checks import seed_value, whole
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
+from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.fitting import estimates
 from hetevidence_gym.experiments.fitting.comparison import fit_models
 from hetevidence_gym.experiments.fitting.fitted import Fitted
@@ -16,8 +17,10 @@ from hetevidence_gym.experiments.fitting.problem import Study
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.observers import MODELS, Observer
 from hetevidence_gym.experiments.observers.builtin import DEFAULT_MODELS
+from hetevidence_gym.experiments.observers.parts import Context
 from hetevidence_gym.experiments.processes import OnProgress, call_all, ignore_progress
 from hetevidence_gym.experiments.trials.dataset import as_dataset
+from hetevidence_gym.normative import best_constant_bound
 from hetevidence_gym.task import Task
 
 TASK = Task(cost=0.01, deadline=10)
@@ -34,6 +37,19 @@ TRUTH = {
 }
 
 
+def _truth_for(name: str, task: Task) -> dict[str, float]:
+    """`TRUTH`, scaled to the task's own best bound and cost."""
+    size = max(best_constant_bound(task).bound_log10[0], task.source.usual_weight_log10) / 1.3
+    price = max(float(solution_of(task).prices.sample(1)), task.stake / 500) / 0.02
+    own = {p.name for p in MODELS[name].within(Context(task, 9, 9)).every_parameter}
+    scales = dict.fromkeys(("cost", "urgency", "temperature"), price)
+    return {
+        key: float(value * scales.get(key, size if key.endswith("log10") else 1))
+        for key, value in TRUTH[name].items()
+        if key in own
+    }
+
+
 def _played(name: str, trials: int, seed: int) -> pd.DataFrame:
     truth: dict[str, Any] = TRUTH[name]
     if name == "optimal":  # the reference subject has a bound, and cannot plan
@@ -46,27 +62,55 @@ def _played(name: str, trials: int, seed: int) -> pd.DataFrame:
     return replace(_FLAWED, bound=bound.tolist()).play(TASK, trials, seed)
 
 
-def _recover(name: str, trials: int, seed: int) -> pd.DataFrame:
-    study = Study(as_dataset(_played(name, trials, seed), TASK), {}, time_from_data=False)
+def _recover(
+    name: str, truth: dict[str, Any], task: Task | None, trials: int, seed: int
+) -> pd.DataFrame:
+    table = (
+        _played(name, trials, seed)
+        if task is None
+        else evaluate(Observer(task, name, **truth), task, trials, seed).trials
+    )
+    study = Study(as_dataset(table, task or TASK), {}, time_from_data=False)
     fitted = Fitted(study, fit_models(study, [MODELS[each] for each in DEFAULT_MODELS]))
     found = estimates.means(fitted.optima[name])
     table = pd.DataFrame(
-        [{"parameter": key, "truth": value} | found[key] for key, value in TRUTH[name].items()]
+        [{"parameter": key, "truth": value} | found[key] for key, value in truth.items()]
     )
     covered = (table["low"] <= table["truth"]) & (table["truth"] <= table["high"])
     return table.assign(generated_by=name, seed=seed, winner=fitted.best, covered=covered)
 
 
 def recovery_tables(
-    trials: int, repeats: int, seed: int, workers: int, on_progress: OnProgress = ignore_progress
+    trials: int,
+    repeats: int,
+    seed: int,
+    workers: int,
+    on_progress: OnProgress = ignore_progress,
+    task: Task | dict[str, Task] | None = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """How often each model wins, and how often each interval covers the truth."""
+    if isinstance(task, dict):
+        found = {
+            name: recovery_tables(trials, repeats, seed, workers, on_progress, each)
+            for name, each in task.items()
+        }
+        winners, coverage = (
+            pd.concat(dict(zip(found, tables, strict=True)), names=["condition", None]).reset_index(
+                level=0
+            )
+            for tables in zip(*found.values(), strict=True)
+        )
+        return winners, coverage
     trials, repeats = whole("trials", trials, 10, 1_000_000), whole("repeats", repeats, 1, 10_000)
     names = [name for name in TRUTH for _ in range(repeats)]
     seeds = (
         np.random.default_rng(seed_value(seed)).choice(2**32, len(names), replace=False).tolist()
     )
-    jobs = [partial(_recover, name, trials, each) for name, each in zip(names, seeds, strict=True)]
+    truths = TRUTH if task is None else {name: _truth_for(name, task) for name in TRUTH}
+    jobs = [
+        partial(_recover, name, truths[name], task, trials, each)
+        for name, each in zip(names, seeds, strict=True)
+    ]
     table = pd.concat(call_all(jobs, workers, on_progress))
     sets = table.drop_duplicates("seed", ignore_index=True)
     winners = pd.crosstab(sets["generated_by"], sets["winner"], normalize="index")

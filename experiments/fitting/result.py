@@ -22,15 +22,21 @@ _EFFECTS = ["model", "parameter", "term", "estimate", "low", "high", "scale"]
 _ESTIMATES = ["model", "parameter", "estimate", "low", "high", "identified"]
 
 
+def rivals(models: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that can be the best: not the network, nor a yardstick."""
+    return {name: each for name, each in models.items() if name != NETWORK and "gain" not in each}
+
+
 def model_table(models: Mapping[str, Any]) -> pd.DataFrame:
+    best = min(each["bic"] for each in rivals(models).values())
     rows = [
         {"model": name, "parameters": each.get("parameters", len(each["estimates"]))}
         | {key: each[key] for key in _SCORES}
-        | {"bic_above_best": each["bic"] - min(m["bic"] for n, m in models.items() if n != NETWORK)}
+        | {"bic_above_best": None if each["bic"] is None else each["bic"] - best}
         | {key: each[key] for key in _FREQUENCIES if key in each}
         for name, each in models.items()
     ]
-    return pd.DataFrame(rows).astype({"held_out_log_likelihood": float})
+    return pd.DataFrame(rows).astype(dict.fromkeys((*_SCORES, "bic_above_best"), float))
 
 
 def estimate_table(models: Mapping[str, Any]) -> pd.DataFrame:
@@ -81,6 +87,7 @@ class Fit(Score):
         task: The Task, or the dict of them, that was given.
         trials: The trial table as it was read.
         method: How the fit was made.
+        participants: Of an experiment in the browser: who finished, and the bonus owed to each.
     """
 
     best_model: str
@@ -93,6 +100,7 @@ class Fit(Score):
     _conditions: list[dict[str, Any]] = field(default_factory=list, repr=False)
     method: dict[str, Any] = field(default_factory=dict, repr=False)
     _tables: Any = field(default=None, repr=False, compare=False)
+    participants: pd.DataFrame | None = field(default=None, repr=False, compare=False)
 
     @property
     def models(self) -> pd.DataFrame:
@@ -137,19 +145,31 @@ class Fit(Score):
         return _without_empty_rates(pd.DataFrame(self._conditions))
 
     @property
+    def yardstick(self) -> pd.DataFrame:
+        """A row a small GRU: its held-out `gain` `over` the best model, with a 95% interval."""
+        rows = [
+            {"model": name} | each["gain"] for name, each in self._models.items() if "gain" in each
+        ]
+        return pd.DataFrame(rows, columns=["model", "over", "gain", "low", "high"])
+
+    @property
     def regret_sources(self) -> pd.DataFrame:
         """A row a subject: the best model's regret, split among its bound and its flaws."""
         return self._tables.regret_sources.copy()
 
     def simulate(self, seed: int = 0, model: str | None = None) -> pd.DataFrame:
         """A trial table with the same design, played by the best model or a named one."""
-        name = one_of("model", model or self.best_model, [m for m in self._models if m != NETWORK])
+        name = one_of("model", model or self.best_model, rivals(self._models))
         table = self._tables.simulate(name, np.random.default_rng(seed_value(seed)))
         return table[[column for column in table if column in (*self.trials, "stopped")]]
 
     def summary(self) -> dict[str, Any]:
         """Everything but the trial table, ready for JSON."""
-        names = (each.name for each in fields(self) if each.name not in ("trials", "_tables"))
+        names = (
+            each.name
+            for each in fields(self)
+            if each.name not in ("trials", "_tables", "participants")
+        )
         plain = {name.lstrip("_"): getattr(self, name) for name in names}
         if isinstance(self.task, Task):
             return plain | {"task": self.task.to_dict()}
@@ -166,6 +186,8 @@ class Fit(Score):
             "effects": self.effects,
             "variation": self.variation,
             "flaws": self.flaws,
+            "participants": pd.DataFrame(self.participants),
+            "yardstick": self.yardstick,
             "conditions": self.conditions,
             "regret_sources": self.regret_sources,
             **self._tables.predictions,

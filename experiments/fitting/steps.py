@@ -11,12 +11,13 @@ import numpy as np
 from scipy.special import expit, ndtr, ndtri, stdtrit
 
 from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.experiments.fitting import estimates
 from hetevidence_gym.experiments.fitting.comparison import first_guess, improve, problem_after
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.problem import Optimum, Study
 from hetevidence_gym.experiments.observers.builtin import MODELS
 from hetevidence_gym.experiments.observers.likelihood import paths
-from hetevidence_gym.experiments.observers.model import Model
+from hetevidence_gym.experiments.observers.model import Model, flaw_of
 from hetevidence_gym.experiments.observers.parts import Bound, Parameter, StoppingTable, Values
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.task import NO_CHOICE
@@ -95,6 +96,7 @@ class StepBounds:
     decisions: Floats  # the trials that stopped around there
     softness: tuple[float, float]  # its logarithm, and the standard error of that
     subjects: int
+    flaws: dict[str, dict[str, Any]]  # each one's estimate
 
     def at(self, steps: Any) -> Floats:
         return _hats(self.knots, steps)
@@ -178,6 +180,7 @@ def _step_bounds(optimum: Optimum, side: int, knots: Ints, decided: Ints, lag: i
         @ _hats(knots, np.arange(max(decided.max(), knots[-1]) + 1))[:, 1:-1],
         (optimum.point[softness], np.sqrt(optimum.covariance[softness, softness])),
         study.subject_count,
+        {name: row for name, row in estimates.means(optimum).items() if flaw_of(name)},
     )
 
 

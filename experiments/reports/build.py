@@ -16,6 +16,7 @@ from hetevidence_gym.experiments.reports import findings, methods, task_exhibits
 from hetevidence_gym.experiments.reports.catalogue import (
     CALLS,
     CHOICES,
+    FLAWS,
     MEASURES,
     NETWORK,
     PANELS,
@@ -24,20 +25,25 @@ from hetevidence_gym.experiments.reports.catalogue import (
 )
 from hetevidence_gym.experiments.reports.measures import FITTED_DECISIONS, Condition, stacked
 from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence, table_exhibit
+from hetevidence_gym.experiments.reports.power import write_power_report
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings
 from hetevidence_gym.experiments.reports.subjects import SUBJECTS, FitReport
 from hetevidence_gym.experiments.sweeps.folder import MANIFEST, SweepFolder, stored_runs
+from hetevidence_gym.experiments.sweeps.power import SUMMARY
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
 from hetevidence_gym.formats import DamagedError
 
 _SCORES, _OPTIMUM = "Scores", "The task and its optimum"
+_MOST_CONDITIONS_IN_FULL = 3
 _Job = Callable[[], Exhibit | list[Exhibit]]
 
 
 def write_report(
-    folder: Path, workers: int, on_progress: OnProgress = ignore_progress
+    folder: Path, workers: int, on_progress: OnProgress = ignore_progress, everything: bool = False
 ) -> tuple[Path, list[str]]:
     """Returns the page's path, and a line for each run that is missing from it."""
+    if (folder / SUMMARY).is_file():
+        return write_power_report(folder), []
     title, whole, results, missing = _open(folder)
     of_fit = FitReport(whole) if whole is not None and "fit" in whole.record else None
     stopping = of_fit is None or of_fit.stops_freely
@@ -45,7 +51,8 @@ def write_report(
     for name, result in results:
         grouped[name].append(result)
     workers = workers if len(grouped) > 2 or (of_fit and len(of_fit.data.subjects[1]) > 1) else 1
-    jobs = [partial(_measured, name, each, stopping) for name, each in grouped.items()]
+    everything = everything or len(grouped) <= _MOST_CONDITIONS_IN_FULL
+    jobs = [partial(_measured, name, each, stopping, everything) for name, each in grouped.items()]
     conditions = call_all(jobs, workers if len(jobs) > 1 else 1, lambda done: on_progress(done / 2))
     runs = run_table(results)
     summary = condition_table(runs)
@@ -58,6 +65,7 @@ def write_report(
         if stopping or not panel.of_stopping
     ]
     exhibits += [(VERDICT, partial(_calls, conditions, of_fit is None))] * stopping
+    exhibits += [(VERDICT, partial(_flaws, conditions))] * any(c.has(FLAWS) for c in conditions)
     exhibits += [(_OPTIMUM, job) for job in _about_the_task(conditions, stopping, of_fit is None)]
     kinds = ("svg", "png", "pdf") if of_fit else ("svg", "png")
     jobs_to_draw = [partial(_encoded, job, kinds) for _, job in exhibits]
@@ -87,13 +95,17 @@ def write_report(
         page.findings += findings.effect_findings(conditions, noun)
         page.findings += findings.optimum_findings(conditions)
     page.findings += findings.network_findings(conditions)
+    if not everything and any(result.has_agent for _, result in results):
+        page.notes.append("Lesions take a few seconds a network, so report --everything adds them.")
     return page.write(folder), missing
 
 
-def _measured(name: str, results: list[Result], stopping: bool) -> Condition:
+def _measured(name: str, results: list[Result], stopping: bool, everything: bool) -> Condition:
     measures = (
         MEASURES if stopping else [m for p in PANELS if not p.of_stopping for m in p.measures]
     )
+    slow = [m for panel in PANELS if panel.is_slow and not everything for m in panel.measures]
+    measures = [each for each in measures if each not in slow]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a fit has said what is in doubt
         return Condition.measured(name, results, measures)
@@ -204,6 +216,20 @@ def _calls(conditions: list[Condition], of_agents: bool) -> Exhibit:
     if of_agents:
         caption += f" Flaws are fitted to about {FITTED_DECISIONS:,} of each run's decisions."
     return table_exhibit("verdict", "The verdict", caption, calls, shown.reset_index())
+
+
+def _flaws(conditions: list[Condition]) -> Exhibit:
+    table = stacked(conditions, FLAWS)
+    cells = table.apply(lambda r: f"{r.estimate:.3f} ({r.low:.2f} to {r.high:.2f})", axis=1)
+    shown = cells.set_axis(pd.MultiIndex.from_frame(table[["condition", "parameter"]]))
+    caption = (
+        "The decider is fitted as a person would be, with a free bound at each step, so these can "
+        "be set beside the estimates of hetevidence fit. With no flaw the weight power is 1 and "
+        "the rest are 0. Intervals are 95%."
+    )
+    return table_exhibit(
+        "fitted_flaws", "As a subject", caption, table, shown.unstack(sort=False).reset_index()
+    )
 
 
 def _references(conditions: list[Condition]) -> Exhibit:

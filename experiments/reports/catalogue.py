@@ -5,8 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.analyses.bounds import is_lopsided
+from hetevidence_gym.experiments.evaluation.results import CHECKPOINTS
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.reports.measures import (
     Compute,
@@ -84,6 +86,32 @@ _COMPONENTS = Measure(
     lambda each: analyses.principal_components(each.steps, each.task),
     applies=of_network,
 )
+
+FLAWS = Measure(
+    "fitted_flaws",
+    lambda each: analyses.fitted_flaws(each.data, each.task, each.most_trials_fitted),
+    MeanOverSeeds(["parameter"], "estimate"),
+    lambda seeds: "fit" not in seeds[0].result.record,
+)
+_CHECKPOINTS = Measure(
+    "checkpoints",
+    lambda each: each.result.table(CHECKPOINTS),
+    MeanOverSeeds(["checkpoint", "step"], "bound_log10"),
+    lambda seeds: CHECKPOINTS in seeds[0].result.record["sha256"],
+)
+
+
+def _slow_points(each: Decider) -> pd.DataFrame:
+    try:
+        return analyses.slow_points(each.agent, each.steps, each.task)
+    except InputError:  # it hardly samples
+        return pd.DataFrame()
+
+
+def _stimulus_moves(each: Decider) -> pd.DataFrame:
+    points = each.table(_slow_points)
+    return analyses.stimulus_moves(each.agent, points, each.task) if len(points) else points
+
 
 PANELS = [
     Panel(
@@ -335,7 +363,65 @@ PANELS = [
         figures.draw_causal_push,
         (PUSH,),
     ),
+    Panel(
+        "slow_points",
+        NETWORK,
+        "Where the state is slow",
+        "For the first seed: the slowest state near those that trials visit, at each level of "
+        "evidence, when the cell's step is averaged over the stimuli. An eigenvalue of 1 holds "
+        "evidence without loss. A speed near 0 means that the state would stay there; a network "
+        "that counts towards a deadline keeps moving.",
+        figures.draw_slow_points,
+        (Measure("slow_points", _slow_points, applies=of_network),),
+    ),
+    Panel(
+        "stimulus_moves",
+        NETWORK,
+        "What each stimulus does to the state",
+        "How far it moves those slow states along the integrating direction. Points on the dashed "
+        "line mean that the state adds up the true weights.",
+        figures.draw_stimulus_moves,
+        (Measure("stimulus_moves", _stimulus_moves, applies=of_network),),
+    ),
+    Panel(
+        "unit_lesions",
+        NETWORK,
+        "Without each unit",
+        "The regret that is added when one unit of the first seed's network is held at its mean.",
+        figures.draw_unit_lesions,
+        (
+            Measure(
+                "unit_lesions",
+                lambda each: analyses.unit_lesions(each.agent, each.steps, each.task),
+                applies=of_network,
+            ),
+        ),
+        is_slow=True,
+    ),
+    Panel(
+        "checkpoint_regret",
+        NETWORK,
+        "Regret as training goes",
+        "Each checkpoint plays 10,000 trials of the task itself, with sampled actions.",
+        figures.draw_checkpoint_regret,
+        (_CHECKPOINTS,),
+    ),
+    Panel(
+        "checkpoint_bounds",
+        NETWORK,
+        "The bound as training goes",
+        "A collapse has appeared once the two lines part. The sum is taken to be exact here, and a "
+        "gap in a line is a bound that those trials do not show. With the default settings samples "
+        "are cheap early in training, so the bound starts high.",
+        figures.draw_checkpoint_bounds,
+        (_CHECKPOINTS, OPTIMAL_BOUND),
+    ),
 ]
 
 
-MEASURES = [CALLS, REFERENCES, *{m.name: m for panel in PANELS for m in panel.measures}.values()]
+MEASURES = [
+    CALLS,
+    REFERENCES,
+    FLAWS,
+    *{m.name: m for panel in PANELS for m in panel.measures}.values(),
+]

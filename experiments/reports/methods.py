@@ -2,7 +2,7 @@
 
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.fitting.cautions import in_words, meaning
-from hetevidence_gym.experiments.fitting.result import NETWORK
+from hetevidence_gym.experiments.fitting.result import rivals
 
 _REFERENCES = {
     "Brunton, Botvinick & Brody (2013)": "Rats and humans can optimally accumulate evidence for "
@@ -27,7 +27,7 @@ _FLAWS = {
 
 def paragraphs(result: Result) -> list[str]:
     fit, score = result.record["fit"], result.record["score"]
-    method, models = fit.get("method", {}), {n: m for n, m in fit["models"].items() if n != NETWORK}
+    method, models = fit.get("method", {}), rivals(fit["models"])
     flaws = method.get("flaws", ["bias", "lapses"])
     text = (
         f"We fitted the length and choice of {score['trial_count']:,} trials by "

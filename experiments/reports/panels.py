@@ -30,6 +30,8 @@ class Panel:
     cropped_to: Measure | None = None
     # Whether it means anything only if the decider chose when to stop.
     of_stopping: bool = True
+    # Left out of a report on many conditions, unless everything is asked for.
+    is_slow: bool = False
 
     def _aligned(self, condition: Condition, measure: Measure) -> pd.DataFrame:
         """In the columns of the first measure, so that the figure's numbers are one tidy table."""

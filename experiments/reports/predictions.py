@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from hetevidence_gym.conditions import ONLY_CONDITION
 from hetevidence_gym.experiments.analyses.intervals import means
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.results import Result
@@ -22,7 +23,7 @@ from hetevidence_gym.experiments.fitting import predictive
 from hetevidence_gym.experiments.fitting.result import NETWORK
 from hetevidence_gym.experiments.observers import Observer
 from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit
-from hetevidence_gym.experiments.trials.dataset import ONLY_CONDITION, Dataset, as_dataset
+from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.intervals import wilson
 
 OBSERVED = "observed"

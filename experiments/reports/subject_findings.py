@@ -6,11 +6,12 @@ import pandas as pd
 
 from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments.analyses.effects import BOUND, EARLY, FOUND, REVERSED
-from hetevidence_gym.experiments.fitting.cautions import in_words, meaning
+from hetevidence_gym.experiments.fitting.cautions import in_words, meaning, yardstick_finding
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.result import (
     NETWORK,
     model_table,
+    rivals,
 )
 from hetevidence_gym.experiments.reports.findings import listed
 from hetevidence_gym.experiments.reports.subjects import MISTAKES, FitReport, mistakes
@@ -37,7 +38,7 @@ class FitFindings:
         """`calls` holds the verdicts, if there are any."""
         if self.method.get("data_in_doubt"):
             return ["No model or verdict is given, because the choices do not follow the evidence."]
-        ranked = model_table(self.fit["models"]).query("model != @NETWORK").sort_values("bic")
+        ranked = model_table(rivals(self.fit["models"])).sort_values("bic")
         count = len(self.fit["subjects"])
         among = "Across" if self.method.get("population") else "Pooled over"
         opening = "The" if count == 1 else f"{among} {count} subjects, the"
@@ -54,6 +55,9 @@ class FitFindings:
         ]
         if self.stops_freely:
             findings.append(self._regret_finding())
+        findings += [
+            yardstick_finding(m["gain"]) for m in self.fit["models"].values() if "gain" in m
+        ]
         if NETWORK in self.fit["models"]:
             network, best = (self.fit["models"][n]["log_likelihood"] for n in (NETWORK, self.best))
             findings.append(

@@ -21,6 +21,7 @@ from hetevidence_gym.experiments.figures.layout import panel_grid
 from hetevidence_gym.experiments.figures.subjects import draw_against_optimum
 from hetevidence_gym.experiments.fitting.cautions import meaning
 from hetevidence_gym.experiments.fitting.result import (
+    NETWORK,
     by_subject,
     effect_table,
     estimate_table,
@@ -131,6 +132,10 @@ class FitReport:
             "every model."
         )
         shown = own.assign(meaning=own["parameter"].map(meaning))
+        if of_network := self.fit["models"].get(NETWORK, {}).get("as_subject"):
+            estimated = {name: row["estimate"] for name, row in of_network.items()}
+            shown["the network's"] = own["parameter"].map(estimated)
+            caption += " The last column is the same model fitted to the network's own trials."
         exhibits.append(
             table_exhibit("estimates", f"The {self.best} model", caption, estimates, shown)
         )
@@ -224,7 +229,14 @@ class FitReport:
         )
         if self.stops_freely and not self.method.get("population"):
             table = table.join(self._own_verdicts(), on="subject")
-        return [*exhibits, table_exhibit("subjects", "Each subject's scores", caption, table)]
+        exhibits.append(table_exhibit("subjects", "Each subject's scores", caption, table))
+        if self._has("participants.csv"):
+            caption = "Points are worked out from the task, and leave out practice."
+            people = self.result.table("participants.csv")
+            exhibits.append(
+                table_exhibit("participants", "Participants and their bonus", caption, people)
+            )
+        return exhibits
 
     def _own_verdicts(self) -> pd.DataFrame:
         """For the subjects who have a fit of their own."""

@@ -9,22 +9,20 @@ from typing import Any
 
 from hetevidence_gym import __version__
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.experiments.processes import Event, describe
-from hetevidence_gym.experiments.sweeps.run import Run, execute
-from hetevidence_gym.files import Files
+from hetevidence_gym.experiments.processes import Event, Work, describe, ignore_progress
 
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.25
 
 
-def _execute_remotely(run: Run, version: str) -> Files:
+def _execute_remotely(work: Work, run: Any, version: str) -> Any:
     if version != __version__:
         raise InputError(f"the worker has hetevidence-gym {__version__}, but this is {version}")
-    return execute(run)
+    return work(run, ignore_progress)
 
 
 def on_cluster(
-    address: str, runs: Sequence[Run], say: Callable[[str], None]
+    address: str, work: Work, runs: Sequence[Any], say: Callable[[str], None]
 ) -> Generator[Event, None, None]:
     """The scheduler gives the run of a lost worker to another."""
     try:
@@ -42,7 +40,7 @@ def on_cluster(
         ) from None
     with client:
         indices = {
-            client.submit(_execute_remotely, run, __version__, pure=False): index
+            client.submit(_execute_remotely, work, run, __version__, pure=False): index
             for index, run in enumerate(runs)
         }
         ended, had_workers = dask.as_completed(list(indices), loop=client.loop), True

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
 from filelock import FileLock, Timeout
 
@@ -17,6 +18,7 @@ from hetevidence_gym.formats import DamagedError, Format
 
 FORMAT = Format("sweep")
 MANIFEST, _LOCK = "sweep.json", ".lock"
+MAX_RUNS = 10_000
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,16 @@ class SweepFolder:
     path: Path
     title: str
     entries: list[Entry]
+    manifest_name: ClassVar[str] = MANIFEST
+
+    @staticmethod
+    def open_run(folder: Path) -> Any:
+        """Something with the run's `folder` and `record`. Raises `DamagedError`."""
+        return Result.open(folder)
 
     @classmethod
     def open(cls, path: Path) -> "SweepFolder":
-        manifest = path / MANIFEST
+        manifest = path / cls.manifest_name
         if not manifest.is_file():
             raise DamagedError(f"{manifest} is missing")
         record = FORMAT.decode(manifest.read_bytes(), manifest)
@@ -61,17 +69,20 @@ class SweepFolder:
                 entries.append(Entry(name.rsplit("-", 2)[0], record["run"]["seed"], record["key"]))
         return cls(path, path.resolve().name, entries)
 
+    def manifest(self) -> bytes:
+        return FORMAT.encode({"title": self.title, "runs": [asdict(each) for each in self.entries]})
+
     def place(self, entry: Entry) -> Path:
         return self.path / "runs" / entry.folder_name
 
-    def survey(self) -> tuple[list[tuple[Entry, Result]], dict[Entry, str]]:
+    def survey(self) -> tuple[list[tuple[Entry, Any]], dict[Entry, str]]:
         """The finished runs, and what is wrong with each of the others."""
         finished, lacking = [], {}
         for entry in self.entries:
             try:
                 if not self.place(entry).exists():
                     raise DamagedError("not finished")
-                result = Result.open(self.place(entry))
+                result = self.open_run(self.place(entry))
                 if result.record.get("key") != entry.key:
                     raise DamagedError(f"{result.folder} was made with other settings")
                 finished.append((entry, result))
@@ -99,8 +110,7 @@ class SweepFolder:
             self._require_no_other_results()
             for partial in self.path.glob(f"runs/.*{PARTIAL_SUFFIX}"):
                 shutil.rmtree(partial)
-            manifest = {"title": self.title, "runs": [asdict(entry) for entry in self.entries]}
-            write_file(self.path / MANIFEST, FORMAT.encode(manifest))
+            write_file(self.path / self.manifest_name, self.manifest())
             yield
         finally:
             lock.release()
@@ -109,13 +119,13 @@ class SweepFolder:
         if not self.path.exists():
             return
         stored = stored_runs(self.path)
-        is_sweep = stored or (self.path / MANIFEST).is_file()
+        is_sweep = stored or (self.path / self.manifest_name).is_file()
         if not is_sweep and (not self.path.is_dir() or any(self.path.glob("[!.]*"))):
             raise InputError(
                 f"{self.path} already holds other results or files; choose a new folder"
             )
         with suppress(DamagedError):  # a lost manifest is written again, but not a later release's
-            SweepFolder.open(self.path)
+            self.open(self.path)
         if others := stored - {entry.folder_name for entry in self.entries}:
             raise InputError(
                 f"{self.path} already holds other results: its run {min(others)} is not in this "

@@ -11,14 +11,15 @@ from typing import Any
 from hetevidence_gym.agents.settings import EARLIER_DEFAULTS, MAX_BUDGET, settings_from
 from hetevidence_gym.checks import InputError, known_keys, seed_value, whole
 from hetevidence_gym.conditions import listed_conditions, read_toml, toml_table
+from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments.evaluation.evaluate import MAX_TRIALS
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.sweeps.folder import Entry, stored_runs
+from hetevidence_gym.experiments.sweeps.checkpoints import MAX_CHECKPOINTS
+from hetevidence_gym.experiments.sweeps.folder import MAX_RUNS, Entry, stored_runs
 from hetevidence_gym.experiments.sweeps.run import Run
 from hetevidence_gym.normative.bellman import require_optimum
 from hetevidence_gym.task import Task
 
-MAX_RUNS = 10_000
 SHIPPED = {path.stem: path for path in Path(__file__).parent.glob("*.toml")}
 _GROUPS = ("task", "agent")
 
@@ -46,9 +47,10 @@ def read_description(path: Path) -> dict[str, Any]:
 def make_run(
     task: Task, agent: Mapping[str, Any], seed: int, trials: int, release: str | None = None
 ) -> Run:
-    """`agent` holds fields of `Settings`, and may hold `preset` and `steps`."""
+    """`agent` holds fields of `Settings`, and may hold `preset`, `steps` and `checkpoints`."""
     changes = dict(agent)
     preset, steps = changes.pop("preset", "default"), changes.pop("steps", None)
+    checkpoints = whole("checkpoints", changes.pop("checkpoints", 0), 0, MAX_CHECKPOINTS)
     if steps is not None and "episodes" in changes:
         raise InputError("give steps or episodes, not both")
     require_optimum(task)
@@ -61,6 +63,7 @@ def make_run(
         None if steps is None else whole("steps", steps, 1, MAX_BUDGET),
         seed_value(seed),
         whole("trials", trials, 1, MAX_TRIALS),
+        checkpoints,
     )
 
 
@@ -77,7 +80,7 @@ def plan_for(description: Mapping[str, Any], out: Path) -> Plan:
     if matches(earlier) <= matches(plan):
         return plan
     kept = {
-        f"{name} {value:g}"
+        f"{name} {value_text(value)}"
         for (_, then), (_, now) in zip(earlier.runs, plan.runs, strict=True)
         for name, value in asdict(then.settings).items()
         if value != getattr(now.settings, name)
@@ -93,7 +96,7 @@ def make_plan(description: Mapping[str, Any], release: str | None = None) -> Pla
     known_keys(
         "sweep key",
         description,
-        ("title", "seeds", "trials", "grid", "conditions", "effects", *_GROUPS),
+        ("title", "seeds", "trials", "grid", "conditions", "effects", "experiment", *_GROUPS),
     )
     seeds = description.get("seeds", 1)
     if not isinstance(seeds, list):

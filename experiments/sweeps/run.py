@@ -13,6 +13,7 @@ from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
+from hetevidence_gym.experiments.sweeps.checkpoints import Checkpoints
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import Files
 from hetevidence_gym.formats import fingerprint
@@ -36,6 +37,7 @@ class Run:
     steps: int | None  # replaces settings.episodes as the length of training
     seed: int
     trials: int
+    checkpoints: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"task": self.task.to_dict()}
@@ -44,6 +46,8 @@ class Run:
     def key(self) -> str:
         """Names the run in a sweep folder. A field added to `Task` or `Settings` leaves it be."""
         whole = self.to_dict()
+        if not self.checkpoints:
+            del whole["checkpoints"]
         for part, first_fields in _FIRST_RELEASE_FIELDS.items():
             described = getattr(self, part)
             for added in fields(described)[first_fields:]:
@@ -54,7 +58,7 @@ class Run:
         return fingerprint(whole)
 
 
-class _Progress(BatchCallback):
+class Progress(BatchCallback):
     def __init__(self, on_progress: OnProgress) -> None:
         super().__init__()
         self._on_progress, self._reported = on_progress, 0.0
@@ -70,23 +74,27 @@ def execute(run: Run, on_progress: OnProgress = ignore_progress) -> Files:
     """Touches no disk, so it runs the same wherever it is sent."""
     with _TURN, one_thread(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the agent")  # the score records unfinished trials
-        optimum = solution_of(run.task)  # first, so that a task with none fails before training
-        reference = {"accuracy": optimum.accuracy, "mean_samples": optimum.mean_samples}
-        env = HetEvidenceEnv(task=run.task)
-        settings = asdict(run.settings)
+        solution_of(run.task)  # first, so that a task with no optimum fails before training
+        env, settings = HetEvidenceEnv(task=run.task), asdict(run.settings)
         model = RecurrentA2C("GruPolicy", env, preset=run.preset, seed=run.seed, **settings)
-        model.learn(run.steps, _Progress(on_progress))
-        sampled, greedy = (
-            evaluate(model, run.task, run.trials, run.seed, greedy=mode, name="network")
-            for mode in (False, True)
-        )
+        checkpoints = Checkpoints(run.checkpoints, run.task, run.seed)
+        model.learn(run.steps, [Progress(on_progress), checkpoints])
+        return scored_files(model, run, run.key, checkpoints.files())
+
+
+def scored_files(model: RecurrentA2C, run: Run, key: str, others: Files | None = None) -> Files:
+    optimum = solution_of(run.task)
+    sampled, greedy = (
+        evaluate(model, run.task, run.trials, run.seed, greedy=mode, name="network")
+        for mode in (False, True)
+    )
     content = {
         "name": "network",
-        "key": run.key,
+        "key": key,
         "run": run.to_dict(),
-        "optimal": reference,
+        "optimal": {"accuracy": optimum.accuracy, "mean_samples": optimum.mean_samples},
         "score": sampled.summary(),
         "greedy_score": greedy.summary(),
     }
-    others = model.stored().files() | {"greedy_trials.csv": csv_bytes(greedy.trials)}
-    return result_files(run.task, sampled.trials, content, others)
+    files = model.stored().files() | {"greedy_trials.csv": csv_bytes(greedy.trials)}
+    return result_files(run.task, sampled.trials, content, files | (others or {}))

@@ -1,61 +1,81 @@
 """Finishing whatever a sweep folder lacks."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress, TaskID
 
-from hetevidence_gym.experiments.processes import in_processes
+from hetevidence_gym.experiments.processes import Work, in_processes
 from hetevidence_gym.experiments.sweeps.cluster import on_cluster
 from hetevidence_gym.experiments.sweeps.folder import Entry, SweepFolder
-from hetevidence_gym.experiments.sweeps.plan import Plan
-from hetevidence_gym.experiments.sweeps.run import execute
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import write_file, write_folder
 
+if TYPE_CHECKING:
+    from hetevidence_gym.experiments.sweeps.plan import Plan
+
+
+def finish_runs(
+    folder: SweepFolder,
+    runs: Mapping[Entry, Any],
+    work: Work,
+    workers: int,
+    scheduler: str | None,
+    console: Console,
+    each_aloud: bool = True,
+) -> dict[Entry, str]:
+    """`work` gives a run's files. The folder must be claimed. Returns each failed run's error."""
+    (finished, lacking), failures = folder.survey(), {}
+    for entry, problem in lacking.items():
+        if folder.place(entry).exists():
+            console.print(f"{problem}; moved to {folder.set_aside(entry)} to be run again")
+    entries, jobs = list(lacking), [runs[entry] for entry in lacking]
+    where = f"the workers of {scheduler}" if scheduler else "this machine"
+    console.print(f"{folder.title}: {len(finished)} runs finished, {len(jobs)} to do on {where}")
+    events = (
+        on_cluster(scheduler, work, jobs, console.print)
+        if scheduler
+        else in_processes(work, jobs, workers)
+    )
+    bars: dict[int, TaskID] = {}
+    with Progress(console=console, transient=True) as progress, closing(events):
+        overall = progress.add_task("all runs", total=len(jobs))
+        for event in events:
+            entry = entries[event.index]
+            if event.index not in bars:
+                bars[event.index] = progress.add_task(escape(str(entry)), total=1)
+            if event.progress is not None:
+                progress.update(bars[event.index], completed=event.progress)
+                continue
+            if event.error is None:
+                write_folder(folder.place(entry), event.result)
+            else:
+                failures[entry] = event.error
+            progress.remove_task(bars.pop(event.index))
+            progress.advance(overall)
+            if each_aloud:
+                console.print(f"{'finished' if event.error is None else 'FAILED'}: {entry}")
+    return failures
+
 
 def run_sweep(
-    plan: Plan, out: Path, workers: int, scheduler: str | None, console: Console
+    plan: "Plan", out: Path, workers: int, scheduler: str | None, console: Console
 ) -> tuple[pd.DataFrame | None, dict[Entry, str]]:
     """Returns the table of finished runs, if there are any, and the error of each failed one."""
+    from hetevidence_gym.experiments.sweeps.run import execute  # torch loads slowly
+
     runs = plan.entries
-    folder, failures = SweepFolder(out, plan.title, list(runs)), {}
+    folder = SweepFolder(out, plan.title, list(runs))
     with folder.claimed():
         if plan.note:
             console.print(plan.note)
-        finished, lacking = folder.survey()
-        for entry, problem in lacking.items():
-            if folder.place(entry).exists():
-                console.print(f"{problem}; moved to {folder.set_aside(entry)} to be run again")
-        entries, jobs = list(lacking), [runs[entry] for entry in lacking]
-        where = f"the workers of {scheduler}" if scheduler else "this machine"
-        console.print(f"{plan.title}: {len(finished)} runs finished, {len(jobs)} to do on {where}")
-        events = (
-            on_cluster(scheduler, jobs, console.print)
-            if scheduler
-            else in_processes(execute, jobs, workers)
-        )
-        bars: dict[int, TaskID] = {}
-        with Progress(console=console, transient=True) as progress, closing(events):
-            overall = progress.add_task("all runs", total=len(jobs))
-            for event in events:
-                entry = entries[event.index]
-                if event.index not in bars:
-                    bars[event.index] = progress.add_task(escape(str(entry)), total=1)
-                if event.progress is not None:
-                    progress.update(bars[event.index], completed=event.progress)
-                    continue
-                if event.error is None:
-                    write_folder(folder.place(entry), event.result)
-                else:
-                    failures[entry] = event.error
-                progress.remove_task(bars.pop(event.index))
-                progress.advance(overall)
-                console.print(f"{'finished' if event.error is None else 'FAILED'}: {entry}")
+        failures = finish_runs(folder, runs, execute, workers, scheduler, console)
         finished, _ = folder.survey()
         if not finished:
             return None, failures

@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.conditions import MAX_CONDITIONS, as_conditions
+from hetevidence_gym.conditions import MAX_CONDITIONS, ONLY_CONDITION, as_conditions
 from hetevidence_gym.evidence import Ints
 from hetevidence_gym.experiments.trials.table import Trials, as_trials
 from hetevidence_gym.task import Task
 
-ONLY_CONDITION = "all"
 Tasks: TypeAlias = Task | Mapping[str, Any]
 
 

@@ -55,6 +55,7 @@ class Evidence(ABC):
     independent = True  # given the hidden state, no sample says anything of another
     # Above 0, a weight is Gaussian with this SD, and a mean of the signed scale x the drift.
     weight_sd_log10 = weight_drift_log10 = 0.0
+    picture = "scale"  # how a browser shows it: on a scale, or as shapes, beads or tokens
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     def __init_subclass__(cls, kind: str | None = None) -> None:

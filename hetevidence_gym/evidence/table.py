@@ -40,6 +40,7 @@ class TableEvidence(Evidence, kind="table"):
         super().__init__(task)
         self.p_a, self.p_b = (np.asarray(each, float) / np.sum(each) for each in (p_a, p_b))
         self.stimulus_count = count = len(self.p_a)
+        self.picture = "beads" if count == 2 else "shapes"
         self.possible = (self.p_a > 0) | (self.p_b > 0)
         self.conclusive = (self.p_a > 0) != (self.p_b > 0)
         with np.errstate(divide="ignore", invalid="ignore"):

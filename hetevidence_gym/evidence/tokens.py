@@ -30,6 +30,7 @@ class Tokens(DependentTable, kind="tokens"):
         self._tokens = count
         agrees = bdtr(count // 2, count - 1, 0.5)  # the first jump, with the target
         super().__init__(task, [agrees, 1 - agrees], [1 - agrees, agrees])
+        self.picture = "tokens"
         self._at_most = bdtr(np.arange(count), count, 0.5)
 
     @classmethod

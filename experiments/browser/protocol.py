@@ -1,0 +1,99 @@
+"""How the experiment is run: the `[experiment]` table of a design."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Any
+
+from hetevidence_gym.checks import InputError, flag, known_keys, real, whole
+from hetevidence_gym.task import Task
+
+MAX_BLOCK_TRIALS = 2_000
+MOST_SHAPES = 12
+_USUAL_BLOCK_TRIALS, _USUAL_BLOCK_SECONDS = 30, 240.0
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str) or len(value) > 100_000:
+        raise InputError(f"{name} must be text of at most 100,000 characters")
+    return value
+
+
+def _setting(default: Any, check: Any, **limits: float) -> Any:
+    return field(default=default, metadata={"check": partial(check, **limits)})
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """docs/running.md explains each. Texts are plain, with an empty line between paragraphs."""
+
+    title: str = _setting("A study of decisions", _text)
+    consent: str | None = _setting(None, _text)
+    instructions: str | None = _setting(None, _text)
+    debrief: str | None = _setting(None, _text)
+    blocks: int = _setting(2, whole, low=1, high=100)  # of each condition
+    block_trials: int | None = _setting(None, whole, low=1, high=MAX_BLOCK_TRIALS)
+    block_seconds: float | None = _setting(None, real, low=1, high=7_200)
+    practice_trials: int = _setting(4, whole, low=0, high=100)
+    sample_seconds: float | None = _setting(None, real, low=0.03, high=60)
+    feedback: bool = _setting(True, flag)
+    feedback_seconds: float = _setting(1.0, real, low=0, high=60)
+    confidence: bool = _setting(False, flag)
+    keep_shown: bool = _setting(False, flag)
+    show_weights: bool = _setting(True, flag)
+    points: float = _setting(100.0, real, low=1e-9, high=1e9)  # for one unit of reward
+    bonus_per_point: float = _setting(0.0, real, low=0, high=1e9)
+    completion_url: str | None = _setting(None, _text)
+
+    @classmethod
+    def of(cls, table: Mapping[str, Any], tasks: Mapping[str, Task]) -> "Protocol":
+        checks = {each.name: each.metadata["check"] for each in fields(cls)}
+        known_keys("key of [experiment]", table, checks)
+        protocol = cls(
+            **{k: checks[k](k, value) for k, value in table.items() if value is not None}
+        )
+        if not (protocol.completion_url or "https://").startswith("https://"):
+            raise InputError("completion_url must start with https://")
+        timed = [task.timing is not None for task in tasks.values()]
+        if all(timed) and protocol.block_trials:
+            raise InputError(
+                "with timing, people must have a fixed time, or haste would earn them nothing: "
+                "give block_seconds in place of block_trials"
+            )
+        if protocol.block_seconds and not any(timed):
+            raise InputError(
+                "block_seconds makes reward a second the aim, so the task needs timing"
+            )
+        for name, task in tasks.items():
+            if task.timing and protocol.sample_seconds not in (None, task.seconds(1)):
+                raise InputError(
+                    f"sample_seconds differs from the timing of {name!r}; leave it out"
+                )
+            if (task.source.stimulus_count or 0) > MOST_SHAPES:
+                raise InputError(
+                    f"the page has {MOST_SHAPES} shapes, and {name!r} has more stimuli"
+                )
+            protocol.trials_in_block(task)
+        return protocol
+
+    def seconds_in_block(self, task: Task) -> float | None:
+        return None if task.timing is None else self.block_seconds or _USUAL_BLOCK_SECONDS
+
+    def seconds_a_sample(self, task: Task) -> float | None:
+        """None if the participant asks for each."""
+        return self.sample_seconds if task.timing is None else task.seconds(1) or None
+
+    def trials_in_block(self, task: Task) -> int:
+        """In a block of fixed time, more than anyone could get through."""
+        if (seconds := self.seconds_in_block(task)) is None:
+            return self.block_trials or _USUAL_BLOCK_TRIALS
+        shortest = min(
+            task.seconds(n, 0) for n in (task.min_samples, task.deadline or task.min_samples)
+        )
+        if (count := math.ceil(seconds / (shortest + 0.1))) > MAX_BLOCK_TRIALS:
+            raise InputError(
+                f"a block could hold {count:,} trials, over the limit of {MAX_BLOCK_TRIALS:,}; "
+                "shorten block_seconds"
+            )
+        return count

@@ -1,0 +1,24 @@
+"""Drawing a power analysis."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from hetevidence_gym.experiments.figures.style import GREY, looks, whole_ticks, with_bars
+
+
+def draw_power(ax: Axes, table: pd.DataFrame, level: float = 0.05, color: Any = None) -> None:
+    """`table` is `power.csv`."""
+    ax.axhline(0.8, color=GREY, lw=0.8)
+    ax.axhline(level, color=GREY, lw=0.8, ls="--", label="the level of false alarms")
+    for (trials, rows), look in zip(table.groupby("trials"), looks(ax, color), strict=False):
+        for name, line in {
+            "power": {"ls": "-"},
+            "false_alarms": {"ls": ":", "mfc": "none"},
+        }.items():
+            shown = rows.assign(low=rows[f"{name}_low"], high=rows[f"{name}_high"])
+            label = f"{name.replace('_', ' ')}, {trials} trials"
+            with_bars(ax, rows["subjects"], shown, name, label=label, ms=5, **line, **look)
+    ax.set(xlabel="subjects", ylabel="share of experiments with a call", ylim=(-0.03, 1.03))
+    whole_ticks(ax)

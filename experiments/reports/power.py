@@ -1,0 +1,70 @@
+"""The report on a power analysis."""
+
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from hetevidence_gym.experiments.figures.layout import panel_grid
+from hetevidence_gym.experiments.figures.planning import draw_power
+from hetevidence_gym.experiments.reports.page import Page, figure_exhibit, sentence, table_exhibit
+from hetevidence_gym.experiments.sweeps.power import read_summary
+
+_ENOUGH = 0.8
+
+
+def power_findings(table: pd.DataFrame, level: float) -> list[str]:
+    enough = table[table["power"] >= _ENOUGH].sort_values(["subjects", "trials"])
+    row = enough.iloc[0] if len(enough) else table.loc[table["power"].idxmax()]
+    opening = "The smallest that reaches 80% is" if len(enough) else "None reaches 80%. The best is"
+    findings = [
+        f"How large an experiment is needed? {opening} {row['subjects']:.0f} subjects with "
+        f"{row['trials']:.0f} trials a condition, which finds the effect in {row['power']:.0%} of "
+        f"{row['repeats']:.0f} simulated experiments ({row['power_low']:.0%} to "
+        f"{row['power_high']:.0%}).",
+        f"With no effect, one is called in {table['false_alarms'].mean():.1%}, where {level:.1%} "
+        "is expected.",
+    ]
+    if (table["false_alarms_low"] > level).any():
+        findings[1] += " At some sizes that is clearly too often, so the power there is overstated."
+    return findings
+
+
+def write_power_report(folder: Path) -> Path:
+    summary = read_summary(folder)
+    power, costs = (pd.DataFrame(summary[name]) for name in ("power", "wrong_bound"))
+    figure = panel_grid({"": partial(draw_power, table=power, level=summary["level"])})
+    exhibits = [
+        figure_exhibit(
+            "power",
+            "Power",
+            "Bars are 95% intervals over the simulated experiments.",
+            figure,
+            power,
+        ),
+        table_exhibit(
+            "power_table",
+            "Power as numbers",
+            "Trials are for each subject in each condition.",
+            power,
+        ),
+        table_exhibit(
+            "wrong_bound",
+            "What a wrong bound costs",
+            "The share of reward + penalty that a constant bound gives up in a trial, if it is "
+            "half the best one, the best, or double. An empty cell is a bound that is never "
+            "reached.",
+            costs,
+        ),
+    ]
+    page = Page(
+        "Power",
+        "Simulated subjects did the design's task, and each experiment was fitted as a lab's "
+        "would be.",
+    )
+    page.findings, page.notes = (
+        power_findings(power, summary["level"]),
+        list(map(sentence, summary["notes"])),
+    )
+    page.sections = {"Power": [each.encoded_as(("svg", "png", "pdf")) for each in exhibits]}
+    return page.write(folder)

@@ -1,0 +1,172 @@
+"""A power analysis as a sweep: a run is one simulated experiment and its fit."""
+
+import itertools
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from rich.console import Console
+from threadpoolctl import threadpool_limits
+
+from hetevidence_gym.checks import InputError, seed_value, whole
+from hetevidence_gym.experiments.planning.power import (
+    COLLAPSE,
+    Effect,
+    Simulation,
+    cost_of_a_wrong_bound,
+    power_table,
+)
+from hetevidence_gym.experiments.planning.subjects import Population
+from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
+from hetevidence_gym.experiments.sweeps.folder import MAX_RUNS, Entry, SweepFolder
+from hetevidence_gym.experiments.sweeps.runner import finish_runs
+from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+from hetevidence_gym.files import Files, write_file
+from hetevidence_gym.formats import DamagedError, Format
+from hetevidence_gym.normative import best_constant_bound
+from hetevidence_gym.task import Task
+
+FORMAT, RUN_FORMAT = Format("power"), Format("power-run", sealed_from=1)
+SUMMARY, _RECORD = "power.json", "run.json"
+MAX_SIMULATED_TRIALS = 2_000_000  # in one experiment
+_SECONDS_A_DECISION, _SECONDS_A_FIT = 1.0e-4, 1.5  # on the machine of docs/benchmarks.md
+_TEACHES_LITTLE = 0.02  # of reward + penalty
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    folder: Path
+    record: dict[str, Any]
+
+
+class PowerFolder(SweepFolder):
+    manifest_name: ClassVar[str] = "simulations.json"
+
+    @staticmethod
+    def open_run(folder: Path) -> _Outcome:
+        if not (path := folder / _RECORD).is_file():
+            raise DamagedError(f"{path} is missing")
+        return _Outcome(folder, RUN_FORMAT.decode(path.read_bytes(), path))
+
+
+def _execute(simulation: Simulation, _on_progress: OnProgress = ignore_progress) -> Files:
+    with threadpool_limits(1):
+        found = simulation.estimate()
+    size = {name: getattr(simulation, name) for name in ("subjects", "trials", "present", "seed")}
+    return {_RECORD: RUN_FORMAT.encode({"key": simulation.key, **size, **found})}
+
+
+class PowerPlan:
+    def __init__(
+        self,
+        tasks: dict[str, Task],
+        effect: Effect,
+        subjects: Sequence[int],
+        trials: Sequence[int],
+        repeats: int,
+        seed: int,
+        pilot: Path | None,
+    ) -> None:
+        subjects = sorted({whole("each of subjects", each, 4, 10_000) for each in subjects})
+        trials = sorted({whole("each of trials", each, 2, 100_000) for each in trials})
+        seeds = range(seed_value(seed), seed + whole("repeats", repeats, 1, MAX_RUNS))
+        if (count := 2 * len(seeds) * len(subjects) * len(trials)) > MAX_RUNS or not count:
+            raise InputError(
+                f"that is {count:,} simulated experiments; the limits are 1 and {MAX_RUNS:,}"
+            )
+        if subjects[-1] * trials[-1] * len(tasks) > MAX_SIMULATED_TRIALS:
+            raise InputError(f"an experiment may have at most {MAX_SIMULATED_TRIALS:,} trials")
+        best = {
+            name: float(best_constant_bound(task).bound_log10[0]) for name, task in tasks.items()
+        }
+        if pilot is None and not any(best.values()):
+            raise InputError(
+                "in this design it is best never to sample; lower the cost, or give --pilot"
+            )
+        self.tasks, self.effect, self.costs = tasks, effect, cost_of_a_wrong_bound(tasks, best)
+        typical = round(float(np.mean(list(best.values()))), 2)
+        self.population = (
+            Population.from_pilot(pilot) if pilot else Population.typical(tasks, typical)
+        )
+        simulations = (
+            Simulation(tasks, self.population, effect, present, *size, each)
+            for each, size, present in itertools.product(
+                seeds, itertools.product(subjects, trials), (True, False)
+            )
+        )
+        self.runs = {
+            Entry(
+                f"{s.subjects} x {s.trials}, {'effect' if s.present else 'none'}", s.seed, s.key
+            ): s
+            for s in simulations
+        }
+
+    @property
+    def notes(self) -> list[str]:
+        model, effects = self.effect.fit_arguments(self.tasks)
+        formula = "".join(f", with {name} ~ {each}" for name, each in effects.items())
+        notes = [
+            f"the effect: {self.effect.describe(self.tasks)}",
+            f"the subjects are {self.population}",
+            f"each experiment is fitted with the {model} model{formula}, and the effect is called "
+            f"if its 95% interval excludes 0, so false alarms should be {self.effect.level:.1%}",
+            "but for the effect, a subject's bound is the same in all conditions, and the effect "
+            "is the same size in every subject that has it. Real effects vary, which lowers the "
+            "power",
+        ]
+        worst = self.costs[["loss_at_half", "loss_at_double"]].max(axis=1)
+        return notes + [
+            f"in {name}, even half or double the best bound loses under {_TEACHES_LITTLE:.0%} of "
+            "the stake, so subjects have little reason to find it"
+            for name in self.costs["condition"][worst < _TEACHES_LITTLE]
+        ]
+
+    def expected_core_seconds(self, folder: Path) -> float:
+        if not (lacking := PowerFolder(folder, "", list(self.runs)).survey()[1]):
+            return 0.0
+        example = Simulation(self.tasks, self.population, self.effect, True, 4, 50, 0).table()
+        a_trial = (
+            (example["samples"].mean() + 1)
+            * _SECONDS_A_DECISION
+            * (1 + (self.effect.kind == COLLAPSE))
+        )
+        trials = sum(self.runs[each].subjects * self.runs[each].trials for each in lacking) * len(
+            self.tasks
+        )
+        return float(len(lacking) * _SECONDS_A_FIT + trials * a_trial)
+
+    def run(
+        self, out: Path, workers: int, scheduler: str | None, console: Console
+    ) -> dict[Entry, str]:
+        """Writes the tables of whatever has finished, and returns the error of each failed run."""
+        folder = PowerFolder(out, "Power", list(self.runs))
+        with folder.claimed():
+            failures = finish_runs(
+                folder, self.runs, _execute, workers, scheduler, console, each_aloud=False
+            )
+            if finished := folder.survey()[0]:
+                runs = pd.DataFrame([each.record for _, each in finished])
+                runs = runs.drop(columns=["format", "format_version", "key"])
+                tables = {"power": power_table(runs, self.effect), "wrong_bound": self.costs}
+                for name, table in (tables | {"runs": runs}).items():
+                    write_file(out / f"{name}.csv", csv_bytes(table))
+                record = {
+                    name: json.loads(table.to_json(orient="records"))
+                    for name, table in tables.items()
+                }
+                record |= {
+                    "effect": asdict(self.effect),
+                    "level": self.effect.level,
+                    "notes": self.notes,
+                }
+                record["tasks"] = {name: task.to_dict() for name, task in self.tasks.items()}
+                write_file(out / SUMMARY, FORMAT.encode(record))
+        return failures
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    return FORMAT.decode((folder / SUMMARY).read_bytes(), folder / SUMMARY)

@@ -1,0 +1,357 @@
+"""From a design to a page in real Chromium, and from there into `fit`."""
+
+import itertools
+import json
+import subprocess
+import sys
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+import pytest
+from participant import Participant
+
+from hetevidence_gym import SAMPLE, Task
+from hetevidence_gym.env import HetEvidenceEnv
+from hetevidence_gym.experiments import analyses
+from hetevidence_gym.experiments.browser.sequences import balanced_orders
+from hetevidence_gym.experiments.browser.server import lab_app
+from hetevidence_gym.experiments.cli import main
+from hetevidence_gym.experiments.reading.collected import Experiment, read_collected
+from hetevidence_gym.experiments.trials.table import as_trials
+
+JSPSYCH = Path(__file__).parent.parent / ".venv" / "js"
+DESIGN = """
+[task]
+deadline = 10
+[[conditions]]
+name = "cheap"
+task = { cost = 0.01 }
+[[conditions]]
+name = "dear"
+task = { cost = 0.04, urgency = 0.0 }
+[experiment]
+feedback_seconds = 0
+"""
+BOUNDS = {"1 point": 1.35, "4 points": 0.75}
+
+
+def build(folder, design=DESIGN, participants=4, *flags):
+    (folder / "design.toml").write_text(design)
+    given = ["--design", str(folder / "design.toml"), "--participants", str(participants)]
+    assert main(["experiment", *given, "--out", str(folder / "site"), *flags]) == 0
+    return folder / "site"
+
+
+def offline(folder, design, *flags):
+    if not JSPSYCH.is_dir():
+        pytest.skip("needs jsPsych in .venv/js, which make test installs with npm")
+    return build(folder, design, 4, "--jspsych", str(JSPSYCH), *flags)
+
+
+@contextmanager
+def serving(site, port=0):
+    command = [
+        "-m",
+        "hetevidence_gym.experiments.cli",
+        "experiment",
+        "serve",
+        site,
+        "--port",
+        str(port),
+    ]
+    with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        page, errors = context.new_page(), []
+        page.set_default_timeout(15_000)
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+    assert errors == []
+
+
+def paid_by_the_env(task, trial):
+    """What the env itself pays for these samples and this choice, when the target is this one."""
+    env = HetEvidenceEnv(task=task)
+    for seed in itertools.count():
+        env.reset(seed=seed)
+        cost = -sum(env.step(SAMPLE)[1] for _ in range(trial.samples))
+        _, reward, *_, info = env.step("AB".index(trial.choice))
+        if "AB"[info["target"]] == trial.target:
+            return cost, reward - cost
+
+
+def test_two_participants_from_consent_to_a_fit(page, tmp_path, capsys):
+    site = offline(
+        tmp_path,
+        DESIGN + "blocks = 1\nblock_trials = 20\npractice_trials = 2\nbonus_per_point = 0.001",
+    )
+    people, names = {}, ["../x", "=1+1", "<b>left early</b>"]
+    with serving(site) as address:
+        for name in names:
+            page.goto(f"{address}?PROLIFIC_PID={quote(name, safe='')}&STUDY_ID=s")
+            people[name] = Participant(page, BOUNDS)
+            people[name].play(*[5] * (name == names[2]))
+            if name != names[2]:
+                people[name].score = page.locator(".card b").inner_text()
+        page.wait_for_timeout(300)
+    assert sorted(each.name for each in site.glob("data/*")) == [
+        f"slot-000{n}.jsonl" for n in (1, 2, 3)
+    ]
+
+    collected = read_collected(site)
+    assert set(collected.trials.groupby("subject")["left"].first()) == {"A", "B"}
+    recorded = {
+        (r["participant"], r["step"]): r
+        for p in site.glob("data/*")
+        for r in map(json.loads, p.open())
+    }
+    for trial in collected.trials.itertuples():
+        task, record = (
+            collected.tasks[trial.condition],
+            recorded[trial.subject, f"trial-{trial.trial}"],
+        )
+        weights = task.source.weights_log10[list(map(int, trial.stimuli.split()[: trial.samples]))]
+        on_screen = people[trial.subject].seen[trial.trial - 1]
+        assert weights * (1 if trial.left == "A" else -1) == pytest.approx(on_screen, abs=0.012)
+        assert [record["cost"], record["points"]] == pytest.approx(
+            100 * np.array(paid_by_the_env(task, trial))
+        )
+    table = collected.participants.set_index("participant")
+    assert table["status"].tolist() == ["finished", "finished", "unfinished"]
+    for name in names[:2]:
+        assert people[name].score == f"You scored {table['points'][name]:,.0f} points."
+        assert table["bonus"][name] == round(table["points"][name] / 1000, 2)
+
+    capsys.readouterr()
+    quick = ["--models", "constant", "--flaws", "none", "--workers", "1", "--json"]
+    assert main(["fit", str(site), "--design", str(tmp_path / "design.toml"), *quick]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["trial_count"] == 83
+    cheap, dearer = (row["estimate"] for row in found["models"]["constant"]["effects"][:2])
+    assert [cheap, cheap + dearer] == pytest.approx([1.35, 0.75], abs=0.1)
+    assert any("did not finish" in each and "left early" in each for each in found["warnings"])
+    assert main(["experiment", "status", str(site), "--out", str(tmp_path / "bonus.csv")]) == 0
+    assert "\n'=1+1," in (tmp_path / "bonus.csv").read_text()
+    assert main(["fit", str(site), "--cost", "0.02", "--deadline", "10"]) == 2
+    assert "differs from in cost" in capsys.readouterr().err
+
+
+def test_nothing_is_lost_to_a_reload_or_a_dead_server(page, tmp_path):
+    site = offline(
+        tmp_path, DESIGN + "blocks = 1\nblock_trials = 5\npractice_trials = 0\nconfidence = true"
+    )
+    person = Participant(page, BOUNDS)
+    with serving(site) as address:
+        page.goto(address)
+        page.fill("#participant", " p 1 ")
+        page.keyboard.press("Enter")
+        person.play(2)
+        page.keyboard.press("Space")
+        page.reload()
+        person.play(1)
+        page.evaluate("window.dispatchEvent(new Event('blur'))")
+    person.play(3)
+    assert page.locator("#saving").is_visible()
+    with (site / "data/slot-0001.jsonl").open("a") as file:
+        file.write('{"format": "hetevi')
+    with serving(site, address.strip("/").rsplit(":")[-1]):
+        # As if no answer had ever come back, so that everything is sent twice.
+        page.evaluate(
+            "for (k of Object.keys(localStorage)) k.endsWith('sent') && delete localStorage[k]"
+        )
+        page.reload()
+        person.play()
+    collected = read_collected(site)
+    trials = collected.trials
+    assert trials["trial"].tolist() == list(range(1, 11))
+    assert trials["samples"].tolist() == list(map(len, person.seen))
+    assert trials["trial"][trials["restarted"]].tolist() == [3, 7]
+    assert trials["trial"][trials["lost_focus"]].tolist() == [4]
+    assert set(trials["confidence"]) == {3}
+    assert (site / "data/slot-0001.jsonl").read_text().count('"trial-1"') == 1
+    assert collected.participants[["participant", "status"]].to_numpy().tolist() == [
+        ["p 1", "finished"]
+    ]
+    assert any("cut short" in note for note in collected.notes)
+
+
+def test_with_no_server_the_participant_downloads_the_file(page, tmp_path):
+    site = offline(tmp_path, DESIGN + "blocks = 1\nblock_trials = 2\npractice_trials = 0")
+    page.goto(f"{(site / 'index.html').as_uri()}?participant=p&slot=4&group=young")
+    Participant(page, BOUNDS).play()
+    with page.expect_download() as download:
+        page.click("#download")
+    for name in ("first.jsonl", "again.jsonl"):
+        download.value.save_as(site / "data" / name)
+    trials = read_collected(site).trials
+    assert trials[["slot", "group"]].drop_duplicates().to_numpy().tolist() == [[4, "young"]]
+    assert trials["condition"].tolist() == ["dear", "dear", "cheap", "cheap"]
+
+
+# Only the calls that the page makes. The first write loses a race, as it can in JATOS.
+JATOS = """window.session = {}; window.lines = ""; let lost = false;
+window.jatos = {
+  onLoad: (ready) => setTimeout(ready), urlQueryParameters: {PROLIFIC_PID: "abc"},
+  batchSession: {get: (key) => session[key], async set(key, value) {
+    if (!lost) { lost = true; session[key] = ["someone else"]; throw "version"; }
+    session[key] = value; }},
+  appendResultData: async (text) => { lines += text; },
+  endStudyAndRedirect: (address) => { window.went = address; },
+};"""
+
+
+def test_it_saves_through_a_mock_of_jatos(page, tmp_path):
+    more = 'blocks = 1\nblock_trials = 1\ncompletion_url = "https://example.org/done"'
+    site = offline(tmp_path, DESIGN + more, "--jatos")
+    (site / "jatos.js").write_text(JATOS)
+    page.goto((site / "index.html").as_uri())
+    Participant(page, BOUNDS).play()
+    page.click("#leave")
+    assert page.evaluate("went") == "https://example.org/done"
+    (site / "data").mkdir()
+    (site / "data/jatos_results.txt").write_text(page.evaluate("lines"))
+    assert read_collected(site).participants.iloc[0, :3].tolist() == ["abc", 2, "finished"]
+
+
+def start_the_first_block(page, site):
+    steps = [
+        Experiment.open(site).stamp("p", 1, step) for step in ("consent", "instructions", "check")
+    ]
+    page.goto((site / "texts.js").as_uri())
+    prefix = f'{steps[0]["experiment"]}/"p"/'
+    page.evaluate(
+        "([p, steps]) => steps.forEach((s, n) => localStorage.setItem(p + n, JSON.stringify(s)))",
+        [prefix, steps],
+    )
+    page.goto(f"{(site / 'index.html').as_uri()}?participant=p&slot=1")
+    page.click("#next")
+
+
+def downloaded(page, site):
+    with page.expect_download() as download:
+        page.click("#download")
+    download.value.save_as(site / "data/p.jsonl")
+    return read_collected(site)
+
+
+def test_timed_tokens_keep_the_tasks_clock(page, tmp_path):
+    site = offline(
+        tmp_path,
+        '[task]\nevidence = {kind = "tokens", count = 5}\ncost = 0\npenalty = 1\n'
+        "timing = {sample = 0.2, between = 0.3, after_error = 0.2, per_unseen = 0.05}\n"
+        "[experiment]\nblocks = 1\nblock_seconds = 2\npractice_trials = 0",
+    )
+    start_the_first_block(page, site)
+    page.wait_for_selector("text=Too late")
+    page.wait_for_selector("#left")
+    page.wait_for_timeout(300)
+    page.keyboard.press("ArrowLeft")
+    collected = downloaded(page, site)
+    trials = as_trials(collected.trials, collected.tasks["all"])
+    assert trials.timed_out.tolist() == [True, False]
+    waits = trials.task.seconds(trials.samples, ~trials.correct) - trials.task.seconds(
+        trials.samples
+    )
+    assert (collected.trials["seconds"] - collected.trials["rt"]).tolist() == pytest.approx(waits)
+    record = next(
+        r for r in map(json.loads, (site / "data/p.jsonl").open()) if r["step"] == "trial-1"
+    )
+    assert np.subtract(record["onsets"], record["delays"]) == pytest.approx(
+        0.2 * np.arange(1, 6), abs=0.02
+    )
+
+
+def test_running_out_of_samples_is_recorded(page, tmp_path):
+    design = '[task]\nevidence = "gaussian"\ncost = 0.1\nhazard = 0.3\n[experiment]\n'
+    design += "blocks = 1\nblock_trials = 1\npractice_trials = 0"
+    site = offline(tmp_path, design)
+    start_the_first_block(page, site)
+    while page.is_enabled("#more"):
+        page.keyboard.press("Space")
+    page.keyboard.press("f")
+    collected = downloaded(page, site)
+    trial, planned = collected.trials.iloc[0], pd.read_csv(site / "sequences.csv").iloc[0]
+    assert (trial["samples"], trial["choice"], trial["forced_choice"]) == (60, "", "A")
+    assert trial["target"] == planned["targets"][60]
+    assert not [note for note in collected.notes if "points differ" in note]
+
+
+def test_the_plan_is_balanced_seeded_and_drawn_from_the_task(tmp_path):
+    site = build(tmp_path, DESIGN + "practice_trials = 0", 32)
+    (again := tmp_path / "again").mkdir()
+    build(again, DESIGN + "practice_trials = 0", 2)
+    planned, fewer = (pd.read_csv(each / "sequences.csv") for each in (site, again / "site"))
+    pd.testing.assert_frame_equal(planned[: len(fewer)], fewer)
+    assert set(planned.groupby(["subject", "block", "target"]).size()) == {15}
+    slots = Experiment.open(site).record["slots"]
+    assert set(Counter((s["left"], s["order"][0], s["shapes"][0]) for s in slots).values()) == {1}
+    task = Task(deadline=10)
+    for_b = as_trials(planned[planned["target"] == "B"], task).stimuli.astype(int)
+    assert np.bincount(for_b) / len(for_b) == pytest.approx(task.source.p_b, abs=0.012)
+    assert analyses.decision_times(planned, task)["share"][10] == 1
+    assert 'integrity="sha384-' in (site / "index.html").read_text()
+    assert not list(site.rglob("*jspsych*"))
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+def test_each_condition_follows_each_other_equally_often(count):
+    pairs = Counter(
+        pair for order in balanced_orders(count).tolist() for pair in itertools.pairwise(order)
+    )
+    assert len(pairs) == count * (count - 1)
+    assert len(set(pairs.values())) == 1
+
+
+def test_the_server_gives_out_the_site_and_nothing_else(tmp_path):
+    site = build(tmp_path, participants=1)
+    (site / "assets/link.js").symlink_to(site / "sequences.csv")
+    client = lab_app(site).test_client()
+    assert client.post("/api/begin", json={"participant": "p"}).json == {
+        "slot": 1,
+        "done": ["assigned"],
+    }
+    assert client.get("/plans/1.js").status_code == 200
+    hidden = "data/slot-0001.jsonl sequences.csv experiment.json ../design.toml assets/link.js"
+    hidden += " assets/../data/slot-0001.jsonl"
+    assert {client.get(f"/{name}").status_code for name in hidden.split()} == {404}
+    own = Experiment.open(site).stamp("p", 1, "x")
+    refused = [
+        client.post("/api/begin", json={"participant": "q"}),
+        client.post("/api/record", json=own | {"participant": "q"}),
+        client.post("/api/record", json=own | {"slot": "../1"}),
+        client.post("/api/record", json=own | {"padding": "x" * 2**19}),
+        client.post("/api/record", data=json.dumps(own), content_type="text/plain"),
+        client.get("/", headers={"Host": "elsewhere.example"}),
+    ]
+    assert [each.status_code for each in refused] == [409, 400, 400, 413, 415, 400]
+    assert len((site / "data/slot-0001.jsonl").read_text().splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("design", "message"),
+    [
+        (DESIGN + "block_trails = 3", "Did you mean 'block_trials'"),
+        (DESIGN + "block_seconds = 60", "needs timing"),
+        (DESIGN + 'completion_url = "javascript:alert(1)"', "https://"),
+        (
+            "[task]\ntiming = {sample = 1, between = 2}\n[experiment]\nblock_trials = 9",
+            "fixed time",
+        ),
+    ],
+)
+def test_a_protocol_that_would_not_be_the_task_is_refused(design, message, tmp_path, capsys):
+    with pytest.raises(AssertionError):
+        build(tmp_path, design)
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "site").exists()
