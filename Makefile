@@ -4,13 +4,22 @@ BIN := .venv/bin
 READY := .venv/.ready
 JSPSYCH := .venv/js/node_modules/jspsych
 
-.PHONY: run test lint wheel-check benchmark
+.PHONY: run test quick docs lint wheel-check benchmark
 
 run: $(READY)
 	$(BIN)/hetevidence reproduce --out $(OUT)
 
 test: $(READY) $(JSPSYCH)
 	$(BIN)/pytest -n 2
+
+quick: $(READY)
+	$(BIN)/pytest -n 2 $(addprefix tests/test_,$(addsuffix .py,task env solver rules reading layout))
+
+# The API page is read from the sources, laid out as a wheel has them.
+docs: $(READY)
+	rm -rf build/source && mkdir -p build/source
+	cp -r hetevidence_gym build/source && cp -r agents normative experiments build/source/hetevidence_gym
+	$(BIN)/mkdocs build
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -24,7 +24,7 @@ from hetevidence_gym.agents.general_rollout import GeneralRollout
 from hetevidence_gym.agents.losses import actor_critic_losses, advantages
 from hetevidence_gym.agents.native_rollout import NativeRollout
 from hetevidence_gym.agents.policy import GruPolicy
-from hetevidence_gym.agents.settings import MAX_BUDGET
+from hetevidence_gym.agents.settings import MAX_BUDGET, PRESETS
 from hetevidence_gym.agents.stock import fits_the_tree
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.agents.vec_env import native_env
@@ -71,6 +71,13 @@ class RecurrentA2C(RecurrentAlgorithm):
             list(self.cues.conditions.values()) if self.cues else [self.task] if self.task else []
         )
 
+    @property
+    def _episodes(self) -> int:
+        """Conditions share most of what is learned, so each needs a part of the usual training."""
+        if self.cues is None or self.settings.episodes != PRESETS[self.preset].episodes:
+            return self.settings.episodes
+        return int(self.settings.episodes * math.sqrt(len(self.cues.conditions)))
+
     def for_condition(self, condition: str | Task | Mapping[str, Any]) -> Self:
         """A copy for the plain env, with that condition's cue built in.
 
@@ -104,7 +111,10 @@ class RecurrentA2C(RecurrentAlgorithm):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
-        """Train for `total_timesteps` or, without it, for `settings.episodes`, in whole batches."""
+        """Train for `total_timesteps` or, without it, for `settings.episodes`, in whole batches.
+
+        On a cued env, the preset's `episodes` is multiplied by the square root of the conditions.
+        """
         if self.env is None:
             raise InputError("this agent has no env: load it with env=..., or call set_env")
         by_steps = total_timesteps is not None
@@ -122,7 +132,7 @@ class RecurrentA2C(RecurrentAlgorithm):
         if progress_bar:
             callback = self._init_callback([callback, ProgressBar()])
         unit = "steps" if by_steps else "episodes"
-        budget = total_timesteps if by_steps else self._episode_num + self.settings.episodes
+        budget = total_timesteps if by_steps else self._episode_num + self._episodes
         callback.on_training_start(locals(), globals())
         with one_thread():
             self._sharpen(1.0)

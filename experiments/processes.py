@@ -100,14 +100,30 @@ class _Worker:
             yield self._progress.recv()
 
 
+_kept: list[list[_Worker]] = []
+
+
+@contextmanager
+def workers_kept() -> Iterator[None]:
+    """Within this, one lot of jobs hands its processes on to the next, with what they loaded."""
+    _kept.append(_kept[-1] if _kept else [])
+    try:
+        yield
+    finally:
+        idle = _kept.pop()
+        for worker in () if _kept else idle:
+            worker.pool.shutdown(kill_workers=True)
+
+
 def in_processes(work: Work, jobs: Sequence[Any], workers: int) -> Generator[Event, None, None]:
-    """Closing the iterator ends the processes."""
-    waiting, attempts = deque(range(len(jobs))), Counter[int]()
-    started: list[_Worker] = []
-    idle: list[_Worker] = []
+    """Jobs may be appended meanwhile. Closing the iterator ends the processes that are not kept."""
+    waiting, attempts, queued = deque[int](), Counter[int](), 0
+    idle: list[_Worker] = _kept[-1] if _kept else []
+    started = list(idle)
     running: dict[Future, tuple[int, _Worker]] = {}
     try:
-        while waiting or running:
+        while waiting or running or queued < len(jobs):
+            waiting.extend(range(queued, queued := len(jobs)))
             while waiting and len(running) < workers:
                 if not idle:
                     started.append(_Worker())
@@ -137,10 +153,11 @@ def in_processes(work: Work, jobs: Sequence[Any], workers: int) -> Generator[Eve
                     yield Event(index, error="its process died twice; it may need more memory")
     finally:
         for worker in started:
-            worker.pool.shutdown(kill_workers=worker not in idle)
+            if not (_kept and worker in idle):
+                worker.pool.shutdown(kill_workers=worker not in idle)
 
 
-def _call(job: Callable[[], Any], _on_progress: object = None) -> Any:
+def call(job: Callable[[], Any], _on_progress: object = None) -> Any:
     with threadpool_limits(1):
         return job()
 
@@ -149,9 +166,9 @@ def call_all(
     jobs: Sequence[Callable[[], Any]], workers: int, on_progress: OnProgress = ignore_progress
 ) -> list[Any]:
     """The results in order. One worker means this process. Any failure ends them all."""
-    here = (Event(index, result=_call(job)) for index, job in enumerate(jobs))
+    here = (Event(index, result=call(job)) for index, job in enumerate(jobs))
     results = {}
-    with closing(here if workers == 1 else in_processes(_call, jobs, workers)) as events:
+    with closing(here if workers == 1 else in_processes(call, jobs, workers)) as events:
         for event in events:
             if event.error is not None:
                 raise ChildProcessError(event.error)

@@ -10,7 +10,7 @@ import gymnasium as _gymnasium
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 __all__ = ["CHOOSE_A", "CHOOSE_B", "SAMPLE", "InputError", "Task"]
 
 # In a checkout the subpackages lie beside this folder; a wheel puts them inside it.

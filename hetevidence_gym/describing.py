@@ -1,5 +1,6 @@
 """A task in words, with what was assumed for its user marked."""
 
+import html
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -33,3 +34,16 @@ def task_text(
     given = ", ".join(text for name, text in parts.items() if name not in assumed)
     rest = ", ".join(text for name, text in parts.items() if name in assumed)
     return "; ".join(filter(None, (given, rest and f"assumed by default: {rest}")))
+
+
+def notebook_html(title: str, facts: Mapping[str, Any], notes: Collection[str] = ()) -> str:
+    """A small table for a notebook. Facts that are None are left out."""
+    rows = "".join(
+        f"<tr><th>{html.escape(name)}</th><td>{html.escape(value_text(value))}</td></tr>"
+        for name, value in facts.items()
+        if value is not None
+    )
+    listed = "".join(f"<li>{html.escape(note)}</li>" for note in notes)
+    return f"<p><b>{html.escape(title)}</b></p><table>{rows}</table>" + f"<ul>{listed}</ul>" * bool(
+        notes
+    )

@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, logsumexp, softmax
 
 from hetevidence_gym.checks import InputError, real, whole
+from hetevidence_gym.describing import notebook_html, task_text
 from hetevidence_gym.evidence import LN10, Floats
 from hetevidence_gym.normative.bellman import MAX_BACKUPS, TIE, Bellman, Stage, require_optimum
 from hetevidence_gym.normative.grid import Grid
@@ -47,6 +48,22 @@ class Solution:
         self.rate = None if self.task.timing is None else self.prices.rate
         self._bellman = bellman
         self._stages, self._settled = bellman.stages(steps)
+
+    def __repr__(self) -> str:
+        return f"<Solution: {task_text(self.task)}>"
+
+    def _repr_html_(self) -> str:
+        bounds = self.bounds(min(self.task.deadline or 10, 12)).evidence_log10.round(2) + 0.0
+        facts = {
+            "task": task_text(self.task),
+            "expected return": self.value,
+            "reward a second": self.rate,
+            "accuracy": self.accuracy,
+            "mean samples": self.mean_samples,
+            "choose B above, after 0, 1, … samples": "  ".join(map(str, bounds[:, 1])),
+            "choose A below": "  ".join(map(str, bounds[:, 0])),
+        }
+        return notebook_html("The optimum", facts)
 
     @cached_property
     def policy(self) -> Rule:
@@ -97,10 +114,12 @@ class Solution:
         values = np.empty((len(steps), 3))
         values[:, CHOOSE_A], values[:, CHOOSE_B] = self.prices.choices(p_b)
         stop = np.maximum(values[:, CHOOSE_A], values[:, CHOOSE_B])
-        order = np.argsort(steps, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(steps[order])) + 1) if len(order) else []
+        all_alike = self._settled and self.task.deadline is None  # from the last stage on
+        stages = np.minimum(steps, len(self._stages)) if all_alike else steps
+        order = np.argsort(stages, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(stages[order])) + 1) if len(order) else []
         for rows in reversed(groups):
-            at = int(steps[rows[0]])
+            at = int(stages[rows[0]])
             values[rows, SAMPLE] = self._sample_values(evidence[rows], stop[rows], at)
         early = steps < self.task.min_samples  # a choice then acts as a sample
         values[early] = values[early, SAMPLE, None]

@@ -13,14 +13,17 @@ MODULES = [
     for suffix in (
         "",
         ".agents",
+        ".evidence",
         ".normative",
         ".wrappers",
         ".experiments",
         ".experiments.analyses",
         ".experiments.figures",
+        ".experiments.observers",
     )
 ]
 ENVS = ["hetevidence_gym.env.HetEvidenceEnv", "hetevidence_gym.vector.HetEvidenceVectorEnv"]
+ENVS += [f"hetevidence_gym.cued_env.HetEvidenceCued{kind}Env" for kind in ("", "Vector")]
 
 
 def arguments(function):
@@ -65,8 +68,11 @@ def interface():
     for name in names + ENVS:
         module, _, attribute = name.rpartition(".")
         found |= describe(name, getattr(importlib.import_module(module), attribute))
-    for command in (each for each in app if not each.startswith("-")):
-        taken = [each for each in app[command].assemble_argument_collection() if not each.children]
+    commands = {name: app[name] for name in app if not name.startswith("-")}
+    for name, outer in list(commands.items()):
+        commands |= {f"{name} {each}": outer[each] for each in outer if not each.startswith("-")}
+    for command, parser in commands.items():
+        taken = [each for each in parser.assemble_argument_collection() if not each.children]
         found[f"hetevidence {command}"] = {
             "positional": [each.name for each in taken if each.index is not None],
             "keyword": [flag for each in taken for flag in each.names],

@@ -1,13 +1,17 @@
+import os
 import re
+import sys
 import tomllib
 from pathlib import Path
 
+import jupytext
+import nbclient
 import pytest
 
 from hetevidence_gym.experiments.sweeps.plan import make_plan
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -36,3 +40,12 @@ def test_toml_examples_are_valid_sweeps():
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_tutorials_run_as_notebooks_and_draw(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    notebook = nbclient.execute(jupytext.read(path), cwd=tmp_path)
+    outputs = [each for cell in notebook.cells for each in cell.get("outputs", ())]
+    assert any("image/png" in each.get("data", ()) for each in outputs)
+    assert not [each["text"] for each in outputs if "error" in each.get("text", "").lower()]

@@ -11,6 +11,7 @@ from tasks import BEADS, LOPSIDED, short_tasks
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import HetEvidenceVecEnv, RecurrentA2C, load_agent
 from hetevidence_gym.experiments import analyses, evaluate, fit, report
+from hetevidence_gym.experiments.evaluation.play import play_greedily
 from hetevidence_gym.experiments.evaluation.scoring import trial_regrets
 from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
@@ -223,3 +224,12 @@ def test_a_wrapper_that_changes_the_task_is_noticed(agent, wrapper, message):
 def test_an_argument_of_the_wrong_kind_is_an_input_error(call):
     with pytest.raises(InputError):
         call()
+
+
+@pytest.mark.parametrize("task", [Task(min_samples=2, cost=0.05), Task(hazard=0.1, deadline=6)])
+def test_playing_a_rule_all_at_once_gives_its_exact_behaviour(task):
+    optimum = solve(task)
+    trials = play_greedily(optimum.policy, 40_000, 0)
+    assert trial_regrets(trials).max() < 1e-9
+    assert trials.samples.mean() == pytest.approx(optimum.mean_samples, rel=0.015)
+    assert trials.correct.mean() == pytest.approx(optimum.accuracy, abs=0.006)

@@ -1,7 +1,5 @@
-import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pandas as pd
@@ -62,7 +60,7 @@ def test_page_is_self_contained_and_figures_come_three_ways(page):
     html = page.read_text("utf-8")
     assert not re.search(r'(src|href)="(?!data:|#)', html)
     drawn = list(page.parent.glob("figures/*.svg"))
-    assert len(drawn) == html.count("<img") > 10
+    assert len(drawn) == html.count("<image") > 10
     assert all(each.with_suffix(kind).stat().st_size for each in drawn for kind in (".png", ".csv"))
 
 
@@ -73,38 +71,69 @@ def test_names_stay_text(page):
     assert pd.read_csv(page.parent / "trials.csv")["subject"][0] == f"'{NAME}"
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-@pytest.mark.parametrize("width", [375, 1400])
-def test_page_fits_the_window(page, width, tmp_path):
-    # Chromium's windows cannot be as narrow as a phone, so the page goes in a frame.
-    probe = tmp_path / "probe.html"
-    measure = """
-        const page = this.contentDocument, root = page.documentElement;
-        const broken = [...page.images].filter(image => !image.naturalWidth).length;
-        document.title = [root.scrollWidth - root.clientWidth, broken, page.images.length > 10];
-    """
-    probe.write_text(f'<iframe src="{page.as_uri()}" width="{width}" onload="{measure}"></iframe>')
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--allow-file-access-from-files",
-        "--dump-dom",
-    ] + ["--no-sandbox"] * (os.geteuid() == 0)
-    offline = "--host-resolver-rules=MAP * ~NOTFOUND"
-    command = [
-        "chromium",
-        *flags,
-        offline,
-        f"--user-data-dir={tmp_path / 'profile'}",
-        probe.as_uri(),
-    ]
-    shown = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-    assert "<title>0,0,true</title>" in shown.stdout
+@pytest.fixture(scope="module")
+def sweep_page(tmp_path_factory):
+    """Six conditions, so that its figures are wide."""
+    folder = tmp_path_factory.mktemp("sweep")
+    (folder / "six.toml").write_text(
+        "trials = 300\n[task]\ndeadline = 3\n[agent]\nepisodes = 3000\nhidden_size = 3\n"
+        "[grid.task]\ncost = [0.01, 0.02, 0.03, 0.04, 0.05, 0.06]"
+    )
+    assert (
+        main(["sweep", str(folder / "six.toml"), "--out", str(folder / "out"), "--workers", "1"])
+        == 0
+    )
+    return report(folder / "out")
+
+
+A4_LESS_MARGINS = int((210 - 2 * 14) / 25.4 * 96)
+STICKS_OUT = """(scrolls) => [...document.querySelectorAll('body *')].filter((each) =>
+    each.getBoundingClientRect().right > innerWidth + 1 && !each.parentElement.closest('svg')
+    && !(scrolls && each.closest('table, .legend'))).length"""
+
+
+@pytest.mark.parametrize(
+    ("media", "width"), [("screen", 375), ("screen", 1400), ("print", A4_LESS_MARGINS)]
+)
+def test_nothing_is_wider_than_the_window_or_the_printed_page(browser, sweep_page, media, width):
+    with browser.new_page(viewport={"width": width, "height": 800}) as tab:
+        tab.emulate_media(media=media)
+        tab.goto(sweep_page.as_uri())
+        assert tab.evaluate(STICKS_OUT, media == "screen") == 0
+        assert tab.evaluate("document.documentElement.scrollWidth") <= width
+        tiles = tab.locator("figure.tiled").first.locator(".tile")
+        assert [each.is_visible() for each in tiles.all()] == [width < 1000] * 6
+
+
+def test_a_page_sent_alone_still_gives_its_numbers(browser, page, tmp_path):
+    with browser.new_page() as tab:
+        tab.goto(Path(shutil.copy(page, tmp_path)).as_uri())
+        assert "when to stop" in tab.locator(".lead").first.inner_text()
+        assert "falls late in a trial" in tab.locator(".lead").last.inner_text()
+        for name in ("bound.csv", "bound.svg"):
+            with tab.expect_download() as download:
+                tab.click(f'a[download="{name}"]')
+            assert (
+                download.value.path().read_bytes() == (page.parent / "figures" / name).read_bytes()
+            )
+
+
+def test_one_condition_is_drawn_alone_and_replaces_nothing(sweep_page):
+    before, alone = sweep_page.read_bytes(), report(sweep_page.parent, condition="cost 0.02")
+    assert sweep_page.read_bytes() == before
+    assert "cost 0.02" in alone.read_text("utf-8")
+    assert "cost 0.03" not in alone.read_text("utf-8")
+    with pytest.raises(InputError, match="unknown condition"):
+        report(sweep_page.parent, condition="cost 7")
+
+
+def test_results_display_in_a_notebook():
+    result = evaluate(BoundRule(TASK, 1.0, 0.2), TASK, 200, name=NAME)
+    assert f"{solve(TASK).value:g}" in solve(TASK)._repr_html_()
+    assert f"{result.regret:.5f}" in result._repr_html_()
+    shown = fit(result.trials, {NAME: TASK}, models=["constant"], flaws=False)._repr_html_()
+    assert "The best model is constant" in shown
+    assert "<script>" not in shown
 
 
 def test_report_of_a_fit_keeps_subject_names_as_text(tmp_path):

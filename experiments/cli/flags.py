@@ -15,7 +15,6 @@ from hetevidence_gym.conditions import ONLY_CONDITION, read_design
 from hetevidence_gym.describing import task_text
 from hetevidence_gym.evidence.source import NAMED
 from hetevidence_gym.experiments.cli.output import messages
-from hetevidence_gym.experiments.processes import MAX_WORKERS, available_cores
 from hetevidence_gym.task import Task, task_from
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result alone, as JSON, on stdout.")]
@@ -26,6 +25,8 @@ Text = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 
 
 def worker_count(workers: int | None) -> int:
+    from hetevidence_gym.experiments.processes import MAX_WORKERS, available_cores
+
     return available_cores() if workers is None else whole("workers", workers, 1, MAX_WORKERS)
 
 

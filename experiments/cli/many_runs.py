@@ -6,14 +6,18 @@ from typing import Any
 from hetevidence_gym.checks import seed_value, whole
 from hetevidence_gym.experiments.cli.flags import Json, Scheduler, Workers, worker_count
 from hetevidence_gym.experiments.cli.output import messages, print_json, print_table, progress_bar
-from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import require_unused, write_file, write_folder
 
 _QUICK = {"episodes": 80_000, "batch_episodes": 512}
 
 
 def _run(
-    description: dict[str, Any], out: Path, workers: int, scheduler: str | None, as_json: bool
+    description: dict[str, Any],
+    out: Path,
+    workers: int,
+    scheduler: str | None,
+    as_json: bool,
+    follow_up: Any = None,
 ) -> int:
     from hetevidence_gym.experiments.sweeps.plan import plan_for
     from hetevidence_gym.experiments.sweeps.runner import run_sweep
@@ -21,7 +25,7 @@ def _run(
 
     plan = plan_for(description, out)
     try:
-        runs, failures = run_sweep(plan, out, workers, scheduler, messages)
+        runs, failures = run_sweep(plan, out, workers, scheduler, messages, follow_up)
     except (KeyboardInterrupt, OSError):
         messages.print("Finished runs are kept. The same command will do the rest.")
         raise
@@ -67,9 +71,10 @@ def reproduce(
         seeds: How many networks to train in each condition.
         seed: The first of their seeds.
         preset: default, or study for the published architecture and settings.
-        quick: A smoke run of about a minute. Its numbers are not results.
+        quick: A smoke run. Its numbers are not results.
     """
-    from hetevidence_gym.experiments.reports.build import write_report
+    from hetevidence_gym.experiments.processes import workers_kept
+    from hetevidence_gym.experiments.reports.build import EarlyMeasures, write_report
     from hetevidence_gym.experiments.sweeps.plan import SHIPPED, read_description
 
     description = read_description(SHIPPED["reproduce"])
@@ -81,9 +86,11 @@ def reproduce(
             "trials": 5_000,
             "title": "SMOKE RUN (--quick): barely trained, not results",
         }
-    if status := _run(description, out, worker_count(workers), scheduler, as_json):
-        return status
-    page, _ = write_report(out, worker_count(workers))
+    with workers_kept():
+        early = EarlyMeasures()
+        if status := _run(description, out, worker_count(workers), scheduler, as_json, early):
+            return status
+        page, _ = write_report(out, worker_count(workers), measured=early.conditions)
     write_file(out / "headline.png", (out / "figures" / "evidence_at_decision.png").read_bytes())
     messages.print(f"Wrote {out / 'summary.csv'}, {out / 'headline.png'} and {page}")
     return 0
@@ -119,17 +126,25 @@ def sweep(
 
 
 def report(
-    folder: Path, *, everything: bool = False, workers: Workers = None, as_json: Json = False
+    folder: Path,
+    *,
+    condition: str | None = None,
+    everything: bool = False,
+    workers: Workers = None,
+    as_json: Json = False,
 ) -> int:
     """Write report.html and figures/ from stored results, without training.
 
     Args:
         folder: The --out of reproduce, sweep, train, evaluate or fit.
+        condition: Draw this condition of a sweep alone, on a page of its own.
         everything: Add the slow analyses, which are left out for over three conditions.
     """
     from hetevidence_gym.experiments.reports.build import write_report
 
-    page, missing = write_report(folder, worker_count(workers), everything=everything)
+    page, missing = write_report(
+        folder, worker_count(workers), everything=everything, condition=condition
+    )
     for run in missing:
         messages.print(f"warning: the report is partial; missing: {run}")
     if as_json:
@@ -143,6 +158,7 @@ def leaderboard(
     *,
     out: Path | None = None,
     steps: int = 150_000,
+    seconds: float | None = None,
     seeds: int = 3,
     seed: int = 0,
     trials: int = 20_000,
@@ -155,7 +171,8 @@ def leaderboard(
 
     Args:
         out: A new folder for leaderboard.csv and runs.csv.
-        steps: The budget of env steps for each learner.
+        steps: The budget of env steps for each learner; 0 leaves that contest out.
+        seconds: Also hold a contest in which each learner trains for about this long.
         seeds: How many times to train each.
         seed: The first of their seeds.
         trials: How many trials to evaluate each on.
@@ -163,10 +180,11 @@ def leaderboard(
     if out is not None:
         require_unused(out)
     from hetevidence_gym.experiments.leaderboard.contest import hold_contest, standings
+    from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 
     with progress_bar("training the entrants") as on_progress:
         runs = hold_contest(
-            steps, _seed_list(seed, seeds), trials, worker_count(workers), on_progress
+            steps, _seed_list(seed, seeds), trials, worker_count(workers), on_progress, seconds
         )
     table = standings(runs)
     if out is not None:

@@ -6,11 +6,9 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from hetevidence_gym import normative
 from hetevidence_gym.checks import InputError, one_of
 from hetevidence_gym.conditions import read_toml
 from hetevidence_gym.cues import ONE_HOT, Cues
-from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.cli.flags import NO_FLAGS, Design, Json, TaskFlags, pairs, parsed
 from hetevidence_gym.experiments.cli.output import (
     messages,
@@ -19,19 +17,8 @@ from hetevidence_gym.experiments.cli.output import (
     print_table,
     progress_bar,
 )
-from hetevidence_gym.experiments.evaluation.evaluate import evaluate as run_evaluation
-from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum, result_files
-from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import require_unused, write_folder
 from hetevidence_gym.formats import Format
-
-_REFERENCES: dict[str, Callable[..., normative.Rule]] = {
-    "optimal": lambda task: solution_of(task).policy,
-    "sprt": normative.Sprt,
-    "constant": normative.best_constant_bound,
-    "fixed": normative.best_fixed_samples,
-}
 
 
 def solve(*, flags: TaskFlags = NO_FLAGS, out: Path | None = None, as_json: Json = False) -> None:
@@ -40,6 +27,10 @@ def solve(*, flags: TaskFlags = NO_FLAGS, out: Path | None = None, as_json: Json
     Args:
         out: A new folder for solution.json and bounds.csv.
     """
+    from hetevidence_gym.experiments import analyses
+    from hetevidence_gym.experiments.evaluation.scoring import solution_of
+    from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+
     task = flags.task()
     if out is not None:
         require_unused(out)
@@ -109,6 +100,7 @@ def train(
     """
     task, _ = flags.conditions(design)
     require_unused(out)
+    from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum
     from hetevidence_gym.experiments.sweeps.plan import make_run
     from hetevidence_gym.experiments.sweeps.run import execute
 
@@ -179,10 +171,20 @@ def evaluate(
     """
     if out is not None:
         require_unused(out)
+    from hetevidence_gym import normative
+    from hetevidence_gym.experiments.evaluation.evaluate import evaluate as run_evaluation
+    from hetevidence_gym.experiments.evaluation.results import result_files
+
+    references: dict[str, Callable[..., normative.Rule]] = {
+        "optimal": lambda task: normative.solve(task).policy,
+        "sprt": normative.Sprt,
+        "constant": normative.best_constant_bound,
+        "fixed": normative.best_fixed_samples,
+    }
     decider: Any
-    if agent in _REFERENCES and not Path(agent).exists():
+    if agent in references and not Path(agent).exists():
         task, name, stored = flags.task(), agent, {}
-        decider = _REFERENCES[agent](task)
+        decider = references[agent](task)
     else:
         from hetevidence_gym.agents import load_agent
 

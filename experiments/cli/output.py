@@ -4,12 +4,13 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from rich.console import Console
-from rich.progress import Progress
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -17,13 +18,15 @@ messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with the share of the work that is done."""
+    from rich.progress import Progress
+
     with Progress(console=messages, transient=True) as progress:
         bar = progress.add_task(label, total=1)
         yield lambda done: progress.update(bar, completed=done)
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, pd.DataFrame):
+    if hasattr(value, "columns"):
         return _plain(value.to_dict("records"))
     if isinstance(value, np.ndarray | np.generic):
         return _plain(value.tolist())
@@ -44,7 +47,7 @@ def print_rate(score: Mapping[str, Any], label: str = "") -> None:
         print(f"{label}reward a second {rate:.5f}, {rate / best:.1%} of the best, {best:.5f}")
 
 
-def print_table(table: pd.DataFrame, digits: int = 4) -> None:
+def print_table(table: "pd.DataFrame", digits: int = 4) -> None:
     # na_rep does not reach columns of nullable integers.
     table = table.copy()
     for name in table.select_dtypes("Int64"):

@@ -10,6 +10,7 @@ import pandas as pd
 
 from hetevidence_gym import wrappers as our_wrappers
 from hetevidence_gym.checks import InputError, path_value, seed_value, whole
+from hetevidence_gym.describing import notebook_html, task_text
 from hetevidence_gym.experiments.evaluation.assumptions import WRAPPERS_ASSUMED, ReturnCheck
 from hetevidence_gym.experiments.evaluation.play import (
     Wrappers,
@@ -60,6 +61,10 @@ class Evaluation(Score):
         if self.rate is not None and self.mean_seconds is not None:
             return self.rate * self.mean_seconds
         return self.optimal_value - self.regret
+
+    def _repr_html_(self) -> str:
+        facts = {"task": task_text(self.task), "actions": self.actions} | self._facts()
+        return notebook_html("Against the optimum", facts, self.notes)
 
     def summary(self) -> dict[str, Any]:
         """Everything but the trial table, ready for JSON."""

@@ -10,9 +10,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from hetevidence_gym.checks import InputError, is_list
+from hetevidence_gym.dynamics import dynamics_of
 from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.evaluation.seeing import (
     is_our_network,
@@ -20,8 +22,9 @@ from hetevidence_gym.experiments.evaluation.seeing import (
     require_same_observations,
 )
 from hetevidence_gym.experiments.trials.table import Trials
-from hetevidence_gym.task import NO_CHOICE, Task
-from hetevidence_gym.vector import HetEvidenceVectorEnv
+from hetevidence_gym.normative import Rule
+from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task
+from hetevidence_gym.vector import Cohort, HetEvidenceVectorEnv
 from hetevidence_gym.wrappers import VectorChargeForTime, vector_form_of
 
 Wrappers = Sequence[Callable[..., Any]]
@@ -167,6 +170,30 @@ def play_batched(
     order = np.argsort(np.concatenate(owners), kind="stable")
     table = Trials(task, target, choice, samples, np.concatenate(stimuli)[order])
     return Played(_require_every_sample(table), paid, otherwise)
+
+
+def play_greedily(rule: Rule, trials: int, seed: int) -> Trials:
+    """All together, so that the rule is asked once about each sum at each step."""
+    task, live, evidence = rule.task, np.arange(trials), np.zeros(trials)
+    cohort = Cohort(dynamics_of(task), np.random.default_rng(seed), trials)
+    target, choice = np.full((2, trials), NO_CHOICE)
+    owners, stimuli = [], []
+    for step in range(SAMPLE_CAP):
+        index, sums = pd.factorize(evidence.round(10))
+        action = rule.task_allows(rule.probabilities(sums, step), step).argmax(axis=1)[index]
+        outcome, running = cohort.step(action)
+        target[live], choice[live] = (
+            outcome.hidden & 1,
+            np.where(action == SAMPLE, NO_CHOICE, action),
+        )
+        owners.append(live := live[running])
+        stimuli.append((outcome.stimulus * outcome.shown)[running])
+        if not len(live):
+            break
+        evidence = task.source.advance(evidence[running], stimuli[-1], step)
+    owner = np.concatenate(owners)
+    in_order = np.concatenate(stimuli, dtype=float)[np.argsort(owner, kind="stable")]
+    return Trials(task, target, choice, np.bincount(owner, minlength=trials), in_order)
 
 
 def play_one_by_one(

@@ -91,6 +91,11 @@ class Result:
     def has_agent(self) -> bool:
         return "agent.json" in self.record["sha256"]
 
+    @property
+    def is_all_imposed(self) -> bool:
+        """Whether it is a fit of trials that the experimenter ended."""
+        return "fit" in self.record and bool(as_trials(self.trial_table(), self.task).imposed.all())
+
     def trial_table(self, name: str = TRIALS) -> pd.DataFrame:
         table = self.table(name, str).astype({"samples": int})
         if self.condition is None or "condition" not in table:

@@ -69,6 +69,20 @@ class Score:
     optimal_rate: float | None = field(default=None, kw_only=True)
     mean_seconds: float | None = field(default=None, kw_only=True)
 
+    def _facts(self) -> dict[str, object]:
+        error = "" if self.regret_se is None else f" ± {self.regret_se:.5f}"
+        return {
+            "trials": f"{self.trial_count:,}",
+            "regret a trial": f"{self.regret:.5f}{error}",
+            "the optimum's return": self.optimal_value,
+            "reward a second": self.rate,
+            "the best reward a second": self.optimal_rate,
+            "accuracy": self.accuracy,
+            "mean samples": self.mean_samples,
+            "timeouts": self.timeouts or None,
+            "unfinished trials": self.unfinished or None,
+        }
+
 
 class Tally:
     """Scores trials block by block."""

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -12,6 +12,15 @@ from matplotlib.figure import Figure
 from hetevidence_gym.experiments.figures.style import style
 
 COLUMNS = 5
+_LEGEND_INCHES, _TITLE_INCHES = 7.4, 0.37
+Box = tuple[float, float, float, float]  # left, top, width and height, in inches
+
+
+class PanelFigure(Figure):
+    """A narrow page shows a wide figure as tiles. Each is some of its boxes, side by side."""
+
+    legend_box: Box | None = None
+    tiles: Sequence[Sequence[Box]] = ()
 
 
 def panel_grid(
@@ -33,7 +42,7 @@ def panel_grid(
     width = left + columns * panel_width + (columns - 1) * gap + right
     height = top + rows * panel_height + (rows - 1) * between + bottom
     with style():
-        figure = Figure((width, height))
+        figure = PanelFigure((width, height))
         margins = {
             "left": left / width,
             "right": 1 - right / width,
@@ -62,8 +71,31 @@ def panel_grid(
             legend |= dict(zip(labels, handles, strict=True))
         if legend:
             entries = list(legend.values()), list(legend)
-            figure.legend(*entries, loc="upper center", ncols=6 if columns > 3 else 3)
+            figure.legend(*entries, loc="upper center", ncols=3 if len(legend) < 10 else 6)
+            wide = min(width, _LEGEND_INCHES * (1 if len(legend) < 10 else 2))
+            figure.legend_box = (
+                (width - wide) / 2,
+                0,
+                wide,
+                min(0.2 + 0.19 * math.ceil(len(legend) / 3), top - 0.35),
+            )
+        tiles = []
+        for row, column in (divmod(index, columns) for index in range(len(panels) * (columns > 2))):
+            x, y = (
+                left + column * (panel_width + gap),
+                top + row * (panel_height + between) - _TITLE_INCHES,
+            )
+            axis = (0 if share else x - left), y, left - 0.06, panel_height + between
+            tiles.append([axis, (x - 0.06, y, panel_width + 0.17, panel_height + between)])
+        figure.tiles = tiles
         if mapped:
+            bar = (
+                width - right,
+                height - bottom - panel_height - _TITLE_INCHES,
+                right,
+                panel_height + between,
+            )
+            tiles += [[bar]] * bool(tiles)
             limits = [
                 limit for artist in mapped for limit in artist.get_clim() if limit is not None
             ]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import one_of, path_value, seed_value
+from hetevidence_gym.describing import notebook_html
 from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import TIMED, Score
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
@@ -162,6 +163,14 @@ class Fit(Score):
         name = one_of("model", model or self.best_model, rivals(self._models))
         table = self._tables.simulate(name, np.random.default_rng(seed_value(seed)))
         return table[[column for column in table if column in (*self.trials, "stopped")]]
+
+    def _repr_html_(self) -> str:
+        if self.method.get("data_in_doubt"):
+            return notebook_html("No model is named best", self._facts(), self.warnings)
+        page = notebook_html(f"The best model is {self.best_model}", self._facts(), self.warnings)
+        own = (table[table["model"] == self.best_model] for table in (self.estimates, self.effects))
+        tables = (each for each in (self.models.dropna(axis=1, how="all"), *own) if len(each))
+        return page + "".join(each.round(3).to_html(index=False, na_rep="") for each in tables)
 
     def summary(self) -> dict[str, Any]:
         """Everything but the trial table, ready for JSON."""

@@ -23,6 +23,7 @@ from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.task import NO_CHOICE
 
 _MOST_KNOTS = 14
+_GUESSED_FROM_DECISIONS = 5_000
 _FEWEST_AT_RISK, _RAREST_SHARE = 20, 0.005
 _FEWEST_BEYOND = 5  # trials whose sum is past the bound, for the bound to have been seen
 _TILTS = ("early_tilt_log10", "late_tilt_log10")
@@ -132,13 +133,22 @@ def decision_steps(data: Dataset, lag: int = 0) -> tuple[Ints, Ints]:
     return steps, decided
 
 
+def _for_a_first_guess(study: Study) -> Study:
+    """A starting point needs only some of one decider's many trials."""
+    data = study.data
+    stride = int(data.gathered(lambda trials: trials.samples + 1).sum()) // _GUESSED_FROM_DECISIONS
+    if study.subject_count > 1 or study.formulas or stride < 4:
+        return study
+    return Study(data.select(np.arange(0, len(data), stride)), {})
+
+
 def fit_step_bounds(data: Dataset, sides: Sequence[int] = (EITHER,)) -> dict[int, StepBounds]:
     """By side. Empty if too few trials end freely."""
     if not len(decision_steps(data)[0]):
         return {}
     formulas = {"bound_log10": "condition"} if len(data.parts) > 1 else {}
     study = Study(data, formulas, population=True)
-    guess = first_guess(study, MODELS["constant"])
+    guess = first_guess(_for_a_first_guess(study), MODELS["constant"])
     lag = round(guess.mean("lag_samples"))
     steps, decided = decision_steps(data, lag)
     if not len(steps):

@@ -12,14 +12,16 @@ import pandas as pd
 
 from hetevidence_gym.agents.settings import MAX_BUDGET
 from hetevidence_gym.agents.threads import one_thread
-from hetevidence_gym.checks import whole
+from hetevidence_gym.checks import real, whole
 from hetevidence_gym.experiments.analyses.intervals import mean_interval
 from hetevidence_gym.experiments.evaluation.evaluate import MAX_TRIALS, evaluate
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.leaderboard.entrants import LEARNERS, RULES, TASKS, Learner
-from hetevidence_gym.experiments.processes import call_all
+from hetevidence_gym.experiments.processes import call_all, workers_kept
 from hetevidence_gym.normative import Rule
 from hetevidence_gym.task import Task
+
+_MOST_TRIAL_RUNS = 5
 
 
 def train_and_score(
@@ -27,6 +29,7 @@ def train_and_score(
 ) -> dict[str, Any]:
     with one_thread(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the agent")  # unfinished trials get a column
+        learner.build(task, seed).learn(100)  # so that loading and compiling are not timed
         model = learner.build(task, seed)
         start = time.perf_counter()
         model.learn(steps)
@@ -50,33 +53,71 @@ def _exact(rule: Rule) -> dict[str, Any]:
     return {"sees": "(exact)", "regret": solution_of(rule.task).regret_of(rule)}
 
 
+def _steps_in(seconds: float, learner: Learner, task: Task) -> int:
+    """Each anneals over its budget, so a clock cannot just stop it. Trial runs find the steps."""
+    steps = 10_000
+    with one_thread():
+        learner.build(task, 0).learn(100)  # loads and compiles
+        for _ in range(_MOST_TRIAL_RUNS):
+            model, start = learner.build(task, 0), time.perf_counter()
+            model.learn(steps)
+            share = (time.perf_counter() - start) / seconds
+            steps = max(int(model.num_timesteps / share), 1)
+            if share > 0.7:
+                break
+    return steps
+
+
 def hold_contest(
-    steps: int, seeds: list[int], trials: int, workers: int, on_progress: Callable[[float], None]
+    steps: int,
+    seeds: list[int],
+    trials: int,
+    workers: int,
+    on_progress: Callable[[float], None],
+    seconds: float | None = None,
 ) -> pd.DataFrame:
-    """A row for each task, entrant and seed."""
-    budget = whole("steps", steps, 1, MAX_BUDGET), whole("trials", trials, 1, MAX_TRIALS)
-    runs = list(itertools.product(LEARNERS, TASKS, seeds))
-    jobs = [
-        partial(train_and_score, LEARNERS[agent], TASKS[task], seed, *budget)
-        for agent, task, seed in runs
-    ]
+    """A row for each budget, task, entrant and seed."""
+    steps, trials = (
+        whole("steps", steps, int(seconds is None), MAX_BUDGET),
+        whole("trials", trials, 1, MAX_TRIALS),
+    )
+    budgets = {f"{steps:,} steps": dict.fromkeys(LEARNERS, steps)} if steps else {}
+    with workers_kept():
+        if seconds is not None:
+            seconds, first = real("seconds", seconds, 0.1, 1e6), next(iter(TASKS.values()))
+            found = call_all(
+                [partial(_steps_in, seconds, each, first) for each in LEARNERS.values()], workers
+            )
+            budgets[f"{seconds:g} seconds"] = dict(zip(LEARNERS, found, strict=True))
+        runs = list(itertools.product(budgets, LEARNERS, TASKS, seeds))
+        jobs = [
+            partial(
+                train_and_score, LEARNERS[agent], TASKS[task], seed, budgets[budget][agent], trials
+            )
+            for budget, agent, task, seed in runs
+        ]
+        scores = call_all(jobs, workers, on_progress)
     rows = [
-        {"task": task, "agent": agent} | score
-        for (agent, task, _), score in zip(runs, call_all(jobs, workers, on_progress), strict=True)
+        {"task": task, "agent": agent} | score | {"budget": budget}
+        for (budget, agent, task, _), score in zip(runs, scores, strict=True)
     ]
     for agent, task in itertools.product(RULES, TASKS):
-        rows.append({"task": task, "agent": agent} | _exact(RULES[agent](TASKS[task])))
+        rows.append(
+            {"task": task, "agent": agent, "budget": ""} | _exact(RULES[agent](TASKS[task]))
+        )
     return pd.DataFrame(rows).astype({"seed": "Int64"})
 
 
 def standings(runs: pd.DataFrame) -> pd.DataFrame:
     """Means over seeds with 95% intervals, best first within each task."""
     rows = []
-    for (task, agent, sees), seeds in runs.groupby(["task", "agent", "sees"]):
+    for (task, agent, sees, budget), seeds in runs.groupby(["task", "agent", "sees", "budget"]):
         row = {"task": task, "agent": agent, "sees": sees}
         for name in ("regret", "greedy_regret"):
             mean, low, high = mean_interval(seeds[name])
             row |= {name: mean, f"{name}_low": np.maximum(low, 0), f"{name}_high": high}
-        rows.append(row | seeds[["unfinished", "steps", "seconds"]].mean().to_dict())
+        rows.append(
+            row | seeds[["unfinished", "steps", "seconds"]].mean().to_dict() | {"budget": budget}
+        )
     table = pd.DataFrame(rows).round({"unfinished": 0, "steps": 0, "seconds": 1})
     return table.astype({"unfinished": "Int64", "steps": "Int64"}).sort_values(["task", "regret"])

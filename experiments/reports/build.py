@@ -2,17 +2,22 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
-from hetevidence_gym.checks import InputError
+from hetevidence_gym.checks import InputError, known_keys
 from hetevidence_gym.experiments.analyses.effects import BOUND
 from hetevidence_gym.experiments.evaluation.results import FAR_FROM_OPTIMUM, RECORD, Result
-from hetevidence_gym.experiments.processes import OnProgress, call_all, ignore_progress
-from hetevidence_gym.experiments.reports import findings, methods, task_exhibits
+from hetevidence_gym.experiments.processes import (
+    OnProgress,
+    call_all,
+    ignore_progress,
+    workers_kept,
+)
+from hetevidence_gym.experiments.reports import findings, methods, overview, task_exhibits
 from hetevidence_gym.experiments.reports.catalogue import (
     CALLS,
     CHOICES,
@@ -28,7 +33,7 @@ from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence, ta
 from hetevidence_gym.experiments.reports.power import write_power_report
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings
 from hetevidence_gym.experiments.reports.subjects import SUBJECTS, FitReport
-from hetevidence_gym.experiments.sweeps.folder import MANIFEST, SweepFolder, stored_runs
+from hetevidence_gym.experiments.sweeps.folder import MANIFEST, Entry, SweepFolder, stored_runs
 from hetevidence_gym.experiments.sweeps.power import SUMMARY
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
 from hetevidence_gym.formats import DamagedError
@@ -38,22 +43,59 @@ _MOST_CONDITIONS_IN_FULL = 3
 _Job = Callable[[], Exhibit | list[Exhibit]]
 
 
+class EarlyMeasures:
+    """Measures each condition of a running sweep once its seeds are all in."""
+
+    def __init__(self) -> None:
+        self.conditions: dict[str, Condition] = {}
+
+    def after(self, folder: SweepFolder, entry: Entry) -> Callable[[], Condition] | None:
+        places = [
+            folder.place(each) for each in folder.entries if each.condition == entry.condition
+        ]
+        if not all(place.exists() for place in places):
+            return None
+        everything = len({each.condition for each in folder.entries}) <= _MOST_CONDITIONS_IN_FULL
+        return partial(
+            _measured, entry.condition, [Result.open(each) for each in places], True, everything
+        )
+
+    def take(self, result: Condition) -> None:
+        self.conditions[result.name] = result
+
+
+@workers_kept()
 def write_report(
-    folder: Path, workers: int, on_progress: OnProgress = ignore_progress, everything: bool = False
+    folder: Path,
+    workers: int,
+    on_progress: OnProgress = ignore_progress,
+    everything: bool = False,
+    condition: str | None = None,
+    measured: Mapping[str, Condition] | None = None,
 ) -> tuple[Path, list[str]]:
     """Returns the page's path, and a line for each run that is missing from it."""
     if (folder / SUMMARY).is_file():
         return write_power_report(folder), []
     title, whole, results, missing = _open(folder)
+    if condition is not None:
+        known_keys("condition", [condition], [name for name, _ in results])
+        title, whole = f"{title}: {condition}", None
+        results = [(name, each) for name, each in results if name == condition]
     of_fit = FitReport(whole) if whole is not None and "fit" in whole.record else None
-    stopping = of_fit is None or of_fit.stops_freely
+    stopping = not all(each.is_all_imposed for _, each in results)
     grouped = defaultdict(list)
     for name, result in results:
         grouped[name].append(result)
     workers = workers if len(grouped) > 2 or (of_fit and len(of_fit.data.subjects[1]) > 1) else 1
-    everything = everything or len(grouped) <= _MOST_CONDITIONS_IN_FULL
-    jobs = [partial(_measured, name, each, stopping, everything) for name, each in grouped.items()]
-    conditions = call_all(jobs, workers if len(jobs) > 1 else 1, lambda done: on_progress(done / 2))
+    everything, known = everything or len(grouped) <= _MOST_CONDITIONS_IN_FULL, dict(measured or {})
+    jobs = [
+        partial(_measured, n, each, stopping, everything)
+        for n, each in grouped.items()
+        if n not in known
+    ]
+    for each in call_all(jobs, workers if len(jobs) > 1 else 1, lambda done: on_progress(done / 2)):
+        known[each.name] = each
+    conditions = [known[name] for name in grouped]
     runs = run_table(results)
     summary = condition_table(runs)
 
@@ -81,6 +123,8 @@ def write_report(
     if of_fit is None:
         notes = (note for _, each in results for note in each.record["score"].get("notes", ()))
         page.notices += [*_notices(runs), *map(sentence, dict.fromkeys(notes))]
+        if "fit" in results[0][1].record:
+            page.notices.append("The models, and the fit's warnings, are in report.html.")
     else:
         page.findings += FitFindings(of_fit).sentences(
             stacked(conditions, CALLS) if stopping else None
@@ -97,7 +141,8 @@ def write_report(
     page.findings += findings.network_findings(conditions)
     if not everything and any(result.has_agent for _, result in results):
         page.notes.append("Lesions take a few seconds a network, so report --everything adds them.")
-    return page.write(folder), missing
+    page.summary = overview.sentences(conditions, summary, stopping, of_fit)
+    return page.write(folder, condition), missing
 
 
 def _measured(name: str, results: list[Result], stopping: bool, everything: bool) -> Condition:

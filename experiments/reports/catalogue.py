@@ -254,7 +254,9 @@ PANELS = [
         "decision_times",
         CHOICES,
         "Decision times",
-        "The share of trials that end after each number of samples. The dots are exact.",
+        "The share of trials that end after each number of samples. The dots are exact. A bar "
+        "past a deadline is trials that went on paying for samples that showed nothing, which a "
+        "blank deadline allows.",
         figures.draw_decision_times,
         (
             of_trials(

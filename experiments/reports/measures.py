@@ -10,12 +10,12 @@ import pandas as pd
 
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.analyses.intervals import across_seeds
-from hetevidence_gym.experiments.evaluation.play import play_batched
+from hetevidence_gym.experiments.evaluation.play import play_greedily
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.table import Trials
-from hetevidence_gym.task import SAMPLE_CAP, Task
+from hetevidence_gym.task import Task
 
 if TYPE_CHECKING:
     from hetevidence_gym.agents import RecurrentA2C
@@ -68,7 +68,7 @@ class Decider:
     def optimal_trials(self) -> Trials:
         """A regression's bias depends on the number of trials, so the optimum plays as many."""
         count, policy = min(len(self.trials), _MOST_OPTIMAL_TRIALS), solution_of(self.task).policy
-        return play_batched(policy, self.task, count, 0, True, (), SAMPLE_CAP).trials
+        return play_greedily(policy, count, 0)
 
     @cached_property
     def agent(self) -> "RecurrentA2C":

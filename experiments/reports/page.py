@@ -1,7 +1,8 @@
 """The parts of a report, and the page and files that they become."""
 
 import base64
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from hetevidence_gym import __version__
+from hetevidence_gym.experiments.figures.layout import Box
 from hetevidence_gym.experiments.figures.style import encoded
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import Files, write_file
+from hetevidence_gym.formats import fingerprint
 
 MOST_TABLE_ROWS = 200
+_MEDIA = {"svg": "image/svg+xml", "csv": "text/csv"}
 
 
 @dataclass(frozen=True)
@@ -27,13 +31,15 @@ class Exhibit:
     caption: str
     files: Files
     table: pd.DataFrame | None = None
-    width_inches: float = 0.0
+    inches: tuple[float, float] = (0, 0)
+    legend_box: Box | None = None
+    tiles: Sequence[Sequence[Box]] = ()
     figure: Figure | None = None  # until it is encoded
 
-    @property
-    def image_address(self) -> str:
-        content = base64.b64encode(self.files[f"{self.name}.svg"]).decode()
-        return f"data:image/svg+xml;base64,{content}"
+    def address(self, kind: str) -> str:
+        """The file itself, so that it is there when the page is sent alone."""
+        content = base64.b64encode(self.files[f"{self.name}.{kind}"]).decode()
+        return f"data:{_MEDIA[kind]};base64,{content}"
 
     def encoded_as(self, kinds: Iterable[str]) -> "Exhibit":
         if self.figure is None:
@@ -46,7 +52,9 @@ def figure_exhibit(
     name: str, title: str, caption: str, figure: Figure, numbers: pd.DataFrame
 ) -> Exhibit:
     files = {f"{name}.csv": csv_bytes(numbers)}
-    return Exhibit(name, title, caption, files, width_inches=figure.get_figwidth(), figure=figure)
+    inches = figure.get_figwidth(), figure.get_figheight()
+    cuts = getattr(figure, "legend_box", None), getattr(figure, "tiles", ())
+    return Exhibit(name, title, caption, files, None, inches, *cuts, figure)
 
 
 def table_exhibit(
@@ -83,22 +91,29 @@ def cell_text(value: Any) -> str:
 class Page:
     title: str
     task: str = ""
+    summary: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # lesser than notices
     methods: list[str] = field(default_factory=list)
     sections: dict[str, list[Exhibit]] = field(default_factory=dict)
 
-    def write(self, folder: Path) -> Path:
+    def write(self, folder: Path, part: str | None = None) -> Path:
+        """The page on one `part` has a name, and a folder of figures, of its own."""
+        suffix = ""
+        if part is not None:
+            suffix = (
+                f"-{re.sub(r'[^a-z0-9.]+', '-', part.lower())[:60]}-{fingerprint({'': part})[:4]}"
+            )
         sections = {title: exhibits for title, exhibits in self.sections.items() if exhibits}
         for exhibits in sections.values():
             for exhibit in exhibits:
                 for name, content in exhibit.files.items():
-                    write_file(folder / "figures" / name, content)
+                    write_file(folder / f"figures{suffix}" / name, content)
         source = (Path(__file__).parent / "page.html").read_text(encoding="utf-8")
         template = jinja2.Environment(
             autoescape=True, undefined=jinja2.StrictUndefined
         ).from_string(source)
         html = template.render(page=self, sections=sections, version=__version__)
-        write_file(folder / "report.html", html.encode())
-        return folder / "report.html"
+        write_file(path := folder / f"report{suffix}.html", html.encode())
+        return path

@@ -57,11 +57,11 @@ def write_power_report(folder: Path) -> Path:
             costs,
         ),
     ]
-    page = Page(
-        "Power",
-        "Simulated subjects did the design's task, and each experiment was fitted as a lab's "
-        "would be.",
-    )
+    page = Page("Power")
+    page.summary = [
+        "Simulated subjects did the design's task, and each experiment was fitted as a lab's would "
+        "be. Power is the share of experiments that find an effect which is really there."
+    ]
     page.findings, page.notes = (
         power_findings(power, summary["level"]),
         list(map(sentence, summary["notes"])),

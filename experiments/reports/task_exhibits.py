@@ -29,14 +29,9 @@ def _arguments(conditions: list[Condition]) -> pd.DataFrame:
 def task_statement(conditions: list[Condition]) -> str:
     table, first = _arguments(conditions), conditions[0]
     varied = list(table.columns[table.nunique() > 1])
-    text = (
-        "The task: each trial hides a target, A or B. At every step the decider chooses one, or "
-        f"pays for one more sample of evidence. "
-        f"Here: {task_text(first.task, first.assumed, varied)}."
-    )
+    text = f"Here: {task_text(first.task, first.assumed, varied)}."
     tasks = [each.task for each in conditions]
     text += " With timing, the aim is the most reward a second." * any(t.timing for t in tasks)
-    text += " With a hazard, the target can switch during a trial." * any(t.hazard for t in tasks)
     return text + f" The conditions differ in {', '.join(varied)}." * bool(varied)
 
 

@@ -1,16 +1,17 @@
 """Finishing whatever a sweep folder lacks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress, TaskID
 
-from hetevidence_gym.experiments.processes import Work, in_processes
+from hetevidence_gym.experiments.processes import OnProgress, Work, call, in_processes
 from hetevidence_gym.experiments.sweeps.cluster import on_cluster
 from hetevidence_gym.experiments.sweeps.folder import Entry, SweepFolder
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table
@@ -21,6 +22,18 @@ if TYPE_CHECKING:
     from hetevidence_gym.experiments.sweeps.plan import Plan
 
 
+class FollowUp(Protocol):
+    """Work on finished runs, which local workers take up once no run is left to start."""
+
+    def after(self, folder: SweepFolder, entry: Entry) -> Callable[[], Any] | None: ...
+
+    def take(self, result: Any) -> None: ...
+
+
+def _run_or_follow_up(work: Work, job: Any, on_progress: OnProgress) -> Any:
+    return call(job) if callable(job) else work(job, on_progress)
+
+
 def finish_runs(
     folder: SweepFolder,
     runs: Mapping[Entry, Any],
@@ -29,6 +42,7 @@ def finish_runs(
     scheduler: str | None,
     console: Console,
     each_aloud: bool = True,
+    follow_up: FollowUp | None = None,
 ) -> dict[Entry, str]:
     """`work` gives a run's files. The folder must be claimed. Returns each failed run's error."""
     (finished, lacking), failures = folder.survey(), {}
@@ -41,12 +55,16 @@ def finish_runs(
     events = (
         on_cluster(scheduler, work, jobs, console.print)
         if scheduler
-        else in_processes(work, jobs, workers)
+        else in_processes(partial(_run_or_follow_up, work), jobs, workers)
     )
     bars: dict[int, TaskID] = {}
     with Progress(console=console, transient=True) as progress, closing(events):
         overall = progress.add_task("all runs", total=len(jobs))
         for event in events:
+            if event.index >= len(entries):
+                if follow_up and event.result is not None:  # one that failed is left to its owner
+                    follow_up.take(event.result)
+                continue
             entry = entries[event.index]
             if event.index not in bars:
                 bars[event.index] = progress.add_task(escape(str(entry)), total=1)
@@ -55,6 +73,8 @@ def finish_runs(
                 continue
             if event.error is None:
                 write_folder(folder.place(entry), event.result)
+                if follow_up and not scheduler and (job := follow_up.after(folder, entry)):
+                    jobs.append(job)
             else:
                 failures[entry] = event.error
             progress.remove_task(bars.pop(event.index))
@@ -65,7 +85,12 @@ def finish_runs(
 
 
 def run_sweep(
-    plan: "Plan", out: Path, workers: int, scheduler: str | None, console: Console
+    plan: "Plan",
+    out: Path,
+    workers: int,
+    scheduler: str | None,
+    console: Console,
+    follow_up: FollowUp | None = None,
 ) -> tuple[pd.DataFrame | None, dict[Entry, str]]:
     """Returns the table of finished runs, if there are any, and the error of each failed one."""
     from hetevidence_gym.experiments.sweeps.run import execute  # torch loads slowly
@@ -75,7 +100,7 @@ def run_sweep(
     with folder.claimed():
         if plan.note:
             console.print(plan.note)
-        failures = finish_runs(folder, runs, execute, workers, scheduler, console)
+        failures = finish_runs(folder, runs, execute, workers, scheduler, console, True, follow_up)
         finished, _ = folder.survey()
         if not finished:
             return None, failures

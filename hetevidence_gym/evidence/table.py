@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import expit
 
 from hetevidence_gym.checks import InputError, known_keys, reals
 from hetevidence_gym.evidence.gaussian import STUDY_MEAN, STUDY_SD
@@ -191,8 +190,8 @@ class DependentTable(TableEvidence):
         return self.weights_log10, np.eye(self.stimulus_count)
 
     def posterior(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
-        odds = self.log10_odds(evidence_log10, step) * LN10
-        return np.stack([expit(-odds), expit(odds)])
+        odds = 10 ** self.log10_odds(evidence_log10, step).clip(-100, 100)
+        return np.stack([1 / (1 + odds), odds / (1 + odds)])
 
     @property
     def ignores_time(self) -> bool:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import bdtr, betainc
 
 from hetevidence_gym.checks import InputError, known_keys, whole
 from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, Floats
@@ -27,6 +26,8 @@ class Tokens(DependentTable, kind="tokens"):
     presets: ClassVar = {"tokens": {"count": 15}}
 
     def __init__(self, task: "Task", count: int) -> None:
+        from scipy.special import bdtr  # loads slowly
+
         self._tokens = count
         agrees = bdtr(count // 2, count - 1, 0.5)  # the first jump, with the target
         super().__init__(task, [agrees, 1 - agrees], [1 - agrees, agrees])
@@ -58,6 +59,8 @@ class Tokens(DependentTable, kind="tokens"):
         return np.full((2, *np.shape(evidence_log10)), 0.5)
 
     def log10_odds(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
+        from scipy.special import betainc
+
         lead = (np.asarray(evidence_log10) / self.weights_log10[1]).round(9)
         left = np.maximum(self._tokens - np.asarray(step), 0)
         # The jumps that each side still needs. The binomial tail is an incomplete beta function.

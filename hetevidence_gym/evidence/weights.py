@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import expit
 
 from hetevidence_gym.checks import InputError, known_keys, reals
 from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, LN10
@@ -21,8 +20,8 @@ class WeightsEvidence(TableEvidence, kind="weights"):
     """`frequency` is how often each stimulus is seen, over both targets, in any unit."""
 
     def __init__(self, task: "Task", log10: Sequence[float], frequency: Sequence[float]) -> None:
-        odds = np.array(log10) * LN10
-        super().__init__(task, frequency * expit(-odds), frequency * expit(odds))
+        odds = 10 ** np.array(log10)
+        super().__init__(task, frequency / (1 + odds), frequency * odds / (1 + odds))
 
     @classmethod
     def checked(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:

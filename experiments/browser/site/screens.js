@@ -27,7 +27,7 @@ function cluesInWords(rules) {
     ? "You will have to learn which favours which side."
     : rules.varies
       ? "Those further out below are stronger clues."
-      : "The number below each says how often it is right, when it is the only clue.";
+      : "The number below each says how sure that one clue would make you, from even odds.";
   return {
     shapes: `The clues are shapes. ${told}`,
     beads: `The clues are beads. ${told}`,

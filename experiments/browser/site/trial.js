@@ -78,6 +78,8 @@ class TrialPlugin {
     const began = performance.now();
     const seconds = () => (performance.now() - began) / 1000;
     const isTimed = rules.sampleSeconds !== null;
+    // A blink tells a repeated stimulus from one that stayed.
+    const blink = rules.picture === "tokens" ? 0 : Math.min(0.07, (rules.sampleSeconds ?? 1) / 5);
     // When each sample reached the screen, and how long after it was due or asked for.
     const [shown, onsets, delays] = [[], [], []];
     let [ranOut, timer, over] = [false, null, false];
@@ -105,7 +107,7 @@ class TrialPlugin {
           shown.push(planned.stimuli[shown.length]);
           requestAnimationFrame(() => {
             if (over) return;
-            onsets.push(seconds());
+            onsets.push(seconds() + blink);
             delays.push(Math.max(seconds() - due, 0));
           });
         }
@@ -117,8 +119,7 @@ class TrialPlugin {
       };
       const show = () => {
         const latest = latestPicture(shown, rules);
-        // A blink tells a repeated stimulus from one that stayed.
-        if (shown.length && rules.picture !== "tokens") latest.classList.add("fresh");
+        if (shown.length && !ranOut) latest.style.animation = `appear ${blink}s steps(1)`;
         const keeps = STUDY.keep_shown && rules.picture !== "tokens";
         const earlier = keeps && html("div", { class: "history" }, shown.map((each) => latestPicture([each], rules)));
         const mustChoose = ranOut || (atDeadline() && !isTimed);
@@ -158,7 +159,7 @@ class TrialPlugin {
   showFeedback(record, isRight, target) {
     const verdict = record.response === null ? "Too late" : isRight ? "✓ Correct" : "✗ Wrong";
     const details = [
-      `The correct side was ${placeOf(target)}.`,
+      `It was the ${placeOf(target)}-hand side.`,
       `${record.points < 0 ? "You lose" : "You win"} ${points(Math.abs(record.points))}` +
         (record.cost ? `, after ${number(record.cost)} for clues.` : "."),
     ];

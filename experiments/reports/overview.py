@@ -1,0 +1,74 @@
+"""The first screen of a report: the task and what was found, for a reader who knows neither."""
+
+import pandas as pd
+
+from hetevidence_gym.experiments.analyses.effects import (
+    BOUND,
+    COLLAPSE,
+    EARLY,
+    FOUND,
+    NOT_IDENTIFIED,
+    REVERSED,
+)
+from hetevidence_gym.experiments.reports.catalogue import CALLS
+from hetevidence_gym.experiments.reports.findings import span
+from hetevidence_gym.experiments.reports.measures import Condition, stacked
+from hetevidence_gym.experiments.reports.subjects import FitReport
+
+_MOVES = {
+    (EARLY, FOUND): "rises early in a trial",
+    (EARLY, REVERSED): "falls early in a trial",
+    (COLLAPSE, FOUND): "falls late in a trial",
+    (COLLAPSE, REVERSED): "rises late in a trial",
+}
+
+
+def _task(conditions: list[Condition]) -> str:
+    tasks = [each.task for each in conditions]
+    return (
+        "In each trial one of two answers, A or B, is right. The decider sees samples of evidence "
+        "one at a time, and any one can mislead. More samples make the answer surer, but "
+        + ("take time" if any(task.timing for task in tasks) else "can cost something")
+        + ", so the question is when to stop. The best possible strategy is known exactly."
+        + " Here the right answer can also switch during a trial."
+        * any(task.hazard for task in tasks)
+    )
+
+
+def _bound(conditions: list[Condition]) -> str:
+    calls = stacked(conditions, CALLS)
+    calls = calls[calls["measure"] == BOUND]
+    total, moves = len(calls) // 2, []
+    for (effect, finding), words in _MOVES.items():
+        if count := int(((calls["effect"] == effect) & (calls["finding"] == finding)).sum()):
+            moves.append(words + f" in {count} of {total} cases" * (total > 1))
+    opening = "How much evidence it waits for is called its bound. "
+    if (calls["finding"] == NOT_IDENTIFIED).all():
+        return f"{opening}These trials do not show whether that changes within a trial."
+    return opening + (
+        f"That {', and '.join(moves)}." if moves else "No change in it within a trial is found."
+    )
+
+
+def sentences(
+    conditions: list[Condition], scores: pd.DataFrame, stopping: bool, of_fit: FitReport | None
+) -> list[str]:
+    if of_fit is not None and of_fit.method.get("data_in_doubt"):
+        return [
+            _task(conditions),
+            "Nothing is concluded, because the choices do not follow the evidence.",
+        ]
+    lost = 100 * scores["regret"] / [each.task.stake for each in conditions]
+    found = [
+        f"{'The average subject' if of_fit else 'The decider'} takes "
+        f"{span(scores['mean_samples'], 1)} samples a trial. Against the best strategy it loses "
+        f"{span(lost)}% of what a right answer is worth; that loss is called regret."
+    ]
+    found.append(
+        _bound(conditions)
+        if stopping
+        else "The experimenter ended every trial, so nothing is said of stopping."
+    )
+    if of_fit is not None and (description := of_fit.fit["models"][of_fit.best].get("description")):
+        found.append(f"The model that fits best {description}.")
+    return [_task(conditions), " ".join(found)]

@@ -1,0 +1,34 @@
+site_name: hetevidence-gym
+site_dir: build/docs
+use_directory_urls: false  # so that it opens from a disk
+strict: true
+validation:
+  anchors: warn
+  omitted_files: warn
+theme:
+  name: readthedocs
+  highlightjs: false  # it would come from the internet
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [build/source]
+          options:
+            show_root_heading: true
+            show_source: false
+            show_if_no_docstring: true
+            show_bases: false
+            merge_init_into_class: true
+            filters: ["!^_"]
+            docstring_options: {warnings: false}
+nav:
+  - index.md
+  - trial.md
+  - glossary.md
+  - The task: [task.md, evidence.md, solver.md]
+  - Agents: [your-agent.md, agent.md, networks.md, sweeps.md]
+  - Data: [fitting.md, files.md, models.md, experiments.md]
+  - Experiments: [planning.md, running.md]
+  - Results: [analyses.md, findings.md, benchmarks.md]
+  - Reference: [formats.md, api.md]
