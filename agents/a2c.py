@@ -35,6 +35,8 @@ from hetevidence_gym.timing import RunningRate
 
 _GUESSED_EPISODE_STEPS = 8  # until a batch has been played
 _RATE_MEMORY_EPISODES = 10_000
+# Sooner than this, the likeliest action may still be to sample for ever.
+_FEWEST_EPISODES_TO_SHARPEN = 100_000
 
 
 class RecurrentA2C(RecurrentAlgorithm):
@@ -137,7 +139,8 @@ class RecurrentA2C(RecurrentAlgorithm):
         with one_thread():
             self._sharpen(1.0)
             self._train(callback, budget, by_steps, log_interval)
-            self._sharpen(self.settings.sharpening)
+            if self._episode_num >= _FEWEST_EPISODES_TO_SHARPEN:
+                self._sharpen(self.settings.sharpening)
         if log_interval and self.learning_curve:
             self.dump_logs()
         callback.on_training_end()

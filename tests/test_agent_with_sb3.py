@@ -89,7 +89,9 @@ def test_a_single_update_moves_the_weights_and_leaves_evaluation_mode():
     before = weights(model)
     model.predict(np.zeros(8))
     assert len(model.learn(1).learning_curve) == 1
-    assert (weights(model) - before).abs().max() == pytest.approx(0.016, rel=0.01)
+    assert (weights(model) - before).abs().max() == pytest.approx(
+        model.settings.learning_rate, rel=0.01
+    )
     assert model.policy.training
 
 
