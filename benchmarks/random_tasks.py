@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym import Task
-from hetevidence_gym.agents import RecurrentA2C
+from hetevidence_gym.agents import RecurrentA2C, Settings
 from hetevidence_gym.experiments import evaluate
 from hetevidence_gym.experiments.processes import available_cores, call_all
 from hetevidence_gym.normative import solve
@@ -88,7 +88,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=105)
     parser.add_argument("--first-seed", type=int, default=2_000)
-    parser.add_argument("--episodes", type=int, default=1_000_000)
+    parser.add_argument("--episodes", type=int, default=Settings.episodes)
     parser.add_argument("--workers", type=int, default=available_cores())
     parser.add_argument("--set", action="append", default=[], help="a setting of the agent")
     given = parser.parse_args()

@@ -55,6 +55,7 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
         self.action_space = gym.spaces.Discrete(3)
         self.observation_space = self.task.source.observation_space()
         self._dynamics = dynamics_of(self.task)
+        self._masks = self._dynamics.action_mask(np.arange(SAMPLE_CAP + 1), 0)
         self._observe = self.task.source.observe
         self._blank = self._observe(np.intp(0), False)
         self._running = False
@@ -94,7 +95,7 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
         return self._observe(stimulus, bool(shown)), float(reward), terminated, truncated, info
 
     def _info(self, stimulus: float, seconds: Any) -> dict[str, Any]:
-        mask = self._dynamics.action_mask(self._samples, self._hidden)
+        mask = self._masks[self._samples].copy()
         info = {
             "samples": self._samples,
             "stimulus": stimulus,
@@ -107,7 +108,7 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
 
     def action_masks(self) -> NDArray[np.bool_]:
         """The mask as sb3-contrib's MaskablePPO asks for it."""
-        return self._dynamics.action_mask(self._samples, self._hidden).astype(bool)
+        return self._masks[self._samples].astype(bool)
 
     def render(self) -> Any:
         if self.render_mode is None:

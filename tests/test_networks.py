@@ -106,8 +106,7 @@ def test_dynamics_of_a_hand_built_leaky_integrator(evidence):
         """Adds up the weights along its slow direction, and their sizes along a fast one."""
 
         def step(self, states, observations):
-            weight = task.source.weight_log10(task.source.observed_stimulus(observations))
-            weight = weight * observations.any(axis=1)
+            weight = task.source.observed_weight_log10(observations)
             return states @ kept + np.column_stack([2 * weight, weight**2, 0 * weight]) @ rotation.T
 
         def predict(self, observation, state=None, episode_start=None):

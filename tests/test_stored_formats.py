@@ -14,7 +14,9 @@ from hetevidence_gym.agents import load_agent
 from hetevidence_gym.experiments import analyses, report
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.evaluation.results import Result
+from hetevidence_gym.experiments.reading.collected import read_collected
 from hetevidence_gym.experiments.sweeps.plan import make_run
+from hetevidence_gym.experiments.sweeps.power import PowerFolder
 from hetevidence_gym.formats import DamagedError, Format
 
 STORED = Path(__file__).parent / "stored" / "version-1"
@@ -127,3 +129,21 @@ def test_version_2_opens_whole(tmp_path, capsys):
     assert load_agent(next(stored.glob("sweep/runs/*"))).settings.exploring_share == 0.5
     then = pd.read_csv(stored / "fit/effects.csv")["estimate"][1]
     assert f"condition[T.dear] {then:+.3g}" in report(stored / "fit").read_text("utf-8")
+
+
+def test_version_3_and_the_formats_that_came_with_it_open_whole(tmp_path):
+    stored = shutil.copytree(STORED.parent / "version-3", tmp_path / "stored")
+    agent = load_agent(stored / "cued.zip").for_condition("b")
+    trial = pd.DataFrame({"stimuli": ["0 7 5"], "samples": [3], "choice": ["B"]})
+    then = pd.read_csv(stored / "steps.csv")
+    steps = analyses.replay(agent, trial, agent.task)
+    assert steps[then.columns].to_numpy() == pytest.approx(then.to_numpy(), abs=1e-5)
+
+    collected = read_collected(stored / "experiment")
+    assert collected.trials[["samples", "choice", "points"]].round().to_numpy().tolist() == [
+        [9, "A", 91],
+        [4, "B", 84],
+    ]
+    assert "4 subjects with 10 trials" in report(stored / "power").read_text("utf-8")
+    finished, lacking = PowerFolder.open(stored / "power").survey()
+    assert (len(finished), lacking) == (2, {})

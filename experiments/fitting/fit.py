@@ -1,6 +1,5 @@
 """`fit`: a lab's trials against models of the subject, the optimum and, if given, a network."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -11,11 +10,10 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from hetevidence_gym.checks import InputError, flag, is_list, known_keys, one_of, seed_value, whole
-from hetevidence_gym.conditions import as_conditions
+from hetevidence_gym.checks import InputError, flag, known_keys, seed_value, whole
 from hetevidence_gym.experiments.evaluation.assumptions import ReturnCheck
 from hetevidence_gym.experiments.evaluation.scoring import Tally, trial_regrets
-from hetevidence_gym.experiments.fitting import cautions, predictive
+from hetevidence_gym.experiments.fitting import arguments, cautions, predictive
 from hetevidence_gym.experiments.fitting.checks import as_imposed, check
 from hetevidence_gym.experiments.fitting.comparison import fit_models, without
 from hetevidence_gym.experiments.fitting.effects import checked_effects
@@ -24,11 +22,9 @@ from hetevidence_gym.experiments.fitting.network import as_subject, network_for
 from hetevidence_gym.experiments.fitting.problem import Problem, Study
 from hetevidence_gym.experiments.fitting.result import NETWORK, Fit
 from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithOwnWeights
-from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, DEFAULT_MODELS, as_model
-from hetevidence_gym.experiments.observers.model import FLAWS, OF_INTEGRATION, Model, flaw_of
+from hetevidence_gym.experiments.observers.model import FLAWS, Model, flaw_of
 from hetevidence_gym.experiments.processes import MAX_WORKERS, OnProgress
-from hetevidence_gym.experiments.reading.collected import DATA, Experiment, read_collected
-from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
+from hetevidence_gym.experiments.reading.layouts import Options
 from hetevidence_gym.experiments.trials.dataset import Dataset, Tasks, as_dataset
 from hetevidence_gym.task import Task
 
@@ -91,9 +87,9 @@ def fit(
         workers: Cores to use. The result does not depend on it.
     """
     seed, workers = seed_value(seed), whole("workers", workers, 1, MAX_WORKERS)
-    grus, models = _grus_apart(models, held_out)
-    chosen, formulas = _models(models), checked_effects(effects)
-    lacking, agent = _lacking(flaws), _agent(agent)
+    grus, models = arguments.grus_apart(models, held_out)
+    chosen, formulas = arguments.checked_models(models), checked_effects(effects)
+    lacking, agent = arguments.flaws_lacking(flaws), arguments.checked_agent(agent)
     options = Options(
         columns,
         stimulus_names,
@@ -106,7 +102,7 @@ def fit(
         sample_seconds,
         stopped,
     )
-    task, table, read_notes, participants = _read(data, task, options)
+    task, table, read_notes, participants = arguments.read_data(data, task, options)
     dataset = as_dataset(table, task)
     if not any(len(trials.decisions.step) for _, trials in dataset.parts.values()):
         raise InputError("the trials hold no decisions: none has a sample or a choice")
@@ -124,7 +120,7 @@ def fit(
     if dataset.gathered(lambda trials: trials.imposed).all():
         if models is not None:
             notes.append("every stop was imposed, so only the models' accumulators are compared")
-        chosen = _accumulators_of(chosen if models is not None else [])
+        chosen = arguments.accumulators_of(chosen if models is not None else [])
     if flag("stimulus_weights", stimulus_weights):
         chosen = [
             replace(m, accumulator=LeakyWithOwnWeights()) if type(m.accumulator) is Leaky else m
@@ -219,75 +215,6 @@ def fit(
 
 
 _BAR = "{desc} {bar} {percentage:3.0f}% {elapsed}"
-
-
-def _read(
-    data: Any, task: Any, options: Options
-) -> tuple[Any, pd.DataFrame, list[str], pd.DataFrame | None]:
-    """The task, the trial table, notes on reading it, and an experiment's participants."""
-    is_folder = isinstance(data, str | Path) and Path(data).is_dir()
-    if not isinstance(task, Task) and not (is_folder and task is None):
-        task = as_conditions(task)
-    if not is_folder:
-        return task, *read_trial_table(data, task, options), None
-    if task is not None:
-        Experiment.open(Path(data)).require(task)
-    collected = read_collected(Path(data))
-    if collected.trials.empty:
-        raise InputError(f"{Path(data) / DATA} holds no trials yet. {' '.join(collected.notes)}")
-    table, notes = read_trial_table(collected.trials, collected.tasks, options)
-    return collected.tasks, table, collected.notes + notes, collected.participants
-
-
-def _grus_apart(models: Any, held_out: bool | None) -> tuple[list[str], Any]:
-    """A yardstick needs something to measure, so alone it is set beside the usual models."""
-    named = [each for each in models if isinstance(each, str)] if is_list(models) else []
-    if not (grus := [each for each in dict.fromkeys(named) if each.startswith("gru")]):
-        return [], models
-    for name in (each for each in grus if not re.fullmatch(r"gru(-[1-8])?", each)):
-        raise InputError(f"the small GRU is gru, or gru-1 to gru-8 by its units; got {name!r}")
-    if held_out is False:
-        raise InputError("a gru is scored on held-out trials only, so held_out cannot be off")
-    return grus, [each for each in models if each not in grus] or None
-
-
-def _models(models: object) -> list[Model]:
-    listed: Any = DEFAULT_MODELS if models is None else models
-    if not is_list(listed) or not len(listed):
-        raise InputError(f"models must be a list of names or Models, got {models!r}")
-    chosen = [as_model(each) for each in listed]
-    if len({each.name for each in chosen} - {NETWORK}) < len(chosen):
-        raise InputError(f"models must have different names, and none may be {NETWORK!r}")
-    return chosen
-
-
-def _accumulators_of(models: list[Model]) -> list[Model]:
-    """With no stopping to explain, models differ only in their accumulators."""
-    own = (
-        replace(ACCUMULATOR_ONLY, name=m.name, accumulator=m.accumulator, description=m.description)
-        for m in models
-        if type(m.accumulator) is not Leaky
-    )
-    return [ACCUMULATOR_ONLY, *own]
-
-
-def _lacking(flaws: object) -> list[str]:
-    if isinstance(flaws, bool):
-        return [] if flaws else list(OF_INTEGRATION)
-    if not is_list(flaws):
-        raise InputError(f"flaws must be True, False or a list of names, got {flaws!r}")
-    kept = [one_of("each of flaws", each, FLAWS) for each in flaws]  # type: ignore[attr-defined]
-    return [each for each in OF_INTEGRATION if each not in kept]
-
-
-def _agent(agent: Any) -> Any:
-    if isinstance(agent, str | Path):
-        from hetevidence_gym.agents import load_agent
-
-        return load_agent(agent)
-    if agent is not None and not hasattr(agent, "stored"):
-        raise InputError(f"agent must be a RecurrentA2C or its folder, got {agent!r}")
-    return agent
 
 
 def _folds(data: Dataset, count: int, rng: np.random.Generator) -> Any:

@@ -241,7 +241,7 @@ def _participants(
             "finished"
             if (name, "finished") in steps
             else "declined"
-            if (name, "declined") in steps
+            if (name, "declined") in steps and (name, "consent") not in steps
             else "unfinished"
         )
         attempts = steps.get((name, "check"), {}).get("attempts")

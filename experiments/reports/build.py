@@ -23,12 +23,12 @@ from hetevidence_gym.experiments.reports.catalogue import (
     CHOICES,
     FLAWS,
     MEASURES,
-    NETWORK,
     PANELS,
     REFERENCES,
     VERDICT,
 )
 from hetevidence_gym.experiments.reports.measures import FITTED_DECISIONS, Condition, stacked
+from hetevidence_gym.experiments.reports.network_panels import NETWORK
 from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence, table_exhibit
 from hetevidence_gym.experiments.reports.power import write_power_report
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings

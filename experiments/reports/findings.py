@@ -22,12 +22,10 @@ from hetevidence_gym.experiments.reports.catalogue import (
     BOUNDS,
     CALLS,
     EFFECTS,
-    OPTIMAL_BOUND,
-    PUSH,
-    READOUT,
     REFERENCES,
 )
-from hetevidence_gym.experiments.reports.measures import Condition, stacked
+from hetevidence_gym.experiments.reports.measures import OPTIMAL_BOUND, Condition, stacked
+from hetevidence_gym.experiments.reports.network_panels import PUSH, READOUT
 
 _LARGE_EFFECT_LOG10 = 0.25  # an interval that reaches past this is no ground for a plain no
 

@@ -142,6 +142,11 @@ class Measure:
     applies: Callable[[list[Decider]], bool] = lambda _: True
 
 
+OPTIMAL_BOUND = Measure(
+    "optimal_bound", lambda each: analyses.optimal_bound(each.task, each.last_step_shown)
+)
+
+
 def of_trials(analysis: Callable[..., pd.DataFrame], combine: Combine) -> Measure:
     return Measure(analysis.__name__, lambda each: analysis(each.trials, each.task), combine)
 

@@ -101,6 +101,10 @@ class Evidence(ABC):
     @abstractmethod
     def weight_log10(self, stimulus: NDArray[Any]) -> Floats: ...
 
+    def observed_weight_log10(self, observation: NDArray[Any]) -> Floats:
+        """0 for a blank."""
+        return self.weight_log10(self.observed_stimulus(observation)) * observation.any(axis=-1)
+
     @abstractmethod
     def recognises(self, stimulus: Floats) -> NDArray[np.bool_]: ...
 

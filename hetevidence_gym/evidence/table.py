@@ -102,6 +102,8 @@ class TableEvidence(Evidence, kind="table"):
         return Box(0.0, 1.0, (self.stimulus_count,), np.float32)
 
     def observe(self, stimulus: Any, shown: Any) -> NDArray[np.float32]:
+        if type(shown) is bool and np.isscalar(stimulus):  # several times quicker for one
+            return self._pictures[int(stimulus) + 1 if shown else 0].copy()  # type: ignore[arg-type]
         row: Any = np.intp((stimulus + 1) * shown)
         return self._pictures.take(row, axis=0)
 

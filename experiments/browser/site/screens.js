@@ -121,6 +121,7 @@ async function askForIdentity(display) {
 }
 
 async function farewell(display, log) {
+  history.replaceState(null, ""); // so that a reload is the next participant's
   const content = [...paragraphs(TEXTS.debrief), !log.partial && html("p", {}, html("b", {}, `You scored ${points(log.score)}.`))];
   const note = (text) => [...content, html("p", { id: "ending", class: "soft" }, text)];
   for (let waited = 0; log.host.send && !log.allSent; waited++) {

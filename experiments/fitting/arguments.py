@@ -1,0 +1,87 @@
+"""From the arguments of `fit` to its data, models and network."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hetevidence_gym.checks import InputError, is_list, one_of
+from hetevidence_gym.conditions import as_conditions
+from hetevidence_gym.experiments.fitting.result import NETWORK
+from hetevidence_gym.experiments.observers.accumulators import Leaky
+from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, DEFAULT_MODELS, as_model
+from hetevidence_gym.experiments.observers.model import FLAWS, OF_INTEGRATION, Model
+from hetevidence_gym.experiments.reading.collected import DATA, Experiment, read_collected
+from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
+from hetevidence_gym.task import Task
+
+
+def read_data(
+    data: Any, task: Any, options: Options
+) -> tuple[Any, pd.DataFrame, list[str], pd.DataFrame | None]:
+    """The task, the trial table, notes on reading it, and an experiment's participants."""
+    is_folder = isinstance(data, str | Path) and Path(data).is_dir()
+    if not isinstance(task, Task) and not (is_folder and task is None):
+        task = as_conditions(task)
+    if not is_folder:
+        return task, *read_trial_table(data, task, options), None
+    if task is not None:
+        Experiment.open(Path(data)).require(task)
+    collected = read_collected(Path(data))
+    if collected.trials.empty:
+        raise InputError(f"{Path(data) / DATA} holds no trials yet. {' '.join(collected.notes)}")
+    table, notes = read_trial_table(collected.trials, collected.tasks, options)
+    return collected.tasks, table, collected.notes + notes, collected.participants
+
+
+def grus_apart(models: Any, held_out: bool | None) -> tuple[list[str], Any]:
+    """A yardstick needs something to measure, so alone it is set beside the usual models."""
+    named = [each for each in models if isinstance(each, str)] if is_list(models) else []
+    if not (grus := [each for each in dict.fromkeys(named) if each.startswith("gru")]):
+        return [], models
+    for name in (each for each in grus if not re.fullmatch(r"gru(-[1-8])?", each)):
+        raise InputError(f"the small GRU is gru, or gru-1 to gru-8 by its units; got {name!r}")
+    if held_out is False:
+        raise InputError("a gru is scored on held-out trials only, so held_out cannot be off")
+    return grus, [each for each in models if each not in grus] or None
+
+
+def checked_models(models: object) -> list[Model]:
+    listed: Any = DEFAULT_MODELS if models is None else models
+    if not is_list(listed) or not len(listed):
+        raise InputError(f"models must be a list of names or Models, got {models!r}")
+    chosen = [as_model(each) for each in listed]
+    if len({each.name for each in chosen} - {NETWORK}) < len(chosen):
+        raise InputError(f"models must have different names, and none may be {NETWORK!r}")
+    return chosen
+
+
+def accumulators_of(models: list[Model]) -> list[Model]:
+    """With no stopping to explain, models differ only in their accumulators."""
+    own = (
+        replace(ACCUMULATOR_ONLY, name=m.name, accumulator=m.accumulator, description=m.description)
+        for m in models
+        if type(m.accumulator) is not Leaky
+    )
+    return [ACCUMULATOR_ONLY, *own]
+
+
+def flaws_lacking(flaws: object) -> list[str]:
+    if isinstance(flaws, bool):
+        return [] if flaws else list(OF_INTEGRATION)
+    if not is_list(flaws):
+        raise InputError(f"flaws must be True, False or a list of names, got {flaws!r}")
+    kept = [one_of("each of flaws", each, FLAWS) for each in flaws]  # type: ignore[attr-defined]
+    return [each for each in OF_INTEGRATION if each not in kept]
+
+
+def checked_agent(agent: Any) -> Any:
+    if isinstance(agent, str | Path):
+        from hetevidence_gym.agents import load_agent
+
+        return load_agent(agent)
+    if agent is not None and not hasattr(agent, "stored"):
+        raise InputError(f"agent must be a RecurrentA2C or its folder, got {agent!r}")
+    return agent
