@@ -28,7 +28,7 @@ def test_findings_follow_the_data(page):
     html = page.read_text("utf-8")
     assert "Is there early commitment? No, none is found." in html
     assert "Does the bound collapse? Yes: the bound falls by 0.6" in html
-    assert "Here: deadline 10; assumed by default: cost 0.01," in html
+    assert "Deadline 10; assumed by default: cost 0.01," in html
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ import pytest
 
 from hetevidence_gym import InputError
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.processes import _call, in_processes
+from hetevidence_gym.experiments.processes import call, in_processes
 from hetevidence_gym.experiments.sweeps.folder import SweepFolder
 from hetevidence_gym.experiments.sweeps.plan import SHIPPED, make_plan, read_description
 
@@ -227,7 +227,7 @@ def test_one_failed_run_does_not_stop_the_rest(tmp_path, capsys):
 
 def test_a_process_that_dies_fails_only_its_job():
     jobs = [partial(abs, -2), partial(os._exit, 3), partial(abs, -4)]
-    ends = (each for each in in_processes(_call, jobs, workers=1) if each.progress is None)
+    ends = (each for each in in_processes(call, jobs, workers=1) if each.progress is None)
     events = sorted(ends, key=lambda event: event.index)
     assert [event.result for event in events] == [2, None, 4]
     assert "process died" in events[1].error

@@ -22,7 +22,8 @@ _NUDGE = 0.01  # for central differences in single precision
 _SEARCH_STEPS = 8
 _MOST_STIMULI = 11
 # The weight of staying near the states that trials visit, against that of being slow.
-_TETHER = 0.03
+_TETHER = 0.15
+_NEARLY_AS_SLOW = 0.75
 
 
 class _Averaged:
@@ -84,8 +85,21 @@ def _slowest_near(step: _Averaged, start: Floats, readout: Floats) -> Floats:
     return state
 
 
-def _time_constant(eigenvalue: complex) -> float:
-    return -1 / np.log(max(abs(eigenvalue), 1e-9)) if abs(eigenvalue) < 1 else np.inf
+def _integrating(jacobian: Floats, along: Floats, readout: Floats) -> tuple[Floats, Floats]:
+    """The parts of the evidence's direction, and of its read-out, that lie in the slow modes.
+
+    A trained GRU has many eigenvalues near 1, so no single eigenvector is well defined. Where one
+    mode stands alone, these are its right and left eigenvectors.
+    """
+    eigenvalues, modes = linalg.eig(jacobian)
+    kept, sizes = abs(readout @ jacobian @ along / (readout @ along)), np.abs(eigenvalues)
+    slow = sizes >= _NEARLY_AS_SLOW * min(kept, sizes.max(), 1)
+    onto_slow = (modes[:, slow] @ linalg.pinv(modes)[slow]).real
+    return onto_slow @ along / (readout @ onto_slow @ along), readout @ onto_slow
+
+
+def _time_constant(kept: float) -> float:
+    return -1 / np.log(max(kept, 1e-9)) if kept < 1 else np.inf
 
 
 def slow_points(network: Any, steps: pd.DataFrame, task: Task, count: int = 9) -> pd.DataFrame:
@@ -120,23 +134,21 @@ def slow_points(network: Any, steps: pd.DataFrame, task: Task, count: int = 9) -
         start = states[near].mean(axis=0)
         state = _slowest_near(step, start, readout)
         motion = step(state[None])[0] - state
-        eigenvalues, right = linalg.eig(step.jacobian(state))
-        left = linalg.pinv(right)
-        # The integrating mode is the one through which most of the evidence is read.
-        mode = np.abs((readout @ right) * (left @ along)).argmax()
-        scale = readout @ right[:, mode]
-        others = np.delete(np.abs(eigenvalues), mode)
-        vectors = {"r": (right[:, mode] / scale).real, "l": (left[mode] * scale).real}
+        jacobian = step.jacobian(state)
+        right, left = _integrating(jacobian, along, readout)
+        kept, across = abs(left @ jacobian @ right), np.eye(len(state)) - np.outer(right, left)
+        next_kept = np.abs(linalg.eigvals(across @ jacobian @ across)).max()
+        vectors = {"r": right, "l": left}
         rows.append(
             {
                 "evidence_log10": float(held[near].mean()),
                 "relative_speed": np.linalg.norm(motion) / usual_move,
                 "relative_distance": np.linalg.norm(states - state, axis=1).min() / usual_move,
                 "drift_log10": float(readout @ motion),
-                "eigenvalue": abs(eigenvalues[mode]),
-                "time_constant_samples": _time_constant(eigenvalues[mode]),
-                "next_eigenvalue": others.max(initial=0),
-                "next_time_constant_samples": _time_constant(others.max(initial=0)),
+                "eigenvalue": kept,
+                "time_constant_samples": _time_constant(kept),
+                "next_eigenvalue": next_kept,
+                "next_time_constant_samples": _time_constant(next_kept),
                 **dict(zip(steps.filter(regex=r"^[hc]\d+$"), state, strict=True)),
                 **{f"{name}{k}": x for name, each in vectors.items() for k, x in enumerate(each)},
             }

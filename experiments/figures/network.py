@@ -82,13 +82,13 @@ def draw_learning_curve(
 def draw_slow_points(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     ax.axhline(1, color=GREY, lw=0.8)
     names = {
-        "eigenvalue": "eigenvalue of the integrating mode",
+        "eigenvalue": "share of the evidence kept in a step",
         "next_eigenvalue": "largest other eigenvalue",
         "relative_speed": "speed, as a share of a sample's move",
     }
     for (column, label), look in zip(names.items(), looks(ax, color), strict=False):
         ax.plot(table["evidence_log10"], table[column], label=label, **look)
-    ax.set(xlabel="evidence held (log₁₀)", ylabel="eigenvalue, or speed")
+    ax.set(xlabel="evidence held (log₁₀)", ylabel="share, or eigenvalue")
     ax.update_datalim([(0, 0)])
 
 

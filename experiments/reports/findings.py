@@ -210,7 +210,9 @@ def optimum_findings(conditions: list[Condition]) -> list[str]:
     findings = []
     for each in conditions:
         optimal = each[OPTIMAL_BOUND].set_index("step")["bound_log10"].dropna()
-        rise = (optimal - optimal.cummin()).max()
+        # On a lattice the bound zigzags between odd and even steps, which is no rise.
+        level = optimal.rolling(2, min_periods=1).max()
+        rise = (level - level.cummin()).max()
         if not rise >= SMALLEST_EFFECT_LOG10:
             continue
         text = f"In “{each.name}” the optimal bound rises, by {rise:.2f}."

@@ -134,7 +134,7 @@ NETWORK_PANELS = [
         NETWORK,
         "Where the state is slow",
         "For the first seed: the slowest state near those that trials visit, at each level of "
-        "evidence, when the cell's step is averaged over the stimuli. An eigenvalue of 1 holds "
+        "evidence, when the cell's step is averaged over the stimuli. A share of 1 holds "
         "evidence without loss. A speed near 0 means that the state would stay there; a network "
         "that counts towards a deadline keeps moving.",
         figures.draw_slow_points,

@@ -59,10 +59,11 @@ def sentences(
             "Nothing is concluded, because the choices do not follow the evidence.",
         ]
     lost = 100 * scores["regret"] / [each.task.stake for each in conditions]
+    loss = span(lost) if lost.min() >= 0.005 else f"at most {max(lost.max(), 0.01):.2f}"
     found = [
         f"{'The average subject' if of_fit else 'The decider'} takes "
         f"{span(scores['mean_samples'], 1)} samples a trial. Against the best strategy it loses "
-        f"{span(lost)}% of what a right answer is worth; that loss is called regret."
+        f"{loss}% of what a right answer is worth; that loss is called regret."
     ]
     found.append(
         _bound(conditions)

@@ -11,7 +11,7 @@ from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.figures.layout import COLUMNS, panel_grid
 from hetevidence_gym.experiments.figures.style import style
 from hetevidence_gym.experiments.reports.measures import Condition
-from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit, table_exhibit
+from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit, sentence, table_exhibit
 from hetevidence_gym.task import Task
 
 
@@ -29,7 +29,8 @@ def _arguments(conditions: list[Condition]) -> pd.DataFrame:
 def task_statement(conditions: list[Condition]) -> str:
     table, first = _arguments(conditions), conditions[0]
     varied = list(table.columns[table.nunique() > 1])
-    text = f"Here: {task_text(first.task, first.assumed, varied)}."
+    shared = task_text(first.task, first.assumed, varied)
+    text = sentence(shared) if shared else ""
     tasks = [each.task for each in conditions]
     text += " With timing, the aim is the most reward a second." * any(t.timing for t in tasks)
     return text + f" The conditions differ in {', '.join(varied)}." * bool(varied)
