@@ -21,7 +21,7 @@ from hetevidence_gym.agents.batch import Batch
 from hetevidence_gym.agents.callbacks import ProgressBar, StepReplay, listens_to_steps
 from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring
 from hetevidence_gym.agents.general_rollout import GeneralRollout
-from hetevidence_gym.agents.losses import actor_critic_losses, advantages
+from hetevidence_gym.agents.losses import Losses, advantages, backpropagate
 from hetevidence_gym.agents.native_rollout import NativeRollout
 from hetevidence_gym.agents.policy import GruPolicy
 from hetevidence_gym.agents.settings import MAX_BUDGET, PRESETS
@@ -233,24 +233,22 @@ class RecurrentA2C(RecurrentAlgorithm):
             settings.gamma,
             settings.gae_lambda,
         )
-        losses = actor_critic_losses(batch, advantage)
         ent_coef = settings.ent_coef_at(1 - self._current_progress_remaining**exploring.haste)
-        loss = losses.policy + settings.vf_coef * losses.value - ent_coef * losses.entropy
-        loss = loss + exploring.barrier_coef * losses.barrier
-        if not loss.isfinite():
-            raise FloatingPointError("training diverged; lower learning_rate or rescale rewards")
         policy.optimizer.zero_grad()
-        loss.backward()
+        weights = Losses(1.0, settings.vf_coef, -ent_coef, exploring.barrier_coef)
+        losses = backpropagate(batch, advantage, weights)
+        if not sum(map(abs, losses)) < np.finfo(np.float32).max:
+            raise FloatingPointError("training diverged; lower learning_rate or rescale rewards")
         parameters = policy.optimizer.param_groups[0]["params"]
         torch.nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm, foreach=True)
         self._update_learning_rate(policy.optimizer)
         policy.optimizer.step()
         self._n_updates += 1
 
-        self.logger.record("train/policy_loss", losses.policy.item())
-        self.logger.record("train/value_loss", losses.value.item())
+        self.logger.record("train/policy_loss", losses.policy)
+        self.logger.record("train/value_loss", losses.value)
         self.logger.record("train/ent_coef", ent_coef)
-        return losses.entropy.item() * batch.episodes / max(int(batch.chosen.sum()), 1)
+        return losses.entropy * batch.episodes / max(int(batch.chosen.sum()), 1)
 
     def _net_of_time(self, batch: Batch) -> Floats:
         """In a timed task each second is charged at the rate that the policy itself now earns."""

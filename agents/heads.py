@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.linalg import block_diag
 from stable_baselines3.common.torch_layers import MlpExtractor
 from torch import Tensor, nn
 
@@ -64,8 +63,10 @@ class FusedHeads(TorchHeads):
         layers = _layers(self._policy)
         self._parameters = [each.weight for each in layers] + [each.bias for each in layers]
         arrays = [each.detach().numpy() for each in self._parameters]
-        self._w_1, self._w_2 = np.vstack(arrays[:2]), block_diag(*arrays[2:4])
+        self._w_1, split = np.concatenate(arrays[:2]), len(arrays[0])
         self._b_1, self._b_2 = np.concatenate(arrays[4:6]), np.concatenate(arrays[6:])
+        self._w_2 = np.zeros((len(self._b_2), len(self._b_1)), np.float32)
+        self._w_2[:-1, :split], self._w_2[-1:, split:] = arrays[2:4]
         self._w_1_turned, self._rows = self._w_1.T.copy(), 0
         if self._shapes != (shapes := [each.shape for each in arrays]):
             self._hidden, self._by_hidden = Buffer(len(self._b_1)), Buffer(len(self._b_1))

@@ -228,6 +228,53 @@ def draw_three(logits: Array, node: Ints, uniform: Floats, actions: Ints) -> Non
 
 
 @_compiled
+def loss_gradients(
+    logits: Array,
+    node: Ints,
+    action: Ints,
+    chosen: NDArray[np.bool_],
+    advantage: Floats,
+    weights: Floats,
+    visits: Array,
+    by_logits: Array,
+    by_values: Array,
+) -> tuple[float, float, float, float]:
+    """The sums of `Losses`, and the gradient of their weighted sum. The last three start at 0."""
+    for_policy, for_value, for_entropy, for_barrier = weights
+    policy = value = entropy = barrier = 0.0
+    actions = logits.shape[1]
+    for row in range(len(node)):
+        if chosen[row]:
+            visits[node[row]] += 1
+            by_logits[node[row], action[row]] += advantage[row]  # summed here first
+            by_values[node[row]] -= 2 * for_value * advantage[row]
+            value += advantage[row] ** 2
+    for at in range(len(logits)):
+        if visits[at] == 0:
+            continue
+        top, total, mean, summed = logits[at, 0], _ZERO, _ZERO, 0.0
+        for k in range(actions):
+            top = max(top, logits[at, k])
+        for k in range(actions):
+            odds = math.exp(logits[at, k] - top)
+            total += odds
+            mean += odds * (logits[at, k] - top)
+            summed += by_logits[at, k]
+        normaliser = math.log(total)
+        spread = normaliser - mean / total
+        entropy += visits[at] * spread
+        for k in range(actions):
+            log_chance = logits[at, k] - top - normaliser
+            chance = math.exp(log_chance)
+            policy -= by_logits[at, k] * log_chance
+            barrier -= visits[at] * log_chance / actions
+            by_logits[at, k] = for_policy * (summed * chance - by_logits[at, k]) + visits[at] * (
+                for_barrier * (chance - 1 / actions) - for_entropy * chance * (log_chance + spread)
+            )
+    return policy, value, entropy, barrier
+
+
+@_compiled
 def number_distinct(keys: Ints, seen: Ints, number: Ints, first: Ints) -> int:
     """Numbers the keys in order of first appearance. `seen` is all -1, before and after."""
     count = 0

@@ -1,11 +1,11 @@
-"""The advantage actor-critic objective, as pure functions."""
+"""The advantage actor-critic objective, and its gradient."""
 
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from hetevidence_gym.agents import kernels
 from hetevidence_gym.agents.batch import Batch
 from hetevidence_gym.evidence import Floats
 
@@ -13,10 +13,10 @@ from hetevidence_gym.evidence import Floats
 class Losses(NamedTuple):
     """Each is summed over the steps that the policy chose, and averaged over episodes."""
 
-    policy: Tensor
-    value: Tensor
-    entropy: Tensor
-    barrier: Tensor  # minus the actions' mean log chance; steep where one is all but ruled out
+    policy: float
+    value: float
+    entropy: float
+    barrier: float  # minus the actions' mean log chance; steep where one is all but ruled out
 
 
 def advantages(
@@ -36,23 +36,15 @@ def advantages(
     return result[:-1]
 
 
-def actor_critic_losses(batch: Batch, advantage: Floats) -> Losses:
-    """`advantage` has an entry a row."""
-    logits, values = batch.logits, batch.values
-    node, action, chosen_advantage = (
-        torch.as_tensor(each[batch.chosen], device=logits.device)
-        for each in (batch.node, batch.action, advantage)
-    )
-    chosen_advantage = chosen_advantage.to(logits.dtype)
-    # Actions come first because torch's softmax is slow along a short last axis.
-    log_policy = logits.T.contiguous().log_softmax(dim=0)
-    log_chance = log_policy.ravel().index_select(0, action * len(logits) + node)
-    entropy = -(log_policy.exp() * log_policy).sum(dim=0).index_select(0, node)
-    value = values.index_select(0, node)
-    target = value.detach() + chosen_advantage
-    return Losses(
-        policy=-(log_chance * chosen_advantage).sum() / batch.episodes,
-        value=((target - value) ** 2).sum() / batch.episodes,
-        entropy=entropy.sum() / batch.episodes,
-        barrier=-log_policy.mean(dim=0).index_select(0, node).sum() / batch.episodes,
-    )
+def backpropagate(batch: Batch, advantage: Floats, weights: Losses) -> Losses:
+    """Adds the gradient of the losses, summed with `weights`. `advantage` has an entry a row."""
+    outputs = batch.logits, batch.values
+    logits = np.ascontiguousarray(batch.logits.detach().cpu().numpy(), np.float32)
+    by_logits, (by_values, visits) = np.zeros_like(logits), np.zeros((2, len(logits)), np.float32)
+    rows = batch.node, batch.action.astype(np.intp, copy=False), batch.chosen, advantage
+    scaled = np.array(weights) / batch.episodes
+    totals = kernels.loss_gradients(logits, *rows, scaled, visits, by_logits, by_values)
+    gradients = zip(outputs, (by_logits, by_values), strict=True)
+    wanted = [(out, torch.from_numpy(by).to(out)) for out, by in gradients if out.requires_grad]
+    torch.autograd.backward(*zip(*wanted, strict=True))
+    return Losses(*(each / batch.episodes for each in totals))

@@ -1,35 +1,30 @@
 """Evaluation, analyses, figures, sweeps, fits and the command line."""
 
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+import lazy_loader
 
 from hetevidence_gym.checks import path_value
+
+__all__ = ["Evaluation", "Fit", "evaluate", "fit", "report"]
 
 if TYPE_CHECKING:
     from hetevidence_gym.experiments.evaluation.evaluate import Evaluation, evaluate
     from hetevidence_gym.experiments.fitting.fit import fit
     from hetevidence_gym.experiments.fitting.result import Fit
-
-__all__ = ["Evaluation", "Fit", "evaluate", "fit", "report"]
-
-# Each is loaded when first asked for, so that the command starts quickly.
-_HOMES = {
-    "Evaluation": "evaluation.evaluate",
-    "evaluate": "evaluation.evaluate",
-    "Fit": "fitting.result",
-    "fit": "fitting.fit",
-}
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+else:  # so that the command starts quickly
+    __getattr__, _, _ = lazy_loader.attach(
+        __name__,
+        submod_attrs={
+            "evaluation.evaluate": ["Evaluation", "evaluate"],
+            "fitting.result": ["Fit"],
+            "fitting.fit": ["fit"],
+        },
+    )
 
     def __dir__() -> list[str]:
-        return [*globals(), *_HOMES]
+        return sorted({*globals(), *__all__})
 
 
 def report(folder: str | Path, *, condition: str | None = None, everything: bool = False) -> Path:

@@ -1,5 +1,6 @@
 """Running jobs in local processes. One that fails, or whose process dies, stops no other."""
 
+import gc
 import os
 import signal
 import threading
@@ -18,6 +19,8 @@ from threadpoolctl import threadpool_limits
 MAX_WORKERS = 1_024
 _ATTEMPTS = 2
 _POLL_SECONDS = 0.25
+# At Python's own 700, a third of the time that torch takes to load goes on looking for garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 # loky would take the loading of torch for a leak, and restart the worker.
 _ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e12", "OMP_NUM_THREADS": "1"}
 
@@ -51,6 +54,7 @@ def describe(error: BaseException) -> str:
 def _start_worker(parent: int, progress: Any) -> None:
     global _progress
     _progress = progress
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def exit_with_parent() -> None:

@@ -27,7 +27,7 @@ from hetevidence_gym.agents import GruPolicy, HetEvidenceVecEnv, RecurrentA2C, k
 from hetevidence_gym.agents.exploring import Exploring
 from hetevidence_gym.agents.general_rollout import GeneralRollout, draw_actions
 from hetevidence_gym.agents.heads import FusedHeads, TorchHeads
-from hetevidence_gym.agents.losses import actor_critic_losses, advantages
+from hetevidence_gym.agents.losses import Losses, advantages, backpropagate
 from hetevidence_gym.agents.native_rollout import NativeRollout
 from hetevidence_gym.agents.policy import CELLS
 from hetevidence_gym.agents.tree import Tree
@@ -106,8 +106,8 @@ def test_loss_is_the_studys_episode_by_episode(path):
         assert batch.episodes == 70
     logits, values = (each.detach().requires_grad_() for each in (batch.logits * 50, batch.values))
     advantage = advantages(batch, batch.reward, values.detach().numpy().astype(float), 1.0, 1.0)
-    losses = actor_critic_losses(replace(batch, logits=logits, values=values), advantage)
-    found = losses.policy + 0.05 * losses.value - 0.3 * losses.entropy + 0.1 * losses.barrier
+    weights = Losses(policy=1, value=0.05, entropy=-0.3, barrier=0.1)
+    losses = backpropagate(replace(batch, logits=logits, values=values), advantage, weights)
 
     expected, truncated = 0, 0
     for episode in range(batch.episodes):
@@ -127,11 +127,9 @@ def test_loss_is_the_studys_episode_by_episode(path):
             expected -= (gain - 0.05 * error**2 + 0.3 * policy.entropy()) / batch.episodes
     assert 0.15 < batch.outcomes.explored.mean() < 0.45
     assert bool(truncated) == (path == "general")
-    assert found.item() == pytest.approx(expected.item(), abs=1e-5)
-    gradients = [
-        torch.autograd.grad(each, (logits, values), retain_graph=True) for each in (found, expected)
-    ]
-    torch.testing.assert_close(*gradients, atol=1e-6, rtol=1e-4)
+    assert np.dot(losses, weights) == pytest.approx(expected.item(), abs=1e-5)
+    gradients = torch.autograd.grad(expected, (logits, values))
+    torch.testing.assert_close((logits.grad, values.grad), gradients, atol=1e-6, rtol=1e-4)
 
 
 def test_training_comes_near_the_optimum():

@@ -33,6 +33,7 @@ from hetevidence_gym.experiments.observers.arrays import (
 _SHARPEST_EARLY, _SHARPEST_LATE = 0.3, 0.14
 _SHARPEST_OFFSET = 0.2  # the same, of the gap between the bound's offsets
 _LARGEST = 1e6
+_SERIES = tuple(1 / math.factorial(n) for n in reversed(range(13)))
 _compiled: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
     cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}
 )
@@ -78,8 +79,15 @@ def _fill_moves(correlation: float, points: Floats, forward: Floats, backward: F
 
 
 @_compiled
-def _odds_against(logit: float) -> float:
-    return math.exp(-min(max(logit, -200.0), 200.0))
+def _fill_odds_against(scale: float, logits: Floats, odds: Floats) -> None:
+    """Within 1e-12. A call of exp would not vectorise, so it is a series to the 512th power."""
+    for j in range(len(odds)):
+        x, series = min(max(scale * logits[j], -200.0), 200.0) / -512, 0.0
+        for term in _SERIES:
+            series = series * x + term
+        for _ in range(9):
+            series *= series
+        odds[j] = series
 
 
 @_compiled
@@ -104,6 +112,7 @@ def run(given: Inputs, out: Outputs, trials: Ints, with_gradient: bool) -> None:
     later, against = np.zeros((offsets, 2 * cells)), np.empty(cells)
     by_logits, by_knot, stopped = np.empty((2, cells)), np.zeros((leads, 2)), np.empty(cells)
     tail, tail_for = np.zeros((3, lags + 1)), -1
+    raising = np.empty(offsets)
 
     for trial in trials:
         last, first, ending = given.length[trial], given.start[trial], given.ending[trial]
@@ -158,14 +167,16 @@ def run(given: Inputs, out: Outputs, trials: Ints, with_gradient: bool) -> None:
                     for which in range(2):
                         low = table[step, k, which]
                         logits[step, which, j] = low + part * (table[step, k + 1, which] - low)
-                    against[j] = _odds_against(scale * logits[step, 0, j])
-                    if in_lag:
-                        agrees[step, j] = 1 / (1 + _odds_against(sign * scale * logits[step, 1, j]))
+                if in_lag:
+                    _fill_odds_against(sign * scale, logits[step, 1], against)
+                    for j in range(cells):
+                        agrees[step, j] = 1 / (1 + against[j])
+                _fill_odds_against(scale, logits[step, 0], against)
+                _fill_odds_against(-scale * steepness * bound_sd, nodes, raising)
                 forced = wait == 0 and ending == AT_DEADLINE
                 stopped[:] = 0
                 for node in range(offsets):
-                    raised = _odds_against(-scale * steepness * bound_sd * nodes[node])
-                    most = 0.0 if step < given.first_free else heeds
+                    raised, most = raising[node], 0.0 if step < given.first_free else heeds
                     if forced:
                         raised, most = 0.0, 1.0
                     for j in range(cells):

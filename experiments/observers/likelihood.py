@@ -47,6 +47,14 @@ class Sequences:
         self.informative = answered | ~trials.imposed
 
     @cached_property
+    def first_alike(self) -> Ints:
+        """For each trial, the first with the same samples and the same end."""
+        seen = (each.tobytes() for each in np.split(self.samples.stimulus, self.start[1:]))
+        ends = zip(seen, self.ending.tolist(), self.trials.choice.tolist(), self.informative.tolist(), strict=True)
+        first: dict[Any, int] = {}
+        return np.array([first.setdefault(each, index) for index, each in enumerate(ends)])
+
+    @cached_property
     def overruns(self) -> tuple[Ints, Ints]:
         """By trial: the samples asked for from the deadline on, and the choices made there."""
         trials = self.trials
@@ -144,7 +152,9 @@ def log_likelihoods(
         (count, len(of_stopping)),
     )
     out = arrays.Outputs(*map(np.zeros, shapes))
-    trials = np.flatnonzero(seen.informative & used)
+    # Trials that are alike, and share their values, are worked out once.
+    wanted_trials, twin = seen.informative & used, seen.first_alike if len(rule) == 1 else np.arange(count)
+    trials = np.flatnonzero(np.bincount(twin, wanted_trials, count))
     trials = trials[np.argsort(cell[trials], kind="stable")]
     parts = [part for part in np.array_split(trials, threads) if len(part)]
     with ThreadPoolExecutor(threads) as pool:
@@ -161,4 +171,5 @@ def log_likelihoods(
         moved, nudge = _nudged(own, parameter)
         kept, added = (_terms(model, seen, moved) - terms) / nudge
         scores[parameter.name] = np.bincount(seen.trial, kept * out.kept + added * out.added, count)
-    return out.log_likelihood, {name: scores[name] for name in wanted if name in scores}
+    found = {name: scores[name][twin] * wanted_trials for name in wanted if name in scores}
+    return out.log_likelihood[twin] * wanted_trials, found

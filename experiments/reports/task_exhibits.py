@@ -11,7 +11,12 @@ from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.figures.layout import COLUMNS, panel_grid
 from hetevidence_gym.experiments.figures.style import style
 from hetevidence_gym.experiments.reports.measures import Condition
-from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit, sentence, table_exhibit
+from hetevidence_gym.experiments.reports.page import (
+    Exhibit,
+    figure_exhibit,
+    sentence,
+    table_exhibit,
+)
 from hetevidence_gym.task import Task
 
 

@@ -15,7 +15,6 @@ from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import Files
 from hetevidence_gym.task import Task
 
-MAX_CHECKPOINTS = 100
 _TRIALS, _LAST_STEP = 10_000, 30
 
 

@@ -10,7 +10,8 @@ from hetevidence_gym.cues import Cues
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.processes import OnProgress
 from hetevidence_gym.experiments.sweeps.folder import MANIFEST, Entry, SweepFolder
-from hetevidence_gym.experiments.sweeps.run import Progress, Run, scored_files
+from hetevidence_gym.experiments.sweeps.run import Run
+from hetevidence_gym.experiments.sweeps.training import Progress, scored_files
 from hetevidence_gym.files import Files
 from hetevidence_gym.formats import fingerprint
 

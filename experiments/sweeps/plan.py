@@ -14,9 +14,8 @@ from hetevidence_gym.conditions import listed_conditions, read_toml, toml_table
 from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments.evaluation.evaluate import MAX_TRIALS
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.sweeps.checkpoints import MAX_CHECKPOINTS
 from hetevidence_gym.experiments.sweeps.folder import MAX_RUNS, Entry, stored_runs
-from hetevidence_gym.experiments.sweeps.run import Run
+from hetevidence_gym.experiments.sweeps.run import MAX_CHECKPOINTS, Run
 from hetevidence_gym.normative.bellman import require_optimum
 from hetevidence_gym.task import Task
 

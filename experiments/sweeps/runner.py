@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import pandas as pd
 from rich.console import Console
@@ -17,9 +17,8 @@ from hetevidence_gym.experiments.sweeps.folder import Entry, SweepFolder
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import write_file, write_folder
-
-if TYPE_CHECKING:
-    from hetevidence_gym.experiments.sweeps.plan import Plan
+from hetevidence_gym.experiments.sweeps.plan import Plan
+from hetevidence_gym.experiments.sweeps.run import execute
 
 
 class FollowUp(Protocol):
@@ -85,7 +84,7 @@ def finish_runs(
 
 
 def run_sweep(
-    plan: "Plan",
+    plan: Plan,
     out: Path,
     workers: int,
     scheduler: str | None,
@@ -93,8 +92,6 @@ def run_sweep(
     follow_up: FollowUp | None = None,
 ) -> tuple[pd.DataFrame | None, dict[Entry, str]]:
     """Returns the table of finished runs, if there are any, and the error of each failed one."""
-    from hetevidence_gym.experiments.sweeps.run import execute  # torch loads slowly
-
     runs = plan.entries
     folder = SweepFolder(out, plan.title, list(runs))
     with folder.claimed():
