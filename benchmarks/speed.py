@@ -97,7 +97,7 @@ def training(options: argparse.Namespace) -> None:
         elapsed = seconds(partial(ppo.learn, 20_000))
         stock.append(ppo.num_timesteps / elapsed)
     rate, most, peer_rate = map(statistics.median, (ours, ceiling, stock))
-    show("training steps/s", rate, "matrix products alone", most, rate / most, "0.4")
+    show("training steps/s", rate, "matrix products alone", most, rate / most, "0.6")
     show("training steps/s", rate, "RecurrentPPO", peer_rate, rate / peer_rate, "30")
 
 

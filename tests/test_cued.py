@@ -70,7 +70,7 @@ def test_a_same_step_reset_shows_the_new_trials_cue():
 @pytest.fixture(scope="module")
 def agent():
     env = gym.make(ID, conditions=COSTS, cue="cost")
-    return RecurrentA2C("GruPolicy", env, seed=0, hidden_size=32, episodes=400_000).learn()
+    return RecurrentA2C("GruPolicy", env, seed=0, hidden_size=32).learn()
 
 
 def test_one_network_learns_both_and_a_cost_between(agent, tmp_path):

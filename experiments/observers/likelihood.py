@@ -50,7 +50,13 @@ class Sequences:
     def first_alike(self) -> Ints:
         """For each trial, the first with the same samples and the same end."""
         seen = (each.tobytes() for each in np.split(self.samples.stimulus, self.start[1:]))
-        ends = zip(seen, self.ending.tolist(), self.trials.choice.tolist(), self.informative.tolist(), strict=True)
+        ends = zip(
+            seen,
+            self.ending.tolist(),
+            self.trials.choice.tolist(),
+            self.informative.tolist(),
+            strict=True,
+        )
         first: dict[Any, int] = {}
         return np.array([first.setdefault(each, index) for index, each in enumerate(ends)])
 
@@ -153,7 +159,10 @@ def log_likelihoods(
     )
     out = arrays.Outputs(*map(np.zeros, shapes))
     # Trials that are alike, and share their values, are worked out once.
-    wanted_trials, twin = seen.informative & used, seen.first_alike if len(rule) == 1 else np.arange(count)
+    wanted_trials, twin = (
+        seen.informative & used,
+        seen.first_alike if len(rule) == 1 else np.arange(count),
+    )
     trials = np.flatnonzero(np.bincount(twin, wanted_trials, count))
     trials = trials[np.argsort(cell[trials], kind="stable")]
     parts = [part for part in np.array_split(trials, threads) if len(part)]

@@ -14,11 +14,11 @@ from rich.progress import Progress, TaskID
 from hetevidence_gym.experiments.processes import OnProgress, Work, call, in_processes
 from hetevidence_gym.experiments.sweeps.cluster import on_cluster
 from hetevidence_gym.experiments.sweeps.folder import Entry, SweepFolder
+from hetevidence_gym.experiments.sweeps.plan import Plan
+from hetevidence_gym.experiments.sweeps.run import execute
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import write_file, write_folder
-from hetevidence_gym.experiments.sweeps.plan import Plan
-from hetevidence_gym.experiments.sweeps.run import execute
 
 
 class FollowUp(Protocol):
