@@ -256,4 +256,9 @@ def test_a_bad_sweep_is_named_before_any_work(text, message):
 
 def test_shipped_sweeps():
     sizes = {name: len(make_plan(read_description(path)).runs) for name, path in SHIPPED.items()}
-    assert sizes == {"reproduce": 10, "study-networks": 3, "early-commitment": 15}
+    assert sizes == {
+        "reproduce": 10,
+        "study-networks": 3,
+        "early-commitment": 15,
+        "field-tasks": 24,
+    }
