@@ -46,5 +46,5 @@ def backpropagate(batch: Batch, advantage: Floats, weights: Losses) -> Losses:
     totals = kernels.loss_gradients(logits, *rows, scaled, visits, by_logits, by_values)
     gradients = zip(outputs, (by_logits, by_values), strict=True)
     wanted = [(out, torch.from_numpy(by).to(out)) for out, by in gradients if out.requires_grad]
-    torch.autograd.backward(*zip(*wanted, strict=True))
+    torch.autograd.backward([out for out, _ in wanted], [by for _, by in wanted])
     return Losses(*(each / batch.episodes for each in totals))

@@ -136,7 +136,8 @@ def slow_points(network: Any, steps: pd.DataFrame, task: Task, count: int = 9) -
         motion = step(state[None])[0] - state
         jacobian = step.jacobian(state)
         right, left = _integrating(jacobian, along, readout)
-        kept, across = abs(left @ jacobian @ right), np.eye(len(state)) - np.outer(right, left)
+        kept = float(abs(left @ jacobian @ right))
+        across = np.eye(len(state)) - np.outer(right, left)
         next_kept = np.abs(linalg.eigvals(across @ jacobian @ across)).max()
         vectors = {"r": right, "l": left}
         rows.append(

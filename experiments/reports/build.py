@@ -140,7 +140,9 @@ def write_report(
         page.findings += findings.optimum_findings(conditions)
     page.findings += findings.network_findings(conditions)
     if not everything and any(result.has_agent for _, result in results):
-        page.notes.append("Lesions take a few seconds a network, so report --everything adds them.")
+        page.notes.append(
+            "Lesions of the networks' units were not run; report --everything adds them."
+        )
     page.summary = overview.sentences(conditions, summary, stopping, of_fit)
     return page.write(folder, condition), missing
 
