@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 
 from hetevidence_gym.agents.policy import GruPolicy
+from hetevidence_gym.agents.threads import one_torch_thread
 from hetevidence_gym.checks import InputError
 
 Array = NDArray[Any]
@@ -46,6 +47,7 @@ class Cell:
         return self.step_with_output(states, observations)[1]
 
     @torch.no_grad()
+    @one_torch_thread()
     def step_with_output(self, states: Array, observations: Array) -> tuple[Array, Array]:
         """What the heads read, which is h unless a hook changes it, and the states."""
         policy, before = self._policy, self._tensor(states)
@@ -61,6 +63,7 @@ class Cell:
         return output.cpu().numpy(), after.cpu().numpy()
 
     @torch.no_grad()
+    @one_torch_thread()
     def probabilities(self, states: Array) -> Array:
         """Of choosing A, choosing B and sampling."""
         policy, hidden = self._policy, self._tensor(states[:, : self.units])
@@ -71,6 +74,7 @@ class Cell:
         return logits.double().softmax(dim=1).cpu().numpy()
 
     @torch.no_grad()
+    @one_torch_thread()
     def values(self, states: Array) -> Array:
         """The critic's, in its own unit. NaN if it does not read this cell."""
         policy, hidden = self._policy, self._tensor(states[:, : self.units])
