@@ -55,7 +55,7 @@ def test_the_command_resumes_and_writes_its_report(tmp_path, capsys):
         row["loss_at_best"] < min(row["loss_at_half"], row["loss_at_double"])
         for row in summary["wrong_bound"]
     )
-    assert "The smallest that reaches 80% is 8 subjects" in (
+    assert "The smallest tried that reaches 80% is 8 subjects" in (
         tmp_path / "out/report.html"
     ).read_text("utf-8")
 

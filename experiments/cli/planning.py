@@ -29,10 +29,10 @@ def _counts(name: str, text: str) -> list[int]:
 def power(
     *,
     design: Path,
-    effect: str = "collapse=0.4",
+    effect: str = "collapse=0.15",
     subjects: str = "10,20,30",
     trials: str = "60",
-    repeats: int = 30,
+    repeats: int = 100,
     pilot: Path | None = None,
     out: Path = Path("results/power"),
     flags: TaskFlags = NO_FLAGS,

@@ -16,7 +16,9 @@ _ENOUGH = 0.8
 def power_findings(table: pd.DataFrame, level: float) -> list[str]:
     enough = table[table["power"] >= _ENOUGH].sort_values(["subjects", "trials"])
     row = enough.iloc[0] if len(enough) else table.loc[table["power"].idxmax()]
-    opening = "The smallest that reaches 80% is" if len(enough) else "None reaches 80%. The best is"
+    opening = (
+        "The smallest tried that reaches 80% is" if len(enough) else "None reaches 80%. The best is"
+    )
     findings = [
         f"How large an experiment is needed? {opening} {row['subjects']:.0f} subjects with "
         f"{row['trials']:.0f} trials a condition, which finds the effect in {row['power']:.0%} of "

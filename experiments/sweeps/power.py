@@ -33,7 +33,7 @@ from hetevidence_gym.task import Task
 FORMAT, RUN_FORMAT = Format("power"), Format("power-run", sealed_from=1)
 SUMMARY, _RECORD = "power.json", "run.json"
 MAX_SIMULATED_TRIALS = 2_000_000  # in one experiment
-_SECONDS_A_DECISION, _SECONDS_A_FIT = 1.0e-4, 1.5  # on the machine of docs/benchmarks.md
+_SECONDS_A_DECISION, _SECONDS_A_FIT = 5.5e-5, 0.8  # on the machine of docs/benchmarks.md
 _TEACHES_LITTLE = 0.02  # of reward + penalty
 
 
