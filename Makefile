@@ -10,7 +10,7 @@ run: $(READY)
 	$(BIN)/hetevidence reproduce --out $(OUT)
 
 test: $(READY) $(JSPSYCH)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 quick: $(READY)
 	$(BIN)/pytest -n 2 $(addprefix tests/test_,$(addsuffix .py,task env solver rules reading layout))

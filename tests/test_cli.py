@@ -133,19 +133,6 @@ def test_bad_input_is_named_and_nothing_is_lost(arguments, message, run, agent, 
     assert not (tmp_path / "new").exists()
 
 
-def test_quick_reproduce_writes_everything_and_says_what_it_is(run, tmp_path):
-    status, out, _ = run("reproduce", "--quick", "--out", tmp_path)
-    summary = pd.read_csv(tmp_path / "summary.csv")
-    assert (status, len(summary), summary["deadline"].isna().sum()) == (0, 10, 5)
-    row = summary.query("cost == 0.02 and deadline == 10").iloc[0]
-    assert (row["optimal_value"], row["at_deadline"]) == (pytest.approx(0.84410559), "blank")
-    assert (summary[["regret", "greedy_regret"]] > 0).all(axis=None)
-    assert "SMOKE RUN" in out
-    assert "SMOKE RUN" in (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert (tmp_path / "headline.png").read_bytes().startswith(b"\x89PNG")
-    assert run("reproduce", "--out", tmp_path)[0] == 2
-
-
 def test_leaderboard_lists_every_entrant(run, monkeypatch, tmp_path):
     from hetevidence_gym.experiments.leaderboard import contest
 

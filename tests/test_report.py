@@ -9,6 +9,7 @@ from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import analyses, evaluate, fit, report
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.reports.findings import answer
+from hetevidence_gym.experiments.sweeps.plan import SHIPPED
 from hetevidence_gym.normative import BoundRule, solve
 
 NAME = "=1+$\\x$<script>alert(1)</script>"
@@ -73,17 +74,27 @@ def test_names_stay_text(page):
 
 @pytest.fixture(scope="module")
 def sweep_page(tmp_path_factory):
-    """Six conditions, so that its figures are wide."""
+    """A quick reproduce on six of its conditions, which is enough to make its figures wide."""
     folder = tmp_path_factory.mktemp("sweep")
-    (folder / "six.toml").write_text(
-        "trials = 300\n[task]\ndeadline = 3\n[agent]\nepisodes = 3000\nhidden_size = 3\n"
-        "[grid.task]\ncost = [0.01, 0.02, 0.03, 0.04, 0.05, 0.06]"
-    )
-    assert (
-        main(["sweep", str(folder / "six.toml"), "--out", str(folder / "out"), "--workers", "1"])
-        == 0
-    )
-    return report(folder / "out")
+    six = SHIPPED["reproduce"].read_text("utf-8").replace("0.01, 0.02, 0.03,", "0.02,")
+    (folder / "six.toml").write_text(six, "utf-8")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(SHIPPED, "reproduce", folder / "six.toml")
+        assert main(["reproduce", "--quick", "--out", str(folder / "out")]) == 0
+    return folder / "out" / "report.html"
+
+
+def test_quick_reproduce_writes_everything_and_says_what_it_is(sweep_page):
+    folder = sweep_page.parent
+    summary = pd.read_csv(folder / "summary.csv")
+    assert (len(summary), summary["deadline"].isna().sum()) == (6, 3)
+    row = summary.query("cost == 0.02 and deadline == 10").iloc[0]
+    assert (row["optimal_value"], row["at_deadline"]) == (pytest.approx(0.84410559), "blank")
+    assert (summary[["regret", "greedy_regret"]] > 0).all(axis=None)
+    assert summary["condition"].str.startswith("SMOKE RUN").all()
+    assert "SMOKE RUN" in sweep_page.read_text("utf-8")
+    assert (folder / "headline.png").read_bytes().startswith(b"\x89PNG")
+    assert main(["reproduce", "--out", str(folder)]) == 2
 
 
 A4_LESS_MARGINS = int((210 - 2 * 14) / 25.4 * 96)
@@ -119,10 +130,11 @@ def test_a_page_sent_alone_still_gives_its_numbers(browser, page, tmp_path):
 
 
 def test_one_condition_is_drawn_alone_and_replaces_nothing(sweep_page):
-    before, alone = sweep_page.read_bytes(), report(sweep_page.parent, condition="cost 0.02")
+    before = sweep_page.read_bytes()
+    alone = report(sweep_page.parent, condition="SMOKE RUN, deadline 10, cost 0.05")
     assert sweep_page.read_bytes() == before
-    assert "cost 0.02" in alone.read_text("utf-8")
-    assert "cost 0.03" not in alone.read_text("utf-8")
+    assert "cost 0.05" in alone.read_text("utf-8")
+    assert "cost 0.04" not in alone.read_text("utf-8")
     with pytest.raises(InputError, match="unknown condition"):
         report(sweep_page.parent, condition="cost 7")
 
@@ -176,7 +188,8 @@ def test_missing_results_are_named(tmp_path, capsys):
 
 
 def test_a_sweeps_report_gives_each_seeds_bound_and_the_constant_bounds_loss(tmp_path):
-    report(folder := shutil.copytree(STORED / "sweep", tmp_path / "sweep"))
+    folder = shutil.copytree(STORED / "sweep", tmp_path / "sweep")
+    assert "95% across seeds" in report(folder).read_text("utf-8")
     drawn = pd.read_csv(folder / "figures/bound_by_seed.csv")
     task = Task(deadline=4)
     for run in pd.read_csv(folder / "runs.csv").itertuples():

@@ -31,11 +31,10 @@ def test_an_agent_acts_as_it_did(source):
     assert steps[then.columns].to_numpy() == pytest.approx(then.to_numpy(), abs=1e-5)
 
 
-def test_a_sweep_counts_as_finished_and_gives_its_report(tmp_path, capsys):
+def test_a_sweep_counts_as_finished(tmp_path, capsys):
     folder = shutil.copytree(STORED / "sweep", tmp_path / "sweep")
     assert main(["sweep", str(STORED / "sweep.toml"), "--out", str(folder)]) == 0
     assert "2 runs finished, 0 to do" in capsys.readouterr().err
-    assert "95% across seeds" in report(folder).read_text("utf-8")
 
 
 def test_a_fit_gives_its_report(tmp_path):
