@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -161,3 +162,34 @@ def test_leaderboard_lists_every_entrant(run, monkeypatch, tmp_path):
     # At random, a choice is right half the time, and the fourth sample in a row is a timeout.
     at_random = 0.5 * (1 - 3**-4) - 0.01 * (1 / 3 + 1 / 9 + 1 / 27)
     assert table["regret"]["random"] == pytest.approx(solve(Task(deadline=3)).value - at_random)
+
+
+@pytest.mark.parametrize(("fixed", "a_step"), [(0, 1e-4), (2.5, 3e-6), (0.1, 2e-3)])
+def test_equal_seconds_allow_for_a_learners_fixed_costs(fixed, a_step, monkeypatch):
+    from hetevidence_gym.experiments.leaderboard import contest
+
+    class Timed:
+        now = 0.0
+
+        def build(self, task, seed):
+            return self
+
+        def learn(self, steps):
+            self.num_timesteps, self.now = steps, self.now + fixed + a_step * steps
+
+    learner = Timed()
+    monkeypatch.setattr(contest, "time", SimpleNamespace(perf_counter=lambda: learner.now))
+    assert fixed + a_step * contest._steps_in(5, learner, Task()) == pytest.approx(5, rel=0.1)
+
+
+def test_each_budget_is_ranked_apart():
+    from hetevidence_gym.experiments.leaderboard.contest import standings
+
+    runs = pd.DataFrame(
+        {
+            "agent": list("abab"),
+            "budget": ["1 second"] * 2 + ["9 steps"] * 2,
+            "regret": [4, 2, 1, 3],
+        }
+    ).assign(task="t", sees="", greedy_regret=0, unfinished=0, steps=9, seconds=1)
+    assert standings(runs)["regret"].tolist() == [2, 4, 1, 3]

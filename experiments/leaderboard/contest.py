@@ -21,7 +21,7 @@ from hetevidence_gym.experiments.processes import call_all, workers_kept
 from hetevidence_gym.normative import Rule
 from hetevidence_gym.task import Task
 
-_MOST_TRIAL_RUNS = 5
+_MOST_TRIAL_RUNS = 8
 
 
 def train_and_score(
@@ -55,15 +55,18 @@ def _exact(rule: Rule) -> dict[str, Any]:
 
 def _steps_in(seconds: float, learner: Learner, task: Task) -> int:
     """Each anneals over its budget, so a clock cannot just stop it. Trial runs find the steps."""
-    steps = 10_000
+    steps, power, earlier = 10_000, 1.0, None
     with one_thread():
         learner.build(task, 0).learn(100)  # loads and compiles
         for _ in range(_MOST_TRIAL_RUNS):
             model, start = learner.build(task, 0), time.perf_counter()
             model.learn(steps)
-            share = (time.perf_counter() - start) / seconds
-            steps = max(int(model.num_timesteps / share), 1)
-            if share > 0.7:
+            taken, share = model.num_timesteps, (time.perf_counter() - start) / seconds
+            # Where updates cost more than steps, time grows more slowly than the steps do.
+            if earlier is not None and taken != earlier[0]:
+                power = np.clip(np.log(share / earlier[1]) / np.log(taken / earlier[0]), 0.5, 1)
+            steps, earlier = max(int(taken / share ** (1 / power)), 1), (taken, share)
+            if 0.85 < share < 1.15:
                 break
     return steps
 
@@ -109,7 +112,7 @@ def hold_contest(
 
 
 def standings(runs: pd.DataFrame) -> pd.DataFrame:
-    """Means over seeds with 95% intervals, best first within each task."""
+    """Means over seeds with 95% intervals, best first within each task and budget."""
     rows = []
     for (task, agent, sees, budget), seeds in runs.groupby(["task", "agent", "sees", "budget"]):
         row = {"task": task, "agent": agent, "sees": sees}
@@ -120,4 +123,5 @@ def standings(runs: pd.DataFrame) -> pd.DataFrame:
             row | seeds[["unfinished", "steps", "seconds"]].mean().to_dict() | {"budget": budget}
         )
     table = pd.DataFrame(rows).round({"unfinished": 0, "steps": 0, "seconds": 1})
-    return table.astype({"unfinished": "Int64", "steps": "Int64"}).sort_values(["task", "regret"])
+    table = table.astype({"unfinished": "Int64", "steps": "Int64"})
+    return table.sort_values(["task", "budget", "regret"])
