@@ -8,6 +8,7 @@ validation:
 theme:
   name: readthedocs
   highlightjs: false  # it would come from the internet
+extra_css: [site.css]
 plugins:
   - search
   - mkdocstrings:

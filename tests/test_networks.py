@@ -179,6 +179,8 @@ def test_checkpoints_leave_training_alone_and_reach_the_report(tmp_path):
     first = load_agent(tmp_path / "kept/checkpoint-001.zip")
     assert evaluate(first, first.task, 10_000).regret == pytest.approx(table["regret"].iloc[0])
     assert "The bound as training goes" in report(tmp_path / "kept").read_text("utf-8")
+    for name in ("checkpoint_regret", "checkpoint_bounds"):
+        assert "$" not in (tmp_path / f"kept/figures/{name}.svg").read_text("utf-8")  # raw math
 
 
 class Superstitious(BoundRule):

@@ -11,6 +11,7 @@ from hetevidence_gym.experiments.figures.style import (
     GREY,
     common,
     looks,
+    plain_log_ticks,
     shades,
     with_bars,
     with_interval,
@@ -82,9 +83,9 @@ def draw_learning_curve(
 def draw_slow_points(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     ax.axhline(1, color=GREY, lw=0.8)
     names = {
-        "eigenvalue": "share of the evidence kept in a step",
+        "eigenvalue": "share kept in a step",
         "next_eigenvalue": "largest other eigenvalue",
-        "relative_speed": "speed, as a share of a sample's move",
+        "relative_speed": "relative speed",
     }
     for (column, label), look in zip(names.items(), looks(ax, color), strict=False):
         ax.plot(table["evidence_log10"], table[column], label=label, **look)
@@ -111,6 +112,8 @@ def draw_checkpoint_regret(ax: Axes, table: pd.DataFrame, color: Any = None) -> 
     table = table.drop_duplicates("checkpoint")
     ax.loglog(table["episodes"], table["regret"], "o-", color=color)
     ax.set(xlabel="episodes trained", ylabel="regret a trial")
+    plain_log_ticks(ax.xaxis)
+    plain_log_ticks(ax.yaxis)
 
 
 def draw_checkpoint_bounds(
@@ -126,3 +129,4 @@ def draw_checkpoint_bounds(
         for optimal in () if bound is None else bound["bound_log10"][bound["step"] == step]:
             ax.axhline(optimal, ls="--", lw=1, color=look["color"], label=f"optimal, {label}")
     ax.set(xlabel="episodes trained", ylabel="bound on evidence (log₁₀)", xscale="log")
+    plain_log_ticks(ax.xaxis)

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 from cycler import cycler
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogFormatter, MaxNLocator
 
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
     "#0072B2",
@@ -111,6 +112,12 @@ def common(table: pd.DataFrame) -> pd.DataFrame:
 
 def whole_ticks(ax: Axes) -> None:
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    """The usual labels are math text, which this style would print as its source."""
+    axis.set_major_formatter("{x:,.10g}")
+    axis.set_minor_formatter(LogFormatter())
 
 
 def encoded(figure: Figure, kind: str) -> bytes:

@@ -135,8 +135,8 @@ NETWORK_PANELS = [
         "Where the state is slow",
         "For the first seed: the slowest state near those that trials visit, at each level of "
         "evidence, when the cell's step is averaged over the stimuli. A share of 1 holds "
-        "evidence without loss. A speed near 0 means that the state would stay there; a network "
-        "that counts towards a deadline keeps moving.",
+        "evidence without loss. Speed is a share of a sample's move. Near 0, the state would stay "
+        "there; a network that counts towards a deadline keeps moving.",
         figures.draw_slow_points,
         (Measure("slow_points", _slow_points, applies=of_network),),
     ),
