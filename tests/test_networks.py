@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.figure import Figure
 from sb3_contrib import RecurrentPPO
 
 from hetevidence_gym import SAMPLE, InputError, Task
@@ -12,6 +13,7 @@ from hetevidence_gym.agents import Cell, GruPolicy, HetEvidenceVecEnv, Recurrent
 from hetevidence_gym.agents.general_rollout import GeneralRollout
 from hetevidence_gym.experiments import analyses, evaluate, fit, report
 from hetevidence_gym.experiments.cli import main
+from hetevidence_gym.experiments.figures import draw_checkpoint_bounds
 from hetevidence_gym.experiments.observers import Observer
 from hetevidence_gym.normative import BoundRule, FixedSamples
 from hetevidence_gym.wrappers import PreviousActionReward, SufficientState
@@ -181,6 +183,14 @@ def test_checkpoints_leave_training_alone_and_reach_the_report(tmp_path):
     assert "The bound as training goes" in report(tmp_path / "kept").read_text("utf-8")
     for name in ("checkpoint_regret", "checkpoint_bounds"):
         assert "$" not in (tmp_path / f"kept/figures/{name}.svg").read_text("utf-8")  # raw math
+
+
+def test_checkpoints_are_drawn_when_no_bound_is_identified():
+    table = pd.DataFrame({"episodes": [2_000, 3_000], "step": 1})
+    table[["bound_log10", "low", "high"]] = np.nan
+    draw_checkpoint_bounds(ax := Figure().subplots(), table)
+    ax.figure.draw_without_rendering()
+    assert 0 < ax.get_xlim()[0] < 2_000 < 3_000 < ax.get_xlim()[1]
 
 
 class Superstitious(BoundRule):

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
 
 from hetevidence_gym.experiments.figures.style import (
     BLACK,
@@ -112,8 +113,8 @@ def draw_checkpoint_regret(ax: Axes, table: pd.DataFrame, color: Any = None) -> 
     table = table.drop_duplicates("checkpoint")
     ax.loglog(table["episodes"], table["regret"], "o-", color=color)
     ax.set(xlabel="episodes trained", ylabel="regret a trial")
-    plain_log_ticks(ax.xaxis)
-    plain_log_ticks(ax.yaxis)
+    plain_log_ticks(ax.xaxis, EngFormatter(sep=""))
+    plain_log_ticks(ax.yaxis, "{x:g}")
 
 
 def draw_checkpoint_bounds(
@@ -128,5 +129,7 @@ def draw_checkpoint_bounds(
         )
         for optimal in () if bound is None else bound["bound_log10"][bound["step"] == step]:
             ax.axhline(optimal, ls="--", lw=1, color=look["color"], label=f"optimal, {label}")
+    # A log axis needs a range, even if no bound was identified.
+    ax.update_datalim(table[["episodes", "step"]].to_numpy(float), updatey=False)
     ax.set(xlabel="episodes trained", ylabel="bound on evidence (log₁₀)", xscale="log")
-    plain_log_ticks(ax.xaxis)
+    plain_log_ticks(ax.xaxis, EngFormatter(sep=""))

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import Formatter, MaxNLocator, NullFormatter
 
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
     "#0072B2",
@@ -114,10 +114,14 @@ def whole_ticks(ax: Axes) -> None:
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
 
 
-def plain_log_ticks(axis: Axis) -> None:
+def plain_log_ticks(axis: Axis, labels: Formatter | str) -> None:
     """The usual labels are math text, which this style would print as its source."""
-    axis.set_major_formatter("{x:,.10g}")
-    axis.set_minor_formatter(LogFormatter())
+    axis.set_major_formatter(labels)
+    # Labels between powers of ten collide in a small panel, so two powers are kept in view instead.
+    axis.set_minor_formatter(NullFormatter())
+    top = 10 ** np.floor(np.log10(max(axis.get_view_interval())))
+    axis.set_data_interval(top / 10, top)
+    axis.axes.autoscale_view()
 
 
 def encoded(figure: Figure, kind: str) -> bytes:
