@@ -39,5 +39,5 @@ $(JSPSYCH): | $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev,dask]"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev,dask,nuts]"
 	touch $@

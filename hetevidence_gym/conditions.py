@@ -63,7 +63,17 @@ def read_design(path: Path, changes: Mapping[str, Any]) -> tuple[Task | Conditio
         known_keys(
             "design key",
             design,
-            ("title", "task", "conditions", "effects", "seeds", "trials", "agent", "experiment"),
+            (
+                "title",
+                "task",
+                "conditions",
+                "effects",
+                "priors",
+                "seeds",
+                "trials",
+                "agent",
+                "experiment",
+            ),
         )
         shared, effects = toml_table(design, "task") | dict(changes), toml_table(design, "effects")
         if "conditions" not in design:

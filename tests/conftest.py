@@ -19,3 +19,13 @@ def browser():
 
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def two_models_to_recover(monkeypatch):
+    """All five would be 25 fits."""
+    from hetevidence_gym.experiments.fitting import recovery
+
+    kept = ("constant", "collapsing")
+    monkeypatch.setattr(recovery, "DEFAULT_MODELS", kept)
+    monkeypatch.setattr(recovery, "TRUTH", {name: recovery.TRUTH[name] for name in kept})

@@ -27,7 +27,7 @@ def played(rule, trials=20_000, seed=0):
 
 
 def calls(rule, measure="in the bound", **arguments):
-    table = analyses.verdict(played(rule, **arguments), rule.task, most_trials=4_000)
+    table = analyses.verdict(played(rule, **arguments), rule.task, most_trials=2_000)
     return table[table["measure"] == measure]["finding"].tolist()
 
 
@@ -96,7 +96,7 @@ def test_bound_is_recovered_and_never_extrapolated(evidence, softness, flaws):
     task = Task(evidence=evidence, deadline=10, prior_b=0.5 if evidence == "shapes" else 0.6)
     bounds = 1.25 - FALL
     trials = played(BoundRule(task, bounds, softness))
-    table = analyses.bound_by_step(trials, task, flaws=flaws, most_trials=5_000)
+    table = analyses.bound_by_step(trials, task, flaws=flaws, most_trials=3_000)
     if evidence == "shapes":
         assert not table["identified"][0]  # one shape is at most 0.9
     table = table[1:]

@@ -48,7 +48,7 @@ def test_every_package_is_listed_for_the_wheel():
 
 # Each may import those before it.
 LAYERS = [
-    {"processes", "trials", "reading", "examples"},
+    {"processes", "inference", "trials", "reading", "examples"},
     {"evaluation"},
     {"observers"},
     {"fitting"},

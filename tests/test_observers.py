@@ -16,8 +16,9 @@ from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import evaluate
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.observers import Observer
-from hetevidence_gym.experiments.observers.lag import LAGS, lag_distribution
-from hetevidence_gym.experiments.observers.likelihood import Sequences, log_likelihoods
+from hetevidence_gym.experiments.observers.likelihood import log_likelihoods
+from hetevidence_gym.experiments.observers.sequences import Sequences
+from hetevidence_gym.experiments.observers.stages.lag import lag_distribution
 from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.normative import BoundRule, best_constant_bound, best_fixed_samples, solve
 
@@ -117,7 +118,7 @@ def test_the_gradient_equals_finite_differences(task, model, values):
     observer = Observer(task, model, **flaws | values)
     table = evaluate(observer, task, 60).trials.assign(stopped=["imposed"] + ["free"] * 59)
     table.loc[1, "choice"] = ""
-    seen, cell = Sequences(as_trials(table, task)), np.zeros(60, int)
+    seen, cell = Sequences.of(as_trials(table, task)), np.zeros(60, int)
     values = {name: np.array([value]) for name, value in observer.values.items()}
     names = [each.name for each in observer.model.every_parameter]
     for name, score in log_likelihoods(observer.model, seen, values, cell, names)[1].items():
@@ -153,7 +154,8 @@ def test_the_optimal_model_is_the_solvers_soft_policy(task):
 
 @given(st.floats(0, 8), st.floats(0.25, 4))
 def test_a_lag_has_the_mean_that_is_asked_for(mean, spread):
-    assert lag_distribution(mean, spread)[0] @ LAGS == pytest.approx(mean, abs=1e-8)
+    (chances,) = lag_distribution(np.array([mean]), np.array([spread]))
+    assert chances @ np.arange(len(chances)) == pytest.approx(mean, abs=1e-8)
 
 
 def test_a_flawless_observer_is_the_bound_rule():

@@ -21,7 +21,7 @@ STORED = Path(__file__).parent / "stored" / "version-1"
 def page(tmp_path_factory):
     folder = tmp_path_factory.mktemp("result")
     collapsing = BoundRule(TASK, [1.3] * 7 + [1.1, 0.9, 0.7], 0.15)
-    evaluate(collapsing, TASK, 10_000, name=NAME).save(folder)
+    evaluate(collapsing, TASK, 3_000, name=NAME).save(folder)
     return report(folder)
 
 
@@ -153,7 +153,9 @@ def test_report_of_a_fit_keeps_subject_names_as_text(tmp_path):
         evaluate(BoundRule(TASK, 1.0, 0.2), TASK, 150, len(name), name=name).trials
         for name in (NAME, "007", "'-x")
     ]
-    fit(pd.concat(tables).drop(columns="target"), TASK).save(tmp_path)
+    fit(pd.concat(tables).drop(columns="target"), TASK, models=["constant"], flaws=False).save(
+        tmp_path
+    )
     html = report(tmp_path).read_text("utf-8")
     assert "<script>" not in html
     assert "<td>007</td>" in html

@@ -11,7 +11,6 @@ from hetevidence_gym.experiments.analyses.choices import (
 )
 from hetevidence_gym.experiments.analyses.dynamics import jacobians, slow_points, stimulus_moves
 from hetevidence_gym.experiments.analyses.effects import verdict
-from hetevidence_gym.experiments.analyses.exact_bounds import fit_constant_bound
 from hetevidence_gym.experiments.analyses.lesions import unit_lesions
 from hetevidence_gym.experiments.analyses.network import (
     causal_push,
@@ -30,6 +29,7 @@ from hetevidence_gym.experiments.analyses.optimum import (
 )
 from hetevidence_gym.experiments.analyses.weights import position_weights, stimulus_weights
 from hetevidence_gym.experiments.evaluation.replay import replay
+from hetevidence_gym.experiments.fitting.bound.exact import fit_constant_bound
 
 __all__ = [
     "accuracy_by_evidence",

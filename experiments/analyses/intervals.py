@@ -7,16 +7,8 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.trials.intervals import wilson
-from hetevidence_gym.normative.grid import Grid
+from hetevidence_gym.experiments.trials.intervals import bin_width, wilson
 from hetevidence_gym.task import Task
-
-
-def bin_width(task: Task) -> float:
-    """The lattice's own unit where it is wide enough to draw, or about a quarter of a sample."""
-    usual = float(task.source.usual_weight_log10 * np.max(task.strength)) or 1.0
-    grid = Grid(task)
-    return grid.spacing if grid.exact and grid.spacing > usual / 6 else float(f"{usual / 4:.1g}")
 
 
 def binned(evidence_log10: Floats, task: Task) -> Floats:

@@ -83,7 +83,7 @@ def reproduce(
         description["agent"] |= _QUICK
         description["conditions"] = [{"name": "SMOKE RUN"}]  # so that every panel says so
         description |= {
-            "trials": 5_000,
+            "trials": 1_000,
             "title": "SMOKE RUN (--quick): barely trained, not results",
         }
     with workers_kept():

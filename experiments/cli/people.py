@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from hetevidence_gym.checks import InputError
+from hetevidence_gym.conditions import read_toml, toml_table
 from hetevidence_gym.experiments.cli.flags import (
     NO_FLAGS,
     Design,
@@ -16,6 +17,7 @@ from hetevidence_gym.experiments.cli.flags import (
     Text,
     Workers,
     pairs,
+    parsed,
     worker_count,
 )
 from hetevidence_gym.experiments.cli.output import (
@@ -98,6 +100,8 @@ def fit(
     effects: Annotated[list[str] | None, Parameter(name="--effect")] = None,
     models: str | None = None,
     flaws: str = "all",
+    fix: list[str] | None = None,
+    sampler: str = "ep",
     stimulus_weights: bool = False,
     pooled: bool = False,
     held_out: Annotated[bool | None, Parameter(negative="--no-held-out")] = None,
@@ -116,13 +120,15 @@ def fit(
         models: Some of constant, rising, collapsing, rise-and-fall, optimal, extrema and
             fixed-samples, with commas between. By default the first five. gru adds a small network
             as a yardstick.
-        flaws: all; none, for exact integrators; or some of noise, leak, weights, lag and
-            "varying bound", with commas between.
+        flaws: all; none, for exact integrators; or some of noise, leak, weights, lag, bias, lapses
+            and "varying bound", with commas between.
+        fix: A parameter that is not fitted, as in lapse=0.02. Repeatable.
+        sampler: nuts draws by MCMC, which is exact and takes hours. It needs the extra nuts.
         stimulus_weights: Fit a weight for each stimulus, not one power for all.
         pooled: Fit all trials as one subject's, and each subject alone, not as a population.
         held_out: Score the models on held-out trials too. By default, unless it is a population.
         agent: A folder from train. The network is replayed on the subjects' sequences.
-        seed: Fixes the split for the held-out likelihood, and the predictions.
+        seed: Fixes the draws, the split for the held-out likelihood, and the predictions.
         out: A new folder for the tables and report.html.
     """
     example = None if file.exists() else EXAMPLES.get(str(file))
@@ -149,9 +155,14 @@ def fit(
         held_out=held_out,
         workers=worker_count(workers),
         progress_bar=True,
+        fixed={name: parsed(f"--fix {name}", text) for name, text in pairs("--fix", fix).items()},
+        priors=None if design is None else toml_table(read_toml(design), "priors"),
+        sampler=sampler,
     )
     if example:
-        result = replace(result, warnings=[*example.notes, *result.warnings])
+        doubts = result.method["doubts"]
+        notes = [*doubts, *example.notes, *result.warnings[len(doubts) :]]
+        result = replace(result, warnings=notes, method=result.method | example.names)
     for warning in result.warnings:
         messages.print(f"warning: {warning}")
     if as_json:
@@ -169,6 +180,7 @@ def fit(
 
 def _print_fit(result: "Fit") -> None:
     from hetevidence_gym.experiments.fitting.cautions import yardstick_finding
+    from hetevidence_gym.experiments.fitting.comparison import failed_models
 
     accuracy = "unknown" if result.accuracy is None else f"{result.accuracy:.3f}"
     if result.accuracy is not None and (count := result.timeouts + result.unfinished):
@@ -188,14 +200,22 @@ def _print_fit(result: "Fit") -> None:
     if result.method["data_in_doubt"]:
         print("\nNo model is named best, because the choices do not follow the evidence.")
         return
-    by = "integrated BIC" if result.method["population"] else "BIC"
-    print(f"\nBest by {by}: {result.best_model}")
+    if not result.diagnostics["passed"].all():
+        print("\nThese checks failed, and nothing is called from the fits that they are of:")
+        print_table(result.diagnostics.query("not passed"), digits=2)
+    if failed_models(result.summary()["models"]):
+        print(f"\nNo model is named best. These numbers are from {result.best_model}:")
+    else:
+        print(f"\nBest by log evidence: {result.best_model}")
     for table in (result.estimates, result.effects):
         if len(own := table[table["model"] == result.best_model]):
             print_table(own.drop(columns="model"))
             print()
-    supported = result.flaws["flaw"][result.flaws["supported"]].unique()
-    print(f"Flaws that the data support: {', '.join(supported) or 'none'}")
+    for call, rows in result.flaws.groupby("call"):
+        print(f"Flaws, {call}: {', '.join(rows['flaw'].unique())}")
+    if result.bound["estimate"].notna().any():
+        print("\nDoes the bound move? From the wide model, with 99% intervals:")
+        print_table(result.bound.reset_index(), digits=2)
     for gain in result.yardstick.to_dict("records"):
         print(yardstick_finding(gain))
 
@@ -234,7 +254,7 @@ def recover(
     if as_json:
         print_json({"winners": winners, "coverage": coverage})
         return
-    print("Share of simulated data sets that each model wins by BIC:")
+    print("Share of simulated data sets that each model wins:")
     print_table(winners, digits=2)
     print("\nShare of 95% intervals that cover the truth:")
     print_table(coverage, digits=3)

@@ -25,7 +25,12 @@ def _from_version_1(record: Record) -> Record:
     return record | {"assumed": assumed, "conditions": []}
 
 
-FORMAT = Format("result", (_from_version_1,), sealed_from=2)
+def _from_version_2(record: Record) -> Record:
+    """Its fits have no evidence, diagnostics or draws. Whatever reads those does without them."""
+    return record
+
+
+FORMAT = Format("result", (_from_version_1, _from_version_2), sealed_from=2)
 RECORD, TRIALS, CHECKPOINTS = "result.json", "trials.csv", "checkpoints.csv"
 FAR_FROM_OPTIMUM = 0.01  # regret, as a share of reward + penalty
 

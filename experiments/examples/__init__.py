@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hetevidence_gym.task import Task
 
@@ -12,6 +13,7 @@ class Example:
     task: Task
     effects: dict[str, str]
     notes: tuple[str, ...]
+    names: dict[str, Any]  # for the report: what the choices and the groups are called
 
 
 EXAMPLES = {
@@ -33,5 +35,9 @@ EXAMPLES = {
             "colour was commoner; turned tiles stayed in view; and tiles were free, so regret "
             "ignores time and effort",
         ),
+        {
+            "choice_labels": ["not investing", "investing"],
+            "level_names": {f"age{n + 1}": f"{10 + 3 * n} to {12 + 3 * n}" for n in range(5)},
+        },
     ),
 }

@@ -1,5 +1,6 @@
 """Drawing a fit to subjects. Each takes an Axes and rows of the `Fit` table of the same name."""
 
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from hetevidence_gym.experiments.figures.style import BLACK, GREY, colour_for, series, with_bars
+
+_MOST_LEVEL_LABELS = 6
 
 
 def _parameter(table: pd.DataFrame) -> str:
@@ -19,7 +22,10 @@ def draw_effects(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     table = table[table["term"] != "Intercept"]
     ax.axhline(0, color=GREY, lw=0.8)
     with_bars(ax, np.arange(len(table)), table, "estimate", color=colour_for(ax, color), ms=5)
-    ax.set_xticks(range(len(table)), [term.replace("[", "\n[") for term in table["term"]])
+    labels = table["words"] if "words" in table else table["term"]
+    ax.set_xticks(range(len(table)), [fill(each, 10, break_long_words=False) for each in labels])
+    if len(table) > _MOST_LEVEL_LABELS:
+        ax.set_xticks(range(len(table)), labels, rotation=90, fontsize="xx-small")
     kind = "log ratio" if (table["scale"] == "log").any() else "difference"
     ax.set(xlim=(-0.5, len(table) - 0.5), ylabel=f"{kind} in {_parameter(table)}")
 
@@ -29,6 +35,12 @@ def draw_subject_estimates(ax: Axes, table: pd.DataFrame, color: Any = None) -> 
     table = table.sort_values("estimate")
     with_bars(ax, np.arange(len(table)) + 1, table, "estimate", color=colour_for(ax, color), ms=2.5)
     ax.set(xlabel="subjects, in order", ylabel=_parameter(table), xticks=[])
+    # An interval that is open on one side would flatten all the others.
+    reach = 1.5 * (table["high"] - table["low"]).median() + np.ptp(table["estimate"]) / 10
+    low, high = ax.get_ylim()
+    if reach > 0:
+        low = max(low, table["estimate"].min() - reach)
+        ax.set_ylim(low, min(high, table["estimate"].max() + reach))
 
 
 def draw_model_frequencies(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:

@@ -1,18 +1,20 @@
 """From the arguments of `fit` to its data, models and network."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError, is_list, one_of
 from hetevidence_gym.conditions import as_conditions
-from hetevidence_gym.experiments.fitting.result import NETWORK
+from hetevidence_gym.experiments.fitting.comparison import NETWORK
 from hetevidence_gym.experiments.observers.accumulators import Leaky
 from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, DEFAULT_MODELS, as_model
-from hetevidence_gym.experiments.observers.model import FLAWS, OF_INTEGRATION, Model
+from hetevidence_gym.experiments.observers.model import FLAWS, Model
 from hetevidence_gym.experiments.reading.collected import DATA, Experiment, read_collected
 from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
 from hetevidence_gym.task import Task
@@ -68,13 +70,46 @@ def accumulators_of(models: list[Model]) -> list[Model]:
     return [ACCUMULATOR_ONLY, *own]
 
 
-def flaws_lacking(flaws: object) -> list[str]:
+def with_only(flaws: object, models: Sequence[Model], declared: Sequence[str]) -> list[Model]:
+    """The models without whatever `flaws` leaves out of the `declared` ones."""
+    known = list(dict.fromkeys([*FLAWS, *declared]))
     if isinstance(flaws, bool):
-        return [] if flaws else list(OF_INTEGRATION)
-    if not is_list(flaws):
+        kept = known if flaws else []
+    elif is_list(flaws):
+        kept = [one_of("each of flaws", each, known) for each in flaws]  # type: ignore[attr-defined]
+    else:
         raise InputError(f"flaws must be True, False or a list of names, got {flaws!r}")
-    kept = [one_of("each of flaws", each, FLAWS) for each in flaws]  # type: ignore[attr-defined]
-    return [each for each in OF_INTEGRATION if each not in kept]
+    lacking = [each for each in known if each not in kept]
+    return [replace(each, without=(*each.without, *lacking)) for each in models]
+
+
+def checked_mapping(name: str, given: object, of_what: str) -> dict[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(f"{name} must be a dict from parameters to {of_what}, got {given!r}")
+    return dict(given or {})
+
+
+def checked_priors(priors: object) -> dict[str, Any]:
+    """Each is a frozen SciPy distribution, or a dict of its name and arguments as in a design."""
+    from scipy import stats  # loads slowly
+
+    checked = {}
+    for name, prior in checked_mapping("priors", priors, "SciPy distributions").items():
+        try:
+            if isinstance(prior, Mapping):
+                arguments = dict(prior)
+                family = getattr(stats, str(arguments.pop("distribution", "")), None)
+                prior = family(**arguments) if isinstance(family, stats.rv_continuous) else None
+            is_frozen = isinstance(getattr(prior, "dist", None), stats.rv_continuous)
+            if not is_frozen or not np.isfinite(float(prior.ppf(0.5))):
+                raise TypeError("it is not a continuous distribution with valid arguments")
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"the prior for {name} must be like scipy.stats.halfnorm(scale=0.5), or in a "
+                f'design {{ distribution = "halfnorm", scale = 0.5 }}: {error}'
+            ) from None
+        checked[name] = prior
+    return checked
 
 
 def checked_agent(agent: Any) -> Any:

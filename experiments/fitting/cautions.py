@@ -1,48 +1,20 @@
 """What a reader of a fit should be told, in words."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hetevidence_gym.describing import value_text
-from hetevidence_gym.experiments.fitting import estimates
-from hetevidence_gym.experiments.fitting.comparison import is_nested
-from hetevidence_gym.experiments.fitting.effects import INTERCEPT
+from hetevidence_gym.experiments.fitting.comparison import failed_models, gaps
+from hetevidence_gym.experiments.fitting.estimates import MOSTLY_PRIOR
 from hetevidence_gym.experiments.fitting.fitted import Fitted
-from hetevidence_gym.experiments.fitting.problem import FOLLOW_THE_BOUND, MOST_FOLLOWED_VALUES
+from hetevidence_gym.experiments.fitting.problem import MOST_CONFOUND_TERMS, confound_terms
+from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL
+from hetevidence_gym.experiments.observers.parameter import CONFOUND, DETAIL
 from hetevidence_gym.experiments.trials.dataset import Dataset
 
 FEWEST_TRIALS = 100  # for a fit of one subject's trials alone
-DECISIVE_BIC = 6
 _FEWEST_SUBJECTS = 6
-_MEANINGS = {
-    "bound_log10": "the height of the bound",
-    "softness_log10": "how sharp the bound is",
-    "rise_log10": "how far the bound rises",
-    "rise_steps": "how quickly the bound rises",
-    "fall_log10": "how far the bound falls",
-    "fall_power": "how late the bound falls",
-    "cost": "the subjective cost of a sample",
-    "urgency": "how that cost grows",
-    "temperature": "how random the actions are",
-    "noise_log10": "the noise",
-    "leak": "the leak",
-    "weight_power": "how the weights are bent",
-    "bias_log10": "the side bias",
-    "bound_sd_log10": "how much the bound varies across trials",
-    "lag_samples": "the lag",
-    "lag_spread": "how much the lag varies",
-    "overrun": "the chance of sampling at the deadline",
-    "lapse": "the rate of lapses",
-}
-# These shape another parameter, or are a plain count.
-_MINOR = ("lag_spread", "overrun")
-
-
-def meaning(parameter: str) -> str:
-    if found := re.fullmatch(r"weight_(\d+)_log10", parameter):
-        return f"the weight of stimulus {found[1]}"
-    return _MEANINGS.get(parameter, parameter)
+_FAR_IN_THE_PRIOR = 3  # prior SDs
 
 
 def in_words(items: list[str]) -> str:
@@ -100,99 +72,123 @@ def about_pooling(trial_counts: list[int]) -> list[str]:
     return notes
 
 
-def _is_beaten(fitted: Fitted, name: str) -> bool:
-    """On real data, integrated BIC can move by a point a subject between starting points."""
-    only_larger = is_nested(fitted.optima[fitted.best].problem, fitted.optima[name].problem)
-    decisive = DECISIVE_BIC if only_larger else max(DECISIVE_BIC, fitted.study.subject_count)
-    return fitted.bic(name) - fitted.bic(fitted.best) >= decisive
-
-
-def _won_by_differing(fitted: Fitted) -> list[str]:
-    """A subject's own rise or fall may be negative, so a model can win on a mean change of 0."""
-    if fitted.frequencies is None:
+def about_failed_checks(models: Mapping[str, Any]) -> list[str]:
+    if not (failed := failed_models(models)):
         return []
-    commonest = list(fitted.optima)[fitted.frequencies.frequency.argmax()]
-    notes = []
-    for model, claim in {commonest: "is commonest", fitted.best: "wins"}.items():
-        found = estimates.means(fitted.optima[model])
-        notes += [
-            f"{model} {claim} because subjects differ in {meaning(name)}, in either direction; on "
-            "average that is not clearly above 0"
-            for name in ("rise_log10", "fall_log10")
-            if name in found and found[name]["low"] <= 0
-        ]
-    return notes
+    rows = (row for name in failed for row in models[name]["diagnostics"] if not row["passed"])
+    found = "; ".join(
+        f"{row['model']}: {row['check']}, {row['value']:.2g} against a limit of {row['limit']:g}"
+        for row in rows
+    )
+    return [
+        f"the fit of {in_words(failed)} failed its own checks, even with more work ({found}). No "
+        "model is named best, and nothing is called from such a fit. Allow for fewer flaws, leave "
+        "that model out, or try --sampler nuts"
+    ]
 
 
 def about_the_fit(
-    fitted: Fitted, record: Mapping[str, Any], flaws: list[dict[str, Any]]
+    fitted: Fitted, models: Mapping[str, Any], subjects: Sequence[tuple[Any, Mapping[str, Any]]]
 ) -> list[str]:
-    """`record` and `flaws` are the best model's."""
-    found = record["estimates"]
     study, best, notes = fitted.study, fitted.best, []
     if len(study.data) < FEWEST_TRIALS:
         notes.append(f"with only {len(study.data)} trials in all, the fits mean little")
     if 1 < study.subject_count < _FEWEST_SUBJECTS:
         notes.append(
             f"{study.subject_count} subjects say little about a population, so its intervals are "
-            "wide; each subject's own estimates are not affected"
+            "wide and lean on the prior for how much subjects differ"
         )
-    close = [name for name in fitted.optima if name != best and not _is_beaten(fitted, name)]
-    if close:
+    if close := [gap.model for gap in gaps(models, best) if not gap.is_decisive]:
         notes.append(
-            f"the data cannot tell {best} from {in_words(close)}: the gap in BIC is too small"
+            f"the data cannot tell {best} from {in_words(close)}: the gap in log evidence is too "
+            "small"
         )
-    notes += _won_by_differing(fitted)
-    # A flaw that is estimated as absent is on its limit, but that is an answer.
-    vague = [
-        meaning(each.name)
-        for each in fitted.optima[best].problem.parameters
-        if not (row := found[each.name])["identified"]
-        and each.name not in _MINOR
-        and not (row["estimate"] == each.absent == 0 and row["high"] < (each.useful_width or 0))
-    ]
+    notes += _about_the_prior(fitted, models[best]["estimates"])
+    return notes + _about_the_design(fitted) + _about_one_sided_subjects(fitted, subjects)
+
+
+def _about_the_prior(fitted: Fitted, found: Mapping[str, Any]) -> list[str]:
+    fit, vague, of_prior, surprising = fitted.fits[fitted.best], [], [], []
+    hierarchy, centre = fit.problem.hierarchy, fit.posterior.coefficients.mean(axis=0)
+    for free in fit.problem.free:
+        parameter, row, mean = free.parameter, found[free.parameter.name], free.coefficients.start
+        if parameter.role == DETAIL:
+            continue
+        if row["prior_share"] >= MOSTLY_PRIOR:
+            of_prior.append(parameter.meaning)
+        elif not row["identified"]:
+            vague.append(parameter.meaning)
+        far = (
+            abs(centre[mean] - hierarchy.prior_mean[mean])
+            > _FAR_IN_THE_PRIOR * hierarchy.prior_sd[mean]
+        )
+        is_absent = (
+            parameter.absent is not None
+            and abs(row["estimate"] - parameter.absent) < parameter.negligible
+        )
+        if far and not is_absent:
+            surprising.append(parameter.meaning)
+    opening, notes = f"in the {fitted.best} model", []
     if vague:
         notes.append(
-            f"in the {best} model the data cannot identify {in_words(vague)}: the interval is too "
-            "wide to use, or the estimate is at the end of its range"
+            f"{opening} the data cannot identify {in_words(vague)}: the interval is too wide to use"
         )
-    problem = fitted.optima[best].problem
-    followers = [
-        meaning(each.name)
-        for each in problem.parameters
-        if each.name in FOLLOW_THE_BOUND and each.name not in study.formulas
-    ]
-    of_bound = study.terms.get("bound_log10", ())
-    if followers and len(list(study.terms_for_followers)):
+    if of_prior:
         notes.append(
-            f"{in_words(followers)} may also differ by {study.formulas['bound_log10']}, so that a "
+            f"{opening} the data cannot identify {in_words(of_prior)}: they add little to the prior"
+        )
+    if surprising:
+        notes.append(
+            f"{opening} the prior made the value found for {in_words(surprising)} very unlikely, "
+            "and may still be holding it back. Give a wider prior to see"
+        )
+    return notes
+
+
+def _about_the_design(fitted: Fitted) -> list[str]:
+    study, notes = fitted.study, []
+    confounds = [
+        each.parameter.meaning
+        for each in fitted.fits[fitted.best].problem.free
+        if each.parameter.role == CONFOUND and each.parameter.name not in study.formulas
+    ]
+    terms = list(study.terms[OF_THE_LEVEL].columns) if OF_THE_LEVEL in study.terms else []
+    if confounds and terms and confound_terms(study):
+        notes.append(
+            f"{in_words(confounds)} may also differ by {study.formulas[OF_THE_LEVEL]}, so that a "
             "difference in them is not taken for one in the bound"
         )
-    if fine := [term for term in of_bound if term not in study.terms_for_followers]:
+    elif confounds and terms:
         notes.append(
-            f"{in_words(fine)} has over {MOST_FOLLOWED_VALUES} values for a subject, so it acts "
-            "on the bound alone: not on the noise, the leak or the optimal model's cost"
+            f"the bound's formula has over {MOST_CONFOUND_TERMS} terms, so they act on the bound "
+            f"alone. A difference in {in_words(confounds)} could be taken for one in it"
         )
-    if len(study.data.parts) > 1 and not any("condition" in term.casefold() for term in of_bound):
+    if len(study.data.parts) > 1 and not any("condition" in term.casefold() for term in terms):
         notes.append(
             "the bound is the same in all conditions; if it is not, that can mimic a rising bound"
         )
-    clear = {
-        row["parameter"]
-        for row in record["effects"]
-        if row["term"] != INTERCEPT and row["low"] * row["high"] > 0
-    }
-    if doubtful := [
-        meaning(row["parameter"])
-        for row in flaws
-        if row["parameter"] in clear and not row["supported"]
-    ]:
-        notes.append(
-            f"BIC is no worse without {in_words(doubtful)}, so do not rely on the effects on that"
-        )
-    if unsettled := [name for name, each in fitted.optima.items() if not each.settled]:
-        notes.append(f"the search did not settle for {in_words(unsettled)}")
     return notes
+
+
+def _about_one_sided_subjects(
+    fitted: Fitted, subjects: Sequence[tuple[Any, Mapping[str, Any]]]
+) -> list[str]:
+    level = fitted.fits[fitted.best].problem.level
+    if level is None or fitted.study.subject_count == 1:
+        return []
+    parameter = level.parameter
+    names = [
+        name
+        for name, (_, own) in zip(fitted.study.data.subjects[1], subjects, strict=True)
+        if own[fitted.best]["estimates"][parameter.name]["high"] == parameter.high
+    ]
+    if not names:
+        return []
+    return [
+        f"for {len(names)} of the subjects ({', '.join(names[:5])}{', ...' if names[5:] else ''}) "
+        f"the trials give only a lower limit on {parameter.meaning}, so their own estimates of it "
+        "are not identified"
+    ]
 
 
 def yardstick_finding(gain: Mapping[str, Any]) -> str:

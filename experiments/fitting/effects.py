@@ -1,7 +1,7 @@
 """From formulas such as "condition + group" to a column of numbers for each term."""
 
 import warnings
-from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,18 @@ _ALWAYS_TEXT = ("subject", "condition", "group")
 _OUTCOMES = ("stimuli", "samples", "choice", "rt")
 
 
-def terms_of(parameter: str, formula: object, labels: pd.DataFrame) -> pd.DataFrame:
-    """Without the intercept. The formula is run as code; nothing from `labels` ever is."""
+class Terms(NamedTuple):
+    """A formula's columns, without the intercept."""
+
+    columns: pd.DataFrame
+    # The columns that belong together, such as a variable's levels, with how many variables each
+    # group multiplies.
+    groups: list[tuple[int, list[str]]]
+    references: dict[str, str]  # for each variable with levels, the one that has no column
+
+
+def terms_of(parameter: str, formula: object, labels: pd.DataFrame) -> Terms:
+    """The formula is run as code; nothing from `labels` ever is."""
     from formulaic import Formula, SimpleFormula
 
     if not isinstance(formula, str):
@@ -30,8 +40,18 @@ def terms_of(parameter: str, formula: object, labels: pd.DataFrame) -> pd.DataFr
                 name: _variable(name, labels) for name in map(str, parsed.required_variables)
             }
             frame = pd.DataFrame(variables, labels.index)
-            terms = pd.DataFrame(parsed.get_model_matrix(frame, context={}, na_action="raise"))
-        return _checked(terms.astype(float))
+            matrix = parsed.get_model_matrix(frame, context={}, na_action="raise")
+        groups = [
+            (term.degree, list(matrix.columns[indices]))
+            for term, indices in matrix.model_spec.term_indices.items()
+            if term.degree and indices
+        ]
+        references = {
+            name: str(values.cat.categories[0])
+            for name, values in variables.items()
+            if values.dtype == "category"
+        }
+        return Terms(_checked(pd.DataFrame(matrix).astype(float)), groups, references)
     except Exception as error:  # a formula may call anything
         first_line = str(error).strip().partition("\n")[0]
         raise InputError(f"the effect {parameter} ~ {formula}: {first_line}") from None
@@ -76,9 +96,3 @@ def _checked(terms: pd.DataFrame) -> pd.DataFrame:
                 f"{', '.join(others) or 'nothing at all'}, so their effects cannot be told apart"
             )
     return terms.drop(columns=INTERCEPT)
-
-
-def checked_effects(effects: object) -> dict[str, str]:
-    if effects is not None and not isinstance(effects, Mapping):
-        raise InputError(f"effects must be a dict from parameters to formulas, got {effects!r}")
-    return dict(effects or {})

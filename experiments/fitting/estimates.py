@@ -1,135 +1,131 @@
-"""From an optimum to the estimates and 95% intervals that a user reads."""
+"""From a model's draws to the estimates and 95% intervals that a user reads."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit, xlogy
 
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.fitting.effects import INTERCEPT
-from hetevidence_gym.experiments.fitting.problem import Optimum, Study, useful_width
-from hetevidence_gym.experiments.observers.parts import Parameter
-from hetevidence_gym.experiments.trials.intervals import Z95, wilson
+from hetevidence_gym.experiments.fitting.draws import ParameterDraws
+from hetevidence_gym.experiments.fitting.model_fit import ModelFit
+from hetevidence_gym.experiments.inference.hierarchy import SHARED
+from hetevidence_gym.experiments.observers.parameter import Parameter
+from hetevidence_gym.experiments.observers.transforms import Logarithmic
+from hetevidence_gym.experiments.trials.intervals import Z95
 
 Row = dict[str, Any]
+MOSTLY_PRIOR = 0.5  # the share of the prior's variance that is left
+_OPEN_SHIFT, _OPEN_LOSS = 3, 2.0  # a move of so many prior SDs costs under this log likelihood
 
 
-def _estimate(parameter: Parameter, value: float, half: float, of_subject: bool = False) -> Row:
-    """From the fitting scale. Limits are kept within the parameter's range."""
-    low, high = (-np.inf, np.inf) if of_subject and parameter.signed else parameter.limits
-    value = abs(value) if parameter.is_sd else value
-    ends = np.array([value - half, value + half])
-    if parameter.is_sd:
-        ends = np.sqrt(np.maximum(value**2 + 2 * max(value, low) * np.array([-half, half]), 0))
-    margin = 1e-4 * useful_width(parameter)
-    inside = low + margin < value < high - margin
-    estimate, lowest, highest = parameter.from_scale(np.clip([value, *ends], low, high))
-    if parameter.absent == 0 and not parameter.logarithmic:  # its range starts just above 0
-        estimate, lowest = (0.0 if 0 < x <= low + margin else x for x in (estimate, lowest))
-    return {
-        "estimate": float(estimate),
-        "low": float(lowest),
-        "high": float(highest),
-        "identified": bool(inside and np.diff(ends.clip(low, high))[0] < useful_width(parameter)),
-    }
+def interval(draws: Floats) -> Row:
+    estimate, low, high = np.quantile(draws, [0.5, 0.025, 0.975]).tolist()
+    return {"estimate": estimate, "low": low, "high": high}
 
 
-def _halves(optimum: Optimum, variances: Floats) -> Floats:
-    """What differs between subjects is known only as well as that many subjects show it."""
-    problem = optimum.problem
-    study, varying = problem.study, {problem.coefficients[i].parameter for i in problem.random}
-    critical = np.full(len(variances), Z95)
-    for parameter in varying:
-        own = [i for i, each in enumerate(problem.coefficients) if each.parameter is parameter]
-        between = sum(not study.varies_within_subjects(problem.design[:, i]) for i in own)
-        critical[own] = stdtrit(max(study.subject_count - between, 1), 0.975)
-    return np.asarray(critical * np.sqrt(np.maximum(variances, 0)))
+def _stops_short(parameter: Parameter) -> bool:
+    return isinstance(parameter.transform, Logarithmic) and parameter.absent == 0
 
 
-def overrun(study: Study) -> tuple[float, Floats]:
-    """The chance of sampling at the deadline, and its part in each trial's log likelihood.
+def lower_reach(parameter: Parameter, median: float, low: float) -> float:
+    """How far down the data allow it to go, which for a size can be further than `low`.
 
-    It is separate from the rest, so it has a closed form. The halves keep any new trial possible.
+    A prior on a logarithm rules out 0 by itself. The same width on a straight scale does not.
     """
-    asked, chose = study.overruns
-    chance = (asked.sum() + 0.5) / (asked.sum() + chose.sum() + 1)
-    return float(chance), xlogy(asked, chance) + xlogy(chose, 1 - chance)
+    if not _stops_short(parameter) or low <= 0:
+        return low
+    return float(median * (1 - np.log(median / low)))
 
 
-def _overrun_estimate(study: Study) -> dict[str, Row]:
-    asked, reached = study.overruns[0].sum(), study.overruns.sum()
-    if not reached:
-        return {}
-    low, high = np.clip(wilson(asked, reached), 0, 1).tolist()
-    identified = bool(0 < asked < reached and high - low < 0.5)
-    row = {"estimate": float(asked / reached), "low": low, "high": high, "identified": identified}
-    return {"overrun": row}
+def _judged(parameter: Parameter, row: Row, prior_share: float) -> Row:
+    width = parameter.to_scale(row["high"]) - parameter.to_scale(row["low"])
+    identified = bool(width < parameter.widest_useful_interval and prior_share < MOSTLY_PRIOR)
+    reach = lower_reach(parameter, row["estimate"], row["low"])
+    if _stops_short(parameter) and reach < min(parameter.negligible, row["estimate"] / 2):
+        row = row | {"low": 0.0}
+    return row | {"identified": identified, "prior_share": float(prior_share)}
 
 
-def means(optimum: Optimum) -> dict[str, Row]:
-    """Of each parameter, over the trials and the population."""
-    problem, halves = optimum.problem, _halves(optimum, optimum.covariance.diagonal())
-    rows = {
-        each.parameter.name: _estimate(each.parameter, value, half)
-        for each, value, half in zip(problem.coefficients, optimum.point, halves, strict=True)
-        if each.term == INTERCEPT
+def _fixed(fit: ModelFit) -> dict[str, Row]:
+    """What the user fixed is listed too, so that a table describes the whole model."""
+    return {
+        name: dict.fromkeys(("estimate", "low", "high"), value)
+        | {"identified": False, "prior_share": 1.0}
+        for name, value in fit.problem.constants.items()
+        if name in fit.problem.study.fixed
     }
-    return rows | _overrun_estimate(problem.study)
 
 
-def of_subjects(optimum: Optimum) -> list[dict[str, Row]]:
-    """Of each parameter, over each subject's own trials."""
-    problem, population = optimum.problem, optimum.population
-    assert population is not None
-    subject, shared, found = problem.study.subject, _overrun_estimate(problem.study), []
-    counts = np.bincount(subject)
-    averages = np.column_stack([np.bincount(subject, each) / counts for each in problem.design.T])
-    owns = problem.owner == np.arange(len(problem.parameters))[:, None]
-    for average, departures, covariance in zip(
-        averages, population.departures, population.covariances, strict=True
-    ):
-        point, weights = optimum.point.copy(), owns * average
-        point[problem.random] += departures
-        halves = Z95 * np.sqrt(np.maximum(((weights @ covariance) * weights).sum(axis=1), 0))
-        rows = zip(problem.parameters, weights @ point, halves, strict=True)
-        found.append(
-            {p.name: _estimate(p, value, half, p.subject_sd > 0) for p, value, half in rows}
-            | shared
-        )
-    return found
+def means(fit: ModelFit, draws: Mapping[str, ParameterDraws]) -> dict[str, Row]:
+    """Of each parameter, over the trials and the population."""
+    return {
+        name: _judged(each.free.parameter, interval(each.mean), each.prior_shares[0])
+        for name, each in draws.items()
+    } | _fixed(fit)
 
 
-def effects(optimum: Optimum) -> list[Row]:
-    """On the fitting scale, with the intercept where every term is 0, as a formula has it."""
-    problem, rows = optimum.problem, []
-    coefficients = problem.coefficients
-    uncentred = np.eye(len(coefficients))
-    for index, each in enumerate(coefficients):
-        uncentred[np.searchsorted(problem.owner, problem.owner[index]), index] -= each.centre
-    halves = _halves(optimum, (uncentred @ optimum.covariance @ uncentred.T).diagonal())
-    has_terms = np.bincount(problem.owner)[problem.owner] > 1
-    for each, value, half, shown in zip(
-        coefficients, uncentred @ optimum.point, halves, has_terms, strict=True
-    ):
-        if shown:
-            interval = {
-                "estimate": float(value),
-                "low": float(value - half),
-                "high": float(value + half),
-            }
-            scale = "log" if each.parameter.logarithmic else "own"
-            rows.append(
-                {"parameter": each.parameter.name, "term": each.term, **interval, "scale": scale}
-            )
+def effects(draws: Mapping[str, ParameterDraws]) -> list[Row]:
+    """With the intercept where every term is 0, as a formula has it."""
+    return [
+        {"parameter": name, "term": term, **interval(values)}
+        | {"scale": "log" if each.free.parameter.logarithmic else "own"}
+        | {"p_above_0": float(np.mean(values > 0)), "prior_share": float(share)}
+        for name, each in draws.items()
+        if each.effects
+        for (term, values), share in zip(each.effects.items(), each.prior_shares, strict=True)
+    ]
+
+
+def variation(fit: ModelFit, draws: Mapping[str, ParameterDraws]) -> list[Row]:
+    """The SD across subjects of whatever may differ between them."""
+    shares = fit.posterior.log_sds.var(axis=0) / fit.problem.hierarchy.log_sd_spread**2
+    rows = []
+    for name, each in draws.items():
+        for term, (values, index) in each.sds.items():
+            found = interval(values)
+            row = {"parameter": name, "term": term, "sd": found.pop("estimate"), **found}
+            rows.append(row | {"prior_share": float(min(shares[index], 1))})
     return rows
 
 
-def variation(optimum: Optimum) -> list[Row]:
-    """The SD across subjects of whatever may differ between them, on the fitting scale."""
-    if optimum.population is None:
-        return []
-    varying = (optimum.problem.coefficients[index] for index in optimum.problem.random)
-    return [
-        {"parameter": each.parameter.name, "term": each.term, "sd": float(sd)}
-        for each, sd in zip(varying, optimum.population.sd, strict=True)
-    ]
+def of_subjects(fit: ModelFit) -> list[dict[str, Row]]:
+    """Of each parameter, over each subject's own trials.
+
+    A subject is drawn towards the whole population and not towards its group, or a test of groups
+    on these numbers would find the differences that the shrinking itself had made.
+    """
+    problem, hierarchy = fit.problem, fit.problem.hierarchy
+    between = np.zeros(len(hierarchy.prior_mean), bool)
+    for each in problem.free:
+        if hierarchy.sd_index[each.dimensions.start] != SHARED:
+            between[each.coefficients] = each.design.is_between
+    points, subject = fit.posterior.points_without(between), problem.study.subject
+    spread = points.means.var(axis=0) + np.einsum("sdd->d", points.covariances) / len(points.means)
+    found: list[dict[str, Row]] = [{} for _ in points.means]
+    for each in problem.free:
+        own = each.dimensions
+        sums = [np.bincount(subject, column) for column in each.design.own.T]
+        average = np.column_stack(sums) / np.bincount(subject)[:, None]
+        centre = (average * points.means[:, own]).sum(axis=1)
+        variance = np.einsum("si,sij,sj->s", average, points.covariances[:, own, own], average)
+        values = each.value(centre + Z95 * np.sqrt(variance) * np.array([[0], [-1], [1]]))
+        differs = hierarchy.sd_index[own.start] != SHARED
+        shares = np.minimum(variance / (spread[own.start] if differs else 1), 1)
+        for rows, ends, share in zip(found, values.T.tolist(), shares, strict=True):
+            row = dict(zip(("estimate", "low", "high"), ends, strict=True))
+            rows[each.parameter.name] = _judged(each.parameter, row, share)
+    _open_one_sided_levels(fit, found)
+    return [rows | _fixed(fit) for rows in found]
+
+
+def _open_one_sided_levels(fit: ModelFit, found: list[dict[str, Row]]) -> None:
+    """A subject who always waits shows only that its bound is high. The rest would be the prior."""
+    if (level := fit.problem.level) is None:
+        return
+    points = np.tile(fit.posterior.points.means, (3, 1, 1))
+    points[:, :, level.dimensions.start] += _OPEN_SHIFT * np.array([[0], [-1], [1]])
+    here, lower, higher = fit.likelihood.values(points)
+    parameter = level.parameter
+    for end, limit, there in (("low", parameter.lowest, lower), ("high", parameter.high, higher)):
+        for subject in np.flatnonzero(here - there < _OPEN_LOSS):
+            found[subject][parameter.name] |= {end: float(limit), "identified": False}

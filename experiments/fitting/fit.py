@@ -1,7 +1,7 @@
 """`fit`: a lab's trials against models of the subject, the optimum and, if given, a network."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +10,22 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from hetevidence_gym.checks import InputError, flag, known_keys, seed_value, whole
-from hetevidence_gym.experiments.evaluation.assumptions import ReturnCheck
-from hetevidence_gym.experiments.evaluation.scoring import Tally, trial_regrets
+from hetevidence_gym.checks import InputError, flag, is_list, known_keys, one_of, seed_value, whole
 from hetevidence_gym.experiments.fitting import arguments, cautions, predictive
-from hetevidence_gym.experiments.fitting.checks import as_imposed, check
-from hetevidence_gym.experiments.fitting.comparison import fit_models, without
-from hetevidence_gym.experiments.fitting.effects import checked_effects
+from hetevidence_gym.experiments.fitting.bound.reading import Reading
+from hetevidence_gym.experiments.fitting.bound.shape import BoundShape
+from hetevidence_gym.experiments.fitting.checks import Checks, as_imposed, check
+from hetevidence_gym.experiments.fitting.comparison import NETWORK
 from hetevidence_gym.experiments.fitting.fitted import Fitted
+from hetevidence_gym.experiments.fitting.model_fit import EP, NUTS, SAMPLERS
 from hetevidence_gym.experiments.fitting.network import as_subject, network_for
-from hetevidence_gym.experiments.fitting.problem import Problem, Study
-from hetevidence_gym.experiments.fitting.result import NETWORK, Fit
+from hetevidence_gym.experiments.fitting.problem import Problem
+from hetevidence_gym.experiments.fitting.result import Fit
+from hetevidence_gym.experiments.fitting.scores import scores_of
+from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
+from hetevidence_gym.experiments.inference.nuts import require_nutpie
 from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithOwnWeights
-from hetevidence_gym.experiments.observers.model import FLAWS, Model, flaw_of
+from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.processes import MAX_WORKERS, OnProgress
 from hetevidence_gym.experiments.reading.layouts import Options
 from hetevidence_gym.experiments.trials.dataset import Dataset, Tasks, as_dataset
@@ -56,6 +59,9 @@ def fit(
     sample_seconds: float | None = None,
     workers: int = 1,
     progress_bar: bool = False,
+    fixed: Mapping[str, float] | None = None,
+    priors: Mapping[str, Any] | None = None,
+    sampler: str = EP,
 ) -> Fit:
     """Fit models of when and how subjects stop. docs/fitting.md has examples.
 
@@ -69,10 +75,10 @@ def fit(
         choice_labels: Your labels for A and B, in the choice and target columns.
         sheet: Which sheet of a workbook to read.
         agent: A `RecurrentA2C` or its folder, to replay on the same sequences.
-        seed: Fixes which trials are held out together, and the predictions.
+        seed: Fixes the draws, which trials are held out together, and the predictions.
         models: Names in `observers.MODELS`, or your own. By default, the five stopping models.
             "gru", or "gru-1" to "gru-8" by its units, adds a small network as a yardstick.
-        flaws: False fits exact integrators. A list names the flaws to allow for.
+        flaws: A list names the flaws to allow for, and leaves out the rest. False leaves out all.
         stimulus_weights: Fit a weight for each stimulus, not one power for all.
         effects: A formula for any parameter, as in {"bound_log10": "condition + group"}. By default
             the bound may differ by condition; {} forbids that.
@@ -85,11 +91,23 @@ def fit(
         encoding: Of a text file, if it is not UTF-8.
         sample_seconds: How long a sample lasts, so that `rt` can stand in for `samples`.
         workers: Cores to use. The result does not depend on it.
+        fixed: Values for parameters that are then not fitted, as in {"lapse": 0.02}.
+        priors: For a typical subject's value of any parameter, a frozen SciPy distribution.
+        sampler: "nuts" draws by MCMC, which is exact and takes hours. It needs the extra `nuts`.
     """
     seed, workers = seed_value(seed), whole("workers", workers, 1, MAX_WORKERS)
     grus, models = arguments.grus_apart(models, held_out)
-    chosen, formulas = arguments.checked_models(models), checked_effects(effects)
-    lacking, agent = arguments.flaws_lacking(flaws), arguments.checked_agent(agent)
+    chosen, formulas = (
+        arguments.checked_models(models),
+        arguments.checked_mapping("effects", effects, "formulas"),
+    )
+    fixed, priors = (
+        arguments.checked_mapping("fixed", fixed, "values"),
+        arguments.checked_priors(priors),
+    )
+    agent = arguments.checked_agent(agent)
+    if one_of("sampler", sampler, SAMPLERS) == NUTS:
+        require_nutpie()
     options = Options(
         columns,
         stimulus_names,
@@ -121,12 +139,14 @@ def fit(
         if models is not None:
             notes.append("every stop was imposed, so only the models' accumulators are compared")
         chosen = arguments.accumulators_of(chosen if models is not None else [])
+        if flaws is False or (is_list(flaws) and not len(flaws)):  # type: ignore[arg-type]
+            flaws = ["lapses"]
+            notes.append("lapses are allowed for, or there would be nothing to fit")
     if flag("stimulus_weights", stimulus_weights):
         chosen = [
             replace(m, accumulator=LeakyWithOwnWeights()) if type(m.accumulator) is Leaky else m
             for m in chosen
         ]
-    chosen = [without(each, *lacking) for each in chosen]
     if not isinstance(task, Task) and (
         unused := [name for name in task if name not in dataset.parts]
     ):
@@ -135,19 +155,18 @@ def fit(
         network_for(agent, name).task != each for name, each in dataset.tasks.items()
     ):
         notes.append("the network was trained on a task that differs from this one")
-    by_default = effects != {} and len(dataset.parts) > 1 and "bound_log10" not in formulas
+    by_default = effects != {} and len(dataset.parts) > 1 and OF_THE_LEVEL not in formulas | fixed
     if by_default:
-        formulas = {"bound_log10": "condition"} | formulas
+        formulas = {OF_THE_LEVEL: "condition"} | formulas
     is_population = subjects > 1 and not flag("pooled", pooled)
     if is_population and any("subject" in formula.split() for formula in formulas.values()):
         raise InputError(
             "subjects already differ in a population fit; leave subject out of effects"
         )
     holds_out = bool(grus) or not is_population if held_out is None else flag("held_out", held_out)
-    study = Study(dataset, formulas, is_population, workers, time_from_data=flaws is not False)
-    names = [p.name for each in chosen for p in Problem(study, each).parameters]
-    levels = ["bound_log10"] * (by_default or any(each.stopping.level for each in chosen))
-    known_keys("parameter in effects", formulas, list(dict.fromkeys(names + levels)))
+    study = Study(dataset, formulas, is_population, workers, flaws is not False, fixed, priors)
+    chosen = _checked_against(study, chosen, flaws, by_default)
+    shape = BoundShape(_reading_for(study, checks), dataset)
 
     rng = np.random.default_rng(seed)
     with (
@@ -160,14 +179,16 @@ def fit(
         def stage(start: float, end: float) -> OnProgress:
             return lambda done: bar.update(start + (end - start) * done - bar.n)
 
-        fitted = Fitted(study, fit_models(study, chosen, stage(0, 55 if holds_out else 80)), seed)
+        fitted = Fitted(study, chosen, seed, stage(0, 60), sampler)
+        if progress_bar:  # otherwise this waits until it is asked for
+            shape.reading.fitted(on_progress=stage(60, 75))
         fold = _folds(dataset, _FOLDS, rng)
         if holds_out:
-            fitted.hold_out(fold, stage(55, 80))
+            fitted.hold_out(fold, stage(75, 80))
         records, supported = fitted.models(agent, fold), fitted.flaws()
         if agent is not None and not dataset.gathered(lambda trials: trials.imposed).all():
             records[NETWORK]["as_subject"] = as_subject(
-                agent, study, fitted.optima[fitted.best].problem.model, seed
+                agent, study, fitted.fits[fitted.best].problem.model, seed
             )
         for name in grus if fold.any() else ():
             records[name] = fitted.yardstick(name, fold, stage(80, 85))
@@ -176,7 +197,7 @@ def fit(
         elif subjects == 1:
             own = [(fitted.best, records) if len(dataset) >= cautions.FEWEST_TRIALS else (None, {})]
         else:
-            own = _each_alone(study, chosen, agent, holds_out, rng, stage(85, 100))
+            own = _each_alone(study, chosen, agent, holds_out, seed, rng, stage(85, 100))
             notes += cautions.about_pooling(np.bincount(dataset.subjects[0]).tolist())
             if formulas and not (by_default and len(formulas) == 1):
                 notes.append(
@@ -184,12 +205,13 @@ def fit(
                     "bound may differ, and only by condition"
                 )
         doubts += predictive.misfit(dataset, fitted.predicted(fitted.best), fitted.best)
-    score, by_subject, by_condition, disagreements = _scores(dataset)
+    doubts = cautions.about_failed_checks(records) + doubts
+    score, by_subject, by_condition, disagreements = scores_of(dataset)
     notes += disagreements + cautions.about_the_data(dataset)
     return Fit(
         **score,
         best_model=fitted.best,
-        warnings=doubts + notes + cautions.about_the_fit(fitted, records[fitted.best], supported),
+        warnings=doubts + notes + cautions.about_the_fit(fitted, records, own),
         task=task,
         trials=table,
         _models=records,
@@ -201,20 +223,56 @@ def fit(
         _conditions=by_condition,
         method={
             "population": is_population,
-            "flaws": [each for each in FLAWS if each in map(flaw_of, names)],
+            "flaws": fitted.flaws_allowed,
             "effects": formulas,
             "late_step": max(block.context.late_step for block in study.blocks),
             "own_sequences": fitted.has_own_sequences,
             "data_in_doubt": not checks.choices_follow_evidence,
             "doubts": doubts,
             "seed": seed,
+            "sampler": sampler,
+            "fixed": {name: float(value) for name, value in fixed.items()},
+            "references": {k: v for t in study.terms.values() for k, v in t.references.items()},
+            "choice_labels": [str(each) for each in choice_labels],
         },
         _tables=fitted,
         participants=participants,
+        _shape=shape,
     )
 
 
 _BAR = "{desc} {bar} {percentage:3.0f}% {elapsed}"
+
+
+def _checked_against(
+    study: Study, models: list[Model], flaws: object, by_default: bool
+) -> list[Model]:
+    """The models with only these `flaws`, once every parameter that the user named is known."""
+    declared = [p for each in models for p in Problem(study, each).declared]
+    models = arguments.with_only(flaws, models, [each.flaw for each in declared if each.flaw])
+    known_keys("parameter in fixed", study.fixed, list(dict.fromkeys(p.name for p in declared)))
+    for name, others in (("effects", study.formulas), ("priors", study.priors)):
+        if both := study.fixed.keys() & others.keys():
+            raise InputError(f"{min(both)} is fixed, so it cannot be in {name} too")
+    problems = [Problem(study, each) for each in models]
+    free = list(dict.fromkeys(p.parameter.name for each in problems for p in each.free))
+    known_keys("parameter in priors", study.priors, free)
+    if by_default or any(each.level for each in problems):
+        free.append(OF_THE_LEVEL)
+    known_keys("parameter in effects", study.formulas, list(dict.fromkeys(free)))
+    return models
+
+
+def _reading_for(study: Study, checks: Checks) -> Reading:
+    """The wide model keeps every flaw, but for what the user fixed or gave a prior."""
+    return Reading.of(
+        study.data,
+        checks,
+        len(study.data),
+        threads=study.threads,
+        fixed=study.fixed,
+        priors=study.priors,
+    )
 
 
 def _folds(data: Dataset, count: int, rng: np.random.Generator) -> Any:
@@ -229,6 +287,7 @@ def _each_alone(
     models: list[Model],
     agent: Any,
     holds_out: bool,
+    seed: int,
     rng: np.random.Generator,
     on_progress: OnProgress,
 ) -> list[tuple[str | None, dict[str, Any]]]:
@@ -240,31 +299,10 @@ def _each_alone(
             found.append((None, {}))
             continue
         data = study.data.select(rows)
-        formulas = {"bound_log10": "condition"} if study.formulas and len(data.parts) > 1 else {}
-        own = Study(data, formulas, threads=study.threads, time_from_data=study.time_from_data)
-        fitted, fold = Fitted(own, fit_models(own, models)), _folds(data, _SUBJECT_FOLDS, rng)
+        formulas = {OF_THE_LEVEL: "condition"} if study.formulas and len(data.parts) > 1 else {}
+        own = replace(study, data=data, formulas=formulas)
+        fitted, fold = Fitted(own, models, seed), _folds(data, _SUBJECT_FOLDS, rng)
         if holds_out:
             fitted.hold_out(fold)
         found.append((fitted.best, fitted.models(agent, fold)))
     return found
-
-
-def _scores(
-    data: Dataset,
-) -> tuple[dict[str, Any], list[dict[str, Any]], list[dict[str, Any]], list[str]]:
-    """Of all trials, of each subject and of each condition, and any doubts about regret."""
-    subject, names = data.subjects
-    total, of_subjects, of_conditions, doubts = Tally(), [Tally() for _ in names], [], []
-    for name, (rows, trials) in data.parts.items():
-        regrets = trial_regrets(trials)
-        total.add(trials, regrets)
-        of_conditions.append({"condition": name, **asdict(Tally().add(trials, regrets).score())})
-        if doubt := ReturnCheck(trials.task).add(trials, regrets).disagreement():
-            doubts.append(f"in the condition {name}, " * (len(data.parts) > 1) + doubt)
-        for index, own in pd.Series(rows).groupby(subject[rows]).indices.items():
-            of_subjects[index].add(trials.select(own), regrets[own])
-    by_subject = [
-        {"subject": name} | {k: v for k, v in asdict(tally.score()).items() if k != "optimal_value"}
-        for name, tally in zip(names, of_subjects, strict=True)
-    ]
-    return asdict(total.score()), by_subject, of_conditions, doubts

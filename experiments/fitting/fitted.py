@@ -1,6 +1,6 @@
 """The fits of several models to one study, as the records and tables that a `Fit` holds."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,76 +9,88 @@ import pandas as pd
 
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting import estimates, predictive
-from hetevidence_gym.experiments.fitting.comparison import flaw_gains, held_out
+from hetevidence_gym.experiments.fitting.comparison import NETWORK
+from hetevidence_gym.experiments.fitting.draws import draw_table, draws_by_parameter
+from hetevidence_gym.experiments.fitting.flaws import flaw_rows
 from hetevidence_gym.experiments.fitting.frequencies import Frequencies, model_frequencies
+from hetevidence_gym.experiments.fitting.model_fit import EP, ModelFit, fit_model
 from hetevidence_gym.experiments.fitting.network import ReplayedNetwork
-from hetevidence_gym.experiments.fitting.problem import Optimum, Study
-from hetevidence_gym.experiments.fitting.result import NETWORK
 from hetevidence_gym.experiments.fitting.simulation import (
     FittedBlock,
     planned_sequences,
     simulated_table,
 )
-from hetevidence_gym.experiments.observers.model import flaw_of
+from hetevidence_gym.experiments.fitting.study import Study
+from hetevidence_gym.experiments.observers.model import Model
+from hetevidence_gym.experiments.observers.stages.overrun import OVERRUN, Overrun
 from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
 from hetevidence_gym.experiments.trials.intervals import Z95
 
 Record = dict[str, Any]
+_MOST_SETS_PLAYED = 1_000  # draws times cells, since each set of values has a table
 _SUBJECTS_AS_THE_UNIT = 10  # with fewer, an interval treats the trials as independent
 
 
-@dataclass
 class Fitted:
-    study: Study
-    optima: dict[str, Optimum]
-    seed: int = 0
+    def __init__(
+        self,
+        study: Study,
+        models: Sequence[Model],
+        seed: int = 0,
+        on_progress: OnProgress = ignore_progress,
+        sampler: str = EP,
+    ) -> None:
+        self.study, self.seed = study, seed
+        self.fits: dict[str, ModelFit] = {}
 
-    def __post_init__(self) -> None:
-        self._overrun, self._overrun_by_trial = estimates.overrun(self.study)
+        def of_all(done: float) -> None:
+            on_progress((len(self.fits) + done) / len(models))
+
+        for model in models:
+            self.fits[model.name] = fit_model(study, model, seed, of_all, sampler)
+        self.draws = {name: draws_by_parameter(each) for name, each in self.fits.items()}
         self._held_out: dict[str, Floats] = {}
         self._predicted: dict[str, pd.DataFrame] = {}
 
     def _scores(self, log_likelihood: float, parameters: int, held: float | None) -> Record:
-        shared, parameters = (
-            float(self._overrun_by_trial.sum()),
-            parameters + bool(self.study.overruns.any()),
-        )
         return {
             "parameters": parameters,
-            "log_likelihood": log_likelihood + shared,
-            "bic": float(parameters * np.log(len(self.study.data)) - 2 * (log_likelihood + shared)),
-            "held_out_log_likelihood": None if held is None else held + shared,
+            "log_likelihood": log_likelihood,
+            "bic": float(parameters * np.log(len(self.study.data)) - 2 * log_likelihood),
+            "held_out_log_likelihood": held,
         }
-
-    def bic(self, name: str) -> float:
-        optimum = self.optima[name]
-        return self._scores(optimum.log_likelihood, optimum.parameter_count, None)["bic"]
 
     @property
     def best(self) -> str:
-        return min(self.optima, key=self.bic)
+        return max(self.fits, key=lambda name: self.fits[name].posterior.log_evidence)
 
     @cached_property
     def frequencies(self) -> Frequencies | None:
-        populations = [each.population for each in self.optima.values() if each.population]
-        if len(populations) < len(self.optima):
+        if self.study.subject_count == 1:
             return None
-        return model_frequencies(np.column_stack([each.evidence for each in populations]))
+        evidence = [each.posterior.subject_evidence for each in self.fits.values()]
+        return model_frequencies(np.column_stack(evidence))
 
     def hold_out(self, fold: Ints, on_progress: OnProgress = ignore_progress) -> None:
-        for name, optimum in self.optima.items() if fold.any() else ():
-            self._held_out[name] = held_out(optimum, fold)
-            on_progress(len(self._held_out) / len(self.optima))
+        for name, fit in self.fits.items() if fold.any() else ():
+            self._held_out[name] = fit.held_out(fold, np.random.default_rng([self.seed, 4]))
+            on_progress(len(self._held_out) / len(self.fits))
 
     def models(self, agent: Any = None, fold: Ints | None = None) -> dict[str, Record]:
         records: dict[str, Record] = {}
-        for index, (name, optimum) in enumerate(self.optima.items()):
+        for index, (name, fit) in enumerate(self.fits.items()):
+            posterior, draws = fit.posterior, self.draws[name]
             held = float(self._held_out[name].sum()) if self._held_out else None
-            records[name] = self._scores(optimum.log_likelihood, optimum.parameter_count, held) | {
-                "description": optimum.problem.model.description,
-                "estimates": estimates.means(optimum),
-                "effects": estimates.effects(optimum),
-                "variation": estimates.variation(optimum),
+            records[name] = self._scores(posterior.log_likelihood, fit.parameter_count, held) | {
+                "log_evidence": posterior.log_evidence,
+                "log_evidence_se": posterior.log_evidence_se,
+                "description": fit.problem.model.description,
+                "meanings": {each.name: each.meaning for each in fit.problem.declared},
+                "priors": {each.parameter.name: each.prior_summary for each in fit.problem.free},
+                "estimates": estimates.means(fit, draws),
+                "effects": estimates.effects(draws),
+                "variation": estimates.variation(fit, draws),
+                "diagnostics": fit.diagnostics,
             }
             if self.frequencies is not None:
                 records[name]["frequency"] = float(self.frequencies.frequency[index])
@@ -86,15 +98,36 @@ class Fitted:
                     self.frequencies.protected_exceedance[index]
                 )
         if agent is not None:
-            network = ReplayedNetwork(agent, self.study.data)
-            lapse = network.best_lapse()
-            held = network.held_out(fold) if self._held_out and fold is not None else None
-            overrun = {k: v for k, v in records[self.best]["estimates"].items() if k == "overrun"}
-            records[NETWORK] = self._scores(float(network.by_trial(lapse).sum()), 1, held) | {
-                "description": "is the trained network, shown the same sequences",
-                "estimates": {"lapse": network.estimate(lapse)} | overrun,
-            }
+            records[NETWORK] = self._network(agent, fold, records[self.best]["estimates"])
         return records
+
+    def _network(self, agent: Any, fold: Ints | None, of_best: Record) -> Record:
+        network = ReplayedNetwork(agent, self.study.data)
+        lapse, own = network.best_lapse(), {}
+        held = (
+            network.held_out(fold) + self._overruns if self._held_out and fold is not None else None
+        )
+        if OVERRUN.name in of_best:
+            own[OVERRUN.name] = of_best[OVERRUN.name]
+        total = float(network.by_trial(lapse).sum()) + self._overruns
+        return self._scores(total, 1 + len(own), held) | {
+            "description": "is the trained network, shown the same sequences",
+            "estimates": {"lapse": network.estimate(lapse)} | own,
+        }
+
+    @cached_property
+    def _overruns_by_trial(self) -> Floats:
+        """Networks are not scored on sampling past the deadline, so they get the best model's."""
+        fit, found = self.fits[self.best], np.zeros(len(self.study.data))
+        for block in self.study.blocks:
+            values = fit.values_in(block, fit.posterior.points.means[None])
+            own = {OVERRUN.name: values[OVERRUN.name][block.cell]}
+            found[block.rows] = Overrun().log_factor(own, block.seen)
+        return found
+
+    @property
+    def _overruns(self) -> float:
+        return float(self._overruns_by_trial.sum())
 
     def yardstick(self, name: str, fold: Ints, on_progress: OnProgress) -> Record:
         """The record of a small GRU. Its gain is over the model that predicts best."""
@@ -102,6 +135,7 @@ class Fitted:
 
         units, data = units_of(name), self.study.data
         held, weights = held_out_by_gru(data, fold, units, self.seed, on_progress)
+        held += self._overruns_by_trial
         rival = max(self._held_out, key=lambda each: self._held_out[each].sum())
         gains = held - self._held_out[rival]
         if len(data.subjects[1]) >= _SUBJECTS_AS_THE_UNIT:
@@ -118,37 +152,32 @@ class Fitted:
     def subjects(self) -> list[tuple[str, dict[str, Record]]]:
         """Each subject's likeliest model, and its own records within the population fits."""
         assert self.frequencies is not None
-        subject, names = self.study.subject, list(self.optima)
-        shared = np.bincount(subject, self._overrun_by_trial)
-        records: list[dict[str, Record]] = [{} for _ in shared]
-        for name, optimum in self.optima.items():
-            assert optimum.population is not None
-            own = np.bincount(subject, optimum.by_trial) + shared
-            held = np.bincount(subject, self._held_out[name]) + shared if self._held_out else None
-            for index, rows in enumerate(estimates.of_subjects(optimum)):
+        records: list[dict[str, Record]] = [{} for _ in range(self.study.subject_count)]
+        for name, fit in self.fits.items():
+            (own,) = fit.likelihood.values(fit.posterior.points.means[None])
+            held = np.bincount(self.study.subject, self._held_out[name]) if self._held_out else None
+            for index, rows in enumerate(estimates.of_subjects(fit)):
                 records[index][name] = {
                     "log_likelihood": float(own[index]),
-                    "bic": float(-2 * (optimum.population.evidence[index] + shared[index])),
+                    "bic": float(-2 * fit.posterior.subject_evidence[index]),
                     "held_out_log_likelihood": None if held is None else float(held[index]),
                     "estimates": rows,
                 }
-        return list(
-            zip(
-                (names[k] for k in self.frequencies.membership.argmax(axis=1)), records, strict=True
-            )
-        )
+        likeliest = [list(self.fits)[k] for k in self.frequencies.membership.argmax(axis=1)]
+        return list(zip(likeliest, records, strict=True))
+
+    @property
+    def flaws_allowed(self) -> list[str]:
+        free = (each.parameter for fit in self.fits.values() for each in fit.problem.free)
+        return list(dict.fromkeys(each.flaw for each in free if each.flaw))
 
     def flaws(self) -> list[Record]:
-        optimum, rows = self.optima[self.best], []
-        found = estimates.means(optimum)
-        for flaw, gain in flaw_gains(optimum).items():
-            for name in (each for each in found if flaw_of(each) == flaw and each != "lag_spread"):
-                interval = {key: found[name][key] for key in ("estimate", "low", "high")}
-                rows.append(
-                    {"flaw": flaw, "supported": gain > 0, "bic_gain": gain, "parameter": name}
-                    | interval
-                )
-        return rows
+        fit, draws = self.fits[self.best], self.draws[self.best]
+        return flaw_rows(fit, draws, estimates.means(fit, draws))
+
+    def draw_table(self) -> pd.DataFrame:
+        tables = {name: draw_table(each) for name, each in self.draws.items()}
+        return pd.concat(tables, names=["model", None]).reset_index(level=0).reset_index(drop=True)
 
     @cached_property
     def _planned(self) -> list[Any]:
@@ -158,30 +187,31 @@ class Fitted:
     def has_own_sequences(self) -> bool:
         return all(each is not None for each in self._planned)
 
-    def _blocks(self, name: str) -> list[FittedBlock]:
-        optimum, blocks = self.optima[name], []
-        overrun = self._overrun if self.study.overruns[0].any() else 0.0
-        for block, model, planned in zip(
-            self.study.blocks, optimum.problem.models, self._planned, strict=True
-        ):
-            values = optimum.values_in(block) | {"overrun": np.full(len(block.example), overrun)}
-            blocks.append(FittedBlock(model, values, block, planned))
-        return blocks
+    def _blocks(self, name: str, draws: int, rng: np.random.Generator) -> list[FittedBlock]:
+        fit = self.fits[name]
+        cells = max(len(block.example) for block in self.study.blocks)
+        points = fit.posterior.points.draw(min(draws, max(_MOST_SETS_PLAYED // cells, 1)), rng)
+        each_block = zip(self.study.blocks, fit.problem.models, self._planned, strict=True)
+        return [
+            FittedBlock(model, fit.values_in(block, points), block, planned)
+            for block, model, planned in each_block
+        ]
 
     def simulate(self, name: str, rng: np.random.Generator) -> pd.DataFrame:
-        return simulated_table(self.study.data, self._blocks(name), rng)
+        return simulated_table(self.study.data, self._blocks(name, 1, rng), rng)
 
     def predicted(self, name: str) -> pd.DataFrame:
         if name not in self._predicted:
-            rng = np.random.default_rng([self.seed, 5])
-            self._predicted[name] = predictive.predicted(self.study.data, self._blocks(name), rng)
+            data, rng = self.study.data, np.random.default_rng([self.seed, 5])
+            blocks = self._blocks(name, predictive.repeats_for(data), rng)
+            self._predicted[name] = predictive.predicted(data, blocks, rng)
         return self._predicted[name]
 
     @cached_property
     def predictions(self) -> dict[str, pd.DataFrame]:
         """Stored, because a report cannot rebuild a model that was the user's own code."""
         by_model = {
-            name: predictive.curves(self.predicted(name), ["condition"]) for name in self.optima
+            name: predictive.curves(self.predicted(name), ["condition"]) for name in self.fits
         }
         return {
             "predictions": pd.concat(by_model, names=["model", None]).reset_index(level=0),
@@ -192,4 +222,6 @@ class Fitted:
 
     @cached_property
     def regret_sources(self) -> pd.DataFrame:
-        return predictive.regret_sources(self.study.data, self._blocks(self.best), self.seed)
+        data, rng = self.study.data, np.random.default_rng([self.seed, 7])
+        blocks = self._blocks(self.best, predictive.repeats_for(data), rng)
+        return predictive.regret_sources(data, blocks, self.seed)

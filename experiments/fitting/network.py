@@ -10,8 +10,9 @@ from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.replay import replay
 from hetevidence_gym.experiments.fitting import estimates
-from hetevidence_gym.experiments.fitting.comparison import fit_models
-from hetevidence_gym.experiments.fitting.problem import Study
+from hetevidence_gym.experiments.fitting.draws import draws_by_parameter
+from hetevidence_gym.experiments.fitting.model_fit import fit_model
+from hetevidence_gym.experiments.fitting.study import Study
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.intervals import Z95
@@ -36,7 +37,8 @@ def as_subject(agent: Any, study: Study, model: Model, seed: int) -> dict[str, A
     ]
     formulas = {"bound_log10": "condition"} if len(tasks) > 1 else {}
     own = Study(as_dataset(pd.concat(tables), tasks), formulas, threads=study.threads)
-    return estimates.means(fit_models(own, [model])[model.name])
+    fit = fit_model(own, model, seed)
+    return estimates.means(fit, draws_by_parameter(fit))
 
 
 class ReplayedNetwork:

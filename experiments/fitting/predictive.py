@@ -9,7 +9,7 @@ import pandas as pd
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.scoring import trial_regrets
 from hetevidence_gym.experiments.fitting.simulation import FittedBlock
-from hetevidence_gym.experiments.observers.model import FLAWS, flaw_of
+from hetevidence_gym.experiments.observers.model import FLAWS
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
@@ -124,8 +124,8 @@ def regret_sources(data: Dataset, fitted: list[FittedBlock], seed: int) -> pd.Da
     """
     subject, names = data.subjects
     repeats, model = repeats_for(data), fitted[0].model
-    present = {flaw_of(each.name) for each in model.every_parameter if model.has(each)}
-    flaws = [each for each in FLAWS if each in present]
+    present = [each.flaw for each in model.every_parameter if each.flaw and model.has(each)]
+    flaws = [each for each in dict.fromkeys([*FLAWS, *present]) if each in present]
     known: dict[frozenset[str], Floats] = {}
 
     def regret(kept: list[str]) -> Floats:
@@ -135,7 +135,7 @@ def regret_sources(data: Dataset, fitted: list[FittedBlock], seed: int) -> pd.Da
                 absent = {
                     p.name: np.full_like(each.values[p.name], p.absent)
                     for p in each.model.every_parameter
-                    if p.absent is not None and flaw_of(p.name) not in (None, *kept)
+                    if p.flaw not in (None, *kept)
                 }
                 played = replace(each, values={**each.values, **absent}).play(
                     np.random.default_rng(seed), repeats, fresh=True

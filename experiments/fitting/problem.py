@@ -1,279 +1,217 @@
-"""One model on one data set, as a function of a vector of coefficients.
+"""One model on one study, as the hierarchy that `inference` takes.
 
-On its fitting scale, a parameter in a trial is its mean, plus each effect times its centred term,
-plus the subject's own departure from those.
+A subject's *point* holds, for each parameter, its mean and its slopes on whatever varies within the
+subject. It is measured from the parameter's start, in units of its prior SD.
 """
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from scipy.special import ndtr
 
-from hetevidence_gym.evidence import CONCLUSIVE_LOG10, Floats, Ints
-from hetevidence_gym.experiments.fitting.effects import INTERCEPT, terms_of
-from hetevidence_gym.experiments.observers.likelihood import Sequences, log_likelihoods
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.experiments.fitting.design import Design, design_of
+from hetevidence_gym.experiments.fitting.effects import Terms
+from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
+from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.observers.observer import usual_late_step
-from hetevidence_gym.experiments.observers.parts import Context, Parameter
-from hetevidence_gym.experiments.trials.dataset import Dataset
-from hetevidence_gym.experiments.trials.table import Trials
+from hetevidence_gym.experiments.observers.observer import checked_value
+from hetevidence_gym.experiments.observers.parameter import CONFOUND, DETAIL, LEVEL, Parameter
+from hetevidence_gym.experiments.observers.stages.overrun import OVERRUN
+from hetevidence_gym.experiments.observers.transforms import Logarithmic
+from hetevidence_gym.experiments.trials.intervals import Z95
 
-# A noisier or leakier group would otherwise have to look more cautious.
-FOLLOW_THE_BOUND = ("noise_log10", "leak")
-MOST_FOLLOWED_VALUES = 40
-_LATE_SHARE = 0.99
-
-
-@dataclass(frozen=True)
-class Block:
-    """A condition's trials. A *cell* is those of them that must share all their values."""
-
-    rows: Ints
-    seen: Sequences
-    context: Context
-    cell: Ints
-    example: Ints  # a row of the data set for each cell
-
-
-class Study:
-    """What the fits of all models to a data set share.
-
-    Args:
-        formulas: By parameter. That of `bound_log10` serves each model's own level as well.
-        population: Whether subjects differ.
-        time_from_data: Whether "late" is read from the trials, or is the deadline or step 9.
-    """
-
-    def __init__(
-        self,
-        data: Dataset,
-        formulas: Mapping[str, str],
-        population: bool = False,
-        threads: int = 1,
-        time_from_data: bool = True,
-    ) -> None:
-        self.data, self.formulas, self.threads = data, dict(formulas), threads
-        self.time_from_data = time_from_data
-        self.terms = {name: terms_of(name, each, data.labels) for name, each in formulas.items()}
-        self.subject = data.subjects[0] * population
-        self.subject_count = int(self.subject.max()) + 1
-        columns = np.column_stack([self.subject, *self.terms.values()])
-        self.blocks = []
-        for rows, trials in data.parts.values():
-            _, first, cell = np.unique(
-                columns[rows], axis=0, return_index=True, return_inverse=True
-            )
-            context = _context(trials, data, time_from_data)
-            self.blocks.append(Block(rows, Sequences(trials), context, cell.ravel(), rows[first]))
-
-    def varies_within_subjects(self, column: Floats) -> bool:
-        ranges = pd.Series(column).groupby(self.subject).agg(np.ptp)
-        return bool((ranges > 0).mean() > 0.5)
-
-    @cached_property
-    def terms_for_followers(self) -> pd.DataFrame:
-        """The bound's terms, but for those that change with nearly every trial, which are slow."""
-        terms = self.terms.get("bound_log10", pd.DataFrame())
-        if terms.empty:
-            return terms
-        return terms.loc[:, terms.groupby(self.subject).nunique().max() <= MOST_FOLLOWED_VALUES]
-
-    @cached_property
-    def overruns(self) -> Ints:
-        """Two rows with an entry a trial; see `Sequences.overruns`."""
-        counts = np.zeros((2, len(self.data)), np.intp)
-        for block in self.blocks:
-            counts[:, block.rows] = block.seen.overruns
-        return counts
-
-
-def _context(trials: Trials, data: Dataset, time_from_data: bool) -> Context:
-    task, late = trials.task, usual_late_step(trials.task)
-    if time_from_data:
-        seen = max(int(np.quantile(data.gathered(lambda each: each.samples), _LATE_SHARE)), 2)
-        late = seen if task.deadline is None else min(seen, late)
-    ends = np.abs(trials.final_evidence_log10)
-    ends = ends[(ends > 0) & (ends < CONCLUSIVE_LOG10 / 2)]
-    typical = float(np.clip(0.9 * np.median(ends), 0.05, 20)) if len(ends) else 1.0
-    return Context(task, late, int(trials.samples.max()), typical)
+# The prior SD of an effect, for one SD of its variable, as a share of its parameter's prior SD.
+# A confound's effects were not asked for, so they are expected to be smaller.
+EFFECT_SD, CONFOUND_EFFECT_SD = 0.5, 0.2
+MOST_CONFOUND_TERMS = 8
+_QUANTILES = ndtr(np.linspace(-3, 3, 61))
 
 
 @dataclass(frozen=True)
-class Coefficient:
+class FreeParameter:
+    """A parameter that is fitted, and where it lies in a point and among the coefficients."""
+
     parameter: Parameter
-    term: str = INTERCEPT  # which is the mean over trials, since the other terms are centred
-    centre: float = 0.0
-    spread: float = 1.0  # the term's SD
-    by_subject: bool = False
+    terms: Terms | None
+    design: Design
+    dimensions: slice
+    coefficients: slice
+    effect_sd: float
+
+    def unbounded(self, scaled: Any) -> Any:
+        parameter = self.parameter
+        return parameter.transform.unbounded(parameter.start) + parameter.prior_sd * scaled
+
+    def value(self, scaled: Any) -> Any:
+        return self.parameter.transform.value(self.unbounded(scaled))
+
+    def slope(self, scaled: Any) -> Any:
+        return self.parameter.prior_sd * self.parameter.transform.slope(self.unbounded(scaled))
+
+    def scaled(self, value: Any) -> Any:
+        return (
+            self.parameter.transform.unbounded(value) - self.unbounded(0)
+        ) / self.parameter.prior_sd
 
     @property
-    def key(self) -> tuple[str, str]:
-        return self.parameter.name, self.term
+    def prior_summary(self) -> dict[str, Any]:
+        """For a typical subject's value: the middle 95% of its prior, and whose prior that is."""
+        if (prior := self.parameter.prior) is None:
+            low, high = self.value(np.array([-Z95, Z95])).tolist()
+        else:
+            below, within = prior.cdf(self.value(np.array([-1e9, 1e9])))
+            low, high = prior.ppf(below + (within - below) * np.array([0.025, 0.975])).tolist()
+        return {"low": low, "high": high, "given": prior is not None}
 
 
-@dataclass
 class Problem:
-    """Args:
-    pinned: Parameters whose mean stays at its start, so that they only carry differences.
-    shared: Parameters that all subjects share, although they could differ.
-    """
-
-    study: Study
-    model: Model
-    pinned: Collection[str] = ()
-    shared: Collection[str] = ()
-    coefficients: list[Coefficient] = field(init=False)
-
-    def __post_init__(self) -> None:
-        study = self.study
-        self.models = [self.model.within(block.context) for block in study.blocks]
-        every = {p.name: p for model in reversed(self.models) for p in model.every_parameter}
-        self.parameters = [each for each in every.values() if self.model.has(each)]
-        self._absent = {
-            name: each.absent for name, each in every.items() if not self.model.has(each)
-        }
-        self.coefficients, columns = [], []
-        for parameter in self.parameters:
-            differs = study.subject_count > 1 and parameter.subject_sd > 0
-            differs &= parameter.name not in self.shared
-            self.coefficients.append(Coefficient(parameter, by_subject=differs))
-            columns.append(np.ones(len(study.data)))
-            for term, column in self._terms(parameter.name).items():
-                varies = differs and study.varies_within_subjects(column.to_numpy())
-                centre, spread = column.mean(), column.std(ddof=0)
-                self.coefficients.append(Coefficient(parameter, term, centre, spread, varies))
-                columns.append(column - centre)
-        self.design = np.column_stack(columns)
-        self.owner = np.array([self.parameters.index(c.parameter) for c in self.coefficients])
-        self.random = np.flatnonzero([each.by_subject for each in self.coefficients])
-        self.low, self.high = np.array([self._limits(each) for each in self.coefficients]).T
-        # Priors too weak to move an estimate. They keep a coefficient that the data cannot show
-        # from taking wild steps, and from spoiling the others' intervals.
-        self.range_precision = 1 / (self.high - self.low) ** 2
-        widths = [useful_width(each.parameter) / each.spread for each in self.coefficients]
-        self.step_precision = 1 / np.square(widths) + self.range_precision
-
-    def _terms(self, name: str) -> pd.DataFrame:
-        study = self.study
-        if name in study.terms or name not in (self.model.stopping.level, *FOLLOW_THE_BOUND):
-            return study.terms.get(name, pd.DataFrame())
-        return study.terms_for_followers
-
-    def _limits(self, coefficient: Coefficient) -> tuple[float, float]:
-        parameter = coefficient.parameter
-        low, high = parameter.limits
-        if coefficient.term != INTERCEPT:
-            return (low - high) / coefficient.spread, (high - low) / coefficient.spread
-        if parameter.name in self.pinned:
-            return parameter.start, parameter.start + 1e-6
-        return low, high
-
-    def start(self, known: Mapping[tuple[str, str], float], absent: bool = False) -> Floats:
-        """What is not `known` takes its start or, if asked, the value at which it is absent."""
-
-        def otherwise(each: Coefficient) -> float:
-            parameter = each.parameter
-            value = parameter.absent if absent and parameter.absent is not None else parameter.start
-            return parameter.to_scale(max(value, parameter.low)) if each.term == INTERCEPT else 0.0
-
-        point = [known.get(each.key, otherwise(each)) for each in self.coefficients]
-        return np.clip(point, self.low, self.high)
-
-    def scaled(self, point: Floats, departures: Floats | None, rows: Ints) -> Floats:
-        """(rows, parameters). `departures` is (subjects, `random`)."""
-        own = np.tile(point, (len(rows), 1))
-        if departures is not None:
-            own[:, self.random] += departures[self.study.subject[rows]]
-        starts = np.flatnonzero(np.diff(self.owner, prepend=-1))
-        return np.add.reduceat(own * self.design[rows], starts, axis=1)
-
-    def values(self, scaled: Floats) -> tuple[dict[str, Floats], Floats]:
-        """Each parameter within its range, and its derivative by the scaled one."""
-        values = {
-            name: np.full(len(scaled), float(each or 0.0)) for name, each in self._absent.items()
-        }
-        slopes = np.empty_like(scaled)
-        for index, (parameter, column) in enumerate(zip(self.parameters, scaled.T, strict=True)):
-            low, high = (-np.inf, np.inf) if parameter.signed else parameter.limits
-            size = np.abs(column) if parameter.is_sd else column
-            values[parameter.name] = value = parameter.from_scale(size.clip(low, high))
-            slope = value if parameter.logarithmic else np.sign(column) if parameter.is_sd else 1
-            slopes[:, index] = slope * ((size > low - 1e-9) & (size < high + 1e-9))
-        return values, slopes
-
-    def evaluate(
-        self, point: Floats, departures: Floats | None = None, used: Any = None, scores: bool = True
-    ) -> tuple[Floats, Floats]:
-        """Each trial's log likelihood, and its derivatives by the scaled parameters."""
-        count, names = len(self.study.data), [each.name for each in self.parameters]
-        total, derivatives = np.zeros(count), np.zeros((count, len(names) * scores))
-        for block, model in zip(self.study.blocks, self.models, strict=True):
-            values, slopes = self.values(self.scaled(point, departures, block.example))
-            total[block.rows], found = log_likelihoods(
-                model,
-                block.seen,
-                values,
-                block.cell,
-                names if scores else (),
-                True if used is None else used[block.rows],
-                self.study.threads,
+    def __init__(self, study: Study, model: Model) -> None:
+        self.study, self.model = study, model
+        self.models = [model.within(block.context) for block in study.blocks]
+        # Conditions may declare a parameter differently. The one with the most trials speaks.
+        by_size = sorted(
+            zip(study.blocks, self.models, strict=True),
+            key=lambda pair: (len(pair[0].rows), repr(pair[0].context.task)),
+        )
+        declared = {each.name: each for _, within in by_size for each in within.every_parameter}
+        self.declared = list(declared.values())
+        self.constants: dict[str, float] = {}
+        self.free: list[FreeParameter] = []
+        for parameter in self.declared:
+            unseen = parameter.name == OVERRUN.name and not study.reaches_a_deadline
+            if parameter.name in study.fixed:
+                self.constants[parameter.name] = checked_value(
+                    parameter, study.fixed[parameter.name]
+                )
+            elif unseen or not model.has(parameter) or self._shapes_nothing(parameter):
+                self.constants[parameter.name] = float(parameter.absent or 0)
+            else:
+                self._add(
+                    replace(parameter, prior=study.priors.get(parameter.name, parameter.prior))
+                )
+        if not self.free:
+            raise InputError(
+                f"every parameter of {model.name} is fixed, so there is nothing to fit"
             )
-            for name, score in found.items():
-                index = names.index(name)
-                derivatives[block.rows, index] = score * slopes[block.cell, index]
-        return total, derivatives
 
-    def by_coefficient(self, scores: Floats, rows: Any = slice(None)) -> Floats:
-        return scores[rows][:, self.owner] * self.design[rows]
+    def _shapes_nothing(self, parameter: Parameter) -> bool:
+        """Such as the spread of a lag that is fixed at 0."""
+        main = [p for p in self.declared if p.flaw == parameter.flaw and p.role != DETAIL]
+        is_of_a_flaw = parameter.role == DETAIL and parameter.flaw is not None and bool(main)
+        return is_of_a_flaw and all(self.study.fixed.get(p.name) == p.absent for p in main)
 
-
-def useful_width(parameter: Parameter) -> float:
-    return parameter.useful_width or float(np.diff(parameter.limits)[0]) / 2
-
-
-@dataclass(frozen=True)
-class Population:
-    """Arrays have a row a subject, or an entry for each of `Problem.random`, or both."""
-
-    departures: Floats
-    sd: Floats
-    covariances: Floats  # of each subject's own coefficients: the population's plus its departures
-    evidence: Floats  # each subject's log likelihood, with its departures integrated out
-
-
-@dataclass(frozen=True)
-class Optimum:
-    problem: Problem
-    point: Floats
-    log_likelihood: float  # with any departures integrated out
-    by_trial: Floats
-    covariance: Floats
-    settled: bool
-    population: Population | None = None
+    def _add(self, parameter: Parameter) -> None:
+        terms, effect_sd = self.study.terms.get(parameter.name), EFFECT_SD
+        if terms is None and parameter.role == LEVEL:
+            terms = self.study.terms.get(OF_THE_LEVEL)
+        elif terms is None and parameter.role == CONFOUND:
+            terms, effect_sd = confound_terms(self.study), CONFOUND_EFFECT_SD
+        design = design_of(terms, self.study.subject)
+        _, dimensions, coefficients = design.between.shape
+        first_dimension = self.free[-1].dimensions.stop if self.free else 0
+        first_coefficient = self.free[-1].coefficients.stop if self.free else 0
+        self.free.append(
+            FreeParameter(
+                parameter,
+                terms,
+                design,
+                slice(first_dimension, first_dimension + dimensions),
+                slice(first_coefficient, first_coefficient + coefficients),
+                effect_sd,
+            )
+        )
 
     @property
-    def known(self) -> dict[tuple[str, str], float]:
-        keys = (each.key for each in self.problem.coefficients)
-        return dict(zip(keys, self.point.tolist(), strict=True))
+    def level(self) -> FreeParameter | None:
+        return next((each for each in self.free if each.parameter.role == LEVEL), None)
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        last, subjects = self.free[-1], self.study.subject_count
+        design = np.zeros((subjects, last.dimensions.stop, last.coefficients.stop))
+        prior_mean, prior_sd = np.zeros((2, last.coefficients.stop))
+        sd_index, other_priors = np.full(last.dimensions.stop, SHARED), {}
+        typical_sds: list[float] = []
+        spreads: list[float] = []
+        for each in self.free:
+            parameter, mean = each.parameter, each.coefficients.start
+            design[:, each.dimensions, each.coefficients] = each.design.between
+            prior_sd[each.coefficients], prior_sd[mean] = each.effect_sd, 1
+            if parameter.prior is not None:
+                other_priors[mean], prior_mean[mean], prior_sd[mean] = _users_prior(each)
+            if subjects == 1 or parameter.subject_sd == 0:
+                continue
+            for group in np.unique(each.design.group[each.design.differs]):
+                members = each.design.group == group
+                sd_index[each.dimensions][members] = len(typical_sds)
+                share = 1 if group == 0 else each.effect_sd / np.sqrt(members.sum())
+                typical_sds.append(share * parameter.subject_sd / parameter.prior_sd)
+                spreads.append(parameter.subject_sd_spread)
+        sd_priors = np.log(typical_sds), np.array(spreads)
+        return Hierarchy(design, prior_mean, prior_sd, sd_index, *sd_priors, other_priors)
 
     @property
-    def departures(self) -> Floats | None:
-        return None if self.population is None else self.population.departures
+    def starts(self) -> list[Floats]:
+        """Far apart: a cautious subject whose flaws are small, and a hasty one's that are large.
 
-    def mean(self, name: str, otherwise: float = 0.0) -> float:
-        for each, value in zip(self.problem.coefficients, self.point, strict=True):
-            if each.key == (name, INTERCEPT):
-                return float(each.parameter.from_scale(value))
-        return otherwise
+        Both begin with some noise and lapses, without which a few trials would be all that counts.
+        """
+        offsets = np.zeros((2, len(self.hierarchy.prior_mean)))
+        for each in self.free:
+            parameter = each.parameter
+            if parameter.role == LEVEL:
+                offsets[:, each.coefficients.start] = 0.25, -0.25
+            elif parameter.flaw in ("noise", "lapses"):
+                offsets[:, each.coefficients.start] = 0.3, 1
+            elif isinstance(parameter.transform, Logarithmic) and parameter.role != DETAIL:
+                offsets[:, each.coefficients.start] = -1, 1
+            else:
+                offsets[:, each.coefficients.start] = -0.2, 0.2
+        return list(self.hierarchy.prior_mean + offsets * self.hierarchy.prior_sd)
 
-    def values_in(self, block: Block) -> dict[str, Floats]:
-        return self.problem.values(self.problem.scaled(self.point, self.departures, block.example))[
-            0
-        ]
+    def scaled(self, points: Floats, rows: Ints) -> dict[str, Floats]:
+        """In these rows of the data set, from a point for each."""
+        return {
+            each.parameter.name: (each.design.own[rows] * points[:, each.dimensions]).sum(axis=1)
+            for each in self.free
+        }
 
-    @property
-    def parameter_count(self) -> int:
-        return len(self.point) + len(self.problem.random)
+    def values(self, points: Floats, rows: Ints) -> dict[str, Floats]:
+        """Of every parameter, in these rows of the data set, from a point for each."""
+        scaled = self.scaled(points, rows)
+        constants = {name: np.full(len(rows), value) for name, value in self.constants.items()}
+        return constants | {
+            each.parameter.name: each.value(scaled[each.parameter.name]) for each in self.free
+        }
+
+
+def confound_terms(study: Study) -> Terms | None:
+    """The level's terms, unless there are too many to fit again for each confound."""
+    terms = study.terms.get(OF_THE_LEVEL)
+    return terms if terms and terms.columns.shape[1] <= MOST_CONFOUND_TERMS else None
+
+
+def _users_prior(free: FreeParameter) -> tuple[Callable[[Floats], Floats], float, float]:
+    """Its log density on the scale of a point, with about its mean and SD there."""
+    parameter, prior = free.parameter, free.parameter.prior
+    low, high = prior.cdf(free.value(np.array([-1e9, 1e9])))
+    if not high - low > 0.01:
+        raise InputError(
+            f"the prior for {parameter.name} lies outside its range, which is from "
+            f"{parameter.low:g} to {parameter.high:g}"
+        )
+
+    def log_density(scaled: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            stretch = np.log(free.slope(scaled) / (high - low))
+        return np.asarray(np.nan_to_num(prior.logpdf(free.value(scaled)), posinf=0) + stretch)
+
+    typical = free.scaled(prior.ppf(low + (high - low) * _QUANTILES))
+    weights = np.gradient(_QUANTILES)
+    mean = np.average(typical, weights=weights)
+    return log_density, mean, max(np.sqrt(np.average((typical - mean) ** 2, weights=weights)), 1e-6)

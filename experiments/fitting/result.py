@@ -12,20 +12,29 @@ from hetevidence_gym.checks import one_of, path_value, seed_value
 from hetevidence_gym.describing import notebook_html
 from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import TIMED, Score
+from hetevidence_gym.experiments.fitting.bound.shape import bound_table
+from hetevidence_gym.experiments.fitting.comparison import failed_models, rivals
+from hetevidence_gym.experiments.fitting.draws import as_inference_data
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import write_folder
 from hetevidence_gym.task import Task
 
-NETWORK = "network"
 _SCORES = ("log_likelihood", "bic", "held_out_log_likelihood")
-_FREQUENCIES = ("frequency", "protected_exceedance")
-_EFFECTS = ["model", "parameter", "term", "estimate", "low", "high", "scale"]
-_ESTIMATES = ["model", "parameter", "estimate", "low", "high", "identified"]
-
-
-def rivals(models: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that can be the best: not the network, nor a yardstick."""
-    return {name: each for name, each in models.items() if name != NETWORK and "gain" not in each}
+_WHERE_KNOWN = ("log_evidence", "log_evidence_se", "frequency", "protected_exceedance")
+_EFFECTS = [
+    "model",
+    "parameter",
+    "term",
+    "estimate",
+    "low",
+    "high",
+    "scale",
+    "p_above_0",
+    "prior_share",
+]
+_ESTIMATES = ["model", "parameter", "estimate", "low", "high", "identified", "prior_share"]
+_VARIATION = ["model", "parameter", "term", "sd", "low", "high", "prior_share"]
+_FLAWS = ["flaw", "supported", "bic_gain", *_ESTIMATES[1:5], "negligible", "call", "borderline"]
 
 
 def model_table(models: Mapping[str, Any]) -> pd.DataFrame:
@@ -34,7 +43,7 @@ def model_table(models: Mapping[str, Any]) -> pd.DataFrame:
         {"model": name, "parameters": each.get("parameters", len(each["estimates"]))}
         | {key: each[key] for key in _SCORES}
         | {"bic_above_best": None if each["bic"] is None else each["bic"] - best}
-        | {key: each[key] for key in _FREQUENCIES if key in each}
+        | {key: each[key] for key in _WHERE_KNOWN if key in each}
         for name, each in models.items()
     ]
     return pd.DataFrame(rows).astype(dict.fromkeys((*_SCORES, "bic_above_best"), float))
@@ -56,6 +65,13 @@ def listed_table(models: Mapping[str, Any], key: str, columns: list[str]) -> pd.
 
 def effect_table(models: Mapping[str, Any]) -> pd.DataFrame:
     return listed_table(models, "effects", _EFFECTS)
+
+
+def diagnostic_table(fit: Mapping[str, Any]) -> pd.DataFrame:
+    """From a stored fit. One that is older than these checks has no rows."""
+    records = [*fit["models"].values(), fit.get("bound", {})]
+    rows = [row for each in records for row in each.get("diagnostics", ())]
+    return pd.DataFrame(rows, columns=["model", "check", "value", "limit", "passed"])
 
 
 def _without_empty_rates(table: pd.DataFrame) -> pd.DataFrame:
@@ -83,8 +99,9 @@ class Fit(Score):
     """The score of all the trials, and the models' fits.
 
     Attributes:
-        best_model: The lowest BIC; with several subjects, the lowest integrated BIC.
-        warnings: Doubts about the data first, then what they cannot show and what was assumed.
+        best_model: The one with the highest log evidence.
+        warnings: Failed checks and doubts about the data first, then what the data cannot show and
+            what was assumed.
         task: The Task, or the dict of them, that was given.
         trials: The trial table as it was read.
         method: How the fit was made.
@@ -102,6 +119,30 @@ class Fit(Score):
     method: dict[str, Any] = field(default_factory=dict, repr=False)
     _tables: Any = field(default=None, repr=False, compare=False)
     participants: pd.DataFrame | None = field(default=None, repr=False, compare=False)
+    _shape: Any = field(default=None, repr=False, compare=False)
+
+    @property
+    def bound(self) -> pd.DataFrame:
+        """Does the bound move? The rows are `early_rise` and `late_fall`, with 99% intervals.
+
+        They come from one wide model, with no shape assumed and every flaw allowed, as those of
+        `verdict` do. That model is fitted when this is first asked for.
+        """
+        return bound_table(self._shape.record)
+
+    @property
+    def diagnostics(self) -> pd.DataFrame:
+        """A row a check on each model's fit, and the wide one's. It passes up to `limit`."""
+        return diagnostic_table({"models": self._models, "bound": self._shape.record})
+
+    def draws(self) -> pd.DataFrame:
+        """A row a draw, model, parameter and `term`: "mean", a formula's term, or "sd(term)"."""
+        return self._tables.draw_table()
+
+    def to_arviz(self, model: str | None = None) -> Any:
+        """The draws of the best model, or of a named one. It needs the extra `nuts`."""
+        name = one_of("model", model or self.best_model, rivals(self._models))
+        return as_inference_data(self._tables.draws[name], self._tables.fits[name].posterior.chains)
 
     @property
     def models(self) -> pd.DataFrame:
@@ -121,14 +162,12 @@ class Fit(Score):
     @property
     def variation(self) -> pd.DataFrame:
         """The SD across subjects of each parameter and effect that may differ between them."""
-        return listed_table(self._models, "variation", ["model", "parameter", "term", "sd"])
+        return listed_table(self._models, "variation", _VARIATION)
 
     @property
     def flaws(self) -> pd.DataFrame:
-        """A row a flaw of the best model. It is `supported` if BIC is worse without it."""
-        return pd.DataFrame(
-            self._flaws, columns=["flaw", "supported", "bic_gain", *_ESTIMATES[1:5]]
-        )
+        """A row a flaw of the best model. Its `call` sets its size against `negligible`."""
+        return pd.DataFrame(self._flaws, columns=_FLAWS)
 
     @property
     def subjects(self) -> pd.DataFrame:
@@ -165,7 +204,7 @@ class Fit(Score):
         return table[[column for column in table if column in (*self.trials, "stopped")]]
 
     def _repr_html_(self) -> str:
-        if self.method.get("data_in_doubt"):
+        if self.method.get("data_in_doubt") or failed_models(self._models):
             return notebook_html("No model is named best", self._facts(), self.warnings)
         page = notebook_html(f"The best model is {self.best_model}", self._facts(), self.warnings)
         own = (table[table["model"] == self.best_model] for table in (self.estimates, self.effects))
@@ -177,9 +216,10 @@ class Fit(Score):
         names = (
             each.name
             for each in fields(self)
-            if each.name not in ("trials", "_tables", "participants")
+            if each.name not in ("trials", "_tables", "participants", "_shape")
         )
         plain = {name.lstrip("_"): getattr(self, name) for name in names}
+        plain["bound"] = self._shape.record
         if isinstance(self.task, Task):
             return plain | {"task": self.task.to_dict()}
         return plain | {"task": {name: task.to_dict() for name, task in self.task.items()}}
@@ -195,6 +235,8 @@ class Fit(Score):
             "effects": self.effects,
             "variation": self.variation,
             "flaws": self.flaws,
+            "bound": self.bound.reset_index(),
+            "diagnostics": self.diagnostics,
             "participants": pd.DataFrame(self.participants),
             "yardstick": self.yardstick,
             "conditions": self.conditions,
@@ -205,6 +247,7 @@ class Fit(Score):
         score = {f.name: summary.pop(f.name) for f in fields(Score)}
         content = {"name": "subjects", "score": score, "fit": summary}
         others = {f"{name}.csv": csv_bytes(table) for name, table in tables.items() if len(table)}
+        others["draws.parquet"] = self.draws().astype({"value": "float32"}).to_parquet()
         write_folder(
             path_value("folder", folder), result_files(self.task, self.trials, content, others)
         )

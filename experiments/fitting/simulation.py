@@ -11,9 +11,9 @@ import pandas as pd
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.dynamics import dynamics_of
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.fitting.problem import Block
+from hetevidence_gym.experiments.fitting.study import Block
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.observers.observer import Player
+from hetevidence_gym.experiments.observers.player import Player
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.table import BLANK, Trials, as_trials, positions_within
 from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP
@@ -26,7 +26,7 @@ def planned_sequences(data: Dataset, block: Block) -> Trials | None:
 
     Sequences that end where the subject stopped will not do: they end on strong evidence.
     """
-    trials, table = block.seen.trials, data.labels.iloc[block.rows]
+    trials, table = block.trials, data.labels.iloc[block.rows]
     if "stimuli" not in table:
         return None
     task, words = trials.task, table["stimuli"].astype("string").fillna("").str.replace(BLANK, "")
@@ -47,7 +47,8 @@ def planned_sequences(data: Dataset, block: Block) -> Trials | None:
 class _ByTrial:
     """Draws for every trial and hands out those of the `live` ones, along the last axis.
 
-    A trial then meets the same luck whatever the others do, so that models can be compared closely.
+    A trial then meets the same random numbers whatever the others do, so that models can be
+    compared closely.
     """
 
     rng: np.random.Generator
@@ -66,7 +67,7 @@ class FittedBlock:
     """A fitted model in one condition."""
 
     model: Model
-    values: Mapping[str, Floats]  # an entry a cell
+    values: Mapping[str, Floats]  # an entry a cell, for one draw after another
     block: Block
     planned: Trials | None
 
@@ -76,7 +77,7 @@ class FittedBlock:
 
     def play(self, rng: np.random.Generator, repeats: int = 1, fresh: bool = False) -> Trials:
         """Each trial `repeats` times over, on its own sequence unless that is short, or `fresh`."""
-        real, player = self.block.seen.trials, self._player
+        real, player = self.block.trials, self._player
         task, source = real.task, real if self.planned is None else self.planned
         origin = np.tile(np.arange(len(real)), repeats)
         imposed, dynamics = real.imposed[origin], dynamics_of(task)
@@ -85,28 +86,33 @@ class FittedBlock:
         hidden = np.where(own & (known != NO_CHOICE), hidden - (hidden & 1) + known, hidden)
         listed, stored = source.samples[origin] * own, np.append(source.stimuli, 0)
         choice, samples = np.full(len(origin), NO_CHOICE), np.zeros(len(origin), np.intp)
-        live, minds = np.arange(len(origin)), player.begin(self.block.cell[origin], rng)
-        luck: Any = _ByTrial(rng, len(origin), live)
+        cells, sets = len(self.block.example), len(self.values["lapse"])
+        draw = np.repeat(np.arange(repeats), len(real)) % (sets // cells)
+        live, states = (
+            np.arange(len(origin)),
+            player.begin(draw * cells + self.block.cell[origin], rng),
+        )
+        chances: Any = _ByTrial(rng, len(origin), live)
         owners: list[Ints] = []
         stimuli: list[Floats] = []
         for step in range(min(4 * self.block.context.longest + 50, SAMPLE_CAP)):
             is_last = real.samples[origin[live]] == step
-            action = player.act(minds, luck, imposed[live] & is_last)
+            action = player.act(states, chances, imposed[live] & is_last)
             action = np.where(imposed[live] & ~is_last, SAMPLE, action)
             drawn, shown, _, ended, _, hidden[live], _ = dynamics.step(
-                luck, hidden[live], step, action
+                chances, hidden[live], step, action
             )
             choice[live] = np.where(ended & (action != SAMPLE), action, NO_CHOICE)
             at = np.minimum(source.starts[origin[live]] + step, len(stored) - 1)
             stimulus = (np.where(step < listed[live], stored[at], drawn) * shown)[~ended]
-            live, minds = live[~ended], minds[~ended]
-            luck.live = live
+            live, states = live[~ended], states[~ended]
+            chances.live = live
             owners.append(live)
             stimuli.append(stimulus)
             if not len(live):
                 break
             samples[live] += 1
-            player.see(minds, stimulus, luck)
+            player.see(states, stimulus, chances)
         in_order = np.concatenate(stimuli)[np.argsort(np.concatenate(owners), kind="stable")]
         if not task.source.is_sum:  # the target is known only for the step at which the trial ended
             known = np.where(samples == real.samples[origin], known, NO_CHOICE)

@@ -3,14 +3,15 @@
 from hetevidence_gym.experiments.observers.builtin import MODELS
 from hetevidence_gym.experiments.observers.model import FLAWS, Model
 from hetevidence_gym.experiments.observers.observer import Observer
+from hetevidence_gym.experiments.observers.parameter import Parameter
 from hetevidence_gym.experiments.observers.parts import (
     Accumulator,
     Bound,
-    Parameter,
     Samples,
     Stopping,
     StoppingTable,
 )
+from hetevidence_gym.experiments.observers.stages import Stage
 
 __all__ = [
     "FLAWS",
@@ -21,6 +22,7 @@ __all__ = [
     "Observer",
     "Parameter",
     "Samples",
+    "Stage",
     "Stopping",
     "StoppingTable",
 ]

@@ -8,11 +8,25 @@ import numpy as np
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import CONCLUSIVE_LOG10, Floats
-from hetevidence_gym.experiments.observers.parts import Accumulator, Parameter, Samples, Values
+from hetevidence_gym.experiments.observers.parameter import CONFOUND, Parameter
+from hetevidence_gym.experiments.observers.parts import Accumulator, Samples, Values
+from hetevidence_gym.experiments.observers.transforms import Linear
 
 # Primacy multiplies the noise at every sample. Past e to this power, the grid cannot follow it.
 _MOST_GROWTH = 3.0
-WEIGHT_POWER = Parameter("weight_power", 1.0, 0.0, 3.0, absent=1.0, useful_width=1.0)
+WEIGHT_POWER = Parameter(
+    "weight_power",
+    start=1.0,
+    low=0.0,
+    high=3.0,
+    absent=1.0,
+    useful_width=1.0,
+    subject_sd=0.1,
+    meaning="how the weights are bent",
+    flaw="weights",
+    negligible=0.1,
+    prior_sd=0.5,
+)
 
 
 class Leaky(Accumulator):
@@ -31,12 +45,30 @@ class Leaky(Accumulator):
     @property
     def parameters(self) -> Sequence[Parameter]:
         sizes, _ = self._sizes
-        return [self._leak] + [WEIGHT_POWER] * (len(np.unique(sizes.round(6))) > 1)
+        if len(np.unique(sizes.round(6))) > 1:
+            return [self._leak, WEIGHT_POWER]
+        return [self._leak]
 
     @property
     def _leak(self) -> Parameter:
         lowest = max(-0.5, -_MOST_GROWTH / max(self.context.late_step, 1))
-        return Parameter("leak", 0, lowest, 0.95, absent=0, useful_width=0.3, subject_sd=0.05)
+        # A leak acts at every sample, so in long trials a small one does as much.
+        usual = min(0.2, 2 / self.context.long_trial)
+        return Parameter(
+            "leak",
+            start=0,
+            low=lowest,
+            high=0.95,
+            absent=0,
+            useful_width=0.3,
+            subject_sd=usual / 5,
+            meaning="the leak",
+            role=CONFOUND,
+            flaw="leak",
+            negligible=usual / 10,
+            prior_sd=usual,
+            transform=Linear(lowest, 0.95, -lowest / 20),
+        )
 
     def kept(self, values: Values, samples: Samples) -> Any:
         return 1 - values["leak"]
@@ -71,8 +103,21 @@ class LeakyWithOwnWeights(Leaky):
 
     @property
     def parameters(self) -> Sequence[Parameter]:
+        usual = self.context.task.source.usual_weight_log10
         own = (
-            Parameter(f"weight_{index}_log10", true, -20, 20, absent=true, useful_width=0.5)
+            Parameter(
+                f"weight_{index}_log10",
+                start=true,
+                low=-20,
+                high=20,
+                absent=true,
+                useful_width=0.5,
+                subject_sd=0,
+                meaning=f"the weight of stimulus {index}",
+                flaw="weights",
+                negligible=usual / 10,
+                prior_sd=max(usual, abs(true)),
+            )
             for index, true in self._free.items()
         )
         return [self._leak, *own]
@@ -89,7 +134,7 @@ class Memoryless(Leaky):
 
     @property
     def parameters(self) -> Sequence[Parameter]:
-        return [each for each in super().parameters if each.name != "leak"]
+        return [each for each in super().parameters if each.flaw != "leak"]
 
     def kept(self, values: Values, samples: Samples) -> Any:
         return 0.0

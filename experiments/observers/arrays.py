@@ -2,26 +2,16 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from hetevidence_gym.evidence import Floats, Ints
 
 # How a trial ended.
-CHOSEN, AT_DEADLINE, UNANSWERED, IMPOSED = range(4)
-# The columns of `Inputs.shared`.
-BIAS, NOISE, BOUND_SD, LAPSE, STEEPNESS = range(5)
-
-
-def gaussian_grid(count: int, gap: float) -> Floats:
-    """Two rows: points with a variance of exactly 1, and their chances."""
-    points = (np.arange(count) - (count - 1) / 2) * gap
-    chances = np.exp(-(points**2) / 2)
-    chances /= chances.sum()
-    return np.stack([points / (np.sqrt(chances @ points**2) or 1), chances])
-
-
-NOISE_GRID, BOUND_GRID = gaussian_grid(32, 0.25), gaussian_grid(8, 0.7)
-ONE_POINT = gaussian_grid(1, 0)
+ENDINGS = 4
+CHOSEN, AT_DEADLINE, UNANSWERED, IMPOSED = range(ENDINGS)
+# The columns of `Inputs.scalars`.
+SCALARS = 6
+BIAS, NOISE, BOUND_SD, SHARE_OF_STOPS, STOP_STEEPNESS, SIDE_STEEPNESS = range(SCALARS)
+# The last axis of a table of log odds.
+STOP, SIDE = range(2)
 
 
 class Inputs(NamedTuple):
@@ -35,12 +25,13 @@ class Inputs(NamedTuple):
     kept: Floats
     added: Floats
     # A row a set of values.
-    shared: Floats
-    lag: Floats  # (sets, 3, lags), from `lag_distribution`
+    scalars: Floats
+    weights: Floats  # (sets, endings, 2 x waits + 1): the three parts of `Weights`, side by side
+    longest_wait: Ints  # that has any weight
     rule: Ints  # which table it stops by
     # A row a rule for stopping.
-    table: Floats  # (rules, steps, leads, stop or side)
-    table_slopes: Floats  # the same, by each parameter of the stopping rule along a last axis
+    table: Floats  # (rules, steps, leads, STOP or SIDE)
+    table_slopes: Floats  # the same for each parameter of the stopping rule, along a first axis
     # For all.
     first_lead: float
     lead_gap: float
@@ -48,6 +39,7 @@ class Inputs(NamedTuple):
     first_free: int
     noise_grid: Floats
     bound_grid: Floats
+    moves: Floats
 
 
 class Outputs(NamedTuple):
@@ -56,6 +48,6 @@ class Outputs(NamedTuple):
     log_likelihood: Floats
     kept: Floats
     added: Floats
-    shared: Floats
-    lag: Floats  # by its mean and its spread
+    scalars: Floats
+    weights: Floats  # by those of its own set and ending
     table: Floats  # by each parameter of the stopping rule

@@ -10,25 +10,66 @@ from hetevidence_gym.evidence import Ints
 from hetevidence_gym.experiments.observers.accumulators import Memoryless
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.optimal import SoftOptimal
+from hetevidence_gym.experiments.observers.parameter import CHANGE, DETAIL, LEVEL, Parameter
 from hetevidence_gym.experiments.observers.parts import (
     Bound,
     Context,
-    Parameter,
     Stopping,
     StoppingTable,
     Values,
     softness_parameter,
 )
+from hetevidence_gym.experiments.observers.transforms import Logarithmic
 
 
 def bound_parameter(context: Context) -> Parameter:
     typical = context.typical_bound
-    return Parameter("bound_log10", typical, 0, 50, useful_width=1, subject_sd=typical / 4)
+    return Parameter(
+        "bound_log10",
+        start=typical,
+        low=0,
+        high=50,
+        useful_width=1,
+        subject_sd=typical / 4,
+        meaning="the height of the bound",
+        role=LEVEL,
+        prior_sd=typical,
+    )
 
 
-def change_parameter(name: str, context: Context, low: float = 0.0) -> Parameter:
-    sd = context.typical_bound / 8
-    return Parameter(name, 0.0, low, 50, absent=0.0, useful_width=1, subject_sd=sd, signed=True)
+def _change_parameter(name: str, meaning: str, context: Context) -> Parameter:
+    """Its prior keeps it from 0, so that a model called rising is not the constant one again."""
+    return Parameter(
+        name,
+        start=context.typical_bound / 2.5,
+        low=0,
+        high=50,
+        absent=0.0,
+        useful_width=1,
+        subject_sd=0.4,
+        signed=True,
+        meaning=meaning,
+        role=CHANGE,
+        negligible=0.05,
+        prior_sd=0.7,
+        transform=Logarithmic(0, 50),
+    )
+
+
+def _timing_parameter(name: str, meaning: str, usual: float, high: float) -> Parameter:
+    return Parameter(
+        name,
+        start=usual,
+        low=0.3,
+        high=high,
+        logarithmic=True,
+        absent=usual,
+        useful_width=1.5,
+        subject_sd=0,
+        meaning=meaning,
+        role=DETAIL,
+        prior_sd=0.8,
+    )
 
 
 class ShapedBound(Bound):
@@ -46,13 +87,13 @@ class ShapedBound(Bound):
         parameters, steps = [bound_parameter(self.context)], max(1.5, self._span / 5.5)
         if self._rises:
             parameters += [
-                change_parameter("rise_log10", self.context),
-                Parameter("rise_steps", steps, 0.3, 20 * steps, True, steps, useful_width=2),
+                _change_parameter("rise_log10", "how far the bound rises", self.context),
+                _timing_parameter("rise_steps", "how slowly the bound rises", steps, 20 * steps),
             ]
         if self._falls:
             parameters += [
-                change_parameter("fall_log10", self.context),
-                Parameter("fall_power", 2.0, 0.3, 6, True, 2.0, useful_width=1.5),
+                _change_parameter("fall_log10", "how far the bound falls", self.context),
+                _timing_parameter("fall_power", "how late the bound falls", 2.0, 6),
             ]
         return parameters
 
@@ -68,25 +109,39 @@ class ShapedBound(Bound):
 
 
 class Count(Stopping):
-    """Stops after about `samples` samples, whatever they showed."""
-
-    level = "samples"
+    """Its chance of stopping grows with the count alone, and is a half at `samples`."""
 
     @property
     def parameters(self) -> Sequence[Parameter]:
-        late = self.context.late_step + 1
+        late = max(self.context.late_step + 1, self.context.long_trial)
         return [
             Parameter(
-                "samples", late / 2, 0, 10 * late, useful_width=late / 2, subject_sd=late / 8
+                "samples",
+                start=late / 2,
+                low=0,
+                high=10 * late,
+                useful_width=late / 2,
+                subject_sd=late / 8,
+                meaning="the count at which stopping is as likely as not",
+                role=LEVEL,
+                prior_sd=late / 2,
             ),
-            Parameter("samples_softness", late / 5, 0.02, 10 * late, True, 0.02, subject_sd=0.3),
+            Parameter(
+                "samples_softness",
+                start=late / 10,
+                low=0.02,
+                high=10 * late,
+                logarithmic=True,
+                absent=0.02,
+                meaning="the softness of that count",
+            ),
             softness_parameter(self.context),
         ]
 
     def table(self, values: Values, steps: int) -> StoppingTable:
         leads, softness = np.array([-1.0, 1.0]), values["softness_log10"]
         stop = (np.arange(steps)[:, None] + 0.5 - values["samples"]) / values["samples_softness"]
-        return StoppingTable(leads, stop, 2 * leads / softness, 1 / softness.ravel())
+        return StoppingTable(leads, stop, 2 * leads / softness, steepness=np.zeros(1))
 
 
 class NoStopping(Stopping):

@@ -1,95 +1,124 @@
-"""From a model's parts and some trials to each trial's log likelihood and its derivatives."""
+"""From a model's parts and some trials to each trial's log likelihood and its derivatives.
 
-from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+The kernel gives exact derivatives by its own inputs. A part is plain NumPy, so the derivatives of
+those inputs by its parameters are taken by nudging each one.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.observers import arrays
-from hetevidence_gym.experiments.observers.lag import lag_distribution
+from hetevidence_gym.experiments.observers import arrays, grids
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.observers.parts import Parameter, Samples, Values, fading
-from hetevidence_gym.experiments.trials.table import Trials, positions_within
-from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import NO_CHOICE
+from hetevidence_gym.experiments.observers.parameter import Parameter
+from hetevidence_gym.experiments.observers.parts import Values
+from hetevidence_gym.experiments.observers.sequences import Sequences
+from hetevidence_gym.experiments.observers.stages import Weights
 
-_NUDGE = 1e-7  # of a parameter's range, for a part's own derivatives
-_SHARED = ("bias_log10", "noise_log10", "bound_sd_log10", "lapse")  # in the kernel's order
-
-
-class Sequences:
-    """Trials as the likelihood sees them. They end at the deadline, past which nothing is shown."""
-
-    def __init__(self, trials: Trials) -> None:
-        self.trials, task = trials, trials.task
-        step = positions_within(trials.samples)
-        shown = task.shows_at(step)
-        stimuli = trials.stimuli[shown]
-        self.samples = Samples(task.source.weight_log10(stimuli), stimuli, step[shown])
-        self.strength = task.strength_at(self.samples.step)
-        self.fading = fading(task, trials.evidence_before_log10[shown], self.samples.step)
-        self.length = np.minimum(
-            trials.samples, np.inf if task.deadline is None else task.deadline
-        ).astype(np.intp)
-        self.start = self.length.cumsum() - self.length
-        self.trial = np.repeat(np.arange(len(trials)), self.length)
-        self.centre = Belief(task).indifference(np.arange(self.length.max() + 1))
-        answered = trials.choice != NO_CHOICE
-        self.ending = np.select(
-            [~answered, trials.imposed, ~task.shows_at(trials.samples)],
-            [arrays.UNANSWERED, arrays.IMPOSED, arrays.AT_DEADLINE],
-            arrays.CHOSEN,
-        )
-        self.informative = answered | ~trials.imposed
-
-    @cached_property
-    def first_alike(self) -> Ints:
-        """For each trial, the first with the same samples and the same end."""
-        seen = (each.tobytes() for each in np.split(self.samples.stimulus, self.start[1:]))
-        ends = zip(
-            seen,
-            self.ending.tolist(),
-            self.trials.choice.tolist(),
-            self.informative.tolist(),
-            strict=True,
-        )
-        first: dict[Any, int] = {}
-        return np.array([first.setdefault(each, index) for index, each in enumerate(ends)])
-
-    @cached_property
-    def overruns(self) -> tuple[Ints, Ints]:
-        """By trial: the samples asked for from the deadline on, and the choices made there."""
-        trials = self.trials
-        reached = ~trials.task.shows_at(trials.samples) & ~trials.imposed
-        asked = trials.samples - self.length + trials.timed_out
-        return asked * reached, reached * (trials.choice != NO_CHOICE)
+_NUDGE = 1e-6  # of a parameter's size
+_KERNELS_OWN = {
+    "bias_log10": arrays.BIAS,
+    "noise_log10": arrays.NOISE,
+    "bound_sd_log10": arrays.BOUND_SD,
+}
 
 
-def _terms(model: Model, seen: Sequences, values: Values) -> Floats:
-    terms = np.empty((2, len(seen.strength)))
-    terms[0] = model.accumulator.kept(values, seen.samples)
-    terms[1] = model.accumulator.weight(values, seen.samples) * seen.strength
-    slope, intercept = seen.fading
-    terms[1] += terms[0] * intercept
-    terms[0] *= slope
-    if not np.isfinite(terms).all():
+def _slopes(
+    function: Callable[[Values], Sequence[Any]],
+    values: Values,
+    found: Sequence[Any],
+    parameters: Sequence[Parameter],
+    wanted: Collection[str],
+) -> Iterator[tuple[str, list[Any]]]:
+    """For each wanted parameter, the derivative of each array that `function` has `found`."""
+    for each in parameters:
+        if each.name in wanted:
+            # Never 0, and small beside a value that is itself small, such as a rate of lapses.
+            size = np.abs(values[each.name]).min(initial=1)
+            nudge = _NUDGE * max(size, min(each.high - each.low, 1) / 100)
+            moved = function({**values, each.name: values[each.name] + nudge})
+            yield each.name, [(new - old) / nudge for new, old in zip(moved, found, strict=True)]
+
+
+def _sum_terms(model: Model, seen: Sequences, values: Values) -> tuple[Floats, Floats]:
+    """At each sample, the sum becomes the first times the sum, plus the second."""
+    kept = model.accumulator.kept(values, seen.samples)
+    added = model.accumulator.weight(values, seen.samples) * seen.strength
+    kept, added = kept * seen.fading_slope, added + kept * seen.fading_intercept
+    if not np.isfinite(kept + added).all():
         raise InputError(f"model {model.name}: its accumulator gave NaN or infinity")
-    return terms
+    return kept, added
 
 
-def _nudged(values: Values, parameter: Parameter) -> tuple[dict[str, Any], float]:
-    nudge = _NUDGE * min(parameter.high - parameter.low, 1)
-    return {**values, parameter.name: values[parameter.name] + nudge}, nudge
+def _stopping_terms(model: Model, rules: Values, steps: int) -> tuple[Floats, ...]:
+    """The table, the steepness of stopping and of the side, and the leads."""
+    leads, table, steepness = model.table(rules, steps)
+    middle = int(np.clip(np.searchsorted(leads, 0), 1, len(leads) - 1))
+    side = table[:, 0, middle - 1 : middle + 1, arrays.SIDE]
+    return table, steepness, (side[:, 1] - side[:, 0]) / (leads[1] - leads[0]) / 2, leads
+
+
+class _StageTerms:
+    """The weights, the share of stops and each trial's log factor, through all the stages."""
+
+    def __init__(self, model: Model, seen: Sequences, values: Values, cell: Ints) -> None:
+        self.stages, self.seen, self.values, self.cell = model.all_stages, seen, values, cell
+        self.weights = [Weights.of_answering_at_once(len(values["lapse"]))]
+        self.share, self.log_factor = np.ones(len(values["lapse"])), np.zeros(len(cell))
+        for index, stage in enumerate(self.stages):
+            self.weights.append(stage.weigh(values, self.weights[-1]))
+            self.share = self.share * stage.share_of_stops(values)
+            self.log_factor += self._log_factor(index, values)
+        self.packed = self._packed(self.weights[-1])
+        if not np.isfinite(self.packed).all() or np.isnan(self.log_factor).any():
+            raise InputError(f"model {model.name}: a response stage gave NaN or infinity")
+
+    def _packed(self, weights: Weights) -> Floats:
+        waits = slice(len(self.seen.centre))
+        parts = weights.either[..., waits], weights.chosen[..., waits], weights.undecided[..., None]
+        return np.concatenate(parts, axis=-1)
+
+    def _log_factor(self, index: int, values: Values) -> Any:
+        stage = self.stages[index]
+        own = {each.name: values[each.name][self.cell] for each in stage.parameters}
+        return stage.log_factor(own, self.seen)
+
+    @property
+    def longest_wait(self) -> Ints:
+        last = self.weights[-1]
+        matters = (last.either + last.chosen).max(axis=1) > 1e-12
+        # One more, since a weight of about 0 can still have a slope.
+        longest = matters.shape[1] - matters[:, ::-1].argmax(axis=1)
+        return np.minimum(longest, self.packed.shape[-1] // 2 - 1)
+
+    def scores(self, out: arrays.Outputs, wanted: Collection[str]) -> Iterator[tuple[str, Floats]]:
+        for index, stage in enumerate(self.stages):
+
+            def terms(values: Values, index: int = index) -> list[Any]:
+                weights = self.weights[index]
+                for later in self.stages[index:]:
+                    weights = later.weigh(values, weights)
+                return [self._packed(weights), *self._own_terms(index, values)]
+
+            found = [self.packed, *self._own_terms(index, self.values)]
+            for name, slopes in _slopes(terms, self.values, found, stage.parameters, wanted):
+                weights, log_share, log_factor = slopes
+                score = np.einsum("tw,tw->t", weights[self.cell, self.seen.ending], out.weights)
+                score += out.scalars[:, arrays.SHARE_OF_STOPS] * (log_share * self.share)[self.cell]
+                yield name, score + log_factor
+
+    def _own_terms(self, index: int, values: Values) -> list[Any]:
+        return [np.log(self.stages[index].share_of_stops(values)), self._log_factor(index, values)]
 
 
 def paths(model: Model, seen: Sequences, values: Values, cell: Ints) -> tuple[Floats, Floats]:
     """The mean and SD of the observer's lead after each sample, were it never to stop."""
     own = {name: each[cell[seen.trial]] for name, each in values.items()}
-    kept, mean = _terms(model, seen, own)
+    kept, mean = _sum_terms(model, seen, own)
     variance = np.ones(len(mean))
     for step in range(1, seen.length.max()):
         at = seen.start[seen.length > step] + step
@@ -100,85 +129,73 @@ def paths(model: Model, seen: Sequences, values: Values, cell: Ints) -> tuple[Fl
 
 
 def log_likelihoods(
-    model: Model,
-    seen: Sequences,
-    values: Values,
-    cell: Ints,
-    wanted: Collection[str] = (),
-    used: Any = True,
-    threads: int = 1,
+    model: Model, seen: Sequences, values: Values, cell: Ints, wanted: Collection[str] = ()
 ) -> tuple[Floats, dict[str, Floats]]:
     """Each trial's log likelihood, and its derivative by each `wanted` parameter.
 
-    `values` has an array for each parameter, and a trial's `cell` picks its entry. Trials that are
-    not `used` get 0. Whether to sample past the deadline is left out: see `Sequences.overruns`.
+    `values` has an array for each parameter, and a trial's `cell` picks its entry. It is quickest
+    if the trials of a cell are together.
     """
     from hetevidence_gym.experiments.observers.kernel import run  # numba loads slowly
 
-    steps, count = len(seen.centre), len(cell)
+    def stopping_terms(rules: Values) -> tuple[Floats, ...]:
+        return _stopping_terms(model, rules, len(seen.centre))
+
+    def sum_terms(own: Values) -> tuple[Floats, Floats]:
+        return _sum_terms(model, seen, own)
+
     rules, rule = model.distinct_rules(values)
-    leads, table, steepness = model.table(rules, steps)
-    of_stopping = [each for each in model.stopping.all_parameters if each.name in wanted]
-    slopes, steepening = np.empty((*table.shape, len(of_stopping))), []
-    for index, parameter in enumerate(of_stopping):
-        moved, nudge = _nudged(rules, parameter)
-        _, moved_table, moved_steepness = model.table(moved, steps)
-        slopes[..., index] = (moved_table - table) / nudge
-        steepening.append((moved_steepness - steepness)[rule] / nudge)
-    by_sample = cell[seen.trial] if len(rule) > 1 else slice(None)
-    own = {each.name: values[each.name][by_sample] for each in model.accumulator.parameters}
-    terms = _terms(model, seen, own)
-    lags = zip(values["lag_samples"].tolist(), values["lag_spread"].tolist(), strict=True)
+    table, stop_steepness, side_steepness, leads = stopping = stopping_terms(rules)
+    of_stopping = dict(_slopes(stopping_terms, rules, stopping, model.stopping_parameters, wanted))
+    of_sum = model.accumulator.parameters
+    by_sample = {each.name: values[each.name][cell[seen.trial]] for each in of_sum}
+    kept, added = sum_terms(by_sample)
+    stages = _StageTerms(model, seen, values, cell)
+    scalars = [*(values[name] for name in _KERNELS_OWN), stages.share]
     given = arrays.Inputs(
         seen.start,
         seen.length,
         seen.ending,
-        seen.trials.choice,
+        seen.choice,
         cell,
-        terms[0],
-        terms[1],
-        shared=np.column_stack([*(values[name] for name in _SHARED), steepness[rule]]),
-        lag=np.array([lag_distribution(*each) for each in lags]),
+        kept,
+        added,
+        scalars=np.column_stack([*scalars, stop_steepness[rule], side_steepness[rule]]),
+        weights=stages.packed,
+        longest_wait=stages.longest_wait,
         rule=rule,
         table=table,
-        table_slopes=slopes,
+        table_slopes=np.array([each[0] for each in of_stopping.values()]).reshape(-1, *table.shape),
         first_lead=float(leads[0]),
         lead_gap=float(leads[1] - leads[0]),
         centre=seen.centre,
-        first_free=seen.trials.task.min_samples,
-        noise_grid=arrays.NOISE_GRID if values["noise_log10"].any() else arrays.ONE_POINT,
-        bound_grid=arrays.BOUND_GRID if values["bound_sd_log10"].any() else arrays.ONE_POINT,
+        first_free=model.stopping.context.task.min_samples,
+        noise_grid=grids.NOISE_GRID if values["noise_log10"].any() else grids.ONE_POINT,
+        bound_grid=grids.BOUND_GRID if values["bound_sd_log10"].any() else grids.ONE_POINT,
+        moves=grids.noise_moves(),
     )
-    shapes = (
-        count,
-        terms.shape[1],
-        terms.shape[1],
-        (count, 5),
-        (count, 2),
-        (count, len(of_stopping)),
+    count = len(cell)
+    out = arrays.Outputs(
+        log_likelihood=np.zeros(count),
+        kept=np.zeros(len(kept)),
+        added=np.zeros(len(kept)),
+        scalars=np.zeros((count, arrays.SCALARS)),
+        weights=np.zeros((count, stages.packed.shape[-1])),
+        table=np.zeros((count, len(of_stopping))),
     )
-    out = arrays.Outputs(*map(np.zeros, shapes))
-    # Trials that are alike, and share their values, are worked out once.
-    wanted_trials, twin = (
-        seen.informative & used,
-        seen.first_alike if len(rule) == 1 else np.arange(count),
-    )
-    trials = np.flatnonzero(np.bincount(twin, wanted_trials, count))
-    trials = trials[np.argsort(cell[trials], kind="stable")]
-    parts = [part for part in np.array_split(trials, threads) if len(part)]
-    with ThreadPoolExecutor(threads) as pool:
-        each = pool.map if threads > 1 else map
-        list(each(lambda part: run(given, out, part, bool(wanted)), parts))
+    run(given, out, bool(wanted))
 
-    scores = dict(
-        zip((*_SHARED, "lag_samples", "lag_spread"), (*out.shared.T[:4], *out.lag.T), strict=True)
-    )
-    for index, parameter in enumerate(of_stopping):
-        through_steepness = out.shared[:, arrays.STEEPNESS] * steepening[index][cell]
-        scores[parameter.name] = out.table[:, index] + through_steepness
-    for parameter in (each for each in model.accumulator.parameters if each.name in wanted):
-        moved, nudge = _nudged(own, parameter)
-        kept, added = (_terms(model, seen, moved) - terms) / nudge
-        scores[parameter.name] = np.bincount(seen.trial, kept * out.kept + added * out.added, count)
-    found = {name: scores[name][twin] * wanted_trials for name in wanted if name in scores}
-    return out.log_likelihood[twin] * wanted_trials, found
+    scores: dict[str, Any] = defaultdict(float)
+    for name, column in _KERNELS_OWN.items():
+        scores[name] = out.scalars[:, column]
+    for index, (name, (_, stop_slope, side_slope, _)) in enumerate(of_stopping.items()):
+        scores[name] = (
+            out.table[:, index]
+            + out.scalars[:, arrays.STOP_STEEPNESS] * stop_slope[rule[cell]]
+            + out.scalars[:, arrays.SIDE_STEEPNESS] * side_slope[rule[cell]]
+        )
+    for name, slopes in _slopes(sum_terms, by_sample, (kept, added), of_sum, wanted):
+        scores[name] = np.bincount(seen.trial, slopes[0] * out.kept + slopes[1] * out.added, count)
+    scores.update(stages.scores(out, wanted) if wanted else ())
+    total = np.where(seen.informative, out.log_likelihood + stages.log_factor, 0)
+    return total, {name: scores[name] * seen.informative for name in wanted}

@@ -1,24 +1,26 @@
-"""A model: its parts, and the flaws that every model shares."""
+"""A model: a way of stopping, an accumulator and response stages, each declaring its parameters."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.observers.accumulators import Leaky
-from hetevidence_gym.experiments.observers.lag import LONGEST_MEAN_LAG
+from hetevidence_gym.experiments.observers.parameter import CONFOUND, LEVEL, Parameter
 from hetevidence_gym.experiments.observers.parts import (
     Accumulator,
+    Bound,
     Context,
-    Parameter,
     Stopping,
     Values,
 )
+from hetevidence_gym.experiments.observers.stages import Lag, Lapses, Overrun, Stage
 
-# Each flaw, with a pattern for the names of its parameters.
+# The built-in flaws, each with a pattern for the names of its parameters.
 FLAWS = {
     "noise": "noise_log10",
     "leak": "leak",
@@ -28,39 +30,64 @@ FLAWS = {
     "bias": "bias_log10",
     "lapses": "lapse",
 }
-# What an exact integrator is without. It may still have a bias, and lapse.
-OF_INTEGRATION = ("noise", "leak", "weights", "lag", "varying bound")
-# An SD has no gradient at 0, so a search that reached 0 could never leave.
-_SMALLEST_SD = 0.005
 
 
-def shared_parameters(context: Context) -> list[Parameter]:
+def _of_the_noisy_sum(context: Context) -> list[Parameter]:
+    """Those that the likelihood's kernel knows, and so every model has."""
     size = context.typical_bound
     return [
-        Parameter("bias_log10", 0, -5, 5, absent=0, useful_width=1, subject_sd=size / 20),
+        Parameter(
+            "bias_log10",
+            start=0,
+            low=-5,
+            high=5,
+            absent=0,
+            useful_width=1,
+            subject_sd=size / 20,
+            meaning="the side bias",
+            flaw="bias",
+            negligible=size / 25,
+            prior_sd=size / 4,
+        ),
         Parameter(
             "noise_log10",
-            size / 8,
-            _SMALLEST_SD,
-            10,
+            start=size / 8,
+            low=0,
+            high=10,
             absent=0,
             useful_width=0.5,
-            subject_sd=size / 20,
             is_sd=True,
+            meaning="the noise",
+            role=CONFOUND,
+            flaw="noise",
+            negligible=size / 8 / np.sqrt(max(context.long_trial, 4)),
+            prior_sd=1.2,
         ),
         Parameter(
-            "bound_sd_log10", size / 8, _SMALLEST_SD, 10, absent=0, useful_width=0.5, is_sd=True
+            "bound_sd_log10",
+            start=size / 10,
+            low=0,
+            high=10,
+            absent=0,
+            useful_width=0.5,
+            is_sd=True,
+            meaning="how much the bound varies across trials",
+            flaw="varying bound",
+            # Softness and noise can stand in for it, so how much subjects differ in it is assumed.
+            subject_sd_spread=0.1,
+            negligible=size / 12,
+            prior_sd=1.2,
         ),
-        Parameter(
-            "lag_samples", 0, 0, LONGEST_MEAN_LAG, absent=0, useful_width=1.5, subject_sd=0.3
-        ),
-        Parameter("lag_spread", 0.6, 0.25, 4, True, absent=0.25, useful_width=1.5),
-        Parameter("lapse", 0.01, 1e-7, 0.9, absent=0, useful_width=0.2),
     ]
 
 
-def flaw_of(parameter: str) -> str | None:
-    return next((flaw for flaw, names in FLAWS.items() if re.fullmatch(names, parameter)), None)
+def _with_usual_flaw(parameter: Parameter) -> Parameter:
+    """A part of the user's that reuses a built-in flaw's name need not declare the flaw again."""
+    if parameter.flaw is None and parameter.absent is not None:
+        for flaw, names in FLAWS.items():
+            if re.fullmatch(names, parameter.name):
+                return replace(parameter, flaw=flaw)
+    return parameter
 
 
 @dataclass(frozen=True)
@@ -69,6 +96,7 @@ class Model:
 
     Args:
         description: Finishes the sentence "This subject ...", for the report.
+        stages: Response stages of your own. They come after the lag and before the lapses.
     """
 
     name: str
@@ -76,6 +104,7 @@ class Model:
     accumulator: Accumulator = field(default_factory=Leaky)
     description: str = "follows a model of your own"
     without: Collection[str] = ()
+    stages: Sequence[Stage] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -84,30 +113,51 @@ class Model:
             raise InputError(
                 f"model {self.name} needs an instance of Bound or Stopping, then one of Accumulator"
             )
+        if not isinstance(self.stages, Sequence) or not all(
+            isinstance(each, Stage) for each in self.stages
+        ):
+            raise InputError(f"model {self.name}: stages must be a list of instances of Stage")
 
     def within(self, context: Context) -> "Model":
-        parts = self.stopping.within(context), self.accumulator.within(context)
-        return replace(self, stopping=parts[0], accumulator=parts[1])
+        """The same model for one task. What follows needs this first."""
+        stopping, accumulator = self.stopping.within(context), self.accumulator.within(context)
+        return replace(self, stopping=stopping, accumulator=accumulator)
 
-    @property
+    @cached_property
+    def all_stages(self) -> list[Stage]:
+        stages = Lag(), *self.stages, Lapses(), Overrun()
+        return [each.within(self.stopping.context) for each in stages]
+
+    @cached_property
+    def stopping_parameters(self) -> list[Parameter]:
+        """With the role of the level settled: named, or declared, or a bound's first parameter."""
+        own = list(self.stopping.all_parameters)
+        candidates = [each for each in own if each.role == LEVEL]
+        candidates += [each for each in own if each.name == self.stopping.level]
+        if isinstance(self.stopping, Bound):
+            candidates += self.stopping.parameters[:1]
+        return [replace(each, role=LEVEL) if each in candidates[:1] else each for each in own]
+
+    @cached_property
     def every_parameter(self) -> list[Parameter]:
-        """Of a model that is `within` a context, those of the flaws that it is without included."""
+        """Those of the flaws that it is without included."""
         every = [
-            *self.stopping.all_parameters,
+            *self.stopping_parameters,
             *self.accumulator.parameters,
-            *shared_parameters(self.stopping.context),
+            *_of_the_noisy_sum(self.stopping.context),
+            *(each for stage in self.all_stages for each in stage.parameters),
         ]
         names = [each.name for each in every]
-        for name in (name for name in names if names.count(name) > 1):
-            raise InputError(f"model {self.name} has two parameters named {name}")
-        return every
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"model {self.name} has two parameters named {twice[0]}")
+        return [_with_usual_flaw(each) for each in every]
 
     def has(self, parameter: Parameter) -> bool:
-        return parameter.absent is None or flaw_of(parameter.name) not in self.without
+        return parameter.flaw not in self.without
 
     def distinct_rules(self, values: Values) -> tuple[dict[str, Floats], Ints]:
         """The sets of values that differ in how they stop, and which of them each set is."""
-        own = [values[each.name] for each in self.stopping.all_parameters] or [values["lapse"]]
+        own = [values[each.name] for each in self.stopping_parameters] or [values["lapse"]]
         _, first, rule = np.unique(
             np.column_stack(own), axis=0, return_index=True, return_inverse=True
         )

@@ -14,7 +14,8 @@ from scipy import sparse
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.observers.parts import Parameter, Stopping, StoppingTable, Values
+from hetevidence_gym.experiments.observers.parameter import LEVEL, Parameter
+from hetevidence_gym.experiments.observers.parts import Stopping, StoppingTable, Values
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.normative.prices import Prices
 
@@ -30,29 +31,45 @@ class _Step(NamedTuple):
 
 
 class SoftOptimal(Stopping):
-    level = "cost"
-
     @property
     def parameters(self) -> Sequence[Parameter]:
         task = self.context.task
         stake = task.stake
-        cost = min(max(float(self._listed_costs.max()), 1e-3 * stake), stake / 10)
+        # What a sample would have to cost for stopping when the data do to make sense.
+        usual = stake / (10 * self.context.long_trial)
         return [
             Parameter(
-                "cost", cost, 0, stake, useful_width=stake / 10, subject_sd=stake / 100, signed=True
+                "cost",
+                start=usual,
+                low=0,
+                high=stake,
+                useful_width=stake / 10,
+                subject_sd=usual / 2,
+                signed=True,
+                meaning="the subjective cost of a sample",
+                role=LEVEL,
+                prior_sd=4 * usual,
             ),
             Parameter(
                 "urgency",
-                0,
-                0,
-                stake / 2,
+                start=0,
+                low=0,
+                high=stake / 2,
                 absent=0,
                 useful_width=stake / 50,
-                subject_sd=stake / 1000,
+                subject_sd=usual / self.context.long_trial,
                 signed=True,
+                meaning="how that cost grows",
+                prior_sd=8 * usual / self.context.long_trial,
             ),
             Parameter(
-                "temperature", stake / 50, 1e-4 * stake, stake, True, useful_width=2, subject_sd=0.3
+                "temperature",
+                start=max(2 * usual, 2e-4 * stake),
+                low=1e-4 * stake,
+                high=stake,
+                logarithmic=True,
+                useful_width=2,
+                meaning="how random the actions are",
             ),
         ]
 

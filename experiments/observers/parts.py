@@ -12,58 +12,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.experiments.observers.parameter import Parameter
 from hetevidence_gym.task import Task
 
 Values = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Parameter:
-    """A number to be fitted, between `low` and `high`.
-
-    Args:
-        start: Where a search begins.
-        logarithmic: Fit its logarithm. Effects on it are then log ratios.
-        absent: The value at which it plays no part, if there is one.
-        useful_width: An interval wider than this, on the fitting scale, counts as not identified.
-            The default is half its range.
-        subject_sd: How much subjects might differ in it, on the fitting scale. A population fit
-            starts from this. 0 makes all subjects share one value.
-        signed: A subject or a condition may pass below `low`, which limits only their mean.
-        is_sd: It acts through its square, so its interval is found for that.
-    """
-
-    name: str
-    start: float
-    low: float
-    high: float
-    logarithmic: bool = False
-    absent: float | None = None
-    useful_width: float | None = None
-    subject_sd: float = 0.0
-    signed: bool = False
-    is_sd: bool = False
-
-    def __post_init__(self) -> None:
-        if not (self.low <= self.start <= self.high and self.low < self.high < np.inf):
-            raise InputError(f"parameter {self.name}: start must lie from low to a finite high")
-        if not self.low > (0 if self.logarithmic else -np.inf):
-            raise InputError(
-                f"parameter {self.name}: low must be finite, and positive for a logarithm"
-            )
-
-    def to_scale(self, value: Any) -> Any:
-        return np.log(value) if self.logarithmic else value
-
-    def from_scale(self, scaled: Any) -> Any:
-        return np.exp(scaled) if self.logarithmic else scaled
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        """On the fitting scale."""
-        return self.to_scale(self.low), self.to_scale(self.high)
 
 
 @dataclass(frozen=True)
@@ -73,7 +26,9 @@ class Context:
     task: Task
     late_step: int  # about the last at which trials still stop of their own accord
     longest: int  # the most samples in a trial
-    typical_bound: float = 1.0  # a rough first guess
+    # Two rough guesses from the data, which set the scale of the priors.
+    typical_bound: float = 1.0
+    long_trial: int = 10  # in samples
 
 
 class Part:
@@ -135,14 +90,15 @@ class StoppingTable(NamedTuple):
     leads: Floats
     stop: Floats
     side: Floats
-    steepness: Floats  # of `stop` where it crosses 0, for each set of values
+    steepness: Floats  # of `stop` along the leads where it crosses 0, for each set of values
 
 
 class Stopping(Part, ABC):
     """When to stop, and which side to choose then.
 
     Attributes:
-        level: The parameter that may differ between conditions by default.
+        level: The name of the parameter that says how long the subject waits. Declaring its `role`
+            does the same. If neither is given, a `Bound` takes its first parameter.
     """
 
     level: str | None = None
@@ -157,9 +113,16 @@ class Stopping(Part, ABC):
 
 
 def softness_parameter(context: Context) -> Parameter:
-    start = context.typical_bound / 5
     return Parameter(
-        "softness_log10", start, 0.005, 20, True, 0.005, useful_width=2, subject_sd=0.3
+        "softness_log10",
+        start=context.typical_bound / 6,
+        low=0.005,
+        high=20,
+        logarithmic=True,
+        absent=0.005,
+        useful_width=2,
+        meaning="the softness of the bound",
+        prior_sd=1.2,
     )
 
 

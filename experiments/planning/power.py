@@ -1,6 +1,7 @@
 """Simulated experiments with a known effect, each fitted as a lab's would be."""
 
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -12,12 +13,22 @@ from hetevidence_gym.checks import InputError, known_keys, real
 from hetevidence_gym.experiments.evaluation.play import play_batched, seeded
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.fitting import estimates
-from hetevidence_gym.experiments.fitting.comparison import fit_models
-from hetevidence_gym.experiments.fitting.problem import Study
+from hetevidence_gym.experiments.fitting.bound.calls import (
+    CONFIDENCE,
+    FOUND,
+    REVERSED,
+    SMALLEST_EFFECT_LOG10,
+    in_the_bound,
+)
+from hetevidence_gym.experiments.fitting.bound.reading import Reading
+from hetevidence_gym.experiments.fitting.checks import check
+from hetevidence_gym.experiments.fitting.draws import draws_by_parameter
+from hetevidence_gym.experiments.fitting.model_fit import fit_model
+from hetevidence_gym.experiments.fitting.study import Study
 from hetevidence_gym.experiments.observers import MODELS, Observer
 from hetevidence_gym.experiments.observers.observer import usual_late_step
 from hetevidence_gym.experiments.planning.subjects import Population
-from hetevidence_gym.experiments.trials.dataset import as_dataset
+from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.intervals import wilson
 from hetevidence_gym.formats import fingerprint
 from hetevidence_gym.normative import BoundRule, ConvergenceError
@@ -57,8 +68,8 @@ class Effect:
 
     @property
     def level(self) -> float:
-        """A collapse cannot be below 0, so only one end of its interval can give a false alarm."""
-        return 0.025 if self.kind == COLLAPSE else 0.05
+        """How often it should be called when there is none, at most."""
+        return round(1 - CONFIDENCE, 9) if self.kind == COLLAPSE else 0.05
 
     def describe(self, tasks: Mapping[str, Task]) -> str:
         if self.kind == COLLAPSE:
@@ -71,11 +82,24 @@ class Effect:
             f"the bound is {abs(self.size):g} {'higher' if self.size > 0 else 'lower'} in {where}"
         )
 
-    def fit_arguments(self, tasks: Mapping[str, Task]) -> tuple[str, dict[str, str]]:
-        """The model and the effects that `fit` would be given."""
+    def formulas(self, tasks: Mapping[str, Task]) -> dict[str, str]:
+        """The effects that `fit` would be given."""
         terms = [CONDITION] * (len(tasks) > 1) + [GROUP] * (self.kind == GROUP)
-        effects = {"bound_log10": " + ".join(terms)} if terms else {}
-        return "collapsing" if self.kind == COLLAPSE else "constant", effects
+        return {"bound_log10": " + ".join(terms)} if terms else {}
+
+    def test(self, tasks: Mapping[str, Task]) -> str:
+        if self.kind == COLLAPSE:
+            return (
+                "each experiment gets the test that fit and verdict use: the late fall of the wide "
+                f"model is called if its {CONFIDENCE:.0%} interval excludes 0 and it is at least "
+                f"{SMALLEST_EFFECT_LOG10}. That fall is from the middle of the trial to its last "
+                "decisions, so it is smaller than the effect's size"
+            )
+        return (
+            "each experiment is fitted as fit would, with the constant model and bound_log10 ~ "
+            f"{self.formulas(tasks)['bound_log10']}, and the effect is called if its 95% interval "
+            "excludes 0"
+        )
 
 
 @dataclass(frozen=True)
@@ -120,36 +144,43 @@ class Simulation:
 
     def estimate(self) -> dict[str, Any]:
         """What `fit` gives for the effect, without the tables that only a report needs."""
-        model, effects = self.effect.fit_arguments(self.tasks)
-        study = Study(as_dataset(self.table(), self.tasks), effects, population=True)
-        optimum = fit_models(study, [MODELS[model]])[model]
+        data = as_dataset(self.table(), self.tasks)
         if self.effect.kind == COLLAPSE:
-            row, sign = estimates.means(optimum)["fall_log10"], 1
+            return _late_fall(data)
+        fit = fit_model(Study(data, self.effect.formulas(self.tasks), True), MODELS["constant"])
+        # The first name in the alphabet is the reference, so it gets the next one's, reversed.
+        first, second = sorted(self.tasks)[:2] if self.effect.kind == CONDITION else "ab"
+        if self.effect.condition == first:
+            sign, level = -1, second
         else:
-            # The first name in the alphabet is the reference, so it gets the next one's, reversed.
-            first, second = sorted(self.tasks)[:2] if self.effect.kind == CONDITION else "ab"
-            sign, level = (
-                (-1, second)
-                if self.effect.condition == first
-                else (1, self.effect.condition or second)
-            )
-            key = "bound_log10", f"{self.effect.kind}[T.{level}]"
-            row = next(r for r in estimates.effects(optimum) if (r["parameter"], r["term"]) == key)
-        low, high = sorted((sign * row["low"], sign * row["high"]))
-        return {
-            "estimate": sign * row["estimate"],
-            "low": low,
-            "high": high,
-            "settled": optimum.settled,
-        }
+            sign, level = 1, self.effect.condition or second
+        effects = draws_by_parameter(fit)["bound_log10"].effects
+        found = estimates.interval(sign * effects[f"{self.effect.kind}[T.{level}]"])
+        called = fit.posterior.passed and (found["low"] > 0 or found["high"] < 0)
+        return found | {"settled": fit.posterior.passed, "called": called}
+
+
+def _late_fall(data: Dataset) -> dict[str, Any]:
+    reading = Reading.of(data, check(data), len(data))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # `settled` says it
+        _, row = in_the_bound(reading, data)
+    found = {"estimate": row["size_log10"], "low": row["low"], "high": row["high"]}
+    fitted = reading.fitted()
+    return {name: None if np.isnan(value) else value for name, value in found.items()} | {
+        "settled": fitted is None or fitted.passed,
+        "called": row["finding"] in (FOUND, REVERSED),
+    }
 
 
 def power_table(runs: pd.DataFrame, effect: Effect) -> pd.DataFrame:
     """A row a size of experiment. A call of the wrong sign is a false alarm, but is not power."""
-    above, below = runs["low"] > 0, runs["high"] < 0
-    runs = runs.assign(
-        called=np.where(runs["present"], above if effect.size > 0 else below, above | below)
-    )
+    runs = runs.astype({"estimate": float, "low": float, "high": float})
+    # A run that was stored without its call is judged by its interval.
+    called = (runs["low"] > 0) | (runs["high"] < 0)
+    if "called" in runs:
+        called = runs["called"].where(runs["called"].notna(), called).astype(bool)
+    rightly = np.sign(runs["estimate"]) == np.sign(effect.size)
+    runs = runs.assign(called=called & (rightly | ~runs["present"]))
     columns: dict[str, Any] = {}
     for present, name in {True: "power", False: "false_alarms"}.items():
         groups = runs[runs["present"] == present].groupby(["subjects", "trials"])

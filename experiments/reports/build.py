@@ -110,7 +110,8 @@ def write_report(
     exhibits += [(VERDICT, partial(_flaws, conditions))] * any(c.has(FLAWS) for c in conditions)
     exhibits += [(_OPTIMUM, job) for job in _about_the_task(conditions, stopping, of_fit is None)]
     kinds = ("svg", "png", "pdf") if of_fit else ("svg", "png")
-    jobs_to_draw = [partial(_encoded, job, kinds) for _, job in exhibits]
+    reword = of_fit.names.with_choices if of_fit else str
+    jobs_to_draw = [partial(_encoded, job, kinds, reword) for _, job in exhibits]
     drawn = call_all(jobs_to_draw, workers, lambda done: on_progress((1 + done) / 2))
 
     page = Page(title, task_exhibits.task_statement(conditions))
@@ -126,24 +127,27 @@ def write_report(
         if "fit" in results[0][1].record:
             page.notices.append("The models, and the fit's warnings, are in report.html.")
     else:
-        page.findings += FitFindings(of_fit).sentences(
-            stacked(conditions, CALLS) if stopping else None
-        )
+        page.findings += FitFindings(of_fit).findings()
         serious = of_fit.method.get("doubts", [])
         page.notices += map(sentence, serious)
         page.notes += (sentence(each) for each in of_fit.fit["warnings"] if each not in serious)
-        page.methods = methods.paragraphs(of_fit.result)
+        page.methods = methods.paragraphs(of_fit.result, of_fit.names)
     if stopping:
         are_networks = all(result.has_agent for _, result in results)
         noun = "conditions" if of_fit else "networks" if are_networks else "runs"
-        page.findings += findings.effect_findings(conditions, noun)
+        alone = "Each condition fitted alone. " if of_fit and len(conditions) > 1 else ""
+        page.findings += (alone + each for each in findings.effect_findings(conditions, noun))
         page.findings += findings.optimum_findings(conditions)
     page.findings += findings.network_findings(conditions)
     if not everything and any(result.has_agent for _, result in results):
         page.notes.append(
             "Lesions of the networks' units were not run; report --everything adds them."
         )
-    page.summary = overview.sentences(conditions, summary, stopping, of_fit)
+    if of_fit is not None and "bound" in of_fit.fit:
+        page.summary = [" ".join(FitFindings(of_fit).opening())]
+        page.task = f"{reword(overview.task_in_words(conditions))} {page.task}"
+    else:
+        page.summary = overview.sentences(conditions, summary, stopping, of_fit)
     return page.write(folder, condition), missing
 
 
@@ -162,9 +166,10 @@ def _panel(index: int, conditions: list[Condition]) -> list[Exhibit]:
     return PANELS[index].exhibits(conditions)
 
 
-def _encoded(job: _Job, kinds: tuple[str, ...]) -> list[Exhibit]:
+def _encoded(job: _Job, kinds: tuple[str, ...], reword: Callable[[str], str]) -> list[Exhibit]:
     made = job()
-    return [each.encoded_as(kinds) for each in ([made] if isinstance(made, Exhibit) else made)]
+    exhibits = [made] if isinstance(made, Exhibit) else made
+    return [each.reworded(reword).encoded_as(kinds) for each in exhibits]
 
 
 def _about_the_task(conditions: list[Condition], stopping: bool, of_agents: bool) -> list[_Job]:

@@ -6,8 +6,11 @@ from typing import Any
 import pandas as pd
 
 from hetevidence_gym.experiments import analyses, figures
-from hetevidence_gym.experiments.analyses.bounds import is_lopsided
+from hetevidence_gym.experiments.analyses.effects import beside_other_measures
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.fitting.bound.calls import CONFIDENCE
+from hetevidence_gym.experiments.fitting.bound.reading import is_lopsided
+from hetevidence_gym.experiments.fitting.bound.shape import from_records
 from hetevidence_gym.experiments.reports.measures import (
     OPTIMAL_BOUND,
     Compute,
@@ -32,10 +35,15 @@ def _named(condition: Condition) -> dict[str, Any]:
 
 def _bounds(each: Decider, analysis: Any = analyses.bound_by_step) -> pd.DataFrame:
     last = min(each.last_step_shown, (each.task.deadline or SAMPLE_CAP) - 1)
+    if each.stored_bound is not None and analysis is analyses.bound_by_step:
+        return from_records(each.stored_bound["by_step"][: max(last, 1)])
     return analysis(each.data, each.task, last, most_trials=each.most_trials_fitted)
 
 
 def _verdict(each: Decider) -> pd.DataFrame:
+    if (stored := each.stored_bound) is not None:
+        rows = from_records(stored["calls"]).drop(columns="borderline").to_dict("records")
+        return beside_other_measures(each.data, rows, stored["is_seen"], CONFIDENCE)
     return analyses.verdict(each.data, each.task, most_trials=each.most_trials_fitted)
 
 

@@ -13,6 +13,8 @@ from hetevidence_gym.experiments.analyses.effects import (
     CONSTANT,
     EARLY,
     EXACT,
+)
+from hetevidence_gym.experiments.fitting.bound.calls import (
     FOUND,
     NOT_IDENTIFIED,
     REVERSED,

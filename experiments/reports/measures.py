@@ -58,6 +58,12 @@ class Decider:
         return self.data.trials
 
     @property
+    def stored_bound(self) -> dict[str, Any] | None:
+        """A fit's own answer, if that is about these trials and no other condition's."""
+        stored = self.result.record.get("fit", {}).get("bound")
+        return stored if stored and stored["by_step"] else None
+
+    @property
     def most_trials_fitted(self) -> int | None:
         """A lab's trials are all used. An agent's are many, and alike."""
         if "fit" in self.result.record:

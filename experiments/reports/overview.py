@@ -6,10 +6,8 @@ from hetevidence_gym.experiments.analyses.effects import (
     BOUND,
     COLLAPSE,
     EARLY,
-    FOUND,
-    NOT_IDENTIFIED,
-    REVERSED,
 )
+from hetevidence_gym.experiments.fitting.bound.calls import FOUND, NOT_IDENTIFIED, REVERSED
 from hetevidence_gym.experiments.reports.catalogue import CALLS
 from hetevidence_gym.experiments.reports.findings import span
 from hetevidence_gym.experiments.reports.measures import Condition, stacked
@@ -23,7 +21,7 @@ _MOVES = {
 }
 
 
-def _task(conditions: list[Condition]) -> str:
+def task_in_words(conditions: list[Condition]) -> str:
     tasks = [each.task for each in conditions]
     return (
         "In each trial one of two answers, A or B, is right. The decider sees samples of evidence "
@@ -55,7 +53,7 @@ def sentences(
 ) -> list[str]:
     if of_fit is not None and of_fit.method.get("data_in_doubt"):
         return [
-            _task(conditions),
+            task_in_words(conditions),
             "Nothing is concluded, because the choices do not follow the evidence.",
         ]
     lost = 100 * scores["regret"] / [each.task.stake for each in conditions]
@@ -72,4 +70,4 @@ def sentences(
     )
     if of_fit is not None and (description := of_fit.fit["models"][of_fit.best].get("description")):
         found.append(f"The model that fits best {description}.")
-    return [_task(conditions), " ".join(found)]
+    return [task_in_words(conditions), " ".join(found)]

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,15 @@ class Exhibit:
         """The file itself, so that it is there when the page is sent alone."""
         content = base64.b64encode(self.files[f"{self.name}.{kind}"]).decode()
         return f"data:{_MEDIA[kind]};base64,{content}"
+
+    def reworded(self, reword: Callable[[str], str]) -> "Exhibit":
+        """Its title and caption, and its figure's axis labels and legend."""
+        if self.figure is not None:
+            texts = [text for legend in self.figure.legends for text in legend.get_texts()]
+            texts += [axis.label for ax in self.figure.axes for axis in (ax.xaxis, ax.yaxis)]
+            for text in texts:
+                text.set_text(reword(text.get_text()))
+        return replace(self, title=reword(self.title), caption=reword(self.caption))
 
     def encoded_as(self, kinds: Iterable[str]) -> "Exhibit":
         if self.figure is None:

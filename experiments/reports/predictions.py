@@ -20,7 +20,7 @@ from hetevidence_gym.experiments.figures.style import (
     with_bars,
 )
 from hetevidence_gym.experiments.fitting import predictive
-from hetevidence_gym.experiments.fitting.result import NETWORK
+from hetevidence_gym.experiments.fitting.comparison import NETWORK
 from hetevidence_gym.experiments.observers import Observer
 from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset

@@ -1,159 +1,259 @@
-"""The opening sentences of a report on fitted subjects."""
+"""What a report on fitted subjects says in words: its opening sentences, and its findings."""
 
 from typing import Any
 
 import pandas as pd
+from scipy.special import ndtri
 
 from hetevidence_gym.describing import value_text
-from hetevidence_gym.experiments.analyses.effects import BOUND, EARLY, FOUND, REVERSED
-from hetevidence_gym.experiments.fitting.cautions import in_words, meaning, yardstick_finding
-from hetevidence_gym.experiments.fitting.effects import INTERCEPT
-from hetevidence_gym.experiments.fitting.result import (
-    NETWORK,
-    model_table,
-    rivals,
+from hetevidence_gym.experiments.fitting.bound.calls import (
+    FOUND,
+    NOT_IDENTIFIED,
+    REVERSED,
+    SMALLEST_EFFECT_LOG10,
 )
+from hetevidence_gym.experiments.fitting.bound.shape import bound_table
+from hetevidence_gym.experiments.fitting.cautions import in_words, yardstick_finding
+from hetevidence_gym.experiments.fitting.comparison import NETWORK, failed_models, gaps, rivals
+from hetevidence_gym.experiments.fitting.effects import INTERCEPT
+from hetevidence_gym.experiments.fitting.estimates import MOSTLY_PRIOR
+from hetevidence_gym.experiments.fitting.flaws import CANNOT_TELL, IN_SOME, NEGLIGIBLE, PRESENT
+from hetevidence_gym.experiments.fitting.result import diagnostic_table, model_table
+from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL
 from hetevidence_gym.experiments.reports.findings import listed
 from hetevidence_gym.experiments.reports.subjects import MISTAKES, FitReport, mistakes
+from hetevidence_gym.experiments.trials.intervals import BORDERLINE_SDS, Z95
 
-_RISE, _FALL = "rise", "fall"
+# For each row of `Fit.bound`: when it is, the move that counts as found, and the opposite one.
+_CHANGES = {"early_rise": ("early", "rises", "falls"), "late_fall": ("late", "falls", "rises")}
 _IMPLIED = {
-    "rising": {_RISE},
-    "collapsing": {_FALL},
-    "rise-and-fall": {_RISE, _FALL},
     "constant": set(),
+    "rising": {"rises"},
+    "collapsing": {"falls"},
+    "rise-and-fall": {"rises", "falls"},
 }
+_FLAW_CALLS = {
+    PRESENT: "Present",
+    IN_SOME: "In some subjects",
+    NEGLIGIBLE: "Too small to matter",
+    CANNOT_TELL: "The data cannot tell",
+}
+
+
+def _size(row: Any, sign: int = 1) -> str:
+    low, high = sorted((sign * row.low, sign * row.high))
+    return f"{sign * row.estimate:.2f} ({low:.2f} to {high:.2f})"
 
 
 class FitFindings:
     def __init__(self, report: FitReport) -> None:
+        self.report, self.names = report, report.names
         self.fit, self.method, self.best = report.fit, report.method, report.best
-        self.data, self.stops_freely, self.effects = (
-            report.data,
-            report.stops_freely,
-            report.effects,
-        )
+        self.failed = failed_models(self.fit["models"])
+        self.bound = bound_table(self.fit["bound"]) if "bound" in self.fit else None
 
-    def sentences(self, calls: pd.DataFrame | None) -> list[str]:
-        """`calls` holds the verdicts, if there are any."""
+    def opening(self) -> list[str]:
+        """Three to five sentences: the answer, how sure it is, and the chief doubt."""
+        score, count = self.report.result.record["score"], len(self.fit["subjects"])
+        sentences = [
+            f"In {score['trial_count']:,} trials, {count:,} subject{'s' if count > 1 else ''} took "
+            f"{score['mean_samples']:.1f} samples of evidence on average before choosing."
+        ]
+        if self.method.get("data_in_doubt"):
+            doubt = "Nothing is concluded, because the choices do not follow the evidence."
+            return [doubt, *sentences, "The notice below gives the likely cause."]
+        sentences += [self._bound_sentence(), *self._effect_answers()[:1], self._model_sentence()]
+        if failed := list(diagnostic_table(self.fit).query("not passed")["model"].unique()):
+            doubt = f"The fit of {in_words(failed)} failed its own checks"
+            return [f"{doubt}, so nothing is called from it.", *sentences]
+        return [*sentences, self._chief_doubt()]
+
+    def findings(self) -> list[str]:
         if self.method.get("data_in_doubt"):
             return ["No model or verdict is given, because the choices do not follow the evidence."]
-        ranked = model_table(rivals(self.fit["models"])).sort_values("bic")
-        count = len(self.fit["subjects"])
-        among = "Across" if self.method.get("population") else "Pooled over"
-        opening = "The" if count == 1 else f"{among} {count} subjects, the"
-        text = f"Which model fits best? {opening} {self.best} model fits best"
-        if description := self.fit["models"][self.best].get("description"):
-            text += f": it {description}"
-        if len(ranked) > 1:
-            name, behind = ranked[["model", "bic_above_best"]].iloc[1]
-            text += f". Next is {name}, {behind:.1f} BIC points behind"
-        findings = [
-            f"{text}.{self._disagreement(calls)}",
-            *self._effect_findings(),
-            *self._flaw_findings(),
-        ]
-        if self.stops_freely:
+        findings = [self._model_finding(), *self._effect_findings(), *self._flaw_findings()]
+        if self.report.stops_freely:
             findings.append(self._regret_finding())
-        findings += [
-            yardstick_finding(m["gain"]) for m in self.fit["models"].values() if "gain" in m
-        ]
-        if NETWORK in self.fit["models"]:
-            network, best = (self.fit["models"][n]["log_likelihood"] for n in (NETWORK, self.best))
+        models = self.fit["models"]
+        findings += [yardstick_finding(each["gain"]) for each in models.values() if "gain" in each]
+        if NETWORK in models:
+            network, best = (models[name]["log_likelihood"] for name in (NETWORK, self.best))
             findings.append(
                 f"The network, replayed on their sequences with a fitted lapse, has log likelihood "
                 f"{network:,.1f}, against {best:,.1f} for the best model."
             )
         return findings
 
-    def _disagreement(self, calls: pd.DataFrame | None) -> str:
-        if calls is None:
-            return ""
-        if self.best not in _IMPLIED:
-            return " It has no bound of its own shape to compare with the verdict below." * (
-                self.best == "optimal"
+    def _bound_sentence(self) -> str:
+        if not self.report.stops_freely:
+            return "The experimenter ended every trial, so nothing is said of stopping."
+        assert self.bound is not None
+        parts = []
+        for row in self.bound.itertuples():
+            when, move, opposite = _CHANGES[row.Index]
+            if row.call == NOT_IDENTIFIED:
+                part = f"cannot be judged {when} in a trial"
+            elif row.call == FOUND:
+                part = f"{move} {when} in a trial by {_size(row)}"
+            elif row.call == REVERSED:
+                part = f"{opposite} {when} in a trial by {_size(row, -1)}"
+            else:
+                part = f"shows no clear {when} {move[:-1]} ({row.low:.2f} to {row.high:.2f})"
+            parts.append(f"{part}, which is borderline" if row.borderline else part)
+        text = f"The bound, which is how much evidence a subject waits for, {', and '.join(parts)}"
+        if (self.bound["call"] == NOT_IDENTIFIED).all():
+            return f"{text}."
+        return f"{text}; these are log₁₀ units, with 99% intervals."
+
+    def _model_sentence(self) -> str:
+        models, description = self.fit["models"], self.fit["models"][self.best]["description"]
+        if self.failed:
+            return "No model is named best."
+        if not (behind := gaps(models, self.best)):
+            return f"One model was fitted, {self.best}, in which a subject {description}."
+        text = f"The model that fits best, {self.best}, {description}"
+        if close := [gap.model for gap in behind if not gap.is_decisive]:
+            return f"{text}, but the data cannot tell it from {in_words(close)}."
+        return f"{text}, and it is clearly ahead of the others."
+
+    def _chief_doubt(self) -> str:
+        doubts = self.method["doubts"]
+        if any("fails to reproduce" in each for each in doubts[:1]):
+            return "The chief doubt is that even this model fails to reproduce parts of the data."
+        if doubts:
+            return f"The chief doubt is that {doubts[0].partition('. ')[0]}."
+        if self._disagreement():
+            return "The chief doubt is that this model's shape is not the one found for the bound."
+        if unsure := [row["flaw"] for row in self.fit["flaws"] if row["call"] == CANNOT_TELL]:
+            return (
+                "The chief doubt is that the data leave open the size of some of the subjects' "
+                f"flaws ({in_words(list(dict.fromkeys(unsure)))}); the intervals allow for that."
             )
-        calls = calls[calls["measure"] == BOUND]
-        # A reversed collapse is a late rise, and reversed early commitment an early fall.
-        clear = calls[calls["finding"].isin((FOUND, REVERSED))]
-        rises = (clear["effect"] == EARLY) == (clear["finding"] == FOUND)
-        found = {_RISE if each else _FALL for each in rises}
+        return "The chief doubt is that all this holds only if the task was as stated below."
+
+    def _model_finding(self) -> str:
+        question, models = "Which model fits best?", self.fit["models"]
+        if self.failed:
+            return f"{question} None is named, since the fit of {in_words(self.failed)} failed."
+        count = len(self.fit["subjects"])
+        among = "Across" if self.method.get("population") else "Pooled over"
+        opening = "The" if count == 1 else f"{among} {count} subjects, the"
+        text = f"{question} {opening} {self.best} model fits best"
+        if description := models[self.best].get("description"):
+            text += f": it {description}"
+        if len(rivals(models)) == 1:
+            return f"{text}."
+        if "log_evidence" not in models[self.best]:  # an earlier release compared by BIC
+            name, behind = (
+                model_table(rivals(models)).sort_values("bic").iloc[1][["model", "bic_above_best"]]
+            )
+            return f"{text}. Next is {name}, {behind:.1f} BIC points behind."
+        gap = gaps(models, self.best)[0]
+        judged = "That is decisive" if gap.is_decisive else "The data cannot tell the two apart"
+        return (
+            f"{text}. Next is {gap.model}, {gap.size:.1f} ± {gap.error:.1f} behind in log "
+            f"evidence. {judged}.{self._disagreement()}"
+        )
+
+    def _disagreement(self) -> str:
+        """A model's name can suggest another shape than the wide model finds. That one counts."""
+        if self.bound is None or self.best not in _IMPLIED or len(rivals(self.fit["models"])) == 1:
+            return ""
+        found = {
+            _CHANGES[row.Index][1 if row.call == FOUND else 2]
+            for row in self.bound.itertuples()
+            if row.call in (FOUND, REVERSED)
+        }
         text = ""
         if lacking := sorted(_IMPLIED[self.best] - found):
             text += (
-                f" The verdict below does not confirm its {in_words(lacking)}. The model gains "
-                "from any change of its shape, at any step and however small, while the verdict "
-                "assumes no shape and asks for 0.05 at 99% between steps where the bound can be "
-                "seen."
+                f" That does not show that the bound {in_words(lacking)}. A model gains from any "
+                "change of its shape, however small and in however few subjects, while the answer "
+                f"about the bound asks for {SMALLEST_EFFECT_LOG10} on average."
             )
-            if "noise" not in self.method.get("flaws", ()):
-                text += " Also, this fit assumed an exact sum, and the verdict does not."
-            if self.method.get("population"):
-                text += " The model also gains if subjects merely differ in that change."
+            if "noise" not in self.method["flaws"]:
+                text += " Also, this model assumed an exact sum, and that answer does not."
         if extra := sorted(found - _IMPLIED[self.best]):
             text += (
-                f" The verdict below finds a {in_words(extra)}, which this model lacks. It may "
-                "hold in one condition only, have another shape than the models', or be too "
-                "small to pay for their extra parameters."
+                f" Even so the bound {in_words(extra)}, which it cannot in this model. The change "
+                "may have another shape than the models', or be too small to pay for theirs."
             )
         return text
 
-    def _effect_findings(self) -> list[str]:
-        effects = self.effects()
-        findings: list[str] = []
-        for name, rows in effects[effects["term"] != INTERCEPT].groupby("parameter", sort=False):
-            clear = (rows["low"] > 0) | (rows["high"] < 0)
+    def _effects(self) -> list[tuple[str, str, pd.DataFrame]]:
+        """Each parameter, its formula and its terms. A confound is here only if it is clear."""
+        effects, found = self.report.effects(), []
+        effects = effects[effects["term"] != INTERCEPT]
+        effects = effects.assign(clear=(effects["low"] > 0) | (effects["high"] < 0))
+        for name, rows in effects.groupby("parameter", sort=False):
             formula = self.method["effects"].get(name)
-            absent = any(
-                row["parameter"] == name and not row["supported"] for row in self.fit["flaws"]
+            if formula is not None or not found or rows["clear"].any():
+                found.append((name, formula or self.method["effects"][OF_THE_LEVEL], rows))
+        return [] if self.best in self.failed else found
+
+    def _term_sizes(self, rows: pd.DataFrame, most: int) -> str:
+        def described(row: Any) -> str:
+            text = (
+                f"{self.names.term(row.term)} {row.estimate:+.3g} ({row.low:.3g} to {row.high:.3g}"
             )
-            if formula is None and findings and (absent or not clear.any()):
-                continue  # it was only allowed for
-            sizes = listed(
-                (
-                    f"{r.term} {r.estimate:+.3g} ({r.low:.3g} to {r.high:.3g})"
-                    for r in rows.itertuples()
-                ),
-                8,
-            )
-            plain = (
-                f"Yes, in {clear.sum()} of {len(rows)} terms"
-                if clear.any()
-                else "No difference is found"
-            )
+            if row.prior_share >= MOSTLY_PRIOR:
+                return f"{text}, mostly the prior)"
+            if abs(abs(ndtri(row.p_above_0)) - Z95) < BORDERLINE_SDS:
+                return f"{text}, borderline)"
+            return f"{text})"
+
+        return listed(map(described, rows.astype({"p_above_0": float}).itertuples()), most)
+
+    def _effect_answers(self) -> list[str]:
+        answers = []
+        for name, formula, rows in self._effects():
+            meaning = self.names.meaning(name)
+            if rows["clear"].any():
+                sizes = self._term_sizes(rows[rows["clear"]], 3)
+                answers.append(f"{meaning[0].upper()}{meaning[1:]} depends on {formula}: {sizes}.")
+            else:
+                answers.append(f"No difference by {formula} is found in {meaning}.")
+        return answers
+
+    def _effect_findings(self) -> list[str]:
+        findings = []
+        for name, formula, rows in self._effects():
+            plain = "No difference is found"
+            if rows["clear"].any():
+                plain = f"Yes, in {rows['clear'].sum()} of {len(rows)} terms"
             findings.append(
-                f"Does {meaning(name)} depend on "
-                f"{formula or self.method['effects']['bound_log10']}? {plain}, at 95% each: "
-                f"{sizes}."
+                f"Does {self.names.meaning(name)} depend on {formula}? {plain}, at 95% each: "
+                f"{self._term_sizes(rows, 8)}."
             )
         return findings
 
     def _flaw_findings(self) -> list[str]:
-        if not (flaws := self.fit.get("flaws")):
+        if not (flaws := self.fit.get("flaws")) or self.best in self.failed:
             return []
+        if "call" not in flaws[0]:  # an earlier release judged them by BIC
+            supported = list(dict.fromkeys(row["flaw"] for row in flaws if row["supported"]))
+            return [f"Which flaws does BIC support? {in_words(supported).capitalize() or 'None'}."]
+        text = "Which flaws do the subjects have?"
+        for call, words in _FLAW_CALLS.items():
+            if found := [self._flaw(row) for row in flaws if row["call"] == call]:
+                text += f" {words}: {listed(found, 10)}."
+        return [text]
 
-        def size(row: dict[str, Any]) -> str:
-            if row["parameter"].startswith("weight_") and row["parameter"] != "weight_power":
-                return ""
-            if self.method["population"] and row["low"] < 0 < row["high"]:
-                return " (in some subjects, not on average)"
-            return f" ({row['parameter']} {row['estimate']:.2g})"
-
-        supported = list(
-            dict.fromkeys(row["flaw"] + size(row) for row in flaws if row["supported"])
-        )
-        return [f"Which flaws do the data support? {in_words(supported).capitalize() or 'None'}."]
+    def _flaw(self, row: dict[str, Any]) -> str:
+        text = f"{self.names.meaning(row['parameter'])}, {row['estimate']:.2g}"
+        if row["flaw"] == "bias" and row["call"] == PRESENT:
+            text += self.names.with_choices(f" towards {'B' if row['estimate'] > 0 else 'A'}")
+        remark = ", borderline" if row["borderline"] else ""
+        return f"{text} ({row['low']:.2g} to {row['high']:.2g}{remark})"
 
     def _regret_finding(self) -> str:
-        parts = [(len(trials), mistakes(trials)) for _, trials in self.data.parts.values()]
+        data = self.report.data
+        parts = [(len(trials), mistakes(trials)) for _, trials in data.parts.values()]
         losses = ", ".join(
-            f"{sum(n * lost[how] for n, lost in parts) / len(self.data):.4f} by {how}"
+            f"{sum(n * lost[how] for n, lost in parts) / len(data):.4f} by {how}"
             for how in MISTAKES
         )
-        costs = " or ".join(
-            dict.fromkeys(value_text(task.cost) for task in self.data.tasks.values())
-        )
-        timed = ", with time charged at the best rate" * any(
-            t.timing for t in self.data.tasks.values()
-        )
-        return f"At a cost of {costs} a sample{timed}, the subjects lose {losses}."
+        costs = " or ".join(dict.fromkeys(value_text(task.cost) for task in data.tasks.values()))
+        timed = any(task.timing for task in data.tasks.values())
+        charged = ", with time charged at the best rate" if timed else ""
+        return f"At a cost of {costs} a sample{charged}, the subjects lose {losses}."

@@ -19,10 +19,11 @@ from hetevidence_gym.experiments.evaluation.scoring import (
 )
 from hetevidence_gym.experiments.figures.layout import panel_grid
 from hetevidence_gym.experiments.figures.subjects import draw_against_optimum
-from hetevidence_gym.experiments.fitting.cautions import meaning
+from hetevidence_gym.experiments.fitting.bound.shape import bound_table
+from hetevidence_gym.experiments.fitting.comparison import NETWORK
 from hetevidence_gym.experiments.fitting.result import (
-    NETWORK,
     by_subject,
+    diagnostic_table,
     effect_table,
     estimate_table,
     model_table,
@@ -30,6 +31,7 @@ from hetevidence_gym.experiments.fitting.result import (
 )
 from hetevidence_gym.experiments.observers import MODELS
 from hetevidence_gym.experiments.reports import predictions
+from hetevidence_gym.experiments.reports.names import Names
 from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit, table_exhibit
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.table import Trials
@@ -44,6 +46,7 @@ class FitReport:
     def __init__(self, result: Result) -> None:
         self.result, self.fit = result, result.record["fit"]
         self.method, self.best = self.fit.get("method", {}), self.fit["best_model"]
+        self.names = Names(self.fit)
         self.data: Dataset = as_dataset(result.trial_table(), result.tasks)
         self.stops_freely = not self.data.gathered(lambda trials: trials.imposed).all()
 
@@ -56,10 +59,10 @@ class FitReport:
 
     def jobs(self) -> list[Callable[[], list[Exhibit]]]:
         """Each makes some exhibits. They are in the order of the page."""
-        jobs: list[Callable[[], list[Exhibit]]] = [self._models, self._best]
+        jobs: list[Callable[[], list[Exhibit]]] = [self._bound, self._models, self._best]
         if self.stops_freely:
             jobs.append(partial(predictions.by_model, self.result, self.data))
-        jobs.append(self._subjects)
+        jobs += [self._subjects, self._checks]
         subjects = len(self.data.subjects[1])
         if self.stops_freely and subjects > 1 and self._has("subject_predictions.csv"):
             parts = -(
@@ -71,6 +74,28 @@ class FitReport:
             ]
         return jobs
 
+    def _bound(self) -> list[Exhibit]:
+        if "bound" not in self.fit or not self.stops_freely:
+            return []
+        table = bound_table(self.fit["bound"]).reset_index()
+        caption = (
+            "From one wide model of all the trials, which assumes no shape and allows for every "
+            "flaw. Each change is between the middle of the trial and the step given. Intervals "
+            "are 99%, and a change is called if its interval excludes 0 and it is at least 0.05."
+        )
+        shown = table.assign(change=table["change"].str.replace("_", " "))
+        return [table_exhibit("bound_shape", "Does the bound move", caption, table, shown)]
+
+    def _checks(self) -> list[Exhibit]:
+        if (table := diagnostic_table(self.fit)).empty:
+            return []
+        caption = (
+            "Each model is fitted from two distant starts. Their difference, and the drift from "
+            "the first half of the work to the second, are in posterior SDs. The weights say how "
+            "well the approximation describes each subject, and how much subjects differ."
+        )
+        return [table_exhibit("diagnostics", "The fit's checks on itself", caption, table)]
+
     def _models(self) -> list[Exhibit]:
         table, exhibits = model_table(self.fit["models"]), []
         described = " ".join(
@@ -79,6 +104,11 @@ class FitReport:
             if name in MODELS or "description" in each
         )
         caption = "Lower BIC is better, and a small gap decides little."
+        if "log_evidence" in table:
+            caption = (
+                "The log evidence decides: higher is better, and a gap of 3 beyond three standard "
+                "errors is decisive. BIC is a rough stand-in for it, given for comparison."
+            )
         if table["held_out_log_likelihood"].notna().any():
             caption += " Held-out likelihood sums five folds of whole trials; higher is better."
         shown = table.dropna(axis=1, how="all")
@@ -87,8 +117,9 @@ class FitReport:
         )
         if "frequency" in table and len(table) > 1:
             caption = (
-                "If each subject follows one of the models. A larger model can imitate one "
-                "nested in it, so this seldom separates those; BIC, which charges for size, does."
+                "This asks another question than the table: if subjects follow different models, "
+                "which do most follow? A model can be commonest and still not the best for all, if "
+                "it fails badly for a few."
             )
             figure = panel_grid({"": partial(figures.draw_model_frequencies, table=table)})
             numbers = table[["model", "frequency", "protected_exceedance"]]
@@ -102,13 +133,14 @@ class FitReport:
     def _best(self) -> list[Exhibit]:
         estimates, effects, exhibits = estimate_table(self.fit["models"]), self.effects(), []
         if len(effects):
+            effects = effects.assign(words=effects["term"].map(self.names.term))
             panels = {
-                meaning(name): partial(figures.draw_effects, table=rows)
+                self.names.meaning(name): partial(figures.draw_effects, table=rows)
                 for name, rows in effects.groupby("parameter", sort=False)
             }
             caption = (
-                f"In the {self.best} model, with 95% intervals. A term such as condition[T.x] is "
-                "the difference between x and the first level in alphabetical order."
+                f"In the {self.best} model, with 95% intervals. Each level is set against the "
+                "first in alphabetical order."
             )
             exhibits += [
                 figure_exhibit(
@@ -123,15 +155,20 @@ class FitReport:
                     "Effects as numbers",
                     "On a log scale, an effect is a log ratio.",
                     effects,
+                    effects.assign(term=effects["words"])
+                    .drop(columns=["model", "words"])
+                    .dropna(axis=1, how="all"),
                 ),
             ]
         own = estimates[estimates["model"] == self.best].drop(columns="model")
         caption = (
             "Means over trials and subjects, with 95% intervals. A parameter is not identified "
-            "if its interval is too wide to use, or it is at the end of its range. The CSV has "
-            "every model."
+            "if its interval is too wide to use, or if half of the prior's variance is left, which "
+            "“prior share” gives. The CSV has every model."
         )
-        shown = own.assign(meaning=own["parameter"].map(meaning))
+        shown = own.dropna(axis=1, how="all").assign(
+            meaning=own["parameter"].map(self.names.meaning)
+        )
         if of_network := self.fit["models"].get(NETWORK, {}).get("as_subject"):
             estimated = {name: row["estimate"] for name, row in of_network.items()}
             shown["the network's"] = own["parameter"].map(estimated)
@@ -141,9 +178,15 @@ class FitReport:
         )
         if flaws := self.fit.get("flaws"):
             caption = "A flaw is supported if the best model's BIC is worse without it."
-            exhibits.append(
-                table_exhibit("flaws", "Which flaws the data support", caption, pd.DataFrame(flaws))
-            )
+            shown = table = pd.DataFrame(flaws)
+            if "call" in table:
+                caption = (
+                    "A flaw is present if its whole 95% interval is further from none than "
+                    "“negligible”, and negligible if it is all nearer. It is in some subjects if "
+                    "they differ by over twice that."
+                )
+                shown = table.drop(columns=["supported", "bic_gain"])
+            exhibits.append(table_exhibit("flaws", "The subjects' flaws", caption, table, shown))
         if self._has("regret_sources.csv") and self.stops_freely:
             table = self.result.table("regret_sources.csv")
             caption = (
@@ -203,10 +246,13 @@ class FitReport:
             varied = {row["parameter"] for row in self.fit["models"][self.best]["variation"]}
             table = table[(table["model"] == self.best) & table["parameter"].isin(varied)]
             panels = {
-                meaning(name): partial(figures.draw_subject_estimates, table=rows)
+                self.names.meaning(name): partial(figures.draw_subject_estimates, table=rows)
                 for name, rows in table.groupby("parameter", sort=False)
             }
-            caption = "With 95% intervals. One with few trials is pulled towards the mean."
+            caption = (
+                "With 95% intervals. One with few trials is pulled towards the mean. A bar that "
+                "leaves the frame goes on beyond it; the CSV has its limits."
+            )
             if panels:
                 figure = panel_grid(panels, share=False, columns=3)
                 exhibits.append(

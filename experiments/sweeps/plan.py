@@ -95,7 +95,17 @@ def make_plan(description: Mapping[str, Any], release: str | None = None) -> Pla
     known_keys(
         "sweep key",
         description,
-        ("title", "seeds", "trials", "grid", "conditions", "effects", "experiment", *_GROUPS),
+        (
+            "title",
+            "seeds",
+            "trials",
+            "grid",
+            "conditions",
+            "effects",
+            "priors",
+            "experiment",
+            *_GROUPS,
+        ),
     )
     seeds = description.get("seeds", 1)
     if not isinstance(seeds, list):

@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 
 from hetevidence_gym.checks import InputError, seed_value, whole
 from hetevidence_gym.experiments.planning.power import (
-    COLLAPSE,
     Effect,
     Simulation,
     cost_of_a_wrong_bound,
@@ -33,7 +32,7 @@ from hetevidence_gym.task import Task
 FORMAT, RUN_FORMAT = Format("power"), Format("power-run", sealed_from=1)
 SUMMARY, _RECORD = "power.json", "run.json"
 MAX_SIMULATED_TRIALS = 2_000_000  # in one experiment
-_SECONDS_A_DECISION, _SECONDS_A_FIT = 5.5e-5, 0.8  # on the machine of docs/benchmarks.md
+_SECONDS_A_DECISION, _SECONDS_A_FIT = 1.2e-3, 1.5  # on the machine of docs/benchmarks.md
 _TEACHES_LITTLE = 0.02  # of reward + penalty
 
 
@@ -107,13 +106,11 @@ class PowerPlan:
 
     @property
     def notes(self) -> list[str]:
-        model, effects = self.effect.fit_arguments(self.tasks)
-        formula = "".join(f", with {name} ~ {each}" for name, each in effects.items())
         notes = [
             f"the effect: {self.effect.describe(self.tasks)}",
             f"the subjects are {self.population}",
-            f"each experiment is fitted with the {model} model{formula}, and the effect is called "
-            f"if its 95% interval excludes 0, so false alarms should be {self.effect.level:.1%}",
+            f"{self.effect.test(self.tasks)}. False alarms should be at most "
+            f"{self.effect.level:.0%}",
             "but for the effect, a subject's bound is the same in all conditions, and the effect "
             "is the same size in every subject that has it. Real effects vary, which lowers the "
             "power",
@@ -129,11 +126,7 @@ class PowerPlan:
         if not (lacking := PowerFolder(folder, "", list(self.runs)).survey()[1]):
             return 0.0
         example = Simulation(self.tasks, self.population, self.effect, True, 4, 50, 0).table()
-        a_trial = (
-            (example["samples"].mean() + 1)
-            * _SECONDS_A_DECISION
-            * (1 + (self.effect.kind == COLLAPSE))
-        )
+        a_trial = (example["samples"].mean() + 1) * _SECONDS_A_DECISION
         trials = sum(self.runs[each].subjects * self.runs[each].trials for each in lacking) * len(
             self.tasks
         )
@@ -161,11 +154,23 @@ class PowerPlan:
                 record |= {
                     "effect": asdict(self.effect),
                     "level": self.effect.level,
-                    "notes": self.notes,
+                    "notes": self.notes + _about_the_runs(runs),
                 }
                 record["tasks"] = {name: task.to_dict() for name, task in self.tasks.items()}
                 write_file(out / SUMMARY, FORMAT.encode(record))
         return failures
+
+
+def _about_the_runs(runs: pd.DataFrame) -> list[str]:
+    notes = []
+    if failed := int((~runs["settled"]).sum()):
+        notes.append(f"{failed} of the {len(runs)} fits failed their own checks")
+    if earlier := int(runs["called"].isna().sum()) if "called" in runs else len(runs):
+        notes.append(
+            f"{earlier} of the {len(runs)} runs were stored by a release whose fit had another "
+            "test. Give a new --out to make them again"
+        )
+    return notes
 
 
 def read_summary(folder: Path) -> dict[str, Any]:

@@ -14,12 +14,12 @@ from scipy.optimize import brentq, isotonic_regression, minimize_scalar
 from scipy.special import expit, log_expit, ndtri
 
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.analyses.intervals import bin_width
-from hetevidence_gym.experiments.fitting.steps import EITHER
+from hetevidence_gym.experiments.trials.intervals import bin_width
 from hetevidence_gym.experiments.trials.table import Trials, TrialTable, as_trials
 from hetevidence_gym.normative import Belief, BoundRule
 from hetevidence_gym.task import SAMPLE, Task
 
+EITHER, SIDES = 0, (-1, 1)  # the sign of the lead at which a bound is met
 _LOG_SOFTNESS = (np.log(1e-5), np.log(1e2))
 # Stop rates outside this range are the tails, where lapses live and the bound is not.
 _TRANSITION = (0.05, 0.95)

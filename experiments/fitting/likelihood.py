@@ -1,0 +1,136 @@
+"""Each subject's log likelihood at many points, worked out in pieces of a bounded size."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.experiments.fitting.problem import Problem
+from hetevidence_gym.experiments.fitting.study import Block
+from hetevidence_gym.experiments.inference.hierarchy import Evaluated
+from hetevidence_gym.experiments.observers.likelihood import log_likelihoods
+from hetevidence_gym.experiments.observers.model import Model
+
+_PIECE_STEPS = 20_000  # a cell counts as one trial of the longest length, for its table
+
+
+class _Distinct(NamedTuple):
+    """A block's trials, by cell. Those that are alike within a cell appear once, with a count."""
+
+    block: Block
+    model: Model
+    trials: Ints
+    counts: Ints
+    cost: Ints  # in steps, of all trials up to each
+
+
+class _Piece(NamedTuple):
+    distinct: _Distinct
+    draw: Ints
+    position: Ints  # in `distinct.trials`
+
+
+class StudyLikelihood:
+    """Of the trials that are `used`, or of all."""
+
+    def __init__(self, problem: Problem, used: Any = None) -> None:
+        self._problem, self._used, self._distinct = problem, used, []
+        for block, model in zip(problem.study.blocks, problem.models, strict=True):
+            chosen = np.flatnonzero(np.ones(len(block.rows)) if used is None else used[block.rows])
+            if not len(chosen):
+                continue
+            keys = block.cell[chosen] * len(block.rows) + block.seen.first_alike[chosen]
+            _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+            trials = chosen[first]
+            new_cell = np.diff(block.cell[trials], prepend=-1) > 0
+            cost = block.seen.length[trials] + 2 + new_cell * len(block.seen.centre)
+            self._distinct.append(_Distinct(block, model, trials, counts, cost.cumsum()))
+
+    @property
+    def cost(self) -> int:
+        """About the steps of the kernel for one draw."""
+        return sum(int(each.cost[-1]) for each in self._distinct)
+
+    def __call__(self, points: Floats, with_information: bool = False) -> Evaluated:
+        draws, subjects, dimensions = points.shape
+        values, gradients = np.zeros((draws, subjects)), np.zeros(points.shape)
+        information = np.zeros((draws * with_information, subjects, dimensions, dimensions))
+
+        def work_out(piece: _Piece) -> tuple[Ints, Ints, Floats, Floats, list[Floats]]:
+            subject, total, scores = self._by_trial(piece, points, with_gradient=True)
+            counts = piece.distinct.counts[piece.position]
+            starts = np.flatnonzero(np.diff(piece.draw * subjects + subject, prepend=-1))
+            products = []
+            if with_information:
+                parts = np.split(scores * np.sqrt(counts)[:, None], starts[1:])
+                products = [part.T @ part for part in parts]
+            total = np.add.reduceat(total * counts, starts)
+            scores = np.add.reduceat(scores * counts[:, None], starts)
+            return piece.draw[starts], subject[starts], total, scores, products
+
+        threads = self._problem.study.threads
+        with ThreadPoolExecutor(threads) as pool:
+            apply = pool.map if threads > 1 else map
+            for draw, subject, total, scores, products in apply(work_out, self._pieces(draws)):
+                values[draw, subject] += total
+                gradients[draw, subject] += scores
+                if with_information:
+                    information[draw, subject] += products
+        return Evaluated(values, gradients, information)
+
+    def values(self, points: Floats) -> Floats:
+        """(draws, subjects), without the cost of a gradient."""
+        values = np.zeros(points.shape[:2])
+        for piece in self._pieces(len(points)):
+            subject, total, _ = self._by_trial(piece, points, with_gradient=False)
+            np.add.at(values, (piece.draw, subject), total * piece.distinct.counts[piece.position])
+        return values
+
+    def by_trial(self, points: Floats) -> Floats:
+        """(draws, trials of the data set). Trials that are not used get 0."""
+        found = np.zeros((len(points), len(self._problem.study.data)))
+        for piece in self._pieces(len(points)):
+            rows = piece.distinct.block.rows[piece.distinct.trials[piece.position]]
+            found[piece.draw, rows] = self._by_trial(piece, points, with_gradient=False)[1]
+        for block, _, trials, _, _ in self._distinct:
+            keys = block.cell * len(block.rows) + block.seen.first_alike
+            twin = trials[np.minimum(np.searchsorted(keys[trials], keys), len(trials) - 1)]
+            found[:, block.rows] = found[:, block.rows[twin]] * self._is_used(block)
+        return found
+
+    def _is_used(self, block: Block) -> Any:
+        return True if self._used is None else self._used[block.rows]
+
+    def _pieces(self, draws: int) -> Iterator[_Piece]:
+        for distinct in self._distinct:
+            count, cost = len(distinct.trials), int(distinct.cost[-1])
+            together = max(_PIECE_STEPS // cost, 1)
+            ends = np.searchsorted(distinct.cost, np.arange(_PIECE_STEPS, cost, _PIECE_STEPS))
+            parts = [part for part in np.split(np.arange(count), ends) if len(part)]
+            for first in range(0, draws, together):
+                chosen = np.arange(first, min(first + together, draws))
+                for part in parts:
+                    yield _Piece(distinct, np.repeat(chosen, len(part)), np.tile(part, len(chosen)))
+
+    def _by_trial(
+        self, piece: _Piece, points: Floats, with_gradient: bool
+    ) -> tuple[Ints, Floats, Floats]:
+        """Each trial's subject, log likelihood, and gradient by the point."""
+        problem, (block, model, trials, _, _) = self._problem, piece.distinct
+        trials = trials[piece.position]
+        rows = block.rows[trials]
+        subject = problem.study.subject[rows]
+        is_new = np.diff(piece.draw * len(block.example) + block.cell[trials], prepend=-1) != 0
+        cell, own_points = is_new.cumsum() - 1, points[piece.draw[is_new], subject[is_new]]
+        wanted = [each.parameter.name for each in problem.free] if with_gradient else []
+        values = problem.values(own_points, rows[is_new])
+        total, by_value = log_likelihoods(model, block.seen.take(trials), values, cell, wanted)
+        scores = np.zeros((len(rows), points.shape[2]))
+        scaled = problem.scaled(own_points, rows[is_new])
+        for each in problem.free if with_gradient else ():
+            name = each.parameter.name
+            by_scaled = by_value[name] * each.slope(scaled[name])[cell]
+            scores[:, each.dimensions] = by_scaled[:, None] * each.design.own[rows]
+        return subject, total, scores

@@ -1,0 +1,76 @@
+"""One model's posterior on one study."""
+
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.experiments.fitting.likelihood import StudyLikelihood
+from hetevidence_gym.experiments.fitting.problem import Problem
+from hetevidence_gym.experiments.fitting.study import Block, Study
+from hetevidence_gym.experiments.inference.infer import infer
+from hetevidence_gym.experiments.inference.nuts import sampled
+from hetevidence_gym.experiments.inference.posterior import Posterior, without_part
+from hetevidence_gym.experiments.observers.model import Model
+from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
+
+EP, NUTS = SAMPLERS = "ep", "nuts"
+_HELD_OUT_DRAWS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFit:
+    problem: Problem
+    posterior: Posterior
+
+    @cached_property
+    def likelihood(self) -> StudyLikelihood:
+        return StudyLikelihood(self.problem)
+
+    @property
+    def parameter_count(self) -> int:
+        return self.posterior.coefficients.shape[1] + self.posterior.log_sds.shape[1]
+
+    @property
+    def diagnostics(self) -> list[dict[str, Any]]:
+        return [
+            {"model": self.problem.model.name, **each._asdict(), "passed": each.passed}
+            for each in self.posterior.checks
+        ]
+
+    def values_in(self, block: Block, points: Floats) -> dict[str, Floats]:
+        """An entry for each cell, draw after draw. `points` is (draws, subjects, dimensions)."""
+        own = points[:, self.problem.study.subject[block.example]].reshape(-1, points.shape[2])
+        return self.problem.values(own, np.tile(block.example, len(points)))
+
+    def held_out(self, fold: Ints, rng: np.random.Generator) -> Floats:
+        """Each trial's log chance under the posterior with its fold taken out."""
+        found = np.zeros(len(fold))
+        for group in np.unique(fold):
+            of_fold = StudyLikelihood(self.problem, fold == group)
+            rest = without_part(self.posterior, of_fold, float(np.mean(fold == group)), rng)
+            by_draw = of_fold.by_trial(rest.draw(_HELD_OUT_DRAWS, rng))
+            found += logsumexp(by_draw, axis=0) - np.log(_HELD_OUT_DRAWS)
+        return found
+
+
+def fit_model(
+    study: Study,
+    model: Model,
+    seed: int = 0,
+    on_progress: OnProgress = ignore_progress,
+    sampler: str = EP,
+) -> ModelFit:
+    """Each model has random numbers of its own, so no other model can change its fit."""
+    problem = Problem(study, model)
+    rng = np.random.default_rng([seed, zlib.crc32(model.name.encode())])
+    likelihood = StudyLikelihood(problem)
+    posterior = infer(problem.hierarchy, likelihood, problem.starts, rng, on_progress)
+    if sampler == NUTS:
+        posterior = sampled(problem.hierarchy, likelihood, posterior, rng, on_progress)
+    on_progress(1)
+    return ModelFit(problem, posterior)

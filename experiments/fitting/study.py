@@ -1,0 +1,99 @@
+"""A data set made ready for fitting: what the fits of all models to it share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hetevidence_gym.evidence import CONCLUSIVE_LOG10, Ints
+from hetevidence_gym.experiments.fitting.effects import Terms, terms_of
+from hetevidence_gym.experiments.observers.observer import usual_late_step
+from hetevidence_gym.experiments.observers.parts import Context
+from hetevidence_gym.experiments.observers.sequences import Sequences
+from hetevidence_gym.experiments.trials.dataset import Dataset
+from hetevidence_gym.experiments.trials.table import Trials
+
+OF_THE_LEVEL = "bound_log10"  # the formula under this name serves each model's own level
+_LATE_SHARE = 0.99
+
+
+@dataclass(frozen=True)
+class Block:
+    """A condition's trials. A *cell* is those of them that must share all their values."""
+
+    rows: Ints
+    trials: Trials
+    seen: Sequences
+    context: Context
+    cell: Ints
+    example: Ints  # a row of the data set for each cell
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Args:
+    formulas: By parameter.
+    population: Whether subjects differ.
+    time_from_data: Whether "late" is read from the trials, or is the deadline or step 9.
+    fixed: The values of parameters that are not fitted.
+    priors: Frozen SciPy distributions that replace the declared priors, by parameter.
+    """
+
+    data: Dataset
+    formulas: Mapping[str, str] = field(default_factory=dict)
+    population: bool = False
+    threads: int = 1
+    time_from_data: bool = True
+    fixed: Mapping[str, float] = field(default_factory=dict)
+    priors: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def subject(self) -> Ints:
+        """Of each trial. Unless this is a population, all trials count as one subject's."""
+        return self.data.subjects[0] * self.population
+
+    @cached_property
+    def subject_count(self) -> int:
+        return int(self.subject.max()) + 1
+
+    @cached_property
+    def terms(self) -> dict[str, Terms]:
+        labels = self.data.labels
+        return {name: terms_of(name, formula, labels) for name, formula in self.formulas.items()}
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        columns = np.column_stack([self.subject, *(each.columns for each in self.terms.values())])
+        typical, blocks = _typical_bound(self.data), []
+        for rows, trials in self.data.parts.values():
+            _, first, cell = np.unique(
+                columns[rows], axis=0, return_index=True, return_inverse=True
+            )
+            late, longest = self._late_step(trials), int(trials.samples.max())
+            context = Context(trials.task, late, longest, typical, self._long_trial)
+            blocks.append(
+                Block(rows, trials, Sequences.of(trials), context, cell.ravel(), rows[first])
+            )
+        return blocks
+
+    @cached_property
+    def reaches_a_deadline(self) -> bool:
+        return any((b.seen.overruns + b.seen.chose_at_deadline).any() for b in self.blocks)
+
+    @cached_property
+    def _long_trial(self) -> int:
+        return max(int(np.quantile(self.data.gathered(lambda each: each.samples), _LATE_SHARE)), 2)
+
+    def _late_step(self, trials: Trials) -> int:
+        late = usual_late_step(trials.task)
+        if not self.time_from_data:
+            return late
+        return self._long_trial if trials.task.deadline is None else min(self._long_trial, late)
+
+
+def _typical_bound(data: Dataset) -> float:
+    ends = np.abs(data.gathered(lambda trials: trials.final_evidence_log10))
+    ends = ends[(ends > 1e-9) & (ends < CONCLUSIVE_LOG10 / 2)]
+    return float(np.clip(0.9 * np.median(ends), 0.05, 20)) if len(ends) else 1.0

@@ -1,0 +1,134 @@
+"""One path from a starting point to the posterior, by stochastic expectation propagation.
+
+A round draws a few points for each subject from the posterior so far, weighs them by the ratio of
+likelihood to site, refits the sites, and solves for the population. Averaging rounds removes noise.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.inference.approach import LONGEST_STEP, approach, spanning_noise
+from hetevidence_gym.experiments.inference.hierarchy import Hierarchy, LogLikelihood
+from hetevidence_gym.experiments.inference.moments import Moments
+from hetevidence_gym.experiments.inference.sites import (
+    Gaussian,
+    Sites,
+    times,
+    with_matched_priors,
+)
+
+_GAIN = 0.7  # the share of a round's pull that a subject follows
+_MOST_WIDENING = 1.5  # of the coefficients' posterior in any direction, in one round
+
+
+def steadied(before: Gaussian, sites: Sites, log_sds: Floats) -> Gaussian:
+    """Noise in many sites' curvatures can add up to none in all. Their convexity is then cut."""
+    for _ in range(12):
+        found = Gaussian(before.hierarchy, sites, log_sds)
+        widening = np.linalg.norm(np.linalg.solve(before.root, found.root), 2)
+        beyond_prior = np.linalg.norm(found.root / before.hierarchy.prior_sd[:, None], 2)
+        if widening < _MOST_WIDENING and beyond_prior < 1.3:
+            break
+        sites = sites.less_convex(np.full(len(sites.centre), 0.25))
+    return found
+
+
+class Average(NamedTuple):
+    """Of some rounds. `near` is the posterior in the last of them."""
+
+    moments: Moments
+    log_sds: Floats
+    near: Gaussian
+
+    def blended(self, other: "Average", share: float = 0.5) -> "Average":
+        log_sds = (1 - share) * self.log_sds + share * other.log_sds
+        return Average(self.moments.blended(other.moments, share), log_sds, other.near)
+
+    def solved(self, hierarchy: Hierarchy) -> Gaussian:
+        moments, near = self.moments, self.near
+        sites = Sites(moments.point, moments.gradient, moments.curvature(near.point_covariances))
+        found = steadied(near, sites, self.log_sds)
+        for _ in range(5 if hierarchy.other_priors else 0):
+            found = Gaussian(with_matched_priors(hierarchy, found), found.given_sites, self.log_sds)
+        return steadied(found, found.given_sites, self.log_sds + found.log_sd_step / 2)
+
+
+class Chain:
+    """Attributes:
+    centre: Around which each subject's points are drawn. It follows `gaussian` in limited steps.
+    """
+
+    def __init__(
+        self,
+        hierarchy: Hierarchy,
+        log_likelihood: LogLikelihood,
+        start: Floats,
+        rng: np.random.Generator,
+    ) -> None:
+        self._hierarchy, self._log_likelihood = hierarchy, log_likelihood
+        self._noise = spanning_noise(hierarchy.shape, rng)
+        self.settle_at(*approach(hierarchy, log_likelihood, start, self._noise))
+
+    def settle_at(self, gaussian: Gaussian, centre: Floats) -> None:
+        self.gaussian, self.centre, self._rounds = gaussian, centre, 0
+        self._recent: Moments | None = None
+        self._boldness = np.ones((len(centre), 1))
+
+    def run(self, rounds: int, draws: int, on_round: Callable[[], object]) -> Average:
+        """Of so many more rounds."""
+        average = None
+        for done in range(rounds):
+            before = self.gaussian
+            latest = Average(self._round(draws), before.log_sds, before)
+            average = (average or latest).blended(latest, 1 / (done + 1))
+            on_round()
+        assert average is not None
+        return average
+
+    def _round(self, draws: int) -> Moments:
+        before, dimensions = self.gaussian, self.centre.shape[1]
+        noise = np.array([next(self._noise) for _ in range(draws // 2)])
+        noise = times(np.linalg.cholesky(before.point_covariances), noise)
+        points = self.centre + np.concatenate([noise, -noise])
+        found = self._log_likelihood(points, with_information=True)
+        weights = softmax(found.values - before.sites.value_at(points), axis=0)
+        latest = Moments.of(points, found, weights)
+
+        # The curvature needs a memory of a few draws a dimension. The gradient is the latest one.
+        self._rounds += 1
+        share = max(3 / (self._rounds + 2), min(draws / (4 * dimensions), 0.25))
+        recent = self._recent = (self._recent or latest).blended(latest, share)
+        curvature = recent.curvature(before.point_covariances)
+        sites = self._within_reach(Sites(latest.point, latest.gradient, curvature))
+        balanced = before.sites.gradient_at(before.point_means)
+        damped = Sites(sites.centre, balanced + _GAIN * (sites.gradient - balanced), curvature)
+        after = steadied(before, damped, before.log_sds)
+        if self._hierarchy.other_priors:
+            hierarchy = with_matched_priors(self._hierarchy, after)
+            after = Gaussian(hierarchy, after.given_sites, after.log_sds)
+        if len(after.log_sds):
+            after = steadied(
+                after, after.given_sites, after.log_sds + after.log_sd_step.clip(-0.25, 0.25)
+            )
+        self.gaussian = after
+        self.centre = self.centre + (after.point_means - self.centre).clip(
+            -LONGEST_STEP, LONGEST_STEP
+        )
+        return latest._replace(point=sites.centre, gradient=sites.gradient)
+
+    def _within_reach(self, sites: Sites) -> Sites:
+        """The same, but pulling no subject more than a few SDs, unless it keeps being pulled."""
+        before = self.gaussian
+        balanced = before.sites.gradient_at(before.point_means)
+        pull = sites.gradient_at(self.centre) - balanced
+        root = np.linalg.cholesky(before.point_covariances)
+        size = np.linalg.norm(times(root.mT, pull), axis=1, keepdims=True)
+        reach = self._boldness * (2 + np.sqrt(pull.shape[1]) / 2)
+        self._boldness = np.where(size > reach, np.minimum(1.5 * self._boldness, 30), 1)
+        return Sites(
+            self.centre, balanced + pull * reach / np.maximum(size, reach), sites.curvature
+        )

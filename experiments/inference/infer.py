@@ -1,0 +1,158 @@
+"""Two chains from distant starts, run for longer and longer until they agree."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.inference.chain import Chain
+from hetevidence_gym.experiments.inference.evidence import Corrections
+from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy, LogLikelihood
+from hetevidence_gym.experiments.inference.posterior import Check, Posterior, draws_from
+from hetevidence_gym.experiments.inference.sites import Gaussian
+
+STARTS, DRIFT = "starts agree", "no drift"
+PARETO_K, SD_WEIGHTS = "weights of subjects", "weights of SDs"
+# In posterior SDs. The answer is the mean of two chains, so its error is about half their distance.
+_AIM, _LIMIT = 0.4, 1.0
+# One subject's noise is nearly all in flaws that are absent, which nobody reads closely.
+_AIM_FOR_ONE = 0.7
+_PARETO_LIMIT, _MOST_WASTED = 0.7, 0.95
+_DECISIVE = 4.0  # a gap in log evidence, beyond three of its errors, that marks a lower peak
+
+
+class Effort(NamedTuple):
+    """It follows from the size of the data alone, so the seed cannot change what is estimated."""
+
+    draws_a_round: int
+    usual_draws: int  # in one chain: up to here, it goes on until it meets the aim
+    most_draws: int  # and up to here, until it passes its checks
+    evidence_draws: int
+
+    @classmethod
+    def for_cost(cls, cost: int) -> "Effort":
+        """`cost` is about the number of decisions in the data."""
+        if cost > 100_000:
+            return cls(4, 100, 600, 32)
+        if cost > 20_000:
+            return cls(4, 200, 800, 48)
+        if cost > 2_000:
+            return cls(4, 300, 1_500, 96)
+        return cls(8, 800, 3_000, 256)
+
+
+def distance(one: Gaussian, other: Gaussian) -> float:
+    """The largest difference in any coefficient, in posterior SDs."""
+    return float((np.abs(one.mean - other.mean) / np.maximum(one.sd, other.sd)).max())
+
+
+def infer(
+    hierarchy: Hierarchy,
+    log_likelihood: LogLikelihood,
+    starts: Sequence[Floats],
+    rng: np.random.Generator,
+    on_progress: Callable[[float], object] = lambda _: None,
+) -> Posterior:
+    """`starts` are two sets of coefficients, far apart."""
+    effort, spent = Effort.for_cost(log_likelihood.cost), 0
+    draws, aim = effort.draws_a_round, _AIM if hierarchy.shape[0] > 1 else _AIM_FOR_ONE
+
+    def count_round() -> None:
+        nonlocal spent
+        spent += draws // 2
+        on_progress(spent / (spent + effort.usual_draws / 2))
+
+    chains = [Chain(hierarchy, log_likelihood, start, rng.spawn(1)[0]) for start in starts]
+    rounds = max(-(-hierarchy.shape[1] // draws), 3)
+    ends = [chain.run(rounds + 1, draws, count_round).near for chain in chains]
+    # This early, a chain may only be slower, so it has to be far behind to be given up.
+    if distance(*ends) > 2 * _LIMIT:
+        behind = 5 * _DECISIVE + hierarchy.shape[0] / 2
+        _leave_lower_peaks(chains, [Corrections(e, log_likelihood, 8, rng) for e in ends], behind)
+
+    while True:
+        halves = [[chain.run(rounds, draws, count_round) for _ in range(2)] for chain in chains]
+        wholes = [first.blended(second) for first, second in halves]
+        ends = [each.solved(hierarchy) for each in wholes]
+        by_time = [one.blended(other).solved(hierarchy) for one, other in zip(*halves, strict=True)]
+        disagreement, drift, apart = distance(*ends), distance(*by_time), _subjects_apart(*ends)
+        if max(disagreement, drift) <= aim and not apart:
+            break
+        rounds = round(1.6 * rounds)
+        passes = max(disagreement, drift) <= _LIMIT
+        if spent + 2 * rounds * draws > (effort.usual_draws if passes else effort.most_draws):
+            break
+        if disagreement > _LIMIT or apart:
+            both = [Corrections(each, log_likelihood, 16, rng) for each in ends]
+            _leave_lower_peaks(chains, both, _DECISIVE)
+
+    found = wholes[0].blended(wholes[1]).solved(hierarchy)
+    if disagreement > _LIMIT or apart:  # the mean of two peaks is neither
+        both = [Corrections(each, log_likelihood, 16, rng) for each in (*ends, found)]
+        found = max(both, key=_log_evidence).gaussian
+    checks = Check(STARTS, disagreement, _LIMIT), Check(DRIFT, drift, _LIMIT)
+    return _finished(found, log_likelihood, effort, checks, rng)
+
+
+def _subjects_apart(one: Gaussian, other: Gaussian) -> bool:
+    """Whether any subject is on different peaks in the two."""
+    variances = np.einsum("sdd->sd", one.point_covariances + other.point_covariances)
+    return bool(((one.point_means - other.point_means) ** 2 > 3 * variances).any())
+
+
+def _log_evidence(corrections: Corrections) -> float:
+    """At the likeliest SDs, which serves for comparing two chains."""
+    return float(corrections.gaussian.log_density + corrections.log_ratios.sum())
+
+
+def _leave_lower_peaks(chains: list[Chain], ends: list[Corrections], margin: float) -> None:
+    """A subject, or a whole chain, that is clearly on a lower peak moves to the other chain's."""
+    better, worse = sorted(range(2), key=lambda index: -_log_evidence(ends[index]))
+    errors = ends[0].variances + ends[1].variances
+    gaps = ends[better].subject_evidence - ends[worse].subject_evidence
+    clear = np.abs(gaps) > _DECISIVE + 3 * np.sqrt(errors)
+    own = chains[better].gaussian.hierarchy.sd_index != SHARED
+    centres = [chains[better].centre, chains[worse].centre]
+    best_centre = np.where((clear & (gaps < 0))[:, None] & own, centres[1], centres[0])
+    chains[better].centre = best_centre
+    gap = _log_evidence(ends[better]) - _log_evidence(ends[worse])
+    if gap > margin + 2 * np.sqrt(errors.sum()):
+        chains[worse].settle_at(chains[better].gaussian, best_centre)
+    else:
+        chains[worse].centre = np.where((clear & (gaps > 0))[:, None] & own, *centres)
+
+
+def _finished(
+    found: Gaussian,
+    log_likelihood: LogLikelihood,
+    effort: Effort,
+    checks: tuple[Check, ...],
+    rng: np.random.Generator,
+) -> Posterior:
+    for harder in (1, 4):
+        corrections = Corrections(found, log_likelihood, harder * effort.evidence_draws, rng)
+        if (pareto_k := corrections.pareto_k) <= _PARETO_LIMIT:
+            break
+    drawn = draws_from(found, rng)
+    if len(found.log_sds):
+        at_centre = found.log_likelihood_of_sites + corrections.log_ratios.sum()
+    else:
+        at_centre = log_likelihood.values(found.point_means[None]).sum()
+    return Posterior(
+        drawn.coefficients,
+        drawn.log_sds,
+        drawn.points,
+        found,
+        log_evidence=drawn.log_integral + float(corrections.log_ratios.sum()),
+        log_evidence_se=float(
+            np.sqrt(drawn.variance_of_log_integral + corrections.variances.sum())
+        ),
+        log_likelihood=float(at_centre),
+        subject_evidence=corrections.subject_evidence,
+        checks=(
+            *checks,
+            Check(PARETO_K, pareto_k, _PARETO_LIMIT),
+            Check(SD_WEIGHTS, 1 - drawn.effective_share, _MOST_WASTED),
+        ),
+    )

@@ -1,0 +1,174 @@
+"""Draws from the posterior of a hierarchy, its evidence, and checks on both."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp, ndtri, softmax, stdtrit
+
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.inference.chain import steadied
+from hetevidence_gym.experiments.inference.hierarchy import LogLikelihood
+from hetevidence_gym.experiments.inference.sites import (
+    Gaussian,
+    Sites,
+    at_likeliest_sds,
+    log_prior_ratio,
+    times,
+)
+
+DRAWS = 4_096
+_SD_DRAWS, _SD_DRAWS_FOR_POINTS = 512, 16
+_MOST_LOG_WEIGHT = 1.5  # above that of the peak
+_TAIL_DEGREES = 8  # of the Student's t from which the log SDs are proposed
+
+
+class Check(NamedTuple):
+    check: str
+    value: float
+    limit: float
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.value <= self.limit)
+
+
+class Points(NamedTuple):
+    """Each subject's posterior."""
+
+    means: Floats
+    covariances: Floats
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        noise = rng.standard_normal((count, *self.means.shape))
+        return self.means + times(np.linalg.cholesky(self.covariances), noise)
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """`coefficients` and `log_sds` have a row a draw.
+
+    Attributes:
+        gaussian: The posterior at the likeliest SDs, with the sites that stand for the data.
+        log_likelihood: At the centre of the posterior, with subjects' points integrated out.
+        subject_evidence: The log chance of each subject's data, given the other subjects'.
+    """
+
+    coefficients: Floats
+    log_sds: Floats
+    points: Points
+    gaussian: Gaussian
+    log_evidence: float
+    log_evidence_se: float
+    log_likelihood: float
+    subject_evidence: Floats
+    checks: tuple[Check, ...]
+    chains: int = 1  # of MCMC, whose draws are in order, one chain after another
+
+    @cached_property
+    def passed(self) -> bool:
+        return all(each.passed for each in self.checks)
+
+    def points_without(self, left_out: Any) -> Points:
+        """Each subject's posterior in a population that lacks the coefficients `left_out`."""
+        if not np.any(left_out):
+            return self.points
+        hierarchy = self.gaussian.hierarchy
+        blind = replace(hierarchy, design=hierarchy.design * ~left_out)
+        found = at_likeliest_sds(blind, self.gaussian.given_sites, self.gaussian.log_sds, steps=30)
+        return draws_from(found, np.random.default_rng(0), _SD_DRAWS // 8).points
+
+
+class Draws(NamedTuple):
+    coefficients: Floats
+    log_sds: Floats
+    points: Points
+    log_integral: float  # of the prior times the sites
+    variance_of_log_integral: float
+    effective_share: float
+
+
+def _evenly_spread(count: int, dimensions: int, rng: np.random.Generator) -> Floats:
+    """Quasi-random numbers from 0 to 1, whose means settle far sooner than random ones'."""
+    from scipy.stats import qmc  # loads slowly
+
+    return np.asarray(qmc.Sobol(dimensions, seed=rng).random(count).clip(1e-9, 1 - 1e-9))
+
+
+def _resampled(log_weights: Floats, count: int) -> Any:
+    positions = (np.arange(count) + 0.5) / count
+    return np.searchsorted(softmax(log_weights).cumsum(), positions).clip(max=len(log_weights) - 1)
+
+
+def _is_within_reach(given: Gaussian, peak: Gaussian) -> bool:
+    """Sites describe the likelihood where they were fitted. Far away they can say anything."""
+    moved = np.abs(given.mean - peak.mean) / peak.sd
+    return bool(moved.max() < 5 and (given.sd / given.hierarchy.prior_sd).max() < 1.5)
+
+
+def draws_from(peak: Gaussian, rng: np.random.Generator, sd_draws: int = _SD_DRAWS) -> Draws:
+    """The SDs by importance sampling around their `peak`; given those, the rest is Gaussian."""
+    from scipy import stats
+
+    hierarchy, sites, count = peak.hierarchy, peak.given_sites, len(peak.log_sds)
+    log_sds, log_proposal, log_proposal_at_peak = peak.log_sds[None], np.zeros(1), 0.0
+    if count:
+        noise = stdtrit(_TAIL_DEGREES, _evenly_spread(sd_draws, count, rng))
+        root = np.linalg.cholesky(np.linalg.inv(peak.log_sd_precision))
+        log_sds = peak.log_sds + noise @ root.T
+        log_proposal = stats.t.logpdf(noise, _TAIL_DEGREES).sum(axis=1)
+        log_proposal_at_peak = count * stats.t.logpdf(0, _TAIL_DEGREES)
+        log_proposal -= np.log(root.diagonal()).sum()
+        log_proposal_at_peak -= np.log(root.diagonal()).sum()
+    noise = ndtri(_evenly_spread(DRAWS, len(peak.mean), rng)).reshape(
+        len(log_sds), -1, len(peak.mean)
+    )
+    coefficients, log_weights = np.empty(noise.shape), np.empty(noise.shape[:2])
+    for index, each in enumerate(log_sds):
+        given = Gaussian(hierarchy, sites, each)
+        coefficients[index] = given.mean + noise[index] @ given.root.T
+        trusted = not count or _is_within_reach(given, peak)
+        log_weights[index] = given.log_density - log_proposal[index] if trusted else -np.inf
+    # Truncating the weights (Ionides 2008) keeps one far draw from standing for many.
+    at_peak = peak.log_density - log_proposal_at_peak
+    log_weights = np.minimum(log_weights, at_peak + _MOST_LOG_WEIGHT)
+    log_weights += log_prior_ratio(hierarchy, coefficients)
+    shares = softmax(logsumexp(log_weights, axis=1))
+    chosen = rng.permutation(_resampled(log_weights.ravel(), DRAWS))
+
+    means, squares = np.zeros(hierarchy.shape), np.zeros_like(sites.curvature)
+    some = _resampled(logsumexp(log_weights, axis=1), min(_SD_DRAWS_FOR_POINTS, len(log_sds)))
+    for each in log_sds[some]:
+        given = Gaussian(hierarchy, sites, each)
+        moved = given.point_means - peak.point_means
+        means += moved / len(some)
+        squares += (given.point_covariances + moved[:, :, None] * moved[:, None]) / len(some)
+    return Draws(
+        coefficients.reshape(DRAWS, -1)[chosen],
+        log_sds[chosen // noise.shape[1]],
+        Points(peak.point_means + means, squares - means[:, :, None] * means[:, None]),
+        float(logsumexp(log_weights) - np.log(DRAWS)),
+        float((shares**2).sum() - 1 / len(shares)),
+        float(1 / (softmax(log_weights) ** 2).sum() / DRAWS),
+    )
+
+
+def without_part(
+    posterior: Posterior, part: LogLikelihood, share: float, rng: np.random.Generator
+) -> Points:
+    """Each subject's posterior if a `share` of its trials, with this likelihood, were left out.
+
+    It is one Newton step from the whole posterior, in place of a new fit.
+    """
+    whole, sites = posterior.gaussian, posterior.gaussian.sites
+    noise = rng.standard_normal((3, *whole.hierarchy.shape))
+    noise = times(np.linalg.cholesky(whole.point_covariances), noise)
+    of_part = part(whole.point_means + np.concatenate([noise, -noise])).gradients.mean(axis=0)
+    rest = Sites(
+        whole.point_means,
+        sites.gradient_at(whole.point_means) - of_part,
+        (1 - share) * sites.curvature,
+    )
+    found = steadied(whole, rest, whole.log_sds)
+    return Points(found.point_means, found.point_covariances)

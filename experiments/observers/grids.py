@@ -1,0 +1,39 @@
+"""The grids on which the likelihood carries the noise in the sum, and the offset of the bound."""
+
+from functools import cache
+
+import numpy as np
+from scipy.special import softmax
+
+from hetevidence_gym.evidence import Floats
+
+
+def gaussian_grid(count: int, gap: float) -> Floats:
+    """Two rows: points with a variance of exactly 1, and their chances."""
+    points = (np.arange(count) - (count - 1) / 2) * gap
+    chances = softmax(-(points**2) / 2)
+    return np.stack([points / (np.sqrt(chances @ points**2) or 1), chances])
+
+
+NOISE_GRID, BOUND_GRID = gaussian_grid(24, 0.32), gaussian_grid(8, 0.7)
+ONE_POINT = gaussian_grid(1, 0)
+
+
+def _moves_at(correlation: float) -> Floats:
+    points = NOISE_GRID[0]
+    gap, variance = points[1] - points[0], max(1 - correlation**2, 1e-12)
+    gaussian = softmax(-((points - abs(correlation) * points[:, None]) ** 2) / (2 * variance), 1)
+    # A Gaussian under a cell wide loses its mean and variance on the grid. Three points keep them.
+    drift = (abs(correlation) - 1) * points / gap
+    down, up = ((variance / gap**2 + drift**2 + side * drift) / 2 for side in (-1, 1))
+    three = np.diag(up[:-1], 1) + np.diag(down[1:], -1)
+    three += np.diag(1 - three.sum(axis=1))
+    narrow = np.clip((0.56 - variance / gap**2) / 0.2, 0, 1)
+    moves = (1 - narrow) * gaussian + narrow * three
+    return moves if correlation >= 0 else moves[:, ::-1]
+
+
+@cache
+def noise_moves() -> Floats:
+    """P(next point | point), for evenly spaced correlations from -1 to 1 between two steps."""
+    return np.stack([_moves_at(each) for each in np.linspace(-1, 1, 801)])

@@ -1,0 +1,122 @@
+"""A parameter declares all that a fit or a report needs to know of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hetevidence_gym.checks import InputError, one_of
+from hetevidence_gym.experiments.observers.transforms import Linear, Logarithmic, Transform
+
+LEVEL, CHANGE, CONFOUND, DETAIL, OTHER = ROLES = "level", "change", "confound", "detail", "other"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A number to be fitted, between `low` and `high`.
+
+    Its *unbounded scale* is the one that `transform` maps into that range. There its prior is a
+    Gaussian around `start`, subjects differ by a Gaussian, and effects add.
+
+    Args:
+        start: A typical value, and the centre of the prior.
+        logarithmic: It is a size, so effects on it are log ratios.
+        absent: The value at which it plays no part, if there is one.
+        useful_width: A wider interval counts as not identified. If `logarithmic`, this is a log
+            ratio. The default is half its range.
+        subject_sd: How much subjects might differ in it, on the unbounded scale. The data revise
+            this guess. 0 makes all subjects share one value.
+        signed: It may also be negative, down to -`high`.
+        is_sd: It is a standard deviation, so its unbounded scale is a logarithm.
+        meaning: Its name in a sentence, such as "the height of the bound".
+        role: "level" says how long the subject waits, and gets the effects on `bound_log10`.
+            "confound" could be mistaken for the level, so it may differ wherever that does.
+            "change" moves the bound within a trial. "detail" only shapes another parameter.
+        flaw: The flaw that it measures. `fit` can then leave it out, and judges its size.
+        negligible: A flaw this close to `absent` is too small to matter.
+        prior_sd: The width of its prior, on the unbounded scale.
+        prior: In place of that Gaussian, a frozen SciPy distribution for a typical subject's value.
+        transform: By default it follows from the range, `logarithmic` and `is_sd`.
+        subject_sd_spread: How unsure `subject_sd` is, as the prior SD of its logarithm.
+    """
+
+    name: str
+    start: float
+    low: float
+    high: float
+    logarithmic: bool = False
+    absent: float | None = None
+    useful_width: float | None = None
+    subject_sd: float = np.nan
+    signed: bool = False
+    is_sd: bool = False
+    meaning: str = ""
+    role: str = OTHER
+    flaw: str | None = None
+    negligible: float = np.nan
+    prior_sd: float = np.nan
+    prior: Any = None
+    transform: Transform = None  # type: ignore[assignment]
+    subject_sd_spread: float = 0.75
+
+    def __post_init__(self) -> None:
+        if not (self.low <= self.start <= self.high and self.low < self.high < np.inf):
+            raise InputError(f"parameter {self.name}: start must lie from low to a finite high")
+        if not self.low > (0 if self.logarithmic else -np.inf):
+            raise InputError(
+                f"parameter {self.name}: low must be finite, and positive for a logarithm"
+            )
+        one_of(f"the role of parameter {self.name}", self.role, ROLES)
+        if self.flaw is not None and self.absent is None:
+            raise InputError(f"parameter {self.name}: a flaw needs the value at which it is absent")
+        if (
+            self.prior_sd <= 0
+            or self.subject_sd_spread <= 0
+            or self.subject_sd < 0
+            or self.negligible < 0
+        ):
+            raise InputError(
+                f"parameter {self.name}: prior_sd and subject_sd_spread must be positive, and "
+                "subject_sd and negligible cannot be negative"
+            )
+        for name, default in self._defaults().items():
+            given = getattr(self, name)
+            if given is None or given == "" or given != given:  # NaN
+                object.__setattr__(self, name, default)
+
+    def _defaults(self) -> dict[str, Any]:
+        span = self.high - self.low
+        usual_size = min(abs(self.start) or span, span / 4)
+        transform: Transform
+        if self.logarithmic or self.is_sd:
+            transform, prior_sd, subject_sd = Logarithmic(self.low, self.high), 1.5, 0.3
+        else:
+            transform = Linear(self.lowest, self.high, usual_size / 25)
+            prior_sd, subject_sd = span / 4, usual_size / 4
+        return {
+            "meaning": self.name,
+            "transform": transform,
+            "prior_sd": prior_sd,
+            "subject_sd": subject_sd,
+            "negligible": (self.useful_width or usual_size) / 10,
+        }
+
+    @property
+    def lowest(self) -> float:
+        return min(self.low, -self.high) if self.signed else self.low
+
+    def to_scale(self, value: Any) -> Any:
+        """Onto the scale on which its effects and its variation are reported."""
+        return np.log(value) if self.logarithmic else value
+
+    def from_scale(self, scaled: Any) -> Any:
+        return np.exp(scaled) if self.logarithmic else scaled
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """On the scale of `to_scale`."""
+        return self.to_scale(self.low), self.to_scale(self.high)
+
+    @property
+    def widest_useful_interval(self) -> float:
+        return self.useful_width or (self.limits[1] - self.limits[0]) / 2

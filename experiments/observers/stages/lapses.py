@@ -1,0 +1,69 @@
+"""At any step the subject may lapse, and take one of the three actions at random."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.observers.arrays import IMPOSED, UNANSWERED
+from hetevidence_gym.experiments.observers.parameter import Parameter
+from hetevidence_gym.experiments.observers.parts import Values
+from hetevidence_gym.experiments.observers.sequences import Sequences
+from hetevidence_gym.experiments.observers.stages.stage import Moment, Stage, Weights
+from hetevidence_gym.experiments.observers.transforms import Logarithmic
+
+
+def _guess(values: Values) -> Floats:
+    """The chance of a random answer at a step: two of the three actions are answers."""
+    return 2 * values["lapse"] / 3
+
+
+class Lapses(Stage):
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        # A lapse can come at every step, so in long trials a rarer one does as much.
+        usual = 0.05 / max(self.context.long_trial, 5)
+        lapse = Parameter(
+            "lapse",
+            start=usual,
+            low=0,
+            high=0.9,
+            absent=0,
+            useful_width=0.2,
+            subject_sd=0.7,
+            meaning="the rate of lapses",
+            flaw="lapses",
+            negligible=usual / 2,
+            prior_sd=1.5,
+            transform=Logarithmic(0, 0.9),
+        )
+        return [lapse]
+
+    def weigh(self, values: Values, weights: Weights) -> Weights:
+        """An answer is the subject's own, or a guess made before it had answered."""
+
+        def with_guesses(own: Floats) -> Floats:
+            guess = _guess(values).reshape(-1, *[1] * (own.ndim - 1))
+            mixed = (1 - guess) * own + guess / 2 * own[:, [UNANSWERED]]
+            mixed[:, UNANSWERED] = own[:, UNANSWERED]
+            return mixed
+
+        return Weights(*map(with_guesses, weights))
+
+    def log_factor(self, values: Values, trials: Sequences) -> Any:
+        """It did not guess at any earlier step."""
+        earlier = np.maximum(trials.length - self.context.task.min_samples, 0)
+        return np.where(trials.ending == IMPOSED, 0, earlier) * np.log1p(-_guess(values))
+
+    def share_of_stops(self, values: Values) -> Any:
+        """Given no guess, it may still have lapsed into sampling."""
+        return (1 - values["lapse"]) / (1 - _guess(values))
+
+    def respond(self, values: Values, moment: Moment, chance: Floats) -> Moment:
+        guess = _guess(values)
+        guesses = chance < guess
+        return moment._replace(
+            answers=moment.answers | (guesses & moment.free),
+            side=np.where(guesses, chance < guess / 2, moment.side),
+        )

@@ -1,0 +1,42 @@
+"""At the deadline, when there is nothing more to see, the subject may still ask for a sample."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from scipy.special import xlog1py, xlogy
+
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.observers.parameter import DETAIL, Parameter
+from hetevidence_gym.experiments.observers.parts import Values
+from hetevidence_gym.experiments.observers.sequences import Sequences
+from hetevidence_gym.experiments.observers.stages.stage import Moment, Stage
+from hetevidence_gym.experiments.observers.transforms import Logarithmic
+
+OVERRUN = Parameter(
+    "overrun",
+    start=0.1,
+    low=0,
+    high=1,
+    absent=0,
+    useful_width=0.5,
+    subject_sd=0,
+    meaning="the chance of sampling at the deadline",
+    role=DETAIL,
+    negligible=0.02,
+    prior_sd=2.5,
+    transform=Logarithmic(0, 1 - 1e-5),
+)
+
+
+class Overrun(Stage):
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        return [OVERRUN]
+
+    def log_factor(self, values: Values, trials: Sequences) -> Any:
+        chance = values["overrun"]
+        return xlogy(trials.overruns, chance) + xlog1py(trials.chose_at_deadline, -chance)
+
+    def respond(self, values: Values, moment: Moment, chance: Floats) -> Moment:
+        overruns = moment.at_deadline & (chance < values["overrun"])
+        return moment._replace(answers=moment.answers & ~overruns)

@@ -1,0 +1,164 @@
+"""The inference package alone, on likelihoods that have nothing to do with bounds."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.optimize import approx_fprime
+from scipy.special import expit, log_expit, logsumexp, softmax
+
+from hetevidence_gym.experiments.inference import nuts
+from hetevidence_gym.experiments.inference.hierarchy import SHARED, Evaluated, Hierarchy
+from hetevidence_gym.experiments.inference.infer import infer
+from hetevidence_gym.experiments.inference.sites import Gaussian, Sites
+
+SUCCESSES, TRIES = np.array([0, 1, 1, 2, 3, 5, 6, 6]), 6
+
+
+class Toy:
+    cost = 1
+
+    def __init__(self, value, gradient, information):
+        self.values, self._gradient, self._information = value, gradient, information
+
+    def __call__(self, points, with_information=False):
+        information = self._information * np.eye(points.shape[2]) * np.ones((*points.shape, 1))
+        return Evaluated(self.values(points), self._gradient(points), information)
+
+
+def binomial(log_odds):
+    return SUCCESSES * log_expit(log_odds) + (TRIES - SUCCESSES) * log_expit(-log_odds)
+
+
+# Its rough curvature is four times too large, which must not show in the answer.
+COINS = Toy(
+    lambda points: binomial(points[..., 0]),
+    lambda points: SUCCESSES[:, None] - TRIES * expit(points),
+    information=TRIES,
+)
+
+
+def coins(**others):
+    one = np.ones(1)
+    return Hierarchy(np.ones((8, 1, 1)), 0 * one, one, np.array([0]), 0 * one, 0.75 * one, **others)
+
+
+def fitted(hierarchy, likelihood, starts=(-2, 2), seed=0):
+    starts = [np.full(len(hierarchy.prior_mean), float(each)) for each in starts]
+    return infer(hierarchy, likelihood, starts, np.random.default_rng(seed))
+
+
+def coins_by_quadrature(log_prior):
+    mean, log_sd = np.meshgrid(np.linspace(-4, 4, 161), np.linspace(-3, 3, 61), indexing="ij")
+    z = np.linspace(-6, 6, 241)
+    points = mean[..., None, None] + np.exp(log_sd)[..., None, None] * z[:, None]
+    by_subject = logsumexp(binomial(points) + stats.norm.logpdf(z)[:, None], axis=2) + np.log(0.05)
+    joint = by_subject.sum(axis=-1) + log_prior(mean) + stats.norm.logpdf(log_sd, 0, 0.75)
+    weights, moments = softmax(joint), []
+    for each in (mean, log_sd):
+        centre = (weights * each).sum()
+        moments.append((centre, np.sqrt((weights * (each - centre) ** 2).sum())))
+    return logsumexp(joint) + np.log(0.05 * 0.1), moments
+
+
+def assert_moments(posterior, moments):
+    for draws, (mean, sd) in zip((posterior.coefficients, posterior.log_sds), moments, strict=True):
+        assert draws.mean() == pytest.approx(mean, abs=sd / 4)
+        assert draws.std() == pytest.approx(sd, rel=0.2)
+
+
+@pytest.mark.parametrize("prior", [None, stats.expon(0.5, 0.4), stats.uniform(-2, 1)])
+def test_skewed_likelihoods_agree_with_quadrature_under_any_prior(prior):
+    posterior = fitted(coins() if prior is None else coins(other_priors={0: prior.logpdf}), COINS)
+    log_evidence, moments = coins_by_quadrature((prior or stats.norm()).logpdf)
+    assert posterior.passed
+    assert posterior.log_evidence == pytest.approx(log_evidence, abs=0.4)
+    assert_moments(posterior, moments)
+    assert prior is None or np.isfinite(prior.logpdf(posterior.coefficients)).all()
+
+
+def test_nuts_agrees_with_quadrature():
+    pytest.importorskip("nutpie")
+    near, rng = fitted(coins(), COINS), np.random.default_rng(0)
+    posterior = nuts.sampled(coins(), COINS, near, rng, lambda _: None)
+    assert (posterior.passed, posterior.chains) == (True, 2)
+    assert not np.isin(posterior.coefficients, near.coefficients).any()
+    assert_moments(posterior, coins_by_quadrature(stats.norm.logpdf)[1])
+
+
+def random_case(seed):
+    rng = np.random.default_rng(seed)
+    hierarchy = Hierarchy(
+        design=rng.normal(size=(4, 3, 5)),
+        prior_mean=rng.normal(size=5),
+        prior_sd=rng.uniform(0.5, 2, 5),
+        sd_index=np.array([0, SHARED, 1]),
+        log_sd_mean=rng.normal(size=2) / 2,
+        log_sd_spread=np.array([0.75, 0.3]),
+    )
+    roots = rng.normal(size=(4, 3, 3))
+    return hierarchy, Sites(*rng.normal(size=(2, 4, 3)), roots @ roots.mT), rng
+
+
+@given(st.integers(0, 10**6))
+def test_the_closed_form_equals_one_large_gaussian(seed):
+    hierarchy, sites, rng = random_case(seed)
+    log_sds = rng.normal(size=2) / 2
+    design, curvature = hierarchy.design.reshape(12, 5), np.zeros((12, 12))
+    for subject, block in enumerate(sites.curvature):
+        curvature[3 * subject : 3 * subject + 3, 3 * subject : 3 * subject + 3] = block
+    mean = design @ hierarchy.prior_mean
+    prior = (design * hierarchy.prior_sd**2) @ design.T
+    prior += np.diag(np.tile(hierarchy.sds(log_sds) ** 2, 4))
+    widened = np.eye(12) + prior @ curvature
+    covariance, pull = (
+        np.linalg.solve(widened, prior),
+        sites.gradient_at(mean.reshape(4, 3)).ravel(),
+    )
+    log_integral = sites.value_at(mean.reshape(4, 3)).sum() + pull @ covariance @ pull / 2
+    log_integral += hierarchy.log_prior_of_sds(log_sds) - np.linalg.slogdet(widened)[1] / 2
+
+    found = Gaussian(hierarchy, sites, log_sds)
+    assert found.log_density == pytest.approx(log_integral, abs=1e-6)
+    assert found.point_means.ravel() == pytest.approx(mean + covariance @ pull, abs=1e-6)
+    assert found.point_covariances[1] == pytest.approx(covariance[3:6, 3:6], abs=1e-6)
+    slope = approx_fprime(log_sds, lambda each: Gaussian(hierarchy, sites, each).log_density, 1e-6)
+    assert found.log_sd_gradient == pytest.approx(slope, abs=1e-3)
+
+
+@given(st.integers(0, 10**6))
+def test_the_log_densitys_gradient_equals_finite_differences(seed):
+    hierarchy, sites, rng = random_case(seed)
+    likelihood, vector = Toy(sites.value_at, sites.gradient_at, 1), rng.normal(size=19) / 2
+
+    def density(each):
+        return hierarchy.log_density(likelihood, each[:5], each[5:7], each[7:].reshape(4, 3))
+
+    gradient = np.concatenate([each.ravel() for each in density(vector)[1]])
+    assert gradient == pytest.approx(approx_fprime(vector, lambda x: density(x)[0], 1e-7), abs=2e-3)
+
+
+def two_peaks(lower_by):
+    def parts(points):
+        return -50 * (points - np.array([-1.5, 1.5])) ** 2 - np.array([lower_by, 0])
+
+    def gradient(points):
+        slopes = -100 * (points - np.array([-1.5, 1.5]))
+        return (softmax(parts(points), axis=-1) * slopes).sum(axis=-1, keepdims=True)
+
+    alone = Hierarchy(
+        np.ones((1, 1, 1)), np.zeros(1), np.ones(1), np.array([SHARED]), *np.ones((2, 0))
+    )
+    return alone, Toy(lambda points: logsumexp(parts(points), axis=-1), gradient, 100)
+
+
+@pytest.mark.parametrize("starts", [(-2, 2), (2, -2)])
+def test_a_clearly_lower_peak_is_left_and_two_equal_ones_fail_the_check(starts):
+    posterior = fitted(*two_peaks(lower_by=12), starts)
+    assert (posterior.passed, posterior.coefficients.mean()) == (
+        True,
+        pytest.approx(1.485, abs=0.02),
+    )
+    failed = [each.check for each in fitted(*two_peaks(0), starts).checks if not each.passed]
+    assert "starts agree" in failed
