@@ -212,7 +212,7 @@ def invariance(given) -> None:
     print(f"seconds: {one['seconds']}, {other['seconds']}; {len(moves)} estimates")
     print(moves.describe().loc[["50%", "max"]].round(2), beyond.round(2).to_string(), sep="\n")
     for name in ("models", "calls"):
-        print(one[name].join(other[name], rsuffix=" again").round(2).to_string())
+        print(one[name].join(other[name].add_suffix(" again")).round(2).to_string())
     print("failed checks:", pd.concat([one["failed"], other["failed"]]).round(2), sep="\n")
 
 

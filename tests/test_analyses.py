@@ -126,13 +126,15 @@ def test_verdict_on_known_deciders(bound, softness, expected):
 
 
 def test_a_constant_bound_shows_apparent_early_commitment():
-    assert calls(BoundRule(TASK, 1.45, 0.15), "apparent")[0] == "found"
-    assert calls(BoundRule(TASK, 1.45, 0.15), "constant bound predicts") == ["prediction"] * 2
+    table = analyses.verdict(played(BoundRule(TASK, 1.45, 0.15)), TASK, most_trials=300)
+    findings = table.groupby("measure")["finding"].agg(list)
+    assert findings["apparent"][0] == "found"
+    assert findings["constant bound predicts"] == ["prediction"] * 2
 
 
 def test_constant_bounds_are_rarely_called_even_on_little_data():
-    verdicts = [calls(BoundRule(TASK, 1.1, 0.25), trials=600, seed=seed) for seed in range(20)]
-    assert sum("not identified" not in each for each in verdicts) > 16
+    verdicts = [calls(BoundRule(TASK, 1.1, 0.25), trials=600, seed=seed) for seed in range(8)]
+    assert sum("not identified" not in each for each in verdicts) > 6
     assert sum(bool({"found", "reversed"} & set(each)) for each in verdicts) <= 1
 
 

@@ -146,3 +146,10 @@ def test_version_3_and_the_formats_that_came_with_it_open_whole(tmp_path):
     assert "4 subjects with 10 trials" in report(stored / "power").read_text("utf-8")
     finished, lacking = PowerFolder.open(stored / "power").survey()
     assert (len(finished), lacking) == (2, {})
+
+
+def test_a_fit_with_a_posterior_opens_whole(tmp_path):
+    stored = shutil.copytree(STORED.parent / "version-4" / "fit", tmp_path / "fit")
+    fall = pd.read_csv(stored / "bound.csv").set_index("change").loc["late_fall"]
+    assert f"falls late in a trial by {fall['estimate']:.2f}" in report(stored).read_text("utf-8")
+    assert set(pd.read_parquet(stored / "draws.parquet")["model"]) == {"constant"}

@@ -155,8 +155,8 @@ def _about_the_design(fitted: Fitted) -> list[str]:
     terms = list(study.terms[OF_THE_LEVEL].columns) if OF_THE_LEVEL in study.terms else []
     if confounds and terms and confound_terms(study):
         notes.append(
-            f"{in_words(confounds)} may also differ by {study.formulas[OF_THE_LEVEL]}, so that a "
-            "difference in them is not taken for one in the bound"
+            f"{in_words(confounds)} may also differ by {study.formulas[OF_THE_LEVEL]}, so that "
+            "such a difference is not taken for one in the bound"
         )
     elif confounds and terms:
         notes.append(

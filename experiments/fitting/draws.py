@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.linalg import qr
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.evidence import Floats
+from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.model_fit import ModelFit
 from hetevidence_gym.experiments.fitting.problem import FreeParameter
@@ -39,12 +39,14 @@ class ParameterDraws:
         return hierarchy.sds(self.fit.posterior.log_sds)[:, self.free.dimensions]
 
     @cached_property
-    def _rows(self) -> tuple[Floats, Floats]:
+    def _rows(self) -> tuple[Ints, Floats]:
         """Trials that stand for the design, and the share of it that each stands for."""
         columns = self.free.design.columns
         _, rows, counts = np.unique(columns.round(9), axis=0, return_index=True, return_counts=True)
         if len(rows) > _MOST_ROWS:
-            spread = np.searchsorted(counts.cumsum() / counts.sum(), (np.arange(100) + 0.5) / 100)
+            spread = np.searchsorted(
+                counts.cumsum() / counts.sum(), (np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS
+            )
             spanning = qr(columns[rows].T, mode="r", pivoting=True)[1][: columns.shape[1]]
             counts = np.append(np.ones(len(spread)), np.full(len(spanning), 1e-3))
             rows = rows[np.append(spread, spanning)]

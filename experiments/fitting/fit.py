@@ -10,26 +10,23 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from hetevidence_gym.checks import InputError, flag, is_list, known_keys, one_of, seed_value, whole
-from hetevidence_gym.experiments.fitting import arguments, cautions, predictive
+from hetevidence_gym.checks import InputError, flag, one_of, seed_value, whole
+from hetevidence_gym.experiments.fitting import arguments, cautions, predictive, preparing
 from hetevidence_gym.experiments.fitting.bound.reading import Reading
 from hetevidence_gym.experiments.fitting.bound.shape import BoundShape
-from hetevidence_gym.experiments.fitting.checks import Checks, as_imposed, check
+from hetevidence_gym.experiments.fitting.checks import as_imposed, check
 from hetevidence_gym.experiments.fitting.comparison import NETWORK
 from hetevidence_gym.experiments.fitting.fitted import Fitted
 from hetevidence_gym.experiments.fitting.model_fit import EP, NUTS, SAMPLERS
-from hetevidence_gym.experiments.fitting.network import as_subject, network_for
-from hetevidence_gym.experiments.fitting.problem import Problem
+from hetevidence_gym.experiments.fitting.network import as_subject
 from hetevidence_gym.experiments.fitting.result import Fit
 from hetevidence_gym.experiments.fitting.scores import scores_of
 from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
 from hetevidence_gym.experiments.inference.nuts import require_nutpie
-from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithOwnWeights
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.processes import MAX_WORKERS, OnProgress
 from hetevidence_gym.experiments.reading.layouts import Options
 from hetevidence_gym.experiments.trials.dataset import Dataset, Tasks, as_dataset
-from hetevidence_gym.task import Task
 
 MAX_SUBJECTS = 10_000
 _FOLDS, _SUBJECT_FOLDS = 5, 2
@@ -97,14 +94,10 @@ def fit(
     """
     seed, workers = seed_value(seed), whole("workers", workers, 1, MAX_WORKERS)
     grus, models = arguments.grus_apart(models, held_out)
-    chosen, formulas = (
-        arguments.checked_models(models),
-        arguments.checked_mapping("effects", effects, "formulas"),
-    )
-    fixed, priors = (
-        arguments.checked_mapping("fixed", fixed, "values"),
-        arguments.checked_priors(priors),
-    )
+    chosen = arguments.checked_models(models)
+    asked_effects = arguments.checked_mapping("effects", effects, "formulas")
+    fixed = arguments.checked_mapping("fixed", fixed, "values")
+    priors = arguments.checked_priors(priors)
     agent = arguments.checked_agent(agent)
     if one_of("sampler", sampler, SAMPLERS) == NUTS:
         require_nutpie()
@@ -130,43 +123,20 @@ def fit(
     if checks.stops_follow_evidence is False and "stopped" not in table and models is None:
         dataset = as_imposed(dataset)
         table = table.assign(stopped="imposed")
-        doubts.append(
-            "when trials end does not depend on the evidence, so every stop is taken as imposed, "
-            "and nothing is claimed about stopping. If the subjects did choose, give --stopped "
-            "free",
-        )
-    if dataset.gathered(lambda trials: trials.imposed).all():
-        if models is not None:
-            notes.append("every stop was imposed, so only the models' accumulators are compared")
-        chosen = arguments.accumulators_of(chosen if models is not None else [])
-        if flaws is False or (is_list(flaws) and not len(flaws)):  # type: ignore[arg-type]
-            flaws = ["lapses"]
-            notes.append("lapses are allowed for, or there would be nothing to fit")
-    if flag("stimulus_weights", stimulus_weights):
-        chosen = [
-            replace(m, accumulator=LeakyWithOwnWeights()) if type(m.accumulator) is Leaky else m
-            for m in chosen
-        ]
-    if not isinstance(task, Task) and (
-        unused := [name for name in task if name not in dataset.parts]
-    ):
-        notes.append(f"no trial is in the design's condition {cautions.in_words(unused)}")
-    if agent is not None and any(
-        network_for(agent, name).task != each for name, each in dataset.tasks.items()
-    ):
-        notes.append("the network was trained on a task that differs from this one")
-    by_default = effects != {} and len(dataset.parts) > 1 and OF_THE_LEVEL not in formulas | fixed
-    if by_default:
-        formulas = {OF_THE_LEVEL: "condition"} | formulas
+        doubts.append(preparing.TAKEN_AS_IMPOSED)
+    formulas = asked_effects
+    if effects != {} and len(dataset.parts) > 1 and OF_THE_LEVEL not in fixed:
+        formulas = {OF_THE_LEVEL: "condition"} | asked_effects
     is_population = subjects > 1 and not flag("pooled", pooled)
-    if is_population and any("subject" in formula.split() for formula in formulas.values()):
-        raise InputError(
-            "subjects already differ in a population fit; leave subject out of effects"
-        )
     holds_out = bool(grus) or not is_population if held_out is None else flag("held_out", held_out)
     study = Study(dataset, formulas, is_population, workers, flaws is not False, fixed, priors)
-    chosen = _checked_against(study, chosen, flaws, by_default)
-    shape = BoundShape(_reading_for(study, checks), dataset)
+    chosen, changes = preparing.models_for(
+        study, chosen, models is not None, flaws, flag("stimulus_weights", stimulus_weights)
+    )
+    preparing.require_known_parameters(study, chosen, asked_effects)
+    notes += changes + preparing.about_the_tasks(dataset, task, agent)
+    # The wide model keeps every flaw, but for what the user fixed or gave a prior.
+    reading = Reading.of(dataset, checks, len(dataset), threads=workers, fixed=fixed, priors=priors)
 
     rng = np.random.default_rng(seed)
     with (
@@ -181,7 +151,7 @@ def fit(
 
         fitted = Fitted(study, chosen, seed, stage(0, 60), sampler)
         if progress_bar:  # otherwise this waits until it is asked for
-            shape.reading.fitted(on_progress=stage(60, 75))
+            reading.fitted(on_progress=stage(60, 75))
         fold = _folds(dataset, _FOLDS, rng)
         if holds_out:
             fitted.hold_out(fold, stage(75, 80))
@@ -199,7 +169,7 @@ def fit(
         else:
             own = _each_alone(study, chosen, agent, holds_out, seed, rng, stage(85, 100))
             notes += cautions.about_pooling(np.bincount(dataset.subjects[0]).tolist())
-            if formulas and not (by_default and len(formulas) == 1):
+            if asked_effects:
                 notes.append(
                     "the effects are those of the pooled fit. In a subject's own fit, only the "
                     "bound may differ, and only by condition"
@@ -237,42 +207,11 @@ def fit(
         },
         _tables=fitted,
         participants=participants,
-        _shape=shape,
+        _shape=BoundShape(reading, dataset),
     )
 
 
 _BAR = "{desc} {bar} {percentage:3.0f}% {elapsed}"
-
-
-def _checked_against(
-    study: Study, models: list[Model], flaws: object, by_default: bool
-) -> list[Model]:
-    """The models with only these `flaws`, once every parameter that the user named is known."""
-    declared = [p for each in models for p in Problem(study, each).declared]
-    models = arguments.with_only(flaws, models, [each.flaw for each in declared if each.flaw])
-    known_keys("parameter in fixed", study.fixed, list(dict.fromkeys(p.name for p in declared)))
-    for name, others in (("effects", study.formulas), ("priors", study.priors)):
-        if both := study.fixed.keys() & others.keys():
-            raise InputError(f"{min(both)} is fixed, so it cannot be in {name} too")
-    problems = [Problem(study, each) for each in models]
-    free = list(dict.fromkeys(p.parameter.name for each in problems for p in each.free))
-    known_keys("parameter in priors", study.priors, free)
-    if by_default or any(each.level for each in problems):
-        free.append(OF_THE_LEVEL)
-    known_keys("parameter in effects", study.formulas, list(dict.fromkeys(free)))
-    return models
-
-
-def _reading_for(study: Study, checks: Checks) -> Reading:
-    """The wide model keeps every flaw, but for what the user fixed or gave a prior."""
-    return Reading.of(
-        study.data,
-        checks,
-        len(study.data),
-        threads=study.threads,
-        fixed=study.fixed,
-        priors=study.priors,
-    )
 
 
 def _folds(data: Dataset, count: int, rng: np.random.Generator) -> Any:

@@ -24,14 +24,15 @@ PRESENT, IN_SOME, NEGLIGIBLE, CANNOT_TELL = (
 def _call(draws: ParameterDraws, z: float) -> str:
     """From the interval that reaches `z` SDs each way."""
     parameter = draws.free.parameter
-    low, median, high = np.quantile(draws.mean - parameter.absent, ndtr([-z, 0, z]))
+    absent = parameter.absent or 0
+    low, median, high = np.quantile(draws.mean - absent, ndtr([-z, 0, z]))
     if lower_reach(parameter, median, low) > parameter.negligible or high < -parameter.negligible:
         return PRESENT
     least_sd = most_sd = 0.0
     if INTERCEPT in draws.sds:
         least_sd, most_sd = np.quantile(draws.sds[INTERCEPT][0], ndtr([-z, z]))
     # A size that may be absent on average has an SD which says only that its prior is skewed.
-    if least_sd > 2 * parameter.negligible and parameter.low < (parameter.absent or 0):
+    if least_sd > 2 * parameter.negligible and parameter.low < absent:
         return IN_SOME
     if max(-low, high) < parameter.negligible and most_sd < 2 * parameter.negligible:
         return NEGLIGIBLE

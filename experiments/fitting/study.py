@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import CONCLUSIVE_LOG10, Ints
 from hetevidence_gym.experiments.fitting.effects import Terms, terms_of
 from hetevidence_gym.experiments.observers.observer import usual_late_step
@@ -61,6 +62,10 @@ class Study:
     @cached_property
     def terms(self) -> dict[str, Terms]:
         labels = self.data.labels
+        if self.population and any("subject" in str(f).split() for f in self.formulas.values()):
+            raise InputError(
+                "subjects already differ in a population fit; leave subject out of effects"
+            )
         return {name: terms_of(name, formula, labels) for name, formula in self.formulas.items()}
 
     @cached_property

@@ -24,11 +24,12 @@ class Corrections:
         log_likelihood: LogLikelihood,
         draws: int,
         rng: np.random.Generator,
+        heavy_tails: bool = False,
     ) -> None:
         self.gaussian, shape = gaussian, gaussian.hierarchy.shape
         root, dimensions = np.linalg.cholesky(gaussian.point_covariances), shape[1]
         # Student's t reaches into tails that the Gaussian misses.
-        degrees = 2 * dimensions + 4
+        degrees = 4 if heavy_tails else 2 * dimensions + 4
         half = (degrees + dimensions) / 2
         log_height = gammaln(half) - gammaln(degrees / 2) - dimensions / 2 * np.log(degrees / 2)
         batches = []
@@ -70,7 +71,7 @@ class Corrections:
     @property
     def pareto_k(self) -> float:
         """Of the median subject's weights. Above 0.7 their mean is unsure (Vehtari et al. 2024)."""
-        from arviz_stats.base import array_stats  # loads slowly
+        from arviz_stats.base.array import array_stats  # loads slowly
 
         some = self._log_weights.T[:: -(-self._log_weights.shape[1] // _SUBJECTS_FOR_PARETO)]
         # It expects log likelihoods, whose negatives are the log weights of leaving one out.

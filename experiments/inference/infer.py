@@ -131,7 +131,8 @@ def _finished(
     rng: np.random.Generator,
 ) -> Posterior:
     for harder in (1, 4):
-        corrections = Corrections(found, log_likelihood, harder * effort.evidence_draws, rng)
+        draws = harder * effort.evidence_draws
+        corrections = Corrections(found, log_likelihood, draws, rng, heavy_tails=harder > 1)
         if (pareto_k := corrections.pareto_k) <= _PARETO_LIMIT:
             break
     drawn = draws_from(found, rng)

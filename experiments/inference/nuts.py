@@ -86,7 +86,7 @@ def sampled(
     on_progress: Callable[[float], object],
 ) -> Posterior:
     """`near` says where to start, and keeps its evidence, which NUTS does not give."""
-    from arviz_stats.base import array_stats
+    from arviz_stats.base.array import array_stats
 
     nutpie, coordinates = require_nutpie(), _Coordinates(hierarchy, near)
     kept = 0

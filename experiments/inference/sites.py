@@ -6,6 +6,7 @@ form. In the comments D is the diagonal matrix of SDs, and H a site's curvature.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +17,8 @@ from hetevidence_gym.experiments.inference.hierarchy import Hierarchy, log_gauss
 _MOST_CONVEXITY = 0.6
 
 
-def times(matrices: Floats, vectors: Floats) -> Floats:
-    return np.asarray((matrices @ vectors[..., None])[..., 0])
+def times(matrices: Any, vectors: Floats) -> Any:
+    return (matrices @ vectors[..., None])[..., 0]
 
 
 @dataclass(frozen=True)

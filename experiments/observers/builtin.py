@@ -68,7 +68,7 @@ def _timing_parameter(name: str, meaning: str, usual: float, high: float) -> Par
         subject_sd=0,
         meaning=meaning,
         role=DETAIL,
-        prior_sd=0.8,
+        prior_sd=1.2,
     )
 
 
@@ -111,6 +111,8 @@ class ShapedBound(Bound):
 class Count(Stopping):
     """Its chance of stopping grows with the count alone, and is a half at `samples`."""
 
+    level = "samples"
+
     @property
     def parameters(self) -> Sequence[Parameter]:
         late = max(self.context.late_step + 1, self.context.long_trial)
@@ -123,7 +125,6 @@ class Count(Stopping):
                 useful_width=late / 2,
                 subject_sd=late / 8,
                 meaning="the count at which stopping is as likely as not",
-                role=LEVEL,
                 prior_sd=late / 2,
             ),
             Parameter(

@@ -219,8 +219,8 @@ def _forward(given: Inputs, out: Outputs, trial: int, path: _Path, passes: _Pass
             beyond[step, j] = position - k
         for which in range(2 if wait <= given.longest_wait[cell] else 1):
             for j in range(len(points)):
-                k = np.uintp(knot[step, j])  # unsigned, or each look-up would test its sign
-                low, high = table[step, k, which], table[step, k + np.uintp(1), which]
+                at = np.uintp(knot[step, j])  # unsigned, or each look-up would test its sign
+                low, high = table[step, at, which], table[step, at + np.uintp(1), which]
                 logits[step, which, j] = low + beyond[step, j] * (high - low)
         _fill_odds_against(stop_gain, logits[step, STOP], against)
         _fill_odds_against(-stop_gain * stop_steepness * bound_sd, nodes, raising)

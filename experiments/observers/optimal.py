@@ -14,7 +14,7 @@ from scipy import sparse
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.observers.parameter import LEVEL, Parameter
+from hetevidence_gym.experiments.observers.parameter import Parameter
 from hetevidence_gym.experiments.observers.parts import Stopping, StoppingTable, Values
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.normative.prices import Prices
@@ -31,6 +31,8 @@ class _Step(NamedTuple):
 
 
 class SoftOptimal(Stopping):
+    level = "cost"
+
     @property
     def parameters(self) -> Sequence[Parameter]:
         task = self.context.task
@@ -47,7 +49,6 @@ class SoftOptimal(Stopping):
                 subject_sd=usual / 2,
                 signed=True,
                 meaning="the subjective cost of a sample",
-                role=LEVEL,
                 prior_sd=4 * usual,
             ),
             Parameter(

@@ -90,7 +90,7 @@ def _by_maximum_likelihood(method: Mapping[str, Any]) -> str:
 
 def _by_posterior(fit: Mapping[str, Any], names: Names) -> str:
     priors = "; ".join(
-        f"{names.meaning(name)}, {row['low']:.2g} to {row['high']:.2g}"
+        f"{names.meaning(name)}, {round(row['low'], 6):.2g} to {row['high']:.2g}"
         + (" (our own choice)" if row["given"] else "")
         for name, row in fit["models"][fit["best_model"]]["priors"].items()
     )

@@ -182,7 +182,8 @@ class FitFindings:
 
     def _effects(self) -> list[tuple[str, str, pd.DataFrame]]:
         """Each parameter, its formula and its terms. A confound is here only if it is clear."""
-        effects, found = self.report.effects(), []
+        found: list[tuple[str, str, pd.DataFrame]] = []
+        effects = self.report.effects()
         effects = effects[effects["term"] != INTERCEPT]
         effects = effects.assign(clear=(effects["low"] > 0) | (effects["high"] < 0))
         for name, rows in effects.groupby("parameter", sort=False):

@@ -1,0 +1,67 @@
+"""From a data set and the user's choices to what is fitted, with a note on whatever was assumed."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from hetevidence_gym.checks import InputError, is_list, known_keys
+from hetevidence_gym.experiments.fitting import arguments
+from hetevidence_gym.experiments.fitting.cautions import in_words
+from hetevidence_gym.experiments.fitting.network import network_for
+from hetevidence_gym.experiments.fitting.problem import Problem
+from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
+from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithOwnWeights
+from hetevidence_gym.experiments.observers.model import Model
+from hetevidence_gym.experiments.trials.dataset import Dataset
+from hetevidence_gym.task import Task
+
+TAKEN_AS_IMPOSED = (
+    "when trials end does not depend on the evidence, so every stop is taken as imposed, and "
+    "nothing is claimed about stopping. If the subjects did choose, give --stopped free"
+)
+
+
+def models_for(
+    study: Study, models: list[Model], were_named: bool, flaws: Any, stimulus_weights: bool
+) -> tuple[list[Model], list[str]]:
+    """The models as these trials and these `flaws` need them, and notes on what was changed."""
+    notes = []
+    if study.data.gathered(lambda trials: trials.imposed).all():
+        if were_named:
+            notes.append("every stop was imposed, so only the models' accumulators are compared")
+        models = arguments.accumulators_of(models if were_named else [])
+        if flaws is False or (is_list(flaws) and not len(flaws)):
+            flaws = ["lapses"]
+            notes.append("lapses are allowed for, or there would be nothing to fit")
+    if stimulus_weights:
+        models = [
+            replace(m, accumulator=LeakyWithOwnWeights()) if type(m.accumulator) is Leaky else m
+            for m in models
+        ]
+    declared = [p for each in models for p in Problem(study, each).declared]
+    known_keys("parameter in fixed", study.fixed, list(dict.fromkeys(p.name for p in declared)))
+    return arguments.with_only(flaws, models, [each.flaw for each in declared if each.flaw]), notes
+
+
+def require_known_parameters(study: Study, models: list[Model], effects: Mapping[str, str]) -> None:
+    """Whatever has a prior, or one of the user's `effects`, must be fitted in some model."""
+    for name, others in (("effects", effects), ("priors", study.priors)):
+        if both := study.fixed.keys() & others.keys():
+            raise InputError(f"{min(both)} is fixed, so it cannot be in {name} too")
+    problems = [Problem(study, each) for each in models]
+    free = list(dict.fromkeys(p.parameter.name for each in problems for p in each.free))
+    known_keys("parameter in priors", study.priors, free)
+    if any(each.level for each in problems) and OF_THE_LEVEL not in free:
+        free.append(OF_THE_LEVEL)
+    known_keys("parameter in effects", effects, free)
+
+
+def about_the_tasks(data: Dataset, task: Any, agent: Any) -> list[str]:
+    notes = []
+    if not isinstance(task, Task) and (unused := [name for name in task if name not in data.parts]):
+        notes.append(f"no trial is in the design's condition {in_words(unused)}")
+    if agent is not None and any(
+        network_for(agent, name).task != each for name, each in data.tasks.items()
+    ):
+        notes.append("the network was trained on a task that differs from this one")
+    return notes
