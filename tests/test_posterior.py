@@ -166,7 +166,8 @@ def test_with_few_trials_it_says_that_it_cannot_tell_and_what_is_only_the_prior(
     result = fit(people([1.3], 12), TASK, models=["constant", "rising"], held_out=False)
     assert any("the data cannot tell" in each for each in result.warnings)
     assert any("add little to the prior" in each for each in result.warnings)
-    assert set(result.flaws["call"]) <= {"cannot tell", "negligible"}
+    # Of seven flaws at 95%, one may just be called by chance.
+    assert set(result.flaws.query("not borderline")["call"]) == {"cannot tell"}
 
 
 def test_a_flaw_is_judged_by_its_size():

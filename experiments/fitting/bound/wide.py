@@ -117,7 +117,8 @@ class StepBounds:
 
     def interval(self, weights: Floats, z: float) -> tuple[float, float, float]:
         """A weighted sum of the heights, with limits that hold as much as `z` SDs of a Gaussian."""
-        size, low, high = np.quantile(self.heights @ weights, ndtr([0, -z, z])).tolist()
+        size = float(np.median(self.heights, axis=0) @ weights)
+        low, high = np.quantile(self.heights @ weights, ndtr([-z, z])).tolist()
         slack = float(np.abs(weights) @ self.slack)
         return size, low - slack, high + slack
 
