@@ -175,7 +175,7 @@ def test_one_command_goes_from_a_design_to_a_report(lab, tmp_path, capsys):
 
 def test_the_real_example_ships_with_its_licence(capsys):
     assert "MIT License" in EXAMPLES["trust"].path.with_suffix(".LICENSE").read_text()
-    some = [flag for n in range(1, 2) for flag in ("--where", f"subject=s{n:03}")]
+    some = ["--where", "subject=s001", "--effect", "bound_log10 ~ 1"]
     assert main(["fit", "trust", *some, "--models", "constant", "--flaws", "lapses", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
     table = pd.read_csv(EXAMPLES["trust"].path)

@@ -68,7 +68,7 @@ def test_evidence_intervals_and_variation_agree_with_quadrature():
         return np.interp([0.5, 0.025, 0.975], weights.cumsum() - weights / 2, values)
 
     found = estimates(result).loc["height", ["estimate", "low", "high"]]
-    assert found.tolist() == pytest.approx(quantiles(means, 1), abs=0.02)
+    assert found.tolist() == pytest.approx(quantiles(means, 1).tolist(), abs=0.02)
     (spread,) = result.variation[["sd", "low", "high"]].to_numpy()
     assert spread == pytest.approx(quantiles(sds, 0), rel=0.1)
 

@@ -93,7 +93,9 @@ def _evenly_spread(count: int, dimensions: int, rng: np.random.Generator) -> Flo
     """Quasi-random numbers from 0 to 1, whose means settle far sooner than random ones'."""
     from scipy.stats import qmc  # loads slowly
 
-    return np.asarray(qmc.Sobol(dimensions, seed=rng).random(count).clip(1e-9, 1 - 1e-9))
+    # In their own order, two such sequences would be correlated.
+    spread = rng.permutation(qmc.Sobol(dimensions, seed=rng).random(count))
+    return np.asarray(spread.clip(1e-9, 1 - 1e-9))
 
 
 def _resampled(log_weights: Floats, count: int) -> Any:
