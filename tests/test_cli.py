@@ -91,7 +91,15 @@ def test_fit_reads_what_evaluate_wrote(run, agent, tmp_path):
     assert (status, printed["trial_count"], len(printed["models"])) == (0, 300, 6)
     table = pd.read_csv(tmp_path / "sprt/trials.csv")
     assert printed["accuracy"] == pytest.approx((table["choice"] == table["target"]).mean())
-    assert printed["best_model"] == "constant"
+    # A hard bound may lie anywhere between two sums, so a model that moves it there can tie or win.
+    assert {each["finding"] for each in printed["bound"]["calls"]} <= {
+        "not found",
+        "not identified",
+    }
+    held_out = [
+        printed["models"][name]["held_out_log_likelihood"] for name in ("constant", "rising")
+    ]
+    assert -40 < min(held_out) < max(held_out) < 0
     # Wald's bound is log10(19) = 1.28, and the shapes' sums on either side are 1.2 and 1.3.
     assert 1.15 < printed["models"]["constant"]["estimates"]["bound_log10"]["estimate"] < 1.35
 

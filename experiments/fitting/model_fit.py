@@ -52,7 +52,7 @@ class ModelFit:
         found = np.zeros(len(fold))
         for group in np.unique(fold):
             of_fold = StudyLikelihood(self.problem, fold == group)
-            rest = without_part(self.posterior, of_fold, float(np.mean(fold == group)), rng)
+            rest = without_part(self.posterior, of_fold, float(np.mean(fold == group)))
             by_draw = of_fold.by_trial(rest.draw(_HELD_OUT_DRAWS, rng))
             found += logsumexp(by_draw, axis=0) - np.log(_HELD_OUT_DRAWS)
         return found

@@ -156,17 +156,18 @@ def draws_from(peak: Gaussian, rng: np.random.Generator, sd_draws: int = _SD_DRA
     )
 
 
-def without_part(
-    posterior: Posterior, part: LogLikelihood, share: float, rng: np.random.Generator
-) -> Points:
+def without_part(posterior: Posterior, part: LogLikelihood, share: float) -> Points:
     """Each subject's posterior if a `share` of its trials, with this likelihood, were left out.
 
     It is one Newton step from the whole posterior, in place of a new fit.
     """
     whole, sites = posterior.gaussian, posterior.gaussian.sites
-    noise = rng.standard_normal((3, *whole.hierarchy.shape))
-    noise = times(np.linalg.cholesky(whole.point_covariances), noise)
-    of_part = part(whole.point_means + np.concatenate([noise, -noise])).gradients.mean(axis=0)
+    root = np.linalg.cholesky(whole.point_covariances)
+    (of_part,) = part(whole.point_means[None]).gradients
+    # Near a wall in the likelihood, the gradient could ask for any size of step.
+    size = np.linalg.norm(times(root.mT, of_part), axis=1, keepdims=True)
+    reach = 1 + np.sqrt(share * of_part.shape[1])
+    of_part *= reach / np.maximum(size, reach)
     rest = Sites(
         whole.point_means,
         sites.gradient_at(whole.point_means) - of_part,
