@@ -1,6 +1,7 @@
 """The grids on which the likelihood carries the noise in the sum, and the offset of the bound."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -17,6 +18,17 @@ def gaussian_grid(count: int, gap: float) -> Floats:
 
 NOISE_GRID, BOUND_GRID = gaussian_grid(24, 0.32), gaussian_grid(8, 0.7)
 ONE_POINT = gaussian_grid(1, 0)
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(4)
+_FEW_OFFSETS = np.stack([_NODES, _WEIGHTS / _WEIGHTS.sum()])
+_NARROW = 0.5  # the offset's SD, as a share of the blur that it is seen through
+
+
+def bound_grids(sd: Floats, blur: Floats) -> list[tuple[Floats, Any]]:
+    """Each grid of offsets, and which sets of values use it. A narrow offset needs few points."""
+    if not sd.any():
+        return [(ONE_POINT, sd == 0)]
+    narrow = sd < _NARROW * blur
+    return [(_FEW_OFFSETS, narrow), (BOUND_GRID, ~narrow)]
 
 
 def _moves_at(correlation: float) -> Floats:

@@ -33,7 +33,7 @@ from hetevidence_gym.experiments.observers.arrays import (
 # A bound sharper than this share of a cell is softened to it, or the likelihood would be a stair.
 # Late in a long trial a cell is wide, and that much softening would shift the bound.
 _SHARPEST_EARLY, _SHARPEST_LATE = 0.3, 0.14
-_SHARPEST_OFFSET = 0.2  # the same, of the gap between the bound's offsets
+_SHARPEST_OFFSET = 0.14  # the same, of the SD of the bound's offsets
 _LARGEST, _SMALLEST_CHANCE = 1e6, 1e-280
 _SERIES = tuple(1 / math.factorial(n) for n in reversed(range(13)))
 _compiled: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
@@ -66,8 +66,8 @@ class _Passes(NamedTuple):
     moves_are_for: Floats  # this correlation, which the next trial often shares
 
 
-def run(given: Inputs, out: Outputs, with_gradient: bool) -> None:
-    """Fills `out`, which must start as zeros."""
+def run(given: Inputs, out: Outputs, trials: Ints, with_gradient: bool) -> None:
+    """Fills the entries of `out` for these trials. They must start as zeros."""
     steps, points, nodes = given.length.max() + 2, given.noise_grid[0], given.bound_grid[0]
     grid, square = (steps, len(nodes), len(points)), (steps, len(points), len(points))
     sharpest = np.clip(1.2 / np.sqrt(np.arange(steps) + 1), _SHARPEST_LATE, _SHARPEST_EARLY)
@@ -87,14 +87,20 @@ def run(given: Inputs, out: Outputs, with_gradient: bool) -> None:
     )
     passes.mass[0] = np.outer(given.bound_grid[1], given.noise_grid[1])
     path, by_path = _Path(*np.zeros((3, steps))), _Path(*np.zeros((3, steps)))
-    _all_trials(given, out, path, by_path, passes, with_gradient)
+    _all_trials(given, out, trials, (path, by_path), passes, with_gradient)
 
 
 @_compiled
 def _all_trials(
-    given: Inputs, out: Outputs, path: _Path, by_path: _Path, passes: _Passes, with_gradient: bool
+    given: Inputs,
+    out: Outputs,
+    trials: Ints,
+    paths: tuple[_Path, _Path],
+    passes: _Passes,
+    with_gradient: bool,
 ) -> None:
-    for trial in range(len(given.length)):
+    path, by_path = paths
+    for trial in trials:
         first, last = given.start[trial], given.length[trial]
         _follow_path(given.kept[first:], given.added[first:], last, path)
         for each in by_path:
@@ -167,15 +173,14 @@ def _on_demand(given: Inputs, out: Outputs, trial: int, path: _Path, by_path: _P
 
 
 @_compiled
-def _fill_odds_against(scale: float, logits: Floats, odds: Floats) -> None:
+def _odds_against(logit: float) -> float:
     """Within 1e-12. A call of exp would not vectorise, so it is a series to the 512th power."""
-    for j in range(len(odds)):
-        x, series = min(max(scale * logits[j], -200.0), 200.0) / -512, 0.0
-        for term in _SERIES:
-            series = series * x + term
-        for _ in range(9):
-            series *= series
-        odds[j] = series
+    x, series = min(max(logit, -200.0), 200.0) / -512, 0.0
+    for term in _SERIES:
+        series = series * x + term
+    for _ in range(9):
+        series *= series
+    return series
 
 
 @_compiled
@@ -192,7 +197,7 @@ def _fill_moves(moves: Floats, correlation: float, forward: Floats, backward: Fl
 
 @_compiled
 def _offset_width(nodes: Floats) -> float:
-    return _SHARPEST_OFFSET * (nodes[1] - nodes[0]) if len(nodes) > 1 else 0.0
+    return _SHARPEST_OFFSET if len(nodes) > 1 else 0.0
 
 
 @_compiled
@@ -202,9 +207,10 @@ def _forward(given: Inputs, out: Outputs, trial: int, path: _Path, passes: _Pass
     cell, last, ending = given.cell[trial], given.length[trial], given.ending[trial]
     bias, noise, bound_sd, share, stop_steepness, side_steepness = given.scalars[cell]
     table, decisions = given.table[given.rule[cell]], out.weights[trial]
+    count = len(points)
     sign, waits, leads = 2.0 * given.choice[trial] - 1, len(decisions) // 2, table.shape[1]
-    going_on, stopped = np.empty(mass.shape[1:]), np.empty(len(points))
-    against, raising = np.empty(len(points)), np.empty(len(nodes))
+    going_on, stopped = np.empty(mass.shape[1:]), np.empty(count)
+    against, raising = np.empty(count), np.empty(len(nodes))
     offset_coarseness = (_offset_width(nodes) * bound_sd) ** 4
     for step in range(last + 1):
         wait, sd = last - step, noise * math.sqrt(path.variance[step])
@@ -213,39 +219,41 @@ def _forward(given: Inputs, out: Outputs, trial: int, path: _Path, passes: _Pass
         gain[step, STOP] = stop_gain = 1 / math.sqrt(math.sqrt(stop_gain))
         gain[step, SIDE] = 1 / math.sqrt(math.sqrt(1 + side_steepness**4 * coarseness))
         lead = path.mean[step] + bias - given.centre[step]
-        for j in range(len(points)):
+        for j in range(count):
             position = (lead + sd * points[j] - given.first_lead) / given.lead_gap
             knot[step, j] = k = int(min(max(position, 0.0), leads - 2.0))
             beyond[step, j] = position - k
         for which in range(2 if wait <= given.longest_wait[cell] else 1):
-            for j in range(len(points)):
+            for j in range(count):
                 at = np.uintp(knot[step, j])  # unsigned, or each look-up would test its sign
                 low, high = table[step, at, which], table[step, at + np.uintp(1), which]
                 logits[step, which, j] = low + beyond[step, j] * (high - low)
-        _fill_odds_against(stop_gain, logits[step, STOP], against)
-        _fill_odds_against(-stop_gain * stop_steepness * bound_sd, nodes, raising)
+        for j in range(count):
+            against[j] = _odds_against(stop_gain * logits[step, STOP, j])
+        for node in range(len(nodes)):
+            raising[node] = _odds_against(-stop_gain * stop_steepness * bound_sd * nodes[node])
         acting = 0.0 if step < given.first_free else share
         if wait == 0 and ending == AT_DEADLINE:
             acting, raising[:] = 1.0, 0.0
-        stopped[:] = 0
+        for j in range(count):
+            stopped[j] = 0.0
         for node in range(len(nodes)):
-            for j in range(len(points)):
+            for j in range(count):
                 odds = against[j] * raising[node]
                 calls[step, node, j] = call = 1 / (1 + odds)
                 declines[step, node, j] = decline = odds * call
                 stopped[j] += mass[step, node, j] * acting * call
                 going_on[node, j] = mass[step, node, j] * ((1 - acting) * call + decline)
         if wait <= given.longest_wait[cell]:
-            _fill_odds_against(sign * gain[step, SIDE], logits[step, SIDE], against)
-            either = chosen = 0.0
-            for j in range(len(points)):
-                agrees[step, j] = 1 / (1 + against[j])
+            side_gain, either, chosen = sign * gain[step, SIDE], 0.0, 0.0
+            for j in range(count):
+                agrees[step, j] = 1 / (1 + _odds_against(side_gain * logits[step, SIDE, j]))
                 either += stopped[j]
                 chosen += stopped[j] * agrees[step, j]
             decisions[wait], decisions[waits + wait] = either, chosen
         if wait == 0:
             decisions[-1] = going_on.sum()
-        elif len(points) == 1:
+        elif count == 1:
             for node in range(len(nodes)):
                 mass[step + 1, node, 0] = going_on[node, 0]
         else:

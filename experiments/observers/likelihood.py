@@ -171,7 +171,7 @@ def log_likelihoods(
         centre=seen.centre,
         first_free=model.stopping.context.task.min_samples,
         noise_grid=grids.NOISE_GRID if values["noise_log10"].any() else grids.ONE_POINT,
-        bound_grid=grids.BOUND_GRID if values["bound_sd_log10"].any() else grids.ONE_POINT,
+        bound_grid=grids.ONE_POINT,
         moves=grids.noise_moves(),
     )
     count = len(cell)
@@ -183,7 +183,11 @@ def log_likelihoods(
         weights=np.zeros((count, stages.packed.shape[-1])),
         table=np.zeros((count, len(of_stopping))),
     )
-    run(given, out, bool(wanted))
+    with np.errstate(divide="ignore"):
+        blur = np.hypot(values["noise_log10"], 1 / stop_steepness[rule])
+    for grid, used in grids.bound_grids(values["bound_sd_log10"], blur):
+        if used.any():
+            run(given._replace(bound_grid=grid), out, np.flatnonzero(used[cell]), bool(wanted))
 
     scores: dict[str, Any] = defaultdict(float)
     for name, column in _KERNELS_OWN.items():

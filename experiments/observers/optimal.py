@@ -126,16 +126,17 @@ class SoftOptimal(Stopping):
         listed = self._listed_costs  # a list keeps its shape, with `cost` its largest entry
         shape = listed / listed.max() if listed.max() > 0 else np.ones(1)
         stop, side = np.empty((2, min(steps, len(plan)), len(leads), len(cost)))
-        premium = np.zeros(
-            (len(leads), len(cost))
-        )  # of a state's value over its better choice's pay
+        # Of a state's value over its better choice's pay.
+        premium, last_pay = np.zeros((len(leads), len(cost))), np.empty(0)
         for step, (pay, pay_later, moves) in reversed(list(enumerate(plan))):
-            best, margin = pay.max(axis=0)[:, None], (pay[1] - pay[0])[:, None] / temperature
+            if not np.array_equal(pay, last_pay):  # in most tasks it is the same at every step
+                best, margin = pay.max(axis=0)[:, None], (pay[1] - pay[0])[:, None] / temperature
+                for_choice, last_pay = _softplus(-np.abs(margin)), pay
             price = cost * shape.take(step, mode="clip") + urgency * step
             sample = pay_later[:, None] + moves @ premium - price
             if task.times_out_at(step):
                 sample = np.full_like(sample, self._prices.timeout)
-            for_sample, for_choice = (sample - best) / temperature, _softplus(-np.abs(margin))
+            for_sample = (sample - best) / temperature
             if step < len(stop):
                 stop[step], side[step] = for_choice - for_sample, margin
             if step < task.min_samples:
