@@ -29,7 +29,7 @@ nav:
   - glossary.md
   - The task: [task.md, evidence.md, solver.md]
   - Agents: [your-agent.md, agent.md, networks.md, sweeps.md]
-  - Data: [fitting.md, files.md, models.md, experiments.md, inference.md]
+  - Data: [fitting.md, files.md, models.md, experiments.md, after-a-fit.md, inference.md]
   - Experiments: [planning.md, running.md]
   - Results: [analyses.md, findings.md, benchmarks.md]
   - Reference: [formats.md, api.md]

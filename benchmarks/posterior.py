@@ -168,6 +168,8 @@ def mirrored(table: pd.DataFrame, task):
             for name in ("choice", "target")
         },
     )
+    if "start_log10" in table:
+        table["start_log10"] = -table["start_log10"].astype(float)
     return table, of(task) if isinstance(task, Task) else {k: of(v) for k, v in task.items()}
 
 

@@ -69,7 +69,8 @@ class Task:
         urgency: Added to the cost for each sample already taken (0).
         prior_b: The chance that the target is B (0.5).
         reward: Paid for a right choice (1). {"a": 1, "b": 2} gives it by the side chosen.
-        penalty: Charged for a wrong choice (0); likewise by side. A timeout pays the larger.
+        penalty: Charged for a wrong choice (0); likewise by side. A timeout pays the larger. Below
+            0 it is pay for an error, which must be less than a right choice's.
         evidence: "shapes", the default; "kira"; "gaussian"; "tokens"; {"kind": "table",
             "p_a": [...], "p_b": [...]}; {"kind": "weights", "log10": [...]}; {"kind": "gaussian",
             "mean": 2.2, "sd": 5}; or {"kind": "tokens", "count": 15}. The commands also take a file
@@ -104,8 +105,8 @@ class Task:
             "at_deadline": one_of("at_deadline", self.at_deadline, ("timeout", "blank")),
             "urgency": real("urgency", self.urgency, 0, MAX_PAYOFF),
             "prior_b": real("prior_b", self.prior_b, 0, 1),
-            "reward": _by_side("reward", self.reward),
-            "penalty": _by_side("penalty", self.penalty),
+            "reward": _by_side("reward", self.reward, 0),
+            "penalty": _by_side("penalty", self.penalty, -MAX_PAYOFF),
             "hazard": real("hazard", self.hazard, 0, MAX_HAZARD) + 0.0,
             "evidence": evidence if isinstance(evidence, str) else _FrozenDict(evidence),
             "strength": _schedule("strength", self.strength, MAX_SCALE),
@@ -119,6 +120,11 @@ class Task:
         vars(self).update(checked)
         if self.prior_b in (0, 1):
             raise InputError(f"prior_b must lie strictly between 0 and 1, got {self.prior_b}")
+        if self._stakes.min() <= 0 and self.payoffs[[0, 1], [1, 0]].max() > 0:
+            raise InputError(
+                "a penalty below 0 is pay for an error, and must pay less than the reward for the "
+                "right choice"
+            )
         if self.stake == 0:
             raise InputError("reward and penalty are both 0, so the choice makes no difference")
         if self._stakes.min() == 0:
@@ -264,13 +270,13 @@ def require_task(task: object) -> None:
         raise InputError(f"task must be a Task, such as env.unwrapped.task; got {task!r}")
 
 
-def _by_side(name: str, value: object) -> float | Mapping[str, float]:
+def _by_side(name: str, value: object, low: float) -> float | Mapping[str, float]:
     if not isinstance(value, Mapping):
-        return real(name, value, 0, MAX_PAYOFF)
+        return real(name, value, low, MAX_PAYOFF)
     given = {str(side).lower(): each for side, each in value.items()}
     if given.keys() != {"a", "b"} or len(value) > 2:
         raise InputError(f"{name} by side must have the keys a and b, got {dict(value)!r}")
-    a, b = (real(f"{name} {side}", given[side], 0, MAX_PAYOFF) for side in "ab")
+    a, b = (real(f"{name} {side}", given[side], low, MAX_PAYOFF) for side in "ab")
     return a if a == b else _FrozenDict(a=a, b=b)
 
 

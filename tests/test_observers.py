@@ -46,7 +46,7 @@ def test_likelihood_matches_the_frequencies_of_an_independent_subject(evidence, 
     weights = task.source.weight_log10(np.array(stimuli.split(), float)).tolist()
     subject = ReferenceSubject([0.9], 0.15, 0.3, leak, bias=0.2, bound_sd=0.25, lapse=0.03)
     chance = random.Random(0)
-    seen = Counter(subject._trial(weights, 1, 1, chance) for _ in range(60_000))
+    seen = Counter(subject._trial(weights, 1, 1, chance)[:2] for _ in range(60_000))
     observer, table = (
         Observer(task, **BOUND, **FLAWS | {"leak": leak}, lag_samples=1),
         every_ending(stimuli, 1),

@@ -1,12 +1,17 @@
 import json
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import fit
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.planning.power import Effect, Simulation, power_table
+from hetevidence_gym.experiments.planning.effect import Effect
+from hetevidence_gym.experiments.planning.needed import subjects_needed
+from hetevidence_gym.experiments.planning.power import Simulation, power_table
 from hetevidence_gym.experiments.planning.subjects import Population
 
 TASKS = {"cheap": Task(cost=0.01, deadline=6), "dear": Task(cost=0.04, deadline=6)}
@@ -55,9 +60,10 @@ def test_the_command_resumes_and_writes_its_report(tmp_path, capsys):
         row["loss_at_best"] < min(row["loss_at_half"], row["loss_at_double"])
         for row in summary["wrong_bound"]
     )
-    assert "The smallest tried that reaches 80% is 8 subjects" in (
-        tmp_path / "out/report.html"
-    ).read_text("utf-8")
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    assert "The smallest tried that reaches 80% is 8 subjects" in page
+    assert "too few to tell" in page
+    assert "cost 0.04" in page
 
 
 @pytest.mark.parametrize(
@@ -97,3 +103,44 @@ def test_a_collapse_is_simulated_and_gets_the_test_that_fit_uses(present):
             "late_fall"
         ]
         assert [found["low"], found["high"]] == pytest.approx([fall["low"], fall["high"]])
+
+
+def test_the_last_digits_of_the_population_change_neither_the_subjects_nor_the_key():
+    population = Population.typical(TASKS, 0.9)
+    nudged = replace(population, sds={k: v * (1 + 1e-14) for k, v in population.sds.items()})
+    one, other = (
+        Simulation(TASKS, each, Effect("group", 0.3), True, 4, 10, 0)
+        for each in (population, nudged)
+    )
+    assert one.key == other.key != replace(one, seed=1).key
+    assert one.table().equals(other.table())
+
+
+def test_the_subjects_needed_are_those_of_a_z_test():
+    subjects = np.array([10, 20, 60])
+    rows = pd.DataFrame({"subjects": subjects, "power": stats.norm.cdf(0.5 * subjects**0.5 - 1.96)})
+    many, few = (subjects_needed(rows.assign(repeats=n), 0.05) for n in (1_000, 10))
+    assert many.subjects == few.subjects == 32  # ((1.96 + 0.84) / 0.5)^2 is 31.4
+    assert few.low < many.low < 32 < many.high < few.high
+
+
+def test_an_effect_can_be_on_any_parameter_or_be_a_correlation():
+    population = Population.typical(TASKS, 1.2)
+    leak = Effect.parse("condition:dear=0.4", TASKS, "leak")
+    found = Simulation(TASKS, population, leak, True, 6, 50, 0).estimate()
+    assert 0 < found["low"] < 0.4 < found["high"]
+    link = Effect.parse("correlation=-0.9", TASKS)
+    found = Simulation(TASKS, population, link, True, 14, 15, 0).estimate()
+    assert found["low"] < -0.9 < found["high"] < 0
+    with pytest.raises(InputError, match="outside its range"):
+        population.require_room_for(Effect.parse("group=-1", TASKS, "noise_log10"), TASKS["dear"])
+
+
+def test_an_effect_that_varies_does_so_even_when_it_is_absent_on_average():
+    def spread(sd):
+        effect = Effect.parse("condition:dear=0.3", TASKS, sd=sd)
+        table = Simulation(TASKS, Population.typical(TASKS, 1), effect, False, 30, 60, 0).table()
+        means = table.pivot_table("samples", "subject", "condition")
+        return (means["dear"] - means["cheap"]).std()
+
+    assert spread(0.4) > 2.5 * spread(0)

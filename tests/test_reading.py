@@ -235,3 +235,86 @@ def test_what_is_unused_or_left_out_is_kept_or_counted(saved):
 def test_an_ambiguous_file_or_option_is_refused(text, options, message, saved):
     with pytest.raises(InputError, match=message):
         read(saved(text), JAR, **options)
+
+
+HEAD, *ROWS = CLEAN.splitlines()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n".join([HEAD, *ROWS[:2], "\ufeff" + HEAD.upper(), ROWS[2]]),
+        "\n".join([HEAD, *ROWS[:2], "trial,subject,target,stimuli,samples,choice", "1,s2,B,6,1,B"]),
+        '"subject" "trial" "target" "stimuli" "samples" "choice"\n"4" "s1" 1 "A" "0 3 1" 2 "A"\n'
+        '"7" "s1" 2 "B" "7 4 5" 3 NA\n"9" "s2" 1 "B" "6" 1 "B"\n',
+        "\n".join(
+            [
+                HEAD.replace(",", "\t"),
+                *(f"{n}\t" + r.replace(",", "\t") for n, r in enumerate(ROWS, 1)),
+            ]
+        ),
+        "\n".join(
+            [HEAD + ",welcome.started", "s1,,,,,,0.03", *(row + "," for row in ROWS), ",,,,,,9"]
+        ),
+        "subject,trial,target,stimulus,choice\ns1,1,A,0,\ns1,1,A,3,A\ns1,1,A,1,\ns1,2,B,7,\ns1,2,B,4,\n"
+        "s1,2,B,5,\ns2,1,B,6,B\n",
+    ],
+)
+def test_files_as_other_programs_write_or_join_them(text, saved):
+    assert read(saved(text)) == EXPECTED
+
+
+def test_a_folder_or_a_list_of_files_is_one_table(tmp_path):
+    for name, rows in {"s1": ROWS[:2], "s2": ROWS[2:]}.items():
+        lines = (line.partition(",")[2] for line in (HEAD, *rows))
+        (tmp_path / f"{name}.csv").write_text("\n".join(lines))
+    (tmp_path / "ages.csv").write_text("subject,age\ns1,20")
+    table, notes = read_trial_table(tmp_path, SHORT, Options())
+    assert table[["subject", "samples"]].to_numpy().tolist() == [["s1", 2], ["s1", 3], ["s2", 1]]
+    assert "1 files hold no trials, and are left out: ages.csv" in notes
+    assert len(read([tmp_path / "s1.csv", tmp_path / "s2.csv"])) == 3
+    (tmp_path / "s3.csv").write_text((tmp_path / "s2.csv").read_text().replace("6", "9"))
+    with pytest.raises(InputError, match=r"row 2 of s3\.csv: unknown stimulus"):
+        read(tmp_path)
+    (tmp_path / "s3.csv").write_text((tmp_path / "s2.csv").read_text())
+    with pytest.raises(InputError, match="the same trials as s2"):
+        read(tmp_path)
+
+
+def test_a_condition_on_one_row_belongs_to_that_trial_alone(saved):
+    text = "subject,trial,stimulus,choice,condition\na,1,0,,\na,1,1,A,x\n"
+    text += "a,2,5,,\na,2,6,B,y\nb,1,7,B,\n"
+    table, _ = read_trial_table(saved(text), SHORT, Options())
+    assert table["condition"].tolist() == ["x", "y", "unnamed"]
+    assert table["samples"].tolist() == [2, 2, 1]
+
+
+def test_labels_that_are_surely_the_same_are_merged_and_others_are_not(saved):
+    text = "subject,stimuli,samples,choice,condition\n007,0,1,A,1.0\n7,0,1,A,1\n7,0,1,A,#N/A\n"
+    table, _ = read_trial_table(saved(text), SHORT, Options())
+    assert table["condition"].tolist() == ["1", "1", "unnamed"]
+    table, _ = read_trial_table(saved(text), {"1": SHORT}, Options(where={"subject": "007"}))
+    assert table[["subject", "condition"]].to_numpy().tolist() == [["007", "1"]]
+
+
+def test_a_timeout_needs_no_rt(saved):
+    text = "stimuli,rt,choice\n0 1 2 3,0.45,A\n0 1 2 3,,\n"
+    assert [row[4] for row in read(saved(text), sample_seconds=0.2)] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("stimuli,rt,choice\n0 1 2,350,A\n", {"sample_seconds": 0.2}, "milliseconds.*200"),
+        ("s1,s2,s3,choice\n1,2,0,A\n", {"missing": [0]}, "also a stimulus"),
+        (
+            "trial,stimulus,choice\n1,0,\n1,1,A\n1,0,\n1,1,A\n2,0,\n2,1,A\n",
+            {},
+            "row 4.*pasted twice",
+        ),
+        ("trial,stimulus,t,choice\n1,0,.1,A\n1,1,.3,A\n1,0,.1,A\n1,1,.3,A\n", {}, "pasted twice"),
+    ],
+)
+def test_what_would_be_misread_is_refused(text, options, message, saved):
+    with pytest.raises(InputError, match=message):
+        read(saved(text), Task(), **options)

@@ -7,7 +7,7 @@ from cyclopts import App, Parameter
 
 from hetevidence_gym import __version__, interrupts
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.experiments.cli import many_runs, one_task, people, planning
+from hetevidence_gym.experiments.cli import many_runs, one_task, people, planning, questions
 from hetevidence_gym.experiments.cli.output import messages
 
 app = App(
@@ -27,6 +27,7 @@ for _command in (
     planning.power,
     planning.experiment,
     people.fit,
+    questions.ask,
     people.recover,
     many_runs.leaderboard,
 ):

@@ -27,6 +27,7 @@ from hetevidence_gym.experiments.cli.output import (
     print_table,
     progress_bar,
 )
+from hetevidence_gym.experiments.cli.questions import NO_QUESTIONS, Questions, answer, print_answers
 from hetevidence_gym.experiments.examples import EXAMPLES
 from hetevidence_gym.files import require_unused
 
@@ -93,7 +94,7 @@ def _effects(texts: list[str] | None) -> dict[str, str]:
 
 def fit(
     file: Path,
-    *,
+    *more_files: Path,
     flags: TaskFlags = NO_FLAGS,
     design: Design = None,
     reading: FileFlags = _NO_FILE_FLAGS,
@@ -102,6 +103,11 @@ def fit(
     flaws: str = "all",
     fix: list[str] | None = None,
     sampler: str = "ep",
+    participants: Path | None = None,
+    exclude: list[str] | None = None,
+    keep_careless: bool = False,
+    responses: str | None = None,
+    questions: Questions = NO_QUESTIONS,
     stimulus_weights: bool = False,
     pooled: bool = False,
     held_out: Annotated[bool | None, Parameter(negative="--no-held-out")] = None,
@@ -114,8 +120,14 @@ def fit(
     """Fit stopping models to a lab's trials, and compare the subjects with the optimum.
 
     Args:
-        file: A CSV, TSV, xlsx or Parquet file with a row a trial or a row a sample; the folder
-            of an experiment; or trust, for the real data that ship with the package.
+        file: A CSV, TSV, xlsx or Parquet file with a row a trial or a row a sample; a folder
+            of such files, or of an experiment; or trust or rat, for real data that ship.
+        more_files: Further files with the same columns.
+        participants: A file with a row a subject. Its columns can be used in effects, and are
+            correlated with the bound.
+        exclude: Subjects to leave out of everything, with commas between. Repeatable.
+        keep_careless: Fit the models to subjects who look careless too.
+        responses: Further columns to explain: confidence and, in a paced task, rt.
         effects: What a parameter depends on, as in "bound_log10 ~ condition + group". Repeatable.
         models: Some of constant, rising, collapsing, rise-and-fall, optimal, extrema and
             fixed-samples, with commas between. By default the first five. gru adds a small network
@@ -131,18 +143,21 @@ def fit(
         seed: Fixes the draws, the split for the held-out likelihood, and the predictions.
         out: A new folder for the tables and report.html.
     """
-    example = None if file.exists() else EXAMPLES.get(str(file))
+    from hetevidence_gym.experiments.reading.collected import is_experiment
+
+    example = None if file.exists() or more_files else EXAMPLES.get(str(file))
     task: Any = None
     formulas: dict[str, str] = {}
-    if not file.is_dir() or design is not None or flags != NO_FLAGS:
+    if not is_experiment(file) or design is not None or flags != NO_FLAGS:
         task, formulas = flags.conditions(design, example.task if example else None)
     formulas = (example.effects if example else {}) | formulas | _effects(effects)
     if out is not None:
         require_unused(out)
+    asked = questions.parsed()
     from hetevidence_gym.experiments import fit as fit_models
 
     result = fit_models(
-        example.path if example else file,
+        example.path if example else [file, *more_files] if more_files else file,
         task,
         **reading.arguments(),
         agent=agent,
@@ -158,11 +173,16 @@ def fit(
         fixed={name: parsed(f"--fix {name}", text) for name, text in pairs("--fix", fix).items()},
         priors=None if design is None else toml_table(read_toml(design), "priors"),
         sampler=sampler,
+        participants=participants,
+        exclude=[name for each in exclude or () for name in _names(each) or ()],
+        keep_careless=keep_careless,
+        responses=_names(responses) or (),
     )
     if example:
         doubts = result.method["doubts"]
         notes = [*doubts, *example.notes, *result.warnings[len(doubts) :]]
         result = replace(result, warnings=notes, method=result.method | example.names)
+    refusals = answer(result, asked)
     for warning in result.warnings:
         messages.print(f"warning: {warning}")
     if as_json:
@@ -176,6 +196,8 @@ def fit(
         with progress_bar("writing the report") as on_progress:
             page, _ = write_report(out, worker_count(workers), on_progress)
         messages.print(f"Wrote {page}")
+    if refusals:  # only now, so that a slip in a question does not lose the fit
+        raise InputError("; ".join(refusals))
 
 
 def _print_fit(result: "Fit") -> None:
@@ -218,6 +240,10 @@ def _print_fit(result: "Fit") -> None:
         print_table(result.bound.reset_index(), digits=2)
     for gain in result.yardstick.to_dict("records"):
         print(yardstick_finding(gain))
+    if (flagged := result.subjects["flag"] != "").any():
+        print("\nThese subjects look careless:")
+        print_table(result.subjects[flagged][["subject", "flag"]])
+    print_answers(result)
 
 
 def recover(

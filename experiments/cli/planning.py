@@ -30,6 +30,8 @@ def power(
     *,
     design: Path,
     effect: str = "collapse=0.15",
+    parameter: str = "bound_log10",
+    effect_sd: float = 0.0,
     subjects: str = "10,20,30",
     trials: str = "60",
     repeats: int = 100,
@@ -45,8 +47,10 @@ def power(
 
     Args:
         design: A TOML file that gives each condition its task.
-        effect: A change in the bound, in log10 units: collapse=0.4 late in the trial, group=0.3 in
-            half the subjects, or condition:NAME=-0.3.
+        effect: collapse=0.4, a late fall of the bound; group=0.3, a change in half the subjects;
+            condition:NAME=-0.3; or correlation=0.5, with a trait.
+        parameter: What the effect is on, in its own units.
+        effect_sd: How much the effect's size differs between subjects.
         subjects: The numbers of subjects to try, with commas between.
         trials: Likewise, the trials of each subject in each condition.
         repeats: Simulated experiments of each size with the effect, and as many without.
@@ -56,13 +60,15 @@ def power(
     """
     import pandas as pd
 
-    from hetevidence_gym.experiments.planning.power import Effect
+    from hetevidence_gym.experiments.planning.effect import Effect
     from hetevidence_gym.experiments.reports.power import power_findings, write_power_report
     from hetevidence_gym.experiments.sweeps.power import SUMMARY, PowerPlan, read_summary
 
     tasks, cores = flags.named_conditions(design), worker_count(workers)
     sizes = _counts("subjects", subjects), _counts("trials", trials)
-    plan = PowerPlan(tasks, Effect.parse(effect, tasks), *sizes, repeats, seed, pilot)
+    plan = PowerPlan(
+        tasks, Effect.parse(effect, tasks, parameter, effect_sd), *sizes, repeats, seed, pilot
+    )
     minutes = plan.expected_core_seconds(out) / 60
     messages.print(
         f"Expect about {minutes:.0f} core-minutes"

@@ -33,7 +33,7 @@ class ReturnCheck:
         # Leaving out only the trials that lack a return would select among them.
         if not np.isnan(returns := trials.returns).any():
             optimum = solution_of(self.task)
-            surplus = returns + regrets - optimum.values(0.0, 0)
+            surplus = returns + regrets - optimum.values(trials.head_start, 0)
             if optimum.rate is not None:
                 surplus -= optimum.rate * self.task.seconds(trials.samples, ~trials.correct)
             self.count += len(trials)

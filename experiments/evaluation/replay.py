@@ -37,6 +37,8 @@ class _Script:
 def _observations(trials: Trials, wrappers: Wrappers) -> tuple[Array, gym.Space]:
     """One for each of `trials.decisions`."""
     task, decisions = trials.task, trials.decisions
+    if trials.head_start.any():
+        raise InputError("these trials have a start_log10, which an agent has no way of seeing")
     if not wrappers:
         latest = np.append(trials.stimuli, 0)[trials.starts[decisions.trial] + decisions.step - 1]
         shown = (decisions.step > 0) & task.shows_at(decisions.step - 1)

@@ -107,6 +107,11 @@ class Result:
             return table
         return table[table["condition"] == self.condition]
 
+    def modelled_trials(self) -> pd.DataFrame:
+        """`trial_table` without any subjects that a fit set aside as careless."""
+        table, fit = self.trial_table(), self.record.get("fit", {})
+        return table[~table["subject"].isin(fit.get("method", {}).get("set_aside", ()))]
+
     def by_condition(self) -> list[tuple[str, "Result"]]:
         scores = self.record.get("fit", {}).get("conditions", ())
         if len(scores) < 2 and not self.record["conditions"]:
@@ -136,8 +141,13 @@ class Result:
 
     @property
     def tasks(self) -> Task | dict[str, Task]:
-        named = {each["name"]: Task.from_dict(each["task"]) for each in self.record["conditions"]}
-        return named or self.task
+        def as_given(own: Record) -> Task:
+            given = {key: each for key, each in own["task"].items() if key not in own["assumed"]}
+            task = Task.from_dict(own["task"])
+            return Task.from_dict(given) if Task.from_dict(given) == task else task
+
+        named = {each["name"]: as_given(each) for each in self.record["conditions"]}
+        return named or as_given(self.record)
 
     def _agrees_with_its_files(self) -> bool:
         """A version 1 record has no checksum of its own, so its numbers are worked out again."""

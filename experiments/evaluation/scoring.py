@@ -89,6 +89,7 @@ class Tally:
 
     def __init__(self) -> None:
         self._by_task = Counter[Task]()
+        self._worth_of_head_starts = 0.0
         self._regrets: list[Floats] = []
         self._timed: list[Floats] = []  # each trial's seconds, and what they could earn
         self.trials = self.unfinished = 0
@@ -102,6 +103,9 @@ class Tally:
             )
         self.trials += len(trials)
         self._by_task[trials.task] += len(trials)
+        if trials.head_start.any():
+            values = solution_of(trials.task).values
+            self._worth_of_head_starts += float((values(trials.head_start, 0) - values(0, 0)).sum())
         self.unfinished += int(trials.unfinished.sum())
         self._correct += int(trials.correct.sum())
         known = trials.target != NO_CHOICE
@@ -112,11 +116,10 @@ class Tally:
 
     def score(self) -> Score:
         regrets = np.concatenate(self._regrets)
+        best = sum(n / self.trials * solution_of(t).value for t, n in self._by_task.items())
         return Score(
             trial_count=self.trials,
-            optimal_value=sum(
-                n / self.trials * solution_of(t).value for t, n in self._by_task.items()
-            ),
+            optimal_value=best + self._worth_of_head_starts / self.trials,
             regret=float(regrets.mean()),
             regret_se=float(regrets.std(ddof=1) / self.trials**0.5) if self.trials > 1 else None,
             accuracy=self._correct / self._with_target if self._with_target else None,

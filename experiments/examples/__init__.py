@@ -40,4 +40,19 @@ EXAMPLES = {
             "level_names": {f"age{n + 1}": f"{10 + 3 * n} to {12 + 3 * n}" for n in range(5)},
         },
     ),
+    "rat": Example(
+        Path(__file__).parent / "clicks_rat.csv",
+        Task(evidence={"kind": "table", "p_a": [0.8, 0.2], "p_b": [0.2, 0.8]}),
+        {},
+        (
+            "these are two sessions of rat T103, collected by the Brody lab in the task of "
+            "Brunton, Botvinick & Brody (2013), Science 340(6128). They are under the Apache "
+            "licence 2.0 (repository Brody-Lab/PulseInputDDM.jl), and were changed: the spikes "
+            "are dropped, and the rest is recoded to a row a trial",
+            "a sample is a click, so the leak and the noise are by the click and not by the "
+            "second. That a click is on the right side 80% of the time is our guess, and only "
+            "scales the noise",
+        ),
+        {"choice_labels": ["left", "right"]},
+    ),
 }

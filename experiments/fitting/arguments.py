@@ -15,7 +15,12 @@ from hetevidence_gym.experiments.fitting.comparison import NETWORK
 from hetevidence_gym.experiments.observers.accumulators import Leaky
 from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, DEFAULT_MODELS, as_model
 from hetevidence_gym.experiments.observers.model import FLAWS, Model
-from hetevidence_gym.experiments.reading.collected import DATA, Experiment, read_collected
+from hetevidence_gym.experiments.reading.collected import (
+    DATA,
+    Experiment,
+    is_experiment,
+    read_collected,
+)
 from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
 from hetevidence_gym.task import Task
 
@@ -24,7 +29,7 @@ def read_data(
     data: Any, task: Any, options: Options
 ) -> tuple[Any, pd.DataFrame, list[str], pd.DataFrame | None]:
     """The task, the trial table, notes on reading it, and an experiment's participants."""
-    is_folder = isinstance(data, str | Path) and Path(data).is_dir()
+    is_folder = is_experiment(data)
     if not isinstance(task, Task) and not (is_folder and task is None):
         task = as_conditions(task)
     if not is_folder:

@@ -41,6 +41,11 @@ def about_the_data(data: Dataset) -> list[str]:
             "the models let old evidence fade as an ideal observer of this hazard does. A leak "
             "above 0 is more forgetting than that, and below 0 less"
         )
+    if data.gathered(lambda trials: trials.head_start).any():
+        notes.append(
+            "the models, regret and the optimal value allow for each trial's start_log10. The "
+            "optimum's accuracy, samples and curves in the report are those of a trial without one"
+        )
     if unfinished := int(data.gathered(lambda trials: trials.unfinished).sum()):
         notes.append(
             f"{unfinished:,} trials have no choice and did not reach a timeout deadline. Their "

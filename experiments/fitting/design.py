@@ -29,6 +29,15 @@ class Design:
     # term is if all its group's slopes are about 1.
     own_terms: list[tuple[str, float]]
 
+    def of_other_trials(self, fitted: pd.DataFrame, other: pd.DataFrame) -> tuple[Floats, Floats]:
+        """`columns` and `own` for `other` rows of the terms whose `fitted` rows made these."""
+        centre, size = fitted.mean(), fitted.std(ddof=0)
+        old, new = (
+            np.column_stack([np.ones(len(each)), (each - centre) / size])
+            for each in (fitted, other)
+        )
+        return new @ np.linalg.lstsq(old, self.columns)[0], new @ np.linalg.lstsq(old, self.own)[0]
+
 
 def _whitened(columns: Floats, earlier: Floats) -> Floats:
     rest = columns - earlier @ np.linalg.lstsq(earlier, columns)[0]

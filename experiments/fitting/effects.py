@@ -1,13 +1,26 @@
 """From formulas such as "condition + group" to a column of numbers for each term."""
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.checks import InputError, known_keys
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.experiments.fitting.formulas import (
+    column_for,
+    columns_named,
+    with_dotted_names_quoted,
+)
+from hetevidence_gym.experiments.reading.participants import some_of
 from hetevidence_gym.experiments.reading.sheets import normalised, number_in
+from hetevidence_gym.experiments.trials.labels import (
+    about_slips,
+    is_missing,
+    label_key,
+    merged,
+    slips,
+)
 
 INTERCEPT = "Intercept"
 MAX_TERMS = 100
@@ -22,7 +35,34 @@ class Terms(NamedTuple):
     # The columns that belong together, such as a variable's levels, with how many variables each
     # group multiplies.
     groups: list[tuple[int, list[str]]]
-    references: dict[str, str]  # for each variable with levels, the one that has no column
+    levels: dict[str, list[str] | None]  # of each variable, the reference first; None for numbers
+    specification: Any  # formulaic's, which remembers such things as the mean that `scale` took
+    notes: list[str]
+
+    @property
+    def references(self) -> dict[str, str]:
+        """For each variable with levels, the one that has no column."""
+        return {name: levels[0] for name, levels in self.levels.items() if levels}
+
+    def of_other_trials(self, labels: pd.DataFrame) -> pd.DataFrame:
+        variables = {}
+        for name, levels in self.levels.items():
+            text = _filled_in(name, labels)
+            meanings: Any = {label_key(each): each for each in levels or ()}
+            known = {
+                cell: meanings.get(label_key(cell)) if levels else number_in(cell)
+                for cell in text.unique()
+            }
+            if unknown := [cell for cell, meaning in known.items() if meaning is None]:
+                expected = f"one of {', '.join(levels)}" if levels else "a number"
+                raise InputError(f"{name} is {unknown[0]!r}, but in the fit it was {expected}")
+            kind = pd.CategoricalDtype(levels) if levels else float
+            variables[name] = text.astype(object).map(known).astype(kind)
+        try:
+            matrix = self.specification.get_model_matrix(pd.DataFrame(variables, labels.index))
+        except Exception as error:  # such as a value beyond a spline's ends
+            raise InputError(f"the formula does not apply to these trials: {error}") from None
+        return pd.DataFrame(matrix).astype(float)[self.columns.columns]
 
 
 def terms_of(parameter: str, formula: object, labels: pd.DataFrame) -> Terms:
@@ -34,11 +74,13 @@ def terms_of(parameter: str, formula: object, labels: pd.DataFrame) -> Terms:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # what is not finite is refused below
-            if not isinstance(parsed := Formula(formula), SimpleFormula):
+            parsed = Formula(with_dotted_names_quoted(formula))
+            if not isinstance(parsed, SimpleFormula):
                 raise InputError("give only the terms, with no ~ or |")
-            variables = {
-                name: _variable(name, labels) for name in map(str, parsed.required_variables)
-            }
+            variables, notes = {}, []
+            for name in columns_named(formula):
+                variables[name], more = _variable(name, labels)
+                notes += more
             frame = pd.DataFrame(variables, labels.index)
             matrix = parsed.get_model_matrix(frame, context={}, na_action="raise")
         groups = [
@@ -46,41 +88,56 @@ def terms_of(parameter: str, formula: object, labels: pd.DataFrame) -> Terms:
             for term, indices in matrix.model_spec.term_indices.items()
             if term.degree and indices
         ]
-        references = {
-            name: str(values.cat.categories[0])
+        levels = {
+            name: list(values.cat.categories) if values.dtype == "category" else None
             for name, values in variables.items()
-            if values.dtype == "category"
         }
-        return Terms(_checked(pd.DataFrame(matrix).astype(float)), groups, references)
+        columns = _checked(pd.DataFrame(matrix).astype(float))
+        return Terms(columns, groups, levels, matrix.model_spec, notes)
     except Exception as error:  # a formula may call anything
         first_line = str(error).strip().partition("\n")[0]
         raise InputError(f"the effect {parameter} ~ {formula}: {first_line}") from None
 
 
-def _variable(name: str, labels: pd.DataFrame) -> pd.Series:
-    columns = {normalised(each): each for each in labels}
-    known_keys("column", [normalised(name)], columns)
-    if normalised(name) in _OUTCOMES:
+def _filled_in(name: str, labels: pd.DataFrame) -> pd.Series:
+    text = labels[column_for(name, list(labels))].astype("string").fillna("")
+    if name == "condition":  # each has a task, whatever it is called
+        return text
+    if (missing := text.isin([cell for cell in text.unique() if is_missing(cell)])).any():
+        whose = some_of(list(labels["subject"][missing].unique())) if "subject" in labels else "all"
+        raise InputError(
+            f"{name} is missing in {missing.sum():,} trials, of {whose}; fill it in or leave them "
+            "out"
+        )
+    return text
+
+
+def _variable(name: str, labels: pd.DataFrame) -> tuple[pd.Series, list[str]]:
+    text = _filled_in(name, labels) if normalised(name) not in _OUTCOMES else None
+    if text is None:
         raise InputError(f"{name} is what the model explains, so it cannot be a regressor")
-    text = labels[name if name in labels else columns[normalised(name)]].astype("string").fillna("")
-    if missing := int(text.str.casefold().isin(["", "na", "nan", "<na>", "n/a"]).sum()):
-        raise InputError(f"{name} is missing in {missing:,} trials; fill it in or leave them out")
     numbers = {cell: number_in(cell) for cell in text.unique()}
     if normalised(name) not in _ALWAYS_TEXT:
         if not (words := [cell for cell, number in numbers.items() if number is None]):
-            return text.map(numbers).astype(float)
+            return text.map(numbers).astype(float), []
         if len(words) < len(numbers) / 2:
             raise InputError(f"{name} holds numbers, but also {words[0]!r}")
     if len(numbers) > MAX_TERMS:
         raise InputError(f"{name} has {len(numbers):,} different values; the limit is {MAX_TERMS}")
-    if len(numbers) == 1:
+    text, notes = (text, []) if name in ("subject", "condition") else merged(text, name)
+    if text.nunique() == 1:
         raise InputError(f"{name} is {text.iloc[0]!r} in every trial")
-    return text.astype(object).astype("category")
+    doubtful = slips(text)  # these come last, so that none is the reference
+    levels = sorted(text.unique(), key=lambda level: (level in doubtful, level))
+    return text.astype(object).astype(pd.CategoricalDtype(levels)), notes + about_slips(text, name)
 
 
 def _checked(terms: pd.DataFrame) -> pd.DataFrame:
     if INTERCEPT not in terms:
-        raise InputError("the intercept cannot be removed")
+        raise InputError(
+            "the intercept cannot be removed. Leave out the 0 or -1; a level's own mean is then a "
+            "contrast, such as Intercept + condition[T.dear]"
+        )
     if terms.shape[1] > MAX_TERMS + 1:
         raise InputError(f"it has {terms.shape[1] - 1} terms; the limit is {MAX_TERMS}")
     if not np.isfinite(terms.to_numpy()).all():

@@ -1,7 +1,9 @@
 """`fit`: a lab's trials against models of the subject, the optimum and, if given, a network."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,14 @@ from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from hetevidence_gym.checks import InputError, flag, one_of, seed_value, whole
-from hetevidence_gym.experiments.fitting import arguments, cautions, predictive, preparing
+from hetevidence_gym.experiments.fitting import arguments, careless, cautions, predictive, preparing
+from hetevidence_gym.experiments.fitting import responses as further
 from hetevidence_gym.experiments.fitting.bound.reading import Reading
 from hetevidence_gym.experiments.fitting.bound.shape import BoundShape
 from hetevidence_gym.experiments.fitting.checks import as_imposed, check
-from hetevidence_gym.experiments.fitting.comparison import NETWORK
-from hetevidence_gym.experiments.fitting.fitted import Fitted
+from hetevidence_gym.experiments.fitting.comparison import NETWORK, failed_models
+from hetevidence_gym.experiments.fitting.fitted import Fitted, with_and_without
+from hetevidence_gym.experiments.fitting.history import with_history
 from hetevidence_gym.experiments.fitting.model_fit import EP, NUTS, SAMPLERS
 from hetevidence_gym.experiments.fitting.network import as_subject
 from hetevidence_gym.experiments.fitting.result import Fit
@@ -25,15 +29,16 @@ from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
 from hetevidence_gym.experiments.inference.nuts import require_nutpie
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.processes import MAX_WORKERS, OnProgress
-from hetevidence_gym.experiments.reading.layouts import Options
+from hetevidence_gym.experiments.reading.layouts import TRAITS, Options, Source
 from hetevidence_gym.experiments.trials.dataset import Dataset, Tasks, as_dataset
 
 MAX_SUBJECTS = 10_000
 _FOLDS, _SUBJECT_FOLDS = 5, 2
+_MOST_TRAITS_CORRELATED = 12  # unasked
 
 
 def fit(
-    data: str | Path | pd.DataFrame,
+    data: Source,
     task: Tasks | None = None,
     *,
     columns: Mapping[str, str] | None = None,
@@ -59,12 +64,16 @@ def fit(
     fixed: Mapping[str, float] | None = None,
     priors: Mapping[str, Any] | None = None,
     sampler: str = EP,
+    participants: str | Path | pd.DataFrame | None = None,
+    exclude: Sequence[str] = (),
+    keep_careless: bool = False,
+    responses: Sequence[str] = (),
 ) -> Fit:
     """Fit models of when and how subjects stop. docs/fitting.md has examples.
 
     Args:
-        data: A DataFrame, or a CSV, TSV, xlsx or Parquet file, in any layout of docs/files.md; or
-            the folder of an experiment that ran in the browser.
+        data: A DataFrame, or a CSV, TSV, xlsx or Parquet file, in any layout of docs/files.md; a
+            list or a folder of such files; or the folder of an experiment that ran in the browser.
         task: A Task, or a dict of them by the names in the `condition` column. An experiment's
             folder knows its own.
         columns: Your name for each column that differs, as in {"choice": "response"}.
@@ -91,6 +100,10 @@ def fit(
         fixed: Values for parameters that are then not fitted, as in {"lapse": 0.02}.
         priors: For a typical subject's value of any parameter, a frozen SciPy distribution.
         sampler: "nuts" draws by MCMC, which is exact and takes hours. It needs the extra `nuts`.
+        participants: A file or DataFrame with a row a subject. Its columns can be used in effects.
+        exclude: Subjects to leave out of everything.
+        keep_careless: Fit the models to subjects who look careless too.
+        responses: Further columns to explain: "confidence" and, in a paced task, "rt".
     """
     seed, workers = seed_value(seed), whole("workers", workers, 1, MAX_WORKERS)
     grus, models = arguments.grus_apart(models, held_out)
@@ -101,6 +114,11 @@ def fit(
     agent = arguments.checked_agent(agent)
     if one_of("sampler", sampler, SAMPLERS) == NUTS:
         require_nutpie()
+    responses = further.checked_responses(responses)
+    if responses and (grus or agent is not None):
+        raise InputError(
+            "a network gives no confidence or rt, so it cannot be scored with responses"
+        )
     options = Options(
         columns,
         stimulus_names,
@@ -112,14 +130,23 @@ def fit(
         encoding,
         sample_seconds,
         stopped,
+        participants,
+        responses,
     )
-    task, table, read_notes, participants = arguments.read_data(data, task, options)
+    task, table, notes, paid = arguments.read_data(data, task, options)
+    traits = table.attrs.pop(TRAITS, [])
+    table, of_exclusions = preparing.without_excluded(table, exclude)
+    subjects = whole("the number of subjects", table["subject"].nunique(), 1, MAX_SUBJECTS)
+    is_population = subjects > 1 and not flag("pooled", pooled)
+    holds_out = bool(grus) or not is_population if held_out is None else flag("held_out", held_out)
+    asked_effects, of_formulas = preparing.plain_formulas(asked_effects, is_population)
+    table, of_history = with_history(table, asked_effects.values())
     dataset = as_dataset(table, task)
     if not any(len(trials.decisions.step) for _, trials in dataset.parts.values()):
         raise InputError("the trials hold no decisions: none has a sample or a choice")
-    subjects = whole("the number of subjects", len(dataset.subjects[1]), 1, MAX_SUBJECTS)
+
     checks = check(dataset)
-    doubts, notes = list(checks.warnings), read_notes
+    doubts = list(checks.warnings)
     if checks.stops_follow_evidence is False and "stopped" not in table and models is None:
         dataset = as_imposed(dataset)
         table = table.assign(stopped="imposed")
@@ -127,16 +154,26 @@ def fit(
     formulas = asked_effects
     if effects != {} and len(dataset.parts) > 1 and OF_THE_LEVEL not in fixed:
         formulas = {OF_THE_LEVEL: "condition"} | asked_effects
-    is_population = subjects > 1 and not flag("pooled", pooled)
-    holds_out = bool(grus) or not is_population if held_out is None else flag("held_out", held_out)
-    study = Study(dataset, formulas, is_population, workers, flaws is not False, fixed, priors)
+    stages, of_responses = further.stages_for(responses, dataset, sample_seconds)
+    of_all = Study(
+        dataset, formulas, is_population, workers, flaws is not False, fixed, priors, stages
+    )
+    of_terms = [note for terms in of_all.terms.values() for note in terms.notes]
+    # If the choices as a whole ignore the evidence, the fault is in the file and not in anyone.
+    flags = careless.flags(dataset) if checks.choices_follow_evidence else {}
+    keep = flag("keep_careless", keep_careless)
+    study, of_careless = preparing.without_the_careless(of_all, list(flags), keep)
     chosen, changes = preparing.models_for(
         study, chosen, models is not None, flaws, flag("stimulus_weights", stimulus_weights)
     )
     preparing.require_known_parameters(study, chosen, asked_effects)
-    notes += changes + preparing.about_the_tasks(dataset, task, agent)
+    doubts += of_careless
+    notes = of_exclusions + notes + of_formulas + of_history + of_responses + of_terms + changes
+    notes += preparing.about_the_tasks(dataset, task, agent)
     # The wide model keeps every flaw, but for what the user fixed or gave a prior.
-    reading = Reading.of(dataset, checks, len(dataset), threads=workers, fixed=fixed, priors=priors)
+    reading = Reading.of(
+        study.data, checks, len(study.data), threads=workers, fixed=fixed, priors=priors
+    )
 
     rng = np.random.default_rng(seed)
     with (
@@ -149,47 +186,52 @@ def fit(
         def stage(start: float, end: float) -> OnProgress:
             return lambda done: bar.update(start + (end - start) * done - bar.n)
 
-        fitted = Fitted(study, chosen, seed, stage(0, 60), sampler)
+        fitted = Fitted.of(study, chosen, seed, stage(0, 60), sampler)
+        best = fitted.fits[fitted.best].problem.model
+        groups = [fitted]
+        if study is not of_all:
+            groups.append(Fitted.of(of_all, [best], seed, stage(60, 65)))
         if progress_bar:  # otherwise this waits until it is asked for
-            reading.fitted(on_progress=stage(60, 75))
-        fold = _folds(dataset, _FOLDS, rng)
+            reading.fitted(on_progress=stage(65, 75))
+        fold = _folds(study.data, _FOLDS, rng)
         if holds_out:
             fitted.hold_out(fold, stage(75, 80))
-        records, supported = fitted.models(agent, fold), fitted.flaws()
+        records = fitted.models(agent, fold)
         if agent is not None and not dataset.gathered(lambda trials: trials.imposed).all():
-            records[NETWORK]["as_subject"] = as_subject(
-                agent, study, fitted.fits[fitted.best].problem.model, seed
-            )
+            records[NETWORK]["as_subject"] = as_subject(agent, study, best, seed)
         for name in grus if fold.any() else ():
             records[name] = fitted.yardstick(name, fold, stage(80, 85))
-        if is_population and fitted.frequencies is not None:
+        if is_population:
             own: list[Any] = fitted.subjects()
         elif subjects == 1:
             own = [(fitted.best, records) if len(dataset) >= cautions.FEWEST_TRIALS else (None, {})]
         else:
             own = _each_alone(study, chosen, agent, holds_out, seed, rng, stage(85, 100))
-            notes += cautions.about_pooling(np.bincount(dataset.subjects[0]).tolist())
+            notes += cautions.about_pooling(np.bincount(study.data.subjects[0]).tolist())
             if asked_effects:
                 notes.append(
                     "the effects are those of the pooled fit. In a subject's own fit, only the "
                     "bound may differ, and only by condition"
                 )
-        doubts += predictive.misfit(dataset, fitted.predicted(fitted.best), fitted.best)
+        seen = predictive.observed(study.data, stages)
+        doubts += predictive.misfit(seen, fitted.predicted(fitted.best), fitted.best)
     doubts = cautions.about_failed_checks(records) + doubts
     score, by_subject, by_condition, disagreements = scores_of(dataset)
     notes += disagreements + cautions.about_the_data(dataset)
-    return Fit(
+    notes += cautions.about_the_fit(fitted, records, own)
+    own_fits = dict(zip(study.data.subjects[1], own, strict=True))
+    for row in by_subject:
+        row["best_model"], row["models"] = own_fits.get(row["subject"], (None, {}))
+        row["flag"] = flags.get(row["subject"], "")
+    result = Fit(
         **score,
         best_model=fitted.best,
-        warnings=doubts + notes + cautions.about_the_fit(fitted, records, own),
+        warnings=list(dict.fromkeys(doubts + notes)),
         task=task,
         trials=table,
         _models=records,
-        _subjects=[
-            row | {"best_model": best, "models": of}
-            for row, (best, of) in zip(by_subject, own, strict=True)
-        ],
-        _flaws=supported,
+        _subjects=by_subject,
+        _flaws=fitted.flaws(),
         _conditions=by_condition,
         method={
             "population": is_population,
@@ -204,11 +246,26 @@ def fit(
             "fixed": {name: float(value) for name, value in fixed.items()},
             "references": {k: v for t in study.terms.values() for k, v in t.references.items()},
             "choice_labels": [str(each) for each in choice_labels],
+            "excluded": list(dict.fromkeys(map(str, exclude))),
+            "set_aside": list(flags) if len(groups) > 1 else [],
+            "responses": responses,
+            "reading": _as_stored(options),
         },
-        _tables=fitted,
-        participants=participants,
-        _shape=BoundShape(reading, dataset),
+        _groups=groups,
+        participants=paid,
+        _shape=BoundShape(reading, study.data),
+        _answers={"with_careless": with_and_without(groups)},
     )
+    for trait in traits[:_MOST_TRAITS_CORRELATED] if not failed_models(records) else ():
+        with suppress(InputError):  # it is text, say, or the fit has no level that varies
+            result.correlation(OF_THE_LEVEL, trait)
+    return result
+
+
+def _as_stored(options: Options) -> dict[str, Any]:
+    """How to read another file of the same kind."""
+    own = asdict(replace(options, participants=None))
+    return dict(json.loads(json.dumps(own, default=lambda each: np.asarray(each).tolist())))
 
 
 _BAR = "{desc} {bar} {percentage:3.0f}% {elapsed}"
@@ -240,7 +297,7 @@ def _each_alone(
         data = study.data.select(rows)
         formulas = {OF_THE_LEVEL: "condition"} if study.formulas and len(data.parts) > 1 else {}
         own = replace(study, data=data, formulas=formulas)
-        fitted, fold = Fitted(own, models, seed), _folds(data, _SUBJECT_FOLDS, rng)
+        fitted, fold = Fitted.of(own, models, seed), _folds(data, _SUBJECT_FOLDS, rng)
         if holds_out:
             fitted.hold_out(fold)
         found.append((fitted.best, fitted.models(agent, fold)))

@@ -10,7 +10,8 @@ import pandas as pd
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting import estimates, predictive
 from hetevidence_gym.experiments.fitting.comparison import NETWORK
-from hetevidence_gym.experiments.fitting.draws import draw_table, draws_by_parameter
+from hetevidence_gym.experiments.fitting.draws import MEAN, draw_table, draws_by_parameter
+from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.flaws import flaw_rows
 from hetevidence_gym.experiments.fitting.frequencies import Frequencies, model_frequencies
 from hetevidence_gym.experiments.fitting.model_fit import EP, ModelFit, fit_model
@@ -22,6 +23,7 @@ from hetevidence_gym.experiments.fitting.simulation import (
 )
 from hetevidence_gym.experiments.fitting.study import Study
 from hetevidence_gym.experiments.observers.model import Model
+from hetevidence_gym.experiments.observers.parameter import LEVEL
 from hetevidence_gym.experiments.observers.stages.overrun import OVERRUN, Overrun
 from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
 from hetevidence_gym.experiments.trials.intervals import Z95
@@ -32,22 +34,26 @@ _SUBJECTS_AS_THE_UNIT = 10  # with fewer, an interval treats the trials as indep
 
 
 class Fitted:
-    def __init__(
-        self,
+    @classmethod
+    def of(
+        cls,
         study: Study,
         models: Sequence[Model],
         seed: int = 0,
         on_progress: OnProgress = ignore_progress,
         sampler: str = EP,
-    ) -> None:
-        self.study, self.seed = study, seed
-        self.fits: dict[str, ModelFit] = {}
+    ) -> "Fitted":
+        fits: dict[str, ModelFit] = {}
 
         def of_all(done: float) -> None:
-            on_progress((len(self.fits) + done) / len(models))
+            on_progress((len(fits) + done) / len(models))
 
         for model in models:
-            self.fits[model.name] = fit_model(study, model, seed, of_all, sampler)
+            fits[model.name] = fit_model(study, model, seed, of_all, sampler)
+        return cls(study, fits, seed)
+
+    def __init__(self, study: Study, fits: dict[str, ModelFit], seed: int) -> None:
+        self.study, self.fits, self.seed = study, fits, seed
         self.draws = {name: draws_by_parameter(each) for name, each in self.fits.items()}
         self._held_out: dict[str, Floats] = {}
         self._predicted: dict[str, pd.DataFrame] = {}
@@ -213,15 +219,43 @@ class Fitted:
         by_model = {
             name: predictive.curves(self.predicted(name), ["condition"]) for name in self.fits
         }
-        return {
+        tables = {
             "predictions": pd.concat(by_model, names=["model", None]).reset_index(level=0),
             "subject_predictions": predictive.curves(
                 self.predicted(self.best), ["subject", "condition"]
             ),
         }
+        if responses := self.study.responses:
+            seen, expected = (
+                predictive.observed(self.study.data, responses),
+                self.predicted(self.best),
+            )
+            shares = (predictive.response_shares(seen, expected, each.column) for each in responses)
+            tables["response_predictions"] = pd.concat(shares)
+        return tables
 
     @cached_property
     def regret_sources(self) -> pd.DataFrame:
         data, rng = self.study.data, np.random.default_rng([self.seed, 7])
         blocks = self._blocks(self.best, predictive.repeats_for(data), rng)
         return predictive.regret_sources(data, blocks, self.seed)
+
+
+def with_and_without(groups: Sequence[Fitted]) -> list[Record]:
+    """The best model's main results without the subjects who were set aside, and with them."""
+    if len(groups) == 1:
+        return []
+    best, rows = groups[0].best, []
+    for subjects, fitted in zip(("without", "with"), groups, strict=True):
+        passed = fitted.fits[best].posterior.passed
+        for name, draws in fitted.draws[best].items():
+            if draws.free.parameter.role == LEVEL or name in fitted.study.formulas:
+                terms = {MEAN: draws.mean} | draws.effects
+                rows += [
+                    {"parameter": name, "term": term, "careless": subjects}
+                    | estimates.interval(values)
+                    | {"passed": passed}
+                    for term, values in terms.items()
+                    if term != INTERCEPT
+                ]
+    return rows

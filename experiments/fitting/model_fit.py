@@ -69,7 +69,13 @@ def fit_model(
     problem = Problem(study, model)
     rng = np.random.default_rng([seed, zlib.crc32(model.name.encode())])
     likelihood = StudyLikelihood(problem)
-    posterior = infer(problem.hierarchy, likelihood, problem.starts, rng, on_progress)
+    try:
+        posterior = infer(problem.hierarchy, likelihood, problem.starts, rng, on_progress)
+    except np.linalg.LinAlgError as error:
+        raise FloatingPointError(
+            f"the fit of {model.name} broke down ({error}). Some trial may be all but impossible "
+            "under it; allow for lapses, or for fewer other flaws"
+        ) from None
     if sampler == NUTS:
         posterior = sampled(problem.hierarchy, likelihood, posterior, rng, on_progress)
     on_progress(1)

@@ -1,6 +1,7 @@
 """What a fitted model predicts, whether the data agree, and where its regret comes from."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,9 @@ from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.scoring import trial_regrets
 from hetevidence_gym.experiments.fitting.simulation import FittedBlock
 from hetevidence_gym.experiments.observers.model import FLAWS
+from hetevidence_gym.experiments.observers.stages import Confidence, Response
 from hetevidence_gym.experiments.trials.dataset import Dataset
+from hetevidence_gym.experiments.trials.intervals import wilson
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import NO_CHOICE
@@ -18,7 +21,7 @@ from hetevidence_gym.task import NO_CHOICE
 BOUND = "bound"
 _SIMULATED_SAMPLES = 200_000
 _NOTABLE_DISTANCE = 0.06  # the share of trials that would have to move, beyond chance
-_BINS = 8
+_BINS, _TIME_BINS = 8, 24
 
 
 def repeats_for(data: Dataset) -> int:
@@ -33,20 +36,29 @@ def outcomes(trials: Trials) -> pd.DataFrame:
     return pd.DataFrame({"samples": trials.samples, "evidence_log10": (lead * side).round(7)})
 
 
-def observed(data: Dataset) -> pd.DataFrame:
+def observed(data: Dataset, responses: Sequence[Response] = ()) -> pd.DataFrame:
     tables = (outcomes(trials).set_axis(rows) for rows, trials in data.parts.values())
-    return data.labels[["subject", "condition"]].join(pd.concat(tables))
+    table = data.labels[["subject", "condition"]].join(pd.concat(tables))
+    for stage in responses:
+        numbers = stage.numbers(data.labels)
+        if isinstance(stage, Confidence):
+            level = np.nan_to_num(stage.observed(data.labels)).astype(np.intp)
+            numbers = np.where(np.isnan(numbers), np.nan, np.take(stage.levels, level))
+        else:
+            is_free = data.gathered(lambda t: t.task.shows_at(t.samples) & ~t.imposed)
+            numbers = np.where(is_free, numbers, np.nan)
+        table[stage.column] = numbers
+    return table
 
 
 def predicted(data: Dataset, fitted: list[FittedBlock], rng: np.random.Generator) -> pd.DataFrame:
     """Like `observed`, with each trial played several times."""
     repeats, labels = repeats_for(data), data.labels[["subject", "condition"]]
-    tables = [
-        labels.iloc[np.tile(each.block.rows, repeats)]
-        .reset_index(drop=True)
-        .join(outcomes(each.play(rng, repeats)))
-        for each in fitted
-    ]
+    tables = []
+    for each in fitted:
+        trials, responses = each.play_and_respond(rng, repeats)
+        own = labels.iloc[np.tile(each.block.rows, repeats)].reset_index(drop=True)
+        tables.append(own.join(outcomes(trials)).assign(**responses))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -58,6 +70,30 @@ def curves(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return found.assign(
         share=found["share"] / found.groupby(keys)["share"].transform("sum")
     ).reset_index()
+
+
+def response_shares(seen: pd.DataFrame, expected: pd.DataFrame, column: str) -> pd.DataFrame:
+    """The share of trials with each response, after weaker and after stronger evidence."""
+    seen, expected = (each.dropna(subset=column) for each in (seen, expected))
+    split, values = seen["evidence_log10"].median(), np.unique(seen[column])
+    if column == "rt":
+        edges = np.linspace(values[0], np.quantile(seen[column], 0.98), _TIME_BINS + 1)
+        values = (edges[1:] + edges[:-1]) / 2
+    else:
+        edges = np.append(values - 1e-9, np.inf)
+    tables = []
+    for name, is_stronger in {"weaker": False, "stronger": True}.items():
+        ours, theirs = (
+            each[column][(each["evidence_log10"] > split) == is_stronger]
+            for each in (seen, expected)
+        )
+        if len(ours) and len(theirs):
+            counts = np.histogram(ours, edges)[0]
+            low, high = wilson(counts, len(ours))
+            shares = {"observed": counts / len(ours), "low": low, "high": high}
+            shares["fitted"] = np.histogram(theirs, edges)[0] / len(theirs)
+            tables.append(pd.DataFrame({"evidence": name, "value": values, **shares}))
+    return pd.concat(tables).assign(response=column)
 
 
 def _distance(seen: Floats, expected: Floats) -> float:
@@ -88,18 +124,22 @@ def _distance(seen: Floats, expected: Floats) -> float:
     return float(np.abs(ours - theirs).sum() - by_chance) / 2
 
 
-def misfit(data: Dataset, expected: pd.DataFrame, name: str) -> list[str]:
-    seen, problems, notes = observed(data), [], []
+def misfit(seen: pd.DataFrame, expected: pd.DataFrame, name: str) -> list[str]:
+    """From the tables of `observed` and `predicted`."""
+    conditions, problems, notes = seen["condition"].unique(), [], []
     aspects = {
         "samples": "how many samples were taken",
         "evidence_log10": "the evidence at the choice",
+        "confidence": "the ratings of confidence",
+        "rt": "the response times",
     }
-    for condition, (column, aspect) in itertools.product(data.parts, aspects.items()):
+    aspects = {column: aspect for column, aspect in aspects.items() if column in expected}
+    for condition, (column, aspect) in itertools.product(conditions, aspects.items()):
         ours, theirs = (
             t[column][t["condition"] == condition].to_numpy(float) for t in (seen, expected)
         )
         if (distance := _distance(ours, theirs)) > _NOTABLE_DISTANCE:
-            where = f" in {condition}" * (len(data.parts) > 1)
+            where = f" in {condition}" * (len(conditions) > 1)
             problems.append(f"{aspect}{where} ({distance:.0%} of trials would have to move)")
     if problems:
         notes.append(

@@ -4,14 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from hetevidence_gym.checks import InputError, is_list, known_keys
 from hetevidence_gym.experiments.fitting import arguments
 from hetevidence_gym.experiments.fitting.cautions import in_words
+from hetevidence_gym.experiments.fitting.formulas import without_subject_terms
 from hetevidence_gym.experiments.fitting.network import network_for
 from hetevidence_gym.experiments.fitting.problem import Problem
 from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
 from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithOwnWeights
 from hetevidence_gym.experiments.observers.model import Model
+from hetevidence_gym.experiments.reading.participants import some_of
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.task import Task
 
@@ -19,6 +24,63 @@ TAKEN_AS_IMPOSED = (
     "when trials end does not depend on the evidence, so every stop is taken as imposed, and "
     "nothing is claimed about stopping. If the subjects did choose, give --stopped free"
 )
+
+
+def without_excluded(table: pd.DataFrame, exclude: Any) -> tuple[pd.DataFrame, list[str]]:
+    if not is_list(exclude):
+        raise InputError(f'exclude must be a list of subjects, such as ["p07"]; got {exclude!r}')
+    if not (names := list(dict.fromkeys(map(str, exclude)))):
+        return table, []
+    subjects = list(table["subject"].unique())
+    known_keys("subject in exclude", names, subjects)
+    if (excluded := table["subject"].isin(names)).all():
+        raise InputError("exclude names every subject")
+    note = (
+        f"{len(names)} of the {len(subjects):,} subjects, with {excluded.sum():,} trials, are "
+        f"excluded as asked: {some_of(names)}"
+    )
+    return table[~excluded].reset_index(drop=True), [note]
+
+
+def plain_formulas(
+    effects: Mapping[str, Any], population: bool
+) -> tuple[dict[str, str], list[str]]:
+    formulas, notes = {}, []
+    for name, formula in effects.items():
+        if not isinstance(formula, str):
+            raise InputError(f"the effect on {name} must be a formula, as text; got {formula!r}")
+        formulas[name], more = without_subject_terms(name, formula, population)
+        notes += more
+    return formulas, notes
+
+
+def without_the_careless(study: Study, flagged: list[str], keep: bool) -> tuple[Study, list[str]]:
+    """The study that the population is fitted to, and a doubt that says what was done."""
+    names = study.data.subjects[1]
+    if not flagged or len(names) == 1:
+        return study, []
+    found = f"{len(flagged)} of the {len(names):,} subjects look careless: {some_of(flagged)}"
+    rows = np.flatnonzero(~study.data.labels["subject"].isin(flagged))
+    why = "as asked" if keep else ""
+    if not why and (2 * len(flagged) >= len(names) or len(names) - len(flagged) < 2):
+        why = "since too few others are left"
+    if not why:
+        rest = replace(study, data=study.data.select(rows))
+        try:
+            _ = rest.terms
+        except InputError:
+            why = "since the effects cannot be fitted without them"
+    if why:
+        return (
+            study,
+            [f"{found}. They stay in the fit {why}, and may be dragging its estimates"],
+        )
+    note = (
+        f"{found}. Their choices do not follow the evidence, so the models are fitted to the "
+        "others. They are not excluded: they count in the scores, and the main effects are also "
+        "given with them"
+    )
+    return rest, [note]
 
 
 def models_for(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from hetevidence_gym.checks import InputError
+from hetevidence_gym.checks import InputError, known_keys
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.design import Design, design_of
 from hetevidence_gym.experiments.fitting.effects import Terms
@@ -71,6 +71,7 @@ class FreeParameter:
 
 class Problem:
     def __init__(self, study: Study, model: Model) -> None:
+        model = replace(model, responses=study.responses)
         self.study, self.model = study, model
         self.models = [model.within(block.context) for block in study.blocks]
         # Conditions may declare a parameter differently. The one with the most trials speaks.
@@ -125,6 +126,14 @@ class Problem:
                 effect_sd,
             )
         )
+
+    def named(self, name: str) -> FreeParameter:
+        """`bound_log10` is the level of a model that has no parameter of that name."""
+        by_name = {each.parameter.name: each for each in self.free}
+        if name == OF_THE_LEVEL and name not in by_name and self.level is not None:
+            return self.level
+        known_keys(f"fitted parameter of {self.model.name}", [name], by_name)
+        return by_name[name]
 
     @property
     def level(self) -> FreeParameter | None:

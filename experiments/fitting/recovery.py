@@ -69,7 +69,7 @@ def _recover(
         else evaluate(Observer(task, name, **truth), task, trials, seed).trials
     )
     study = Study(as_dataset(table, task or TASK), {}, time_from_data=False)
-    fitted = Fitted(study, [MODELS[each] for each in DEFAULT_MODELS])
+    fitted = Fitted.of(study, [MODELS[each] for each in DEFAULT_MODELS])
     found = fitted.models()[name]["estimates"]
     table = pd.DataFrame(
         [{"parameter": key, "truth": value} | found[key] for key, value in truth.items()]

@@ -13,9 +13,10 @@ from hetevidence_gym.dynamics import dynamics_of
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.study import Block
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.observers.player import Player
+from hetevidence_gym.experiments.observers.player import Player, TrialStates
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.table import BLANK, Trials, as_trials, positions_within
+from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP
 
 _NEARLY_ALL = 0.95
@@ -77,6 +78,18 @@ class FittedBlock:
 
     def play(self, rng: np.random.Generator, repeats: int = 1, fresh: bool = False) -> Trials:
         """Each trial `repeats` times over, on its own sequence unless that is short, or `fresh`."""
+        return self._played(rng, repeats, fresh)[0]
+
+    def play_and_respond(
+        self, rng: np.random.Generator, repeats: int = 1
+    ) -> tuple[Trials, dict[str, Floats]]:
+        """With the further columns that the model explains, such as confidence."""
+        trials, ended = self._played(rng, repeats, fresh=False)
+        return trials, self._player.responses(ended, trials.choice, trials.imposed, rng)
+
+    def _played(
+        self, rng: np.random.Generator, repeats: int, fresh: bool
+    ) -> tuple[Trials, TrialStates]:
         real, player = self.block.trials, self._player
         task, source = real.task, real if self.planned is None else self.planned
         origin = np.tile(np.arange(len(real)), repeats)
@@ -84,14 +97,18 @@ class FittedBlock:
         own = imposed | (self.planned is not None and not fresh)
         hidden, known = dynamics.start(rng, len(origin)), real.target[origin]
         hidden = np.where(own & (known != NO_CHOICE), hidden - (hidden & 1) + known, hidden)
+        start = real.head_start[origin]
+        if start.any():
+            unknown = ~own | (known == NO_CHOICE)
+            is_b = rng.random(len(origin)) < Belief(task).p_b(start, 0)
+            hidden = np.where(unknown, hidden - (hidden & 1) + is_b, hidden)
         listed, stored = source.samples[origin] * own, np.append(source.stimuli, 0)
         choice, samples = np.full(len(origin), NO_CHOICE), np.zeros(len(origin), np.intp)
         cells, sets = len(self.block.example), len(self.values["lapse"])
         draw = np.repeat(np.arange(repeats), len(real)) % (sets // cells)
-        live, states = (
-            np.arange(len(origin)),
-            player.begin(draw * cells + self.block.cell[origin], rng),
-        )
+        states = player.begin(draw * cells + self.block.cell[origin], rng, start)
+        live = np.arange(len(origin))
+        at_the_end = states[live]
         chances: Any = _ByTrial(rng, len(origin), live)
         owners: list[Ints] = []
         stimuli: list[Floats] = []
@@ -105,6 +122,7 @@ class FittedBlock:
             choice[live] = np.where(ended & (action != SAMPLE), action, NO_CHOICE)
             at = np.minimum(source.starts[origin[live]] + step, len(stored) - 1)
             stimulus = (np.where(step < listed[live], stored[at], drawn) * shown)[~ended]
+            at_the_end[live[ended]] = states[ended]
             live, states = live[~ended], states[~ended]
             chances.live = live
             owners.append(live)
@@ -116,12 +134,18 @@ class FittedBlock:
         in_order = np.concatenate(stimuli)[np.argsort(np.concatenate(owners), kind="stable")]
         if not task.source.is_sum:  # the target is known only for the step at which the trial ended
             known = np.where(samples == real.samples[origin], known, NO_CHOICE)
-        return Trials(task, np.where(own, known, hidden & 1), choice, samples, in_order, imposed)
+        target = np.where(own, known, hidden & 1)
+        return Trials(task, target, choice, samples, in_order, imposed, start), at_the_end
 
 
 def simulated_table(
     data: Dataset, fitted: list[FittedBlock], rng: np.random.Generator
 ) -> pd.DataFrame:
-    played = (each.play(rng).to_table("").set_axis(each.block.rows) for each in fitted)
-    outcomes = pd.concat(played).sort_index()[["target", "stimuli", "samples", "choice"]]
-    return data.labels.drop(columns="rt", errors="ignore").assign(**outcomes)
+    """A real subject's `rt` and `confidence` never stay beside a simulated choice."""
+    tables = []
+    for each in fitted:
+        trials, responses = each.play_and_respond(rng)
+        table = trials.to_table("")[["target", "stimuli", "samples", "choice"]]
+        tables.append(table.assign(**responses).set_axis(each.block.rows))
+    labels = data.labels.drop(columns=["rt", "confidence"], errors="ignore")
+    return labels.assign(**pd.concat(tables).sort_index())

@@ -1,11 +1,12 @@
 """A data set made ready for fitting: what the fits of all models to it share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import CONCLUSIVE_LOG10, Ints
@@ -13,6 +14,7 @@ from hetevidence_gym.experiments.fitting.effects import Terms, terms_of
 from hetevidence_gym.experiments.observers.observer import usual_late_step
 from hetevidence_gym.experiments.observers.parts import Context
 from hetevidence_gym.experiments.observers.sequences import Sequences
+from hetevidence_gym.experiments.observers.stages import Response
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.table import Trials
 
@@ -40,6 +42,7 @@ class Study:
     time_from_data: Whether "late" is read from the trials, or is the deadline or step 9.
     fixed: The values of parameters that are not fitted.
     priors: Frozen SciPy distributions that replace the declared priors, by parameter.
+    responses: The stages whose columns are fitted too.
     """
 
     data: Dataset
@@ -49,6 +52,7 @@ class Study:
     time_from_data: bool = True
     fixed: Mapping[str, float] = field(default_factory=dict)
     priors: Mapping[str, Any] = field(default_factory=dict)
+    responses: Sequence[Response] = ()
 
     @cached_property
     def subject(self) -> Ints:
@@ -78,10 +82,12 @@ class Study:
             )
             late, longest = self._late_step(trials), int(trials.samples.max())
             context = Context(trials.task, late, longest, typical, self._long_trial)
-            blocks.append(
-                Block(rows, trials, Sequences.of(trials), context, cell.ravel(), rows[first])
-            )
+            seen = self.sequences(trials, self.data.labels.iloc[rows])
+            blocks.append(Block(rows, trials, seen, context, cell.ravel(), rows[first]))
         return blocks
+
+    def sequences(self, trials: Trials, table: pd.DataFrame) -> Sequences:
+        return Sequences.of(trials, {each.column: each.observed(table) for each in self.responses})
 
     @cached_property
     def reaches_a_deadline(self) -> bool:

@@ -48,6 +48,10 @@ class _Steps:
             inputs[at[shown], 1] = trials.weights_log10[latest] / (
                 task.source.usual_weight_log10 or 1
             )
+            first = decisions.step == 0
+            inputs[at[first], 1] = decisions.evidence_log10[first] / (
+                task.source.usual_weight_log10 or 1
+            )
             if task.source.stimulus_count:
                 inputs[at[shown], 2 + trials.stimuli[latest].astype(np.intp)] = 1
         self.inputs, self.action, self.free = map(

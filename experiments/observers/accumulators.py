@@ -71,7 +71,13 @@ class Leaky(Accumulator):
         )
 
     def kept(self, values: Values, samples: Samples) -> Any:
-        return 1 - values["leak"]
+        kept = 1 - values["leak"] + np.zeros(len(samples.step))
+        # The least leak allowed takes until the late step to reach the most growth. A rare trial
+        # that goes on for far longer stops growing there.
+        late = np.flatnonzero((samples.step >= self.context.late_step) & (kept > 1))
+        growth = np.log(kept[late])
+        kept[late] = np.exp(np.clip(_MOST_GROWTH - samples.step[late] * growth, 0, growth))
+        return kept
 
     def weight(self, values: Values, samples: Samples) -> Any:
         power, (sizes, chances) = values.get("weight_power", 1.0), self._sizes

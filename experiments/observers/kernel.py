@@ -8,17 +8,16 @@ derivatives; `by_x` is always that of the log likelihood by x.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.experiments.observers import after_deciding
 from hetevidence_gym.experiments.observers.arrays import (
     AT_DEADLINE,
     BIAS,
     BOUND_SD,
+    CHANCE,
     IMPOSED,
     NOISE,
     SHARE_OF_STOPS,
@@ -28,42 +27,18 @@ from hetevidence_gym.experiments.observers.arrays import (
     STOP_STEEPNESS,
     Inputs,
     Outputs,
+    Passes,
+    Path,
 )
+from hetevidence_gym.experiments.observers.compiled import compiled
 
 # A bound sharper than this share of a cell is softened to it, or the likelihood would be a stair.
 # Late in a long trial a cell is wide, and that much softening would shift the bound.
 _SHARPEST_EARLY, _SHARPEST_LATE = 0.3, 0.14
 _SHARPEST_OFFSET = 0.14  # the same, of the SD of the bound's offsets
+_SHARE_ON_GRID = 0.99  # of the SD of the noise; the rest is about half a cell
 _LARGEST, _SMALLEST_CHANCE = 1e6, 1e-280
 _SERIES = tuple(1 / math.factorial(n) for n in reversed(range(13)))
-_compiled: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}
-)
-
-
-class _Path(NamedTuple):
-    """By step: the sum's mean, its variance for noise of 1, and its correlation with the last."""
-
-    mean: Floats
-    variance: Floats
-    correlation: Floats
-
-
-class _Passes(NamedTuple):
-    """What the forward pass leaves for the backward one. The first axis is the step."""
-
-    mass: Floats  # (steps, offsets, points): of trials that are still undecided
-    calls: Floats  # the same shape: the chance that the sum calls for a stop
-    declines: Floats  # 1 - calls, without the rounding error
-    agrees: Floats  # (steps, points): the chance of deciding for the side that was chosen
-    logits: Floats  # (steps, STOP or SIDE, points)
-    knot: Ints  # (steps, points): the lead in the table below each point
-    beyond: Floats  # and how far towards the next it lies
-    gain: Floats  # (steps, STOP or SIDE): the softening
-    cell_width: Floats
-    forward: Floats  # (steps, points, points): the moves to the next step
-    backward: Floats  # their transpose, beside the transpose of their slope by the correlation
-    moves_are_for: Floats  # this correlation, which the next trial often shares
 
 
 def run(given: Inputs, out: Outputs, trials: Ints, with_gradient: bool) -> None:
@@ -71,8 +46,8 @@ def run(given: Inputs, out: Outputs, trials: Ints, with_gradient: bool) -> None:
     steps, points, nodes = given.length.max() + 2, given.noise_grid[0], given.bound_grid[0]
     grid, square = (steps, len(nodes), len(points)), (steps, len(points), len(points))
     sharpest = np.clip(1.2 / np.sqrt(np.arange(steps) + 1), _SHARPEST_LATE, _SHARPEST_EARLY)
-    passes = _Passes(
-        mass=np.empty(grid),
+    passes = Passes(
+        mass=np.zeros(grid),
         calls=np.empty(grid),
         declines=np.empty(grid),
         agrees=np.zeros((steps, len(points))),
@@ -84,41 +59,55 @@ def run(given: Inputs, out: Outputs, trials: Ints, with_gradient: bool) -> None:
         forward=np.empty(square),
         backward=np.empty((steps, len(points), 2 * len(points))),
         moves_are_for=np.full(steps, np.inf),
+        stopped=np.zeros((steps, len(points))),
+        left=np.zeros(len(points)),
+        ahead=np.ones((steps, len(points))),
+        smoothed=np.zeros((steps, len(points))),
     )
     passes.mass[0] = np.outer(given.bound_grid[1], given.noise_grid[1])
-    path, by_path = _Path(*np.zeros((3, steps))), _Path(*np.zeros((3, steps)))
+    path, by_path = Path(*np.zeros((3, steps))), Path(*np.zeros((3, steps)))
     _all_trials(given, out, trials, (path, by_path), passes, with_gradient)
 
 
-@_compiled
+@compiled
 def _all_trials(
     given: Inputs,
     out: Outputs,
     trials: Ints,
-    paths: tuple[_Path, _Path],
-    passes: _Passes,
+    paths: tuple[Path, Path],
+    passes: Passes,
     with_gradient: bool,
 ) -> None:
     path, by_path = paths
     for trial in trials:
         first, last = given.start[trial], given.length[trial]
+        path.mean[0] = given.head_start[trial]
         _follow_path(given.kept[first:], given.added[first:], last, path)
+        is_imposed = given.ending[trial] == IMPOSED
+        if len(passes.left) > 1 and (len(out.trace) or not is_imposed):
+            _prepare_moves(given.moves, last, path, passes)
         for each in by_path:
             each[: last + 2] = 0
-        if given.ending[trial] == IMPOSED:
-            _on_demand(given, out, trial, path, by_path)
+        if is_imposed:
+            _on_demand(given, out, trial, path, by_path, passes)
         else:
+            if len(given.rating):
+                after_deciding.look_ahead(given, trial, passes)
             _forward(given, out, trial, path, passes)
             if with_gradient:
                 _backward(given, out, trial, path, by_path, passes)
+                if len(given.rating) or len(out.trace):
+                    after_deciding.carry_to_the_answer(given, out, trial, path, by_path, passes)
+        if len(out.trace):
+            after_deciding.write_trace(given, out, trial, path, passes)
         if with_gradient:
             _back_to_samples(
                 given.kept[first:], last, path, by_path, out.kept[first:], out.added[first:]
             )
 
 
-@_compiled
-def _follow_path(kept: Floats, added: Floats, last: int, path: _Path) -> None:
+@compiled
+def _follow_path(kept: Floats, added: Floats, last: int, path: Path) -> None:
     mean, variance, correlation = path
     for step in range(last):
         mean[step + 1] = min(max(kept[step] * mean[step] + added[step], -_LARGEST), _LARGEST)
@@ -127,9 +116,9 @@ def _follow_path(kept: Floats, added: Floats, last: int, path: _Path) -> None:
         correlation[step + 1] = min(max(ratio, -1.0), 1.0)
 
 
-@_compiled
+@compiled
 def _back_to_samples(
-    kept: Floats, last: int, path: _Path, by_path: _Path, by_kept: Floats, by_added: Floats
+    kept: Floats, last: int, path: Path, by_path: Path, by_kept: Floats, by_added: Floats
 ) -> None:
     mean, variance, correlation = path
     by_mean, by_variance, by_correlation = by_path
@@ -148,7 +137,7 @@ def _back_to_samples(
             by_variance[before] += through_correlation / variance[before]
 
 
-@_compiled
+@compiled
 def _weigh(weights: Floats, decisions: Floats) -> float:
     """The log likelihood. It turns the chances of `decisions` into derivatives by `weights`."""
     chance = max(np.sum(weights * decisions), _SMALLEST_CHANCE)
@@ -156,23 +145,42 @@ def _weigh(weights: Floats, decisions: Floats) -> float:
     return math.log(chance)
 
 
-@_compiled
-def _on_demand(given: Inputs, out: Outputs, trial: int, path: _Path, by_path: _Path) -> None:
-    """The experimenter ended the trial, so only the side of the sum counts."""
+@compiled
+def _on_demand(
+    given: Inputs, out: Outputs, trial: int, path: Path, by_path: Path, passes: Passes
+) -> None:
+    """The experimenter ended the trial, so only the side of the sum counts, and any rating."""
     cell, last, sign = given.cell[trial], given.length[trial], 2.0 * given.choice[trial] - 1
-    noise, weights = given.scalars[cell, NOISE], given.weights[cell, IMPOSED]
-    sd, waits = math.sqrt(noise**2 * path.variance[last] + 1e-6), len(weights) // 2
-    score = sign * (path.mean[last] + given.scalars[cell, BIAS] - given.centre[last]) / sd
-    out.weights[trial, 0], out.weights[trial, waits] = 1, math.erfc(-score / math.sqrt(2)) / 2
-    out.log_likelihood[trial] = _weigh(weights, out.weights[trial])
-    by_score = weights[waits] * math.exp(-(score**2) / 2 - out.log_likelihood[trial])
-    by_score /= math.sqrt(2 * math.pi)
-    by_path.mean[last] = out.scalars[trial, BIAS] = by_score * sign / sd
-    by_path.variance[last] = -by_score * score * noise**2 / (2 * sd**2)
-    out.scalars[trial, NOISE] = -by_score * score * noise * path.variance[last] / sd**2
+    weights, decisions = given.weights[given.response_set[trial], IMPOSED], out.weights[trial]
+    spread, waits = given.scalars[cell, NOISE] * math.sqrt(path.variance[last]), len(weights) // 2
+    lead = sign * (path.mean[last] + given.scalars[cell, BIAS] - given.centre[last])
+    points, prior = given.noise_grid[0], given.noise_grid[1]
+    is_rated = len(given.rating) > 0
+    # A rating differs from point to point, so each point's side is needed: the noise is split into
+    # the grid's and a little around each point. With no rating, it can all be the second kind.
+    on_grid = _SHARE_ON_GRID if is_rated or len(out.trace) else 0.0
+    sd = math.sqrt((1 - on_grid**2) * spread**2 + 1e-6)
+    if not on_grid:
+        points, prior = np.zeros(1), np.ones(1)
+    rating = given.rating[trial, CHANCE] if is_rated else np.ones(len(points))
+    score = (lead + sign * on_grid * spread * points) / sd
+    agrees = np.array([math.erfc(-each / math.sqrt(2)) / 2 for each in score])
+    decisions[0], decisions[waits] = np.sum(prior * rating), np.sum(prior * rating * agrees)
+    out.log_likelihood[trial] = _weigh(weights, decisions)
+
+    density = np.exp(-(score**2) / 2 - out.log_likelihood[trial]) / math.sqrt(2 * math.pi)
+    by_score = weights[waits] * prior * rating * density / sd
+    by_spread = sign * on_grid * points - score * (1 - on_grid**2) * spread / sd
+    by_lead, by_sd = sign * np.sum(by_score), np.sum(by_score * by_spread)
+    after_deciding.through_last_lead(given, out, trial, by_lead, by_sd, path, by_path)
+    of_side = (weights[0] + weights[waits] * agrees) * math.exp(-out.log_likelihood[trial])
+    if is_rated:
+        after_deciding.through_rating(given, out, trial, prior * of_side, path, by_path)
+    if len(out.trace):
+        after_deciding.carry_back(last, of_side * rating, prior, passes)
 
 
-@_compiled
+@compiled
 def _odds_against(logit: float) -> float:
     """Within 1e-12. A call of exp would not vectorise, so it is a series to the 512th power."""
     x, series = min(max(logit, -200.0), 200.0) / -512, 0.0
@@ -183,7 +191,7 @@ def _odds_against(logit: float) -> float:
     return series
 
 
-@_compiled
+@compiled
 def _fill_moves(moves: Floats, correlation: float, forward: Floats, backward: Floats) -> None:
     count, per_unit = len(forward), (len(moves) - 1) / 2
     position = (correlation + 1) * per_unit
@@ -195,21 +203,31 @@ def _fill_moves(moves: Floats, correlation: float, forward: Floats, backward: Fl
             backward[j, count + i] = rise * per_unit
 
 
-@_compiled
+@compiled
+def _prepare_moves(moves: Floats, last: int, path: Path, passes: Passes) -> None:
+    for step in range(last):
+        correlation = path.correlation[step + 1]
+        if passes.moves_are_for[step] != correlation:
+            passes.moves_are_for[step] = correlation
+            _fill_moves(moves, correlation, passes.forward[step], passes.backward[step])
+
+
+@compiled
 def _offset_width(nodes: Floats) -> float:
     return _SHARPEST_OFFSET if len(nodes) > 1 else 0.0
 
 
-@_compiled
-def _forward(given: Inputs, out: Outputs, trial: int, path: _Path, passes: _Passes) -> None:
+@compiled
+def _forward(given: Inputs, out: Outputs, trial: int, path: Path, passes: Passes) -> None:
     mass, calls, declines, agrees, logits, knot, beyond, gain, cell_width = passes[:9]
     points, nodes = given.noise_grid[0], given.bound_grid[0]
     cell, last, ending = given.cell[trial], given.length[trial], given.ending[trial]
     bias, noise, bound_sd, share, stop_steepness, side_steepness = given.scalars[cell]
     table, decisions = given.table[given.rule[cell]], out.weights[trial]
-    count = len(points)
+    count, stopped, ahead = len(points), passes.stopped, passes.ahead
+    longest_wait = given.longest_wait[given.response_set[trial]]
     sign, waits, leads = 2.0 * given.choice[trial] - 1, len(decisions) // 2, table.shape[1]
-    going_on, stopped = np.empty(mass.shape[1:]), np.empty(count)
+    going_on = np.empty(mass.shape[1:])
     against, raising = np.empty(count), np.empty(len(nodes))
     offset_coarseness = (_offset_width(nodes) * bound_sd) ** 4
     for step in range(last + 1):
@@ -223,7 +241,7 @@ def _forward(given: Inputs, out: Outputs, trial: int, path: _Path, passes: _Pass
             position = (lead + sd * points[j] - given.first_lead) / given.lead_gap
             knot[step, j] = k = int(min(max(position, 0.0), leads - 2.0))
             beyond[step, j] = position - k
-        for which in range(2 if wait <= given.longest_wait[cell] else 1):
+        for which in range(2 if wait <= longest_wait else 1):
             for j in range(count):
                 at = np.uintp(knot[step, j])  # unsigned, or each look-up would test its sign
                 low, high = table[step, at, which], table[step, at + np.uintp(1), which]
@@ -236,38 +254,36 @@ def _forward(given: Inputs, out: Outputs, trial: int, path: _Path, passes: _Pass
         if wait == 0 and ending == AT_DEADLINE:
             acting, raising[:] = 1.0, 0.0
         for j in range(count):
-            stopped[j] = 0.0
+            stopped[step, j] = 0.0
         for node in range(len(nodes)):
             for j in range(count):
                 odds = against[j] * raising[node]
                 calls[step, node, j] = call = 1 / (1 + odds)
                 declines[step, node, j] = decline = odds * call
-                stopped[j] += mass[step, node, j] * acting * call
+                stopped[step, j] += mass[step, node, j] * acting * call
                 going_on[node, j] = mass[step, node, j] * ((1 - acting) * call + decline)
-        if wait <= given.longest_wait[cell]:
+        if wait <= longest_wait:
             side_gain, either, chosen = sign * gain[step, SIDE], 0.0, 0.0
             for j in range(count):
                 agrees[step, j] = 1 / (1 + _odds_against(side_gain * logits[step, SIDE, j]))
-                either += stopped[j]
-                chosen += stopped[j] * agrees[step, j]
+                either += stopped[step, j] * ahead[step, j]
+                chosen += stopped[step, j] * ahead[step, j] * agrees[step, j]
             decisions[wait], decisions[waits + wait] = either, chosen
         if wait == 0:
-            decisions[-1] = going_on.sum()
+            for j in range(count):
+                passes.left[j] = going_on[:, j].sum()
+                decisions[-1] += passes.left[j] * ahead[step, j]
         elif count == 1:
             for node in range(len(nodes)):
                 mass[step + 1, node, 0] = going_on[node, 0]
         else:
-            correlation = path.correlation[step + 1]
-            if passes.moves_are_for[step] != correlation:
-                passes.moves_are_for[step] = correlation
-                _fill_moves(given.moves, correlation, passes.forward[step], passes.backward[step])
             np.dot(going_on, passes.forward[step], mass[step + 1])
-    out.log_likelihood[trial] = _weigh(given.weights[cell, ending], decisions)
+    out.log_likelihood[trial] = _weigh(given.weights[given.response_set[trial], ending], decisions)
 
 
-@_compiled
+@compiled
 def _backward(
-    given: Inputs, out: Outputs, trial: int, path: _Path, by_path: _Path, passes: _Passes
+    given: Inputs, out: Outputs, trial: int, path: Path, by_path: Path, passes: Passes
 ) -> None:
     mass, calls, declines, agrees, logits, knot, beyond, gain, cell_width = passes[:9]
     points, nodes = given.noise_grid[0], given.bound_grid[0]
@@ -275,7 +291,9 @@ def _backward(
     _, noise, bound_sd, share, stop_steepness, side_steepness = given.scalars[cell]
     rule, by_scalars, count = given.rule[cell], out.scalars[trial], len(points)
     table, slopes = given.table[rule], given.table_slopes
-    weights = given.weights[cell, ending] * math.exp(-out.log_likelihood[trial])
+    own, ahead, stopped = given.response_set[trial], passes.ahead, passes.stopped
+    longest_wait = given.longest_wait[own]
+    weights = given.weights[own, ending] * math.exp(-out.log_likelihood[trial])
     sign, waits, offset_width = (
         2.0 * given.choice[trial] - 1,
         len(weights) // 2,
@@ -283,14 +301,16 @@ def _backward(
     )
     # By the mass that goes on, and beside that the same through the slope of the moves.
     later, by_mass = np.zeros((len(nodes), 2, count)), np.empty((len(nodes), count))
-    later[:, 0], later_side_by_side = weights[-1], later.reshape(len(nodes), 2 * count)
-    by_stop, by_side, stopped = np.empty(count), np.empty(count), np.empty(count)
+    for j in range(count):
+        later[:, 0, j] = weights[-1] * ahead[last, j]
+    later_side_by_side = later.reshape(len(nodes), 2 * count)
+    by_stop, by_side = np.empty(count), np.empty(count)
     by_stopped, by_share_at, by_moves_at = np.empty(count), np.empty(count), np.empty(count)
     by_offset_at = np.empty(count)
     for step in range(last, -1, -1):
         wait, root = last - step, math.sqrt(path.variance[step])
         either = chosen = 0.0
-        if wait <= given.longest_wait[cell]:
+        if wait <= longest_wait:
             either, chosen = weights[wait], weights[waits + wait]
         acting, is_free = share, step >= given.first_free
         if not is_free:
@@ -298,8 +318,8 @@ def _backward(
         if wait == 0 and ending == AT_DEADLINE:
             acting, is_free = 1.0, False
         for j in range(count):
-            by_stopped[j] = either + chosen * agrees[step, j]
-            by_stop[j] = stopped[j] = by_share_at[j] = by_moves_at[j] = by_offset_at[j] = 0.0
+            by_stopped[j] = (either + chosen * agrees[step, j]) * ahead[step, j]
+            by_stop[j] = by_share_at[j] = by_moves_at[j] = by_offset_at[j] = 0.0
         for node in range(len(nodes)):
             for j in range(count):
                 call, decline = calls[step, node, j], declines[step, node, j]
@@ -310,13 +330,15 @@ def _backward(
                 calling = mass[step, node, j] * calls[step, node, j]
                 by_acting = calling * (by_stopped[j] - later[node, 0, j])
                 by_logit = by_acting * acting * declines[step, node, j]
-                stopped[j] += acting * calling
                 by_share_at[j] += by_acting
                 by_stop[j] += by_logit
                 by_offset_at[j] -= by_logit * nodes[node]
+        if len(out.trace):
+            passes.smoothed[step] = (mass[step] * by_mass).sum(axis=0)
         by_share = by_moves = by_offset = by_stop_gain = by_side_gain = 0.0
         for j in range(count):
-            by_side[j] = stopped[j] * chosen * agrees[step, j] * (1 - agrees[step, j]) * sign
+            doubt = agrees[step, j] * (1 - agrees[step, j])
+            by_side[j] = stopped[step, j] * ahead[step, j] * chosen * doubt * sign
             by_share += by_share_at[j]
             by_moves += by_moves_at[j]
             by_offset += by_offset_at[j]

@@ -6,7 +6,7 @@ those inputs by its parameters are taken by nudging each one.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.parameter import Parameter
 from hetevidence_gym.experiments.observers.parts import Values
 from hetevidence_gym.experiments.observers.sequences import Sequences
-from hetevidence_gym.experiments.observers.stages import Weights
+from hetevidence_gym.experiments.observers.stages import Confidence, Lag, Weights
 
 _NUDGE = 1e-6  # of a parameter's size
 _KERNELS_OWN = {
@@ -66,6 +66,10 @@ class _StageTerms:
     """The weights, the share of stops and each trial's log factor, through all the stages."""
 
     def __init__(self, model: Model, seen: Sequences, values: Values, cell: Ints) -> None:
+        if any(isinstance(each, Lag) for each in model.responses):
+            # Each trial has a time of its own, and so weights of its own.
+            values = {name: each[cell] for name, each in values.items()} | dict(seen.responses)
+            cell = np.arange(len(cell))
         self.stages, self.seen, self.values, self.cell = model.all_stages, seen, values, cell
         self.weights = [Weights.of_answering_at_once(len(values["lapse"]))]
         self.share, self.log_factor = np.ones(len(values["lapse"])), np.zeros(len(cell))
@@ -97,6 +101,8 @@ class _StageTerms:
 
     def scores(self, out: arrays.Outputs, wanted: Collection[str]) -> Iterator[tuple[str, Floats]]:
         for index, stage in enumerate(self.stages):
+            if isinstance(stage, Confidence):
+                continue
 
             def terms(values: Values, index: int = index) -> list[Any]:
                 weights = self.weights[index]
@@ -119,13 +125,55 @@ def paths(model: Model, seen: Sequences, values: Values, cell: Ints) -> tuple[Fl
     """The mean and SD of the observer's lead after each sample, were it never to stop."""
     own = {name: each[cell[seen.trial]] for name, each in values.items()}
     kept, mean = _sum_terms(model, seen, own)
-    variance = np.ones(len(mean))
+    variance, begun = np.ones(len(mean)), seen.length > 0
+    mean[seen.start[begun]] += kept[seen.start[begun]] * seen.head_start[begun]
     for step in range(1, seen.length.max()):
         at = seen.start[seen.length > step] + step
         mean[at] = np.clip(mean[at] + kept[at] * mean[at - 1], -1e6, 1e6)
         variance[at] = np.minimum(1 + kept[at] ** 2 * variance[at - 1], 1e6)
     lead = mean + own["bias_log10"] - seen.centre[seen.samples.step + 1]
     return lead, own["noise_log10"] * np.sqrt(variance)
+
+
+class _RatingTerms:
+    """The chance of each trial's rating, at each point of the grid of its lead at the answer."""
+
+    def __init__(self, model: Model, seen: Sequences, values: Values, cell: Ints, grid: Floats):
+        self.stage = next((each for each in model.all_stages if isinstance(each, Confidence)), None)
+        self.packed = np.empty((0, 3, grid.shape[1]))
+        if self.stage is None:
+            return
+        self.seen, self.points = seen, grid[0]
+        self.values = {name: each[cell] for name, each in values.items()}
+        self.lead = seen.head_start + self.values["bias_log10"] - seen.centre[0]
+        self.sd, begun = np.zeros(len(cell)), seen.length > 0
+        last = (seen.start + seen.length - 1)[begun]
+        self.lead[begun], self.sd[begun] = (each[last] for each in paths(model, seen, values, cell))
+        (chance,) = self._chance(self.values)
+        moved = (self._chance(self.values, *by)[0] for by in ((_NUDGE, 0), (0, _NUDGE)))
+        self.packed = np.stack([chance, *((each - chance) / _NUDGE for each in moved)], axis=1)
+
+    def _chance(self, values: Values, lead_by: float = 0, sd_by: float = 0) -> list[Floats]:
+        assert self.stage is not None
+        sd, level = self.sd + sd_by, self.seen.responses[self.stage.column]
+        leads = (self.lead + lead_by)[:, None] + sd[:, None] * self.points
+        finest = sd * np.diff(self.points).max(initial=0) / 2
+        return [
+            self.stage.chance(values, level, (2 * self.seen.choice[:, None] - 1) * leads, finest)
+        ]
+
+    def scores(self, out: arrays.Outputs, wanted: Collection[str]) -> Iterator[tuple[str, Floats]]:
+        if self.stage is not None:
+            found, own = [self.packed[:, arrays.CHANCE]], self.stage.parameters
+            for name, (slope,) in _slopes(self._chance, self.values, found, own, wanted):
+                yield name, (slope * out.rating).sum(axis=1)
+
+
+class Worked(NamedTuple):
+    total: Floats
+    scores: dict[str, Floats]
+    trace: Floats  # as in `arrays.Outputs`
+    still_waiting: Floats  # (trials, waits): the chance of no answer yet, so long after a decision
 
 
 def log_likelihoods(
@@ -136,6 +184,17 @@ def log_likelihoods(
     `values` has an array for each parameter, and a trial's `cell` picks its entry. It is quickest
     if the trials of a cell are together.
     """
+    return worked_out(model, seen, values, cell, wanted)[:2]
+
+
+def worked_out(
+    model: Model,
+    seen: Sequences,
+    values: Values,
+    cell: Ints,
+    wanted: Collection[str] = (),
+    traced: bool = False,
+) -> Worked:
     from hetevidence_gym.experiments.observers.kernel import run  # numba loads slowly
 
     def stopping_terms(rules: Values) -> tuple[Floats, ...]:
@@ -151,13 +210,20 @@ def log_likelihoods(
     by_sample = {each.name: values[each.name][cell[seen.trial]] for each in of_sum}
     kept, added = sum_terms(by_sample)
     stages = _StageTerms(model, seen, values, cell)
-    scalars = [*(values[name] for name in _KERNELS_OWN), stages.share]
+    noise_grid = grids.NOISE_GRID if values["noise_log10"].any() else grids.ONE_POINT
+    rating = _RatingTerms(model, seen, values, cell, noise_grid)
+    share = np.ones(len(rule))
+    share[cell] = stages.share[stages.cell]
+    scalars = [*(values[name] for name in _KERNELS_OWN), share]
     given = arrays.Inputs(
         seen.start,
         seen.length,
         seen.ending,
         seen.choice,
+        seen.head_start,
         cell,
+        stages.cell,
+        rating.packed,
         kept,
         added,
         scalars=np.column_stack([*scalars, stop_steepness[rule], side_steepness[rule]]),
@@ -170,7 +236,7 @@ def log_likelihoods(
         lead_gap=float(leads[1] - leads[0]),
         centre=seen.centre,
         first_free=model.stopping.context.task.min_samples,
-        noise_grid=grids.NOISE_GRID if values["noise_log10"].any() else grids.ONE_POINT,
+        noise_grid=noise_grid,
         bound_grid=grids.ONE_POINT,
         moves=grids.noise_moves(),
     )
@@ -182,12 +248,15 @@ def log_likelihoods(
         scalars=np.zeros((count, arrays.SCALARS)),
         weights=np.zeros((count, stages.packed.shape[-1])),
         table=np.zeros((count, len(of_stopping))),
+        rating=np.zeros((len(rating.packed), noise_grid.shape[1])),
+        trace=np.zeros((count + len(kept) if traced else 0, arrays.TRACED)),
     )
     with np.errstate(divide="ignore"):
         blur = np.hypot(values["noise_log10"], 1 / stop_steepness[rule])
     for grid, used in grids.bound_grids(values["bound_sd_log10"], blur):
-        if used.any():
-            run(given._replace(bound_grid=grid), out, np.flatnonzero(used[cell]), bool(wanted))
+        if used[cell].any():
+            trials = np.flatnonzero(used[cell])
+            run(given._replace(bound_grid=grid), out, trials, traced or bool(wanted))
 
     scores: dict[str, Any] = defaultdict(float)
     for name, column in _KERNELS_OWN.items():
@@ -201,5 +270,8 @@ def log_likelihoods(
     for name, slopes in _slopes(sum_terms, by_sample, (kept, added), of_sum, wanted):
         scores[name] = np.bincount(seen.trial, slopes[0] * out.kept + slopes[1] * out.added, count)
     scores.update(stages.scores(out, wanted) if wanted else ())
+    scores.update(rating.scores(out, wanted))
     total = np.where(seen.informative, out.log_likelihood + stages.log_factor, 0)
-    return total, {name: scores[name] * seen.informative for name in wanted}
+    scores = {name: scores[name] * seen.informative for name in wanted}
+    waiting = stages.weights[-1].either[:, arrays.UNANSWERED]
+    return Worked(total, scores, out.trace, waiting[stages.cell] if traced else waiting[:0])

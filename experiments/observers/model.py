@@ -18,7 +18,7 @@ from hetevidence_gym.experiments.observers.parts import (
     Stopping,
     Values,
 )
-from hetevidence_gym.experiments.observers.stages import Lag, Lapses, Overrun, Stage
+from hetevidence_gym.experiments.observers.stages import Lag, Lapses, Overrun, Response, Stage
 
 # The built-in flaws, each with a pattern for the names of its parameters.
 FLAWS = {
@@ -97,6 +97,7 @@ class Model:
     Args:
         description: Finishes the sentence "This subject ...", for the report.
         stages: Response stages of your own. They come after the lag and before the lapses.
+        responses: Stages for further columns, such as confidence. `fit` sets these.
     """
 
     name: str
@@ -105,6 +106,7 @@ class Model:
     description: str = "follows a model of your own"
     without: Collection[str] = ()
     stages: Sequence[Stage] = ()
+    responses: Sequence[Response] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -125,7 +127,9 @@ class Model:
 
     @cached_property
     def all_stages(self) -> list[Stage]:
-        stages = Lag(), *self.stages, Lapses(), Overrun()
+        lag = next((each for each in self.responses if isinstance(each, Lag)), Lag())
+        others = (each for each in self.responses if not isinstance(each, Lag))
+        stages = lag, *self.stages, Lapses(), Overrun(), *others
         return [each.within(self.stopping.context) for each in stages]
 
     @cached_property

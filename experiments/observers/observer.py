@@ -1,5 +1,8 @@
 """A model with its values, as a decider."""
 
+import warnings
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
@@ -8,7 +11,7 @@ from hetevidence_gym.checks import InputError, known_keys, real
 from hetevidence_gym.experiments.observers.builtin import as_model
 from hetevidence_gym.experiments.observers.likelihood import log_likelihoods
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.observers.parameter import Parameter
+from hetevidence_gym.experiments.observers.parameter import CHANGE, Parameter
 from hetevidence_gym.experiments.observers.parts import Context
 from hetevidence_gym.experiments.observers.player import Player, TrialStates
 from hetevidence_gym.experiments.observers.sequences import Sequences
@@ -31,7 +34,7 @@ class Observer:
     Args:
         model: A name in `MODELS`, or a `Model` of your own.
         late_step: The step at which a rise or a fall is complete. By default it is the last before
-            the deadline, or 9.
+            the deadline, or 9. A fit reads its own from the trials; `Fit.observer` has that one.
         **values: The model's parameters. A flaw that is left out is absent.
     """
 
@@ -43,18 +46,35 @@ class Observer:
         **values: float,
     ) -> None:
         require_task(task)
-        late_step = usual_late_step(task) if late_step is None else late_step
-        self.task, self.observation_space = task, task.source.observation_space()
-        self.model = as_model(model).within(
-            Context(task, late_step, task.deadline or 5 * late_step)
-        )
-        parameters = {each.name: each for each in self.model.every_parameter}
-        known_keys(f"parameter of {self.model.name}", values, parameters)
-        self.values = {}
+        late = usual_late_step(task) if late_step is None else late_step
+        model = as_model(model).within(Context(task, late, task.deadline or 5 * late))
+        parameters = {each.name: each for each in model.every_parameter}
+        known_keys(f"parameter of {model.name}", values, parameters)
+        checked = {}
         for name, each in parameters.items():
             if (value := values.get(name, each.absent)) is None:
-                raise InputError(f"the {self.model.name} model needs a value for {name}")
-            self.values[name] = checked_value(each, value)
+                raise InputError(f"the {model.name} model needs a value for {name}")
+            checked[name] = checked_value(each, value)
+        moves = any(each.role == CHANGE and checked[name] for name, each in parameters.items())
+        if moves and late_step is None and task.deadline is None:
+            warnings.warn(
+                "with no deadline and no late_step, the bound's change is complete at step "
+                f"{late}. A fit's estimates are for its own late step: use Fit.observer, or give "
+                "late_step",
+                stacklevel=2,
+            )
+        self._become(model, checked)
+
+    @classmethod
+    def _as_fitted(cls, model: Model, values: Mapping[str, float]) -> "Observer":
+        """`model` is within its fit's own context."""
+        observer = cls.__new__(cls)
+        observer._become(model, values)
+        return observer
+
+    def _become(self, model: Model, values: Mapping[str, float]) -> None:
+        self.model, self.values, self.task = model, dict(values), model.stopping.context.task
+        self.observation_space = self.task.source.observation_space()
         self._player = Player(self.model, {name: np.array([v]) for name, v in self.values.items()})
         self.rng = np.random.default_rng([0, 1])
 
@@ -82,8 +102,9 @@ class Observer:
         return self._player.act(states, self.rng).reshape(observations.shape[:-1]), states
 
     def log_likelihood(self, trials: TrialTable) -> pd.Series:
-        """Of each trial's length and choice, given its stimuli."""
-        seen = Sequences.of(as_trials(trials, self.task))
+        """Of each trial's length and choice, and any responses that it was fitted to."""
+        responses = {each.column: each.observed(trials) for each in self.model.responses}
+        seen = Sequences.of(as_trials(trials, self.task), responses)
         cell = np.zeros(len(seen.length), np.intp)
         total, _ = log_likelihoods(self.model, seen, self._player.values, cell)
         return pd.Series(total, getattr(trials, "index", None), name="log_likelihood")

@@ -9,7 +9,7 @@ from scipy.special import expit
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.parts import Samples, Values, fading
-from hetevidence_gym.experiments.observers.stages import Moment
+from hetevidence_gym.experiments.observers.stages import Answer, Moment, Response
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import NO_CHOICE, SAMPLE
 
@@ -25,6 +25,7 @@ class TrialStates:
     bound_offset: Floats
     decision: Ints  # a side, or NO_CHOICE until it has decided
     decided_at: Ints
+    guessed: Any  # whether its latest answer was a lapse
 
     def __getitem__(self, rows: Any) -> "TrialStates":
         return TrialStates(**{name: each[rows] for name, each in vars(self).items()})
@@ -46,10 +47,11 @@ class Player:
         for stage in model.all_stages:
             self._share_of_stops *= stage.share_of_stops(values)
 
-    def begin(self, cell: Ints, rng: np.random.Generator) -> TrialStates:
+    def begin(self, cell: Ints, rng: np.random.Generator, head_start: Any = 0.0) -> TrialStates:
         offset = self.values["bound_sd_log10"][cell] * rng.standard_normal(len(cell))
-        zeros, (total, ideal) = np.zeros(len(cell), np.intp), np.zeros((2, len(cell)))
-        return TrialStates(cell, zeros, total, ideal, offset, zeros + NO_CHOICE, zeros.copy())
+        zeros, (total, ideal) = np.zeros(len(cell), np.intp), np.zeros((2, len(cell))) + head_start
+        undecided = zeros + NO_CHOICE, zeros.copy(), zeros > 0
+        return TrialStates(cell, zeros, total, ideal, offset, *undecided)
 
     def see(self, states: TrialStates, stimulus: Floats, rng: np.random.Generator) -> None:
         own = {name: each[states.cell] for name, each in self.values.items()}
@@ -87,7 +89,28 @@ class Player:
         for stage, names, chance in zip(stages, self._names_by_stage, to_respond, strict=True):
             own = {name: self.values[name][states.cell] for name in names}
             moment = stage.respond(own, moment, chance)
+        states.guessed = np.zeros(len(lead), bool) | moment.guesses
         return np.where(moment.answers | must_answer, moment.side, SAMPLE)
+
+    def responses(
+        self, ended: TrialStates, choice: Ints, imposed: Any, rng: np.random.Generator
+    ) -> dict[str, Floats]:
+        """The further columns, from each trial's state when it ended."""
+        stages = [each for each in self.model.all_stages if isinstance(each, Response)]
+        if not stages:
+            return {}
+        own = {name: each[ended.cell] for name, each in self.values.items()}
+        answer = Answer(
+            ended.step,
+            lead_for_choice=self._log_odds(ended)[0] * (2 * choice - 1),
+            waited=ended.step - ended.decided_at,
+            guessed=ended.guessed,
+            was_free=self.task.shows_at(ended.step) & ~imposed,
+        )
+        return {
+            each.column: np.where(choice == NO_CHOICE, np.nan, each.give(own, answer, rng))
+            for each in stages
+        }
 
     def _log_odds(self, states: TrialStates) -> tuple[Floats, Floats, Floats]:
         deadline = self.task.deadline

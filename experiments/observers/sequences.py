@@ -1,5 +1,6 @@
 """Trials as the likelihood sees them. They end at the deadline, past which nothing is shown."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,8 @@ class Sequences:
     informative: Any
     overruns: Ints  # samples asked for from the deadline on
     chose_at_deadline: Ints
+    head_start: Floats
+    responses: Mapping[str, Floats]  # by column, as its stage has `observed` it
     # An entry a sample.
     samples: Samples
     strength: Floats
@@ -32,7 +35,7 @@ class Sequences:
     centre: Floats
 
     @classmethod
-    def of(cls, trials: Trials) -> "Sequences":
+    def of(cls, trials: Trials, responses: Mapping[str, Floats] | None = None) -> "Sequences":
         task, step = trials.task, positions_within(trials.samples)
         shown = task.shows_at(step)
         stimuli, step = trials.stimuli[shown], step[shown]
@@ -52,6 +55,8 @@ class Sequences:
             overruns=(trials.samples - length.astype(np.intp) + trials.timed_out)
             * reached_deadline,
             chose_at_deadline=(reached_deadline & answered).astype(np.intp),
+            head_start=trials.head_start,
+            responses=responses or {},
             samples=Samples(task.source.weight_log10(stimuli), stimuli, step),
             strength=np.broadcast_to(task.strength_at(step), len(step)),
             fading_slope=np.broadcast_to(slope, len(step)),
@@ -79,6 +84,8 @@ class Sequences:
             self.informative[trials],
             self.overruns[trials],
             self.chose_at_deadline[trials],
+            self.head_start[trials],
+            {name: each[trials] for name, each in self.responses.items()},
             Samples(*(each[at] for each in self.samples)),
             self.strength[at],
             self.fading_slope[at],
@@ -91,6 +98,7 @@ class Sequences:
         """For each trial, the first with the same samples and the same end."""
         seen = (each.tobytes() for each in np.split(self.samples.stimulus, self.start[1:]))
         ends = np.column_stack([self.ending, self.choice, self.informative, self.overruns])
+        ends = np.column_stack([ends, self.head_start, *self.responses.values()])
         first: dict[Any, int] = {}
         pairs = zip(seen, map(bytes, ends), strict=True)
         return np.array([first.setdefault(each, index) for index, each in enumerate(pairs)])

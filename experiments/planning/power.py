@@ -1,6 +1,5 @@
 """Simulated experiments with a known effect, each fitted as a lab's would be."""
 
-import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -9,24 +8,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.checks import InputError, known_keys, real
 from hetevidence_gym.experiments.evaluation.play import play_batched, seeded
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.fitting import estimates
 from hetevidence_gym.experiments.fitting.bound.calls import (
-    CONFIDENCE,
     FOUND,
     REVERSED,
-    SMALLEST_EFFECT_LOG10,
     in_the_bound,
 )
 from hetevidence_gym.experiments.fitting.bound.reading import Reading
 from hetevidence_gym.experiments.fitting.checks import check
+from hetevidence_gym.experiments.fitting.contrasts import contrast_draws
+from hetevidence_gym.experiments.fitting.correlations import correlation_draws, trait_values
 from hetevidence_gym.experiments.fitting.draws import draws_by_parameter
 from hetevidence_gym.experiments.fitting.model_fit import fit_model
-from hetevidence_gym.experiments.fitting.study import Study
+from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
 from hetevidence_gym.experiments.observers import MODELS, Observer
 from hetevidence_gym.experiments.observers.observer import usual_late_step
+from hetevidence_gym.experiments.planning.effect import COLLAPSE, CORRELATION, GROUP, Effect
 from hetevidence_gym.experiments.planning.subjects import Population
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.intervals import wilson
@@ -34,72 +33,7 @@ from hetevidence_gym.formats import fingerprint
 from hetevidence_gym.normative import BoundRule, ConvergenceError
 from hetevidence_gym.task import Task
 
-COLLAPSE, GROUP, CONDITION = "collapse", "group", "condition"
 _LONGEST_TRIAL = 200
-_HELP = "collapse=0.4, group=0.3 or condition:NAME=-0.3"
-
-
-@dataclass(frozen=True)
-class Effect:
-    """A change in the bound: late in the trial, in half the subjects, or in a condition."""
-
-    kind: str
-    size: float
-    condition: str | None = None
-
-    @classmethod
-    def parse(cls, text: str, tasks: Mapping[str, Task]) -> "Effect":
-        found = re.fullmatch(
-            r"\s*(collapse|group|condition\s*:(.+))=\s*([-+]?\d*\.?\d+)\s*", text.strip(), re.I
-        )
-        if not found:
-            raise InputError(f"--effect must be like {_HELP}; got {text!r}")
-        kind, name = CONDITION if found[2] else found[1].lower(), found[2] and found[2].strip()
-        size = real("the size of --effect", float(found[3]), 0 if kind == COLLAPSE else -20, 20)
-        if size == 0:
-            raise InputError(
-                "the size of --effect cannot be 0; that case is always run, as the false alarms"
-            )
-        if kind == CONDITION:
-            known_keys("condition", [name], tasks)
-            if len(tasks) < 2:
-                raise InputError("an effect of a condition needs a design with two or more")
-        return cls(kind, size, name)
-
-    @property
-    def level(self) -> float:
-        """How often it should be called when there is none, at most."""
-        return round(1 - CONFIDENCE, 9) if self.kind == COLLAPSE else 0.05
-
-    def describe(self, tasks: Mapping[str, Task]) -> str:
-        if self.kind == COLLAPSE:
-            steps = " or ".join(
-                dict.fromkeys(str(usual_late_step(task)) for task in tasks.values())
-            )
-            return f"the bound falls by {self.size:g} by step {steps}, as the square of the time"
-        where = "half the subjects" if self.kind == GROUP else f"the condition {self.condition}"
-        return (
-            f"the bound is {abs(self.size):g} {'higher' if self.size > 0 else 'lower'} in {where}"
-        )
-
-    def formulas(self, tasks: Mapping[str, Task]) -> dict[str, str]:
-        """The effects that `fit` would be given."""
-        terms = [CONDITION] * (len(tasks) > 1) + [GROUP] * (self.kind == GROUP)
-        return {"bound_log10": " + ".join(terms)} if terms else {}
-
-    def test(self, tasks: Mapping[str, Task]) -> str:
-        if self.kind == COLLAPSE:
-            return (
-                "each experiment gets the test that fit and verdict use: the late fall of the wide "
-                f"model is called if its {CONFIDENCE:.0%} interval excludes 0 and it is at least "
-                f"{SMALLEST_EFFECT_LOG10}. That fall is from the middle of the trial to its last "
-                "decisions, so it is smaller than the effect's size"
-            )
-        return (
-            "each experiment is fitted as fit would, with the constant model and bound_log10 ~ "
-            f"{self.formulas(tasks)['bound_log10']}, and the effect is called if its 95% interval "
-            "excludes 0"
-        )
 
 
 @dataclass(frozen=True)
@@ -114,32 +48,54 @@ class Simulation:
     trials: int
     seed: int
 
+    def _described(self) -> dict[str, Any]:
+        return asdict(self) | {"tasks": {name: each.to_dict() for name, each in self.tasks.items()}}
+
     @property
     def key(self) -> str:
-        return fingerprint(
-            asdict(self) | {"tasks": {n: t.to_dict() for n, t in self.tasks.items()}}
-        )
+        """The population was worked out, so its last digits depend on the processor."""
+        rounded = {
+            part: {name: f"{value:.5g}" for name, value in getattr(self.population, part).items()}
+            for part in ("means", "sds")
+        }
+        return fingerprint(self._described() | {"population": rounded})
+
+    @property
+    def key_in_version_0_2(self) -> str | None:
+        """None for an effect that it could not simulate."""
+        described = self._described()
+        if (described["effect"].pop("parameter"), described["effect"].pop("sd")) != (
+            OF_THE_LEVEL,
+            0,
+        ):
+            return None
+        return fingerprint(described)
 
     def table(self) -> pd.DataFrame:
-        rng, effect, tables = np.random.default_rng(int(self.key, 16)), self.effect, []
+        effect, tables = self.effect, []
+        rng = np.random.default_rng([self.seed, self.subjects, self.trials, self.present])
         for subject in range(self.subjects):
-            own = int(rng.integers(2**32))
+            departures = {name: rng.standard_normal() for name in sorted(self.population.means)}
+            size = effect.size * self.present + effect.sd * rng.standard_normal()
+            labels: dict[str, Any] = {GROUP: "ab"[subject % 2]}
+            if effect.kind == CORRELATION:
+                rest = np.sqrt(1 - size**2) * rng.standard_normal()
+                labels["trait"] = size * departures[effect.parameter] + rest
             for name, task in self.tasks.items():
-                values = self.population.draw(task, np.random.default_rng(own))
-                affected = {
-                    COLLAPSE: False,
-                    GROUP: subject % 2,
-                    CONDITION: name == effect.condition,
-                }
-                shift = effect.size * self.present * affected[effect.kind]
-                values["bound_log10"] = max(values["bound_log10"] + shift, 0)
-                fall = effect.size * self.present * (effect.kind == COLLAPSE)
-                observer = Observer(task, "collapsing", None, fall_log10=fall, **values)
+                is_affected = subject % 2 if effect.kind == GROUP else name == effect.condition
+                values = self.population.subject(
+                    task, departures, {effect.parameter: size * is_affected}
+                )
+                fall = size if effect.kind == COLLAPSE else 0
+                observer = Observer(
+                    task, "collapsing", usual_late_step(task), fall_log10=fall, **values
+                )
                 with seeded(observer, seed := int(rng.integers(2**32))):
                     cap = max(_LONGEST_TRIAL, (task.deadline or 0) + 1)
                     played = play_batched(observer, task, self.trials, seed, False, (), cap)
-                table = played.trials.to_table(f"s{subject}")
-                tables.append(table.assign(condition=name, group="ab"[subject % 2]))
+                tables.append(
+                    played.trials.to_table(f"s{subject}").assign(condition=name, **labels)
+                )
         return pd.concat(tables, ignore_index=True)
 
     def estimate(self) -> dict[str, Any]:
@@ -148,14 +104,18 @@ class Simulation:
         if self.effect.kind == COLLAPSE:
             return _late_fall(data)
         fit = fit_model(Study(data, self.effect.formulas(self.tasks), True), MODELS["constant"])
-        # The first name in the alphabet is the reference, so it gets the next one's, reversed.
-        first, second = sorted(self.tasks)[:2] if self.effect.kind == CONDITION else "ab"
-        if self.effect.condition == first:
-            sign, level = -1, second
+        name = self.effect.parameter
+        if self.effect.kind == CORRELATION:
+            trait, rng = trait_values(data, "trait"), np.random.default_rng([0, 8])
+            draws = correlation_draws(fit, name, trait, rng)
         else:
-            sign, level = 1, self.effect.condition or second
-        effects = draws_by_parameter(fit)["bound_log10"].effects
-        found = estimates.interval(sign * effects[f"{self.effect.kind}[T.{level}]"])
+            level, reference = "b", "a"
+            if self.effect.condition is not None:
+                level = self.effect.condition
+                reference = min(each for each in self.tasks if each != level)
+            terms = f"{self.effect.kind}[T.{level}] - {self.effect.kind}[T.{reference}]"
+            draws = contrast_draws(draws_by_parameter(fit)[name], terms)
+        found = estimates.interval(draws)
         called = fit.posterior.passed and (found["low"] > 0 or found["high"] < 0)
         return found | {"settled": fit.posterior.passed, "called": called}
 

@@ -9,7 +9,14 @@ import numpy as np
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
-from hetevidence_gym.experiments.observers import Observer
+from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL
+from hetevidence_gym.experiments.planning.effect import (
+    CONDITION,
+    CORRELATION,
+    GROUP,
+    Effect,
+    parameters_in,
+)
 from hetevidence_gym.task import Task
 
 _SHAPES_WEIGHT = 0.46  # the mean size of a shape's weight, for which the typical flaws are given
@@ -51,15 +58,32 @@ class Population:
         sds = {row["parameter"]: row["sd"] for row in varied if row["parameter"] in means}
         return cls(means, sds, f"as in the pilot's {name} model, but with a flat bound")
 
-    def draw(self, task: Task, rng: np.random.Generator) -> dict[str, float]:
-        """One subject. A parameter that this task's model lacks is left out."""
-        model = Observer(task, bound_log10=1).model
+    def subject(
+        self, task: Task, departures: Mapping[str, float], shifts: Mapping[str, float]
+    ) -> dict[str, float]:
+        """`departures` are in SDs. A parameter that this task's model lacks is left out."""
         values = {}
-        for each in (p for p in model.every_parameter if p.name in self.means):
-            scaled = each.to_scale(max(self.means[each.name], each.low))
-            scaled += self.sds.get(each.name, 0) * rng.standard_normal()
-            values[each.name] = float(np.clip(each.from_scale(scaled), each.low, each.high))
+        for name, each in parameters_in(task).items():
+            if name in self.means or name in shifts:
+                scaled = each.to_scale(max(self.means.get(name, each.absent or 0), each.low))
+                scaled += self.sds.get(name, 0) * departures.get(name, 0) + shifts.get(name, 0)
+                values[name] = float(np.clip(each.from_scale(scaled), each.low, each.high))
         return values
+
+    def require_room_for(self, effect: Effect, task: Task) -> None:
+        name, parameter = effect.parameter, parameters_in(task)[effect.parameter]
+        if effect.kind == CORRELATION and not self.sds.get(name):
+            raise InputError(
+                f"these subjects do not differ in {name}; give a --pilot in which they do"
+            )
+        mean = self.means.get(name, parameter.absent or 0)
+        if effect.kind in (GROUP, CONDITION):
+            moved = parameter.from_scale(parameter.to_scale(max(mean, parameter.low)) + effect.size)
+            if not parameter.low - 1e-9 <= moved <= parameter.high and name != OF_THE_LEVEL:
+                raise InputError(
+                    f"the effect takes {name} from {mean:.3g} to {moved:.3g}, outside its range, "
+                    f"which is {parameter.low:.3g} to {parameter.high:.3g}"
+                )
 
     def __str__(self) -> str:
         parts = (

@@ -24,6 +24,12 @@ _STAMP = {"format": "hetevidence-step", "format_version": 1}
 _SUFFIXES = (".jsonl", ".txt", ".json")
 
 
+def is_experiment(data: object) -> bool:
+    """Whether it is the folder of a study for the browser, and not one of a lab's own files."""
+    own_files = EXPERIMENT, "texts.js"
+    return isinstance(data, str | Path) and any((Path(data) / each).is_file() for each in own_files)
+
+
 @dataclass(frozen=True)
 class Experiment:
     folder: Path

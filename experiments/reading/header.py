@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from hetevidence_gym.checks import InputError, known_keys
 from hetevidence_gym.experiments.reading.sheets import normalised
-from hetevidence_gym.experiments.trials.table import COLUMNS
+from hetevidence_gym.experiments.trials.table import COLUMNS, START
 
 _NUMBER = r"(_?(id|idx|index|no|nr|num|number|n))?"
 # A role's own name comes first; failing that, the first column that matches.
@@ -18,8 +18,9 @@ _USUAL_NAMES = {
     "session": rf"(session|sess){_NUMBER}",
     "run": rf"run{_NUMBER}",
     "rt": "reaction_time|response_time",
+    "confidence": "confidence",
 }
-ROLES = tuple(dict.fromkeys((*COLUMNS, "stimulus", "stopped", *_USUAL_NAMES)))
+ROLES = tuple(dict.fromkeys((*COLUMNS, "stimulus", "stopped", START, *_USUAL_NAMES)))
 # Trial numbers may restart in each of these.
 WITHIN = ("subject", "session", "run", "block", "condition")
 _LOOKS_LIKE = {

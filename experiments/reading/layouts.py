@@ -1,18 +1,23 @@
 """From the layouts and labels that labs keep to the trial table. Nothing is dropped unsaid."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError, flag, is_list, known_keys, one_of, path_value, real
 from hetevidence_gym.experiments.reading.header import ROLES, WITHIN, Header, overlooked
+from hetevidence_gym.experiments.reading.participants import joined, read_participants
 from hetevidence_gym.experiments.reading.sample_rows import to_trial_rows
+from hetevidence_gym.experiments.reading.several import read_several
 from hetevidence_gym.experiments.reading.sheets import (
+    NOTES,
     SPELLINGS,
     UNCOMPUTED,
     from_frame,
@@ -29,9 +34,13 @@ from hetevidence_gym.experiments.reading.vocabulary import (
     translated,
 )
 from hetevidence_gym.experiments.trials.dataset import as_dataset
-from hetevidence_gym.experiments.trials.table import COLUMNS, STOPS
-from hetevidence_gym.task import Task
+from hetevidence_gym.experiments.trials.labels import about_slips, is_missing, label_key, merged
+from hetevidence_gym.experiments.trials.table import COLUMNS, START, STOPS
+from hetevidence_gym.task import SAMPLE_CAP, Task
 
+TRAITS = "traits"  # in the `attrs` of a table that was read: the columns from `participants`
+Source: TypeAlias = str | Path | Sequence[str | Path] | pd.DataFrame
+_LONG_RT, _LONGEST_LIKELY_TRIAL = 100, 500  # in seconds; in samples
 _PLAIN_NUMBER = (
     r"-?(0|[1-9]\d{0,11})([.,]\d+)?([eE][-+]?\d+)?|"  # so that 007 and long ids stay text
 )
@@ -51,6 +60,8 @@ class Options:
     encoding: str | None = None
     sample_seconds: float | None = None
     stopped: str | None = None
+    participants: str | Path | pd.DataFrame | None = None
+    responses: Sequence[str] = ()
 
 
 class _Reader:
@@ -64,7 +75,10 @@ class _Reader:
         self.words = Vocabulary(
             source, options.stimulus_names, options.choice_labels, options.missing
         )
+        self.deadline = max((each.deadline or SAMPLE_CAP) for each in tasks)
+        self.designed = () if isinstance(task, Task) else tuple(task)
         self.notes: list[str] = []
+        self.traits: list[str] = []
 
     def table(self, cells: pd.DataFrame) -> pd.DataFrame:
         names, attributes = list(cells.columns), dict(cells.attrs)
@@ -79,7 +93,8 @@ class _Reader:
                     f"cell {formula} is a formula with no stored value; open the workbook in a "
                     "spreadsheet and save it, so that its formulas are computed"
                 )
-        cells = self._selected(cells)
+        self.notes += attributes.get(NOTES, ())
+        cells = self._without_idle_rows(self._selected(cells), roles, numbered)
         table = cells[list(roles.values())].set_axis(list(roles), axis=1)
         for row, column in np.argwhere(table[[c for c in table if c in COLUMNS]].isna().to_numpy())[
             :1
@@ -91,15 +106,18 @@ class _Reader:
         others = self._others(cells, used, attributes)
         table = self._labelled(table.fillna("")).assign(**others)
         if "stimulus" in roles:
-            table = to_trial_rows(table)
+            table, notes = to_trial_rows(table)
+            self.notes += notes
             listed = table.pop("stimulus").tolist()
         elif numbered:
             listed = cells[numbered].fillna("").to_numpy(object).tolist()
         else:
             listed = self._listed(table)
-        table = self._finished(self._with_stimuli(table, listed))
+        self._check_codes_for_missing(cells, roles)
+        table = self._finished(self._with_traits(self._with_stimuli(table, listed)))
         kept = [name for name in table if name not in (*COLUMNS, "condition", "stopped")]
-        if unused := [name for name in kept if name in others or name == "rt"]:
+        unfitted = {"rt", "confidence"} - set(self.options.responses)
+        if unused := [name for name in kept if name in others or name in unfitted]:
             self.notes.append(
                 "other columns are kept with the trials, and fitted only if an effect names "
                 f"them: {', '.join(unused)}"
@@ -157,7 +175,11 @@ class _Reader:
             known_keys("column in where", [normalised(name)], list(cells.columns))
             values: Any = wanted if is_list(wanted) else [wanted]
             column, shown = cells[normalised(name)].fillna(""), " or ".join(map(str, values))
-            keep = translated(column, key).isin([key(each) for each in values]).to_numpy(bool)
+            keep, held = np.zeros(len(column), bool), list(column.unique())
+            for value in values:
+                # 7 finds 007 only if there is no 7.
+                found = [cell for cell in held if label_key(cell) == label_key(value)]
+                keep |= column.isin(found or [c for c in held if key(c) == key(value)]).to_numpy()
             if not keep.any():
                 raise InputError(
                     f"no row has {name} = {shown}; it holds {', '.join(column.unique()[:8])}"
@@ -168,6 +190,47 @@ class _Reader:
             )
             cells = cells[keep]
         return cells
+
+    def _without_idle_rows(
+        self, cells: pd.DataFrame, roles: dict[str, str], numbered: list[str]
+    ) -> pd.DataFrame:
+        """Programs such as PsychoPy write a row for each screen of instructions too."""
+        of_trials = [roles[r] for r in ("stimuli", "stimulus", "samples", "choice") if r in roles]
+        own = cells[[*of_trials, *numbered]].fillna("")
+        idle = own.apply(lambda column: column.str.casefold().isin(NOTHING)).all(axis=1).to_numpy()
+        if "trial" in roles:
+            idle = idle & cells[roles["trial"]].fillna("").str.casefold().isin(NOTHING).to_numpy()
+        if idle.all():
+            raise InputError("there are no trials under the header")
+        if idle.any():
+            self.notes.append(
+                f"{idle.sum():,} rows have no trial, stimuli or choice, and are left out; the "
+                f"first is row {cells.index[idle][0]}"
+            )
+        return cells[~idle]
+
+    def _check_codes_for_missing(self, cells: pd.DataFrame, roles: dict[str, str]) -> None:
+        """A stimulus's own name cannot also mean that there was none."""
+        sides = (
+            cells[roles[name]].dropna().unique() for name in ("choice", "target") if name in roles
+        )
+        used = {key(cell) for column in sides for cell in column}
+        for code in self.words.missing_and_a_stimulus:
+            text = f"the code {code} for missing is also a stimulus"
+            advice = "If your stimuli have other names, such as 1,2, give --stimulus-names"
+            if key(code) not in used:
+                raise InputError(f"{text}, and no choice has it. {advice}")
+            self.notes.append(f"{text}, so it means missing only in a choice or a target. {advice}")
+
+    def _with_traits(self, table: pd.DataFrame) -> pd.DataFrame:
+        options = self.options
+        if options.participants is None:
+            return table
+        people = read_participants(options.participants, options.columns or {}, options.encoding)
+        columns, notes = joined(table, people)
+        self.notes += notes
+        self.traits = list(columns)
+        return table.assign(**columns)
 
     def _others(
         self, cells: pd.DataFrame, used: list[str], attributes: dict[str, Any]
@@ -195,7 +258,10 @@ class _Reader:
             ):
                 refuse(table.index[row], f"{column} is empty; fill it in on every row")
         if "subject" not in table:
-            table["subject"] = "subject"
+            table["subject"] = pd.Series("subject", table.index, "string")
+        table["subject"] = translated(table["subject"], partial(unicodedata.normalize, "NFC"))
+        if START in table:
+            table[START] = table[START].str.replace(",", ".")
         for column in ("choice", "target"):
             table[column] = (
                 translated(table[column], self.words.side(column)) if column in table else ""
@@ -231,19 +297,38 @@ class _Reader:
         }
         return [known[cell] for cell in cells]
 
+    def _samples_from_times(self, table: pd.DataFrame) -> list[int | None]:
+        """None for a trial with neither a time nor a choice, which saw all that is listed."""
+        seconds = real("sample_seconds", self.options.sample_seconds, 1e-6, 1e6)
+        timeout = table["rt"].str.casefold().isin(NOTHING) & (table["choice"] == "")
+
+        def time(cell: str) -> str:
+            if (rt := number_in(cell)) is None or not 0 <= rt < 1e6 * seconds:
+                raise InputError(f"rt is {cell!r}, but must be a number of seconds")
+            return str(rt)
+
+        times = translated(table["rt"].mask(timeout, "0"), time).astype(float).to_numpy()
+        usual = np.median(times[~timeout]) if not timeout.all() else 0
+        if usual >= _LONG_RT and usual / seconds > min(self.deadline, _LONGEST_LIKELY_TRIAL):
+            raise InputError(
+                f"the median rt is {usual:,.0f}, which would be {usual / seconds:,.0f} samples. If "
+                f"it is in milliseconds, give --sample-seconds in those too: {1000 * seconds:g}"
+            )
+        self.notes.append(f"samples is rt / {seconds:g}, rounded down: those that had ended")
+        if timeout.any():
+            self.notes.append(
+                f"{timeout.sum():,} trials have no rt and no choice, so all their stimuli count "
+                "as seen"
+            )
+        counts = (times / seconds + 1e-9).astype(int).tolist()
+        return [None if is_timeout else n for n, is_timeout in zip(counts, timeout, strict=True)]
+
     def _samples(self, table: pd.DataFrame) -> list[Any]:
         if self.options.sample_seconds is not None:
-            if "samples" in table:
+            if "samples" not in table:
+                return self._samples_from_times(table)
+            if "rt" not in self.options.responses:
                 raise InputError("there is a samples column, so sample_seconds has nothing to do")
-            seconds = real("sample_seconds", self.options.sample_seconds, 1e-6, 1e6)
-
-            def whole_samples(cell: str) -> str:
-                if (rt := number_in(cell)) is None or not 0 <= rt < 1e6 * seconds:
-                    raise InputError(f"rt is {cell!r}, but must be a number of seconds")
-                return str(int(rt / seconds + 1e-9))
-
-            self.notes.append(f"samples is rt / {seconds:g}, rounded down: those that had ended")
-            return translated(table["rt"], whole_samples).astype(int).tolist()
         if "samples" in table:
             return translated(table["samples"], count("samples")).astype(int).tolist()
         self.notes.append("there is no samples column, so every listed stimulus counts as seen")
@@ -264,8 +349,9 @@ class _Reader:
                 f"in {filled:,} trials, what follows the samples seen is no stimulus, and is "
                 "taken as filler"
             )
+        most = SAMPLE_CAP + 1 if self.options.sample_seconds is None else self.deadline
         counts = [
-            len(text.split()) if seen is None else seen
+            min(len(text.split()), most) if seen is None else seen
             for text, seen in zip(stimuli, samples, strict=True)
         ]
         return table.assign(stimuli=pd.array(stimuli, "string"), samples=counts)
@@ -274,14 +360,8 @@ class _Reader:
         if (stopped := self.options.stopped) is not None:
             given = table.get("stopped", pd.Series("", table.index))
             table["stopped"] = given.where(given != "", one_of("stopped", stopped, STOPS))
-        if (
-            "condition" in table
-            and (unnamed := table["condition"].str.casefold().isin(["", "<na>"])).any()
-        ):
-            table["condition"] = table["condition"].mask(unnamed, "unnamed")
-            self.notes.append(
-                f"{unnamed.sum():,} trials have no condition, and count as one called unnamed"
-            )
+        for name in (each for each in table if normalised(each) in ("condition", "group")):
+            table[name] = self._tidied(table[name], name)
         if "trial" not in table:
             table["trial"] = table.groupby("subject").cumcount() + 1
         if repeats := table.duplicated(
@@ -290,14 +370,27 @@ class _Reader:
             self.notes.append(
                 f"{repeats:,} rows repeat an earlier subject and trial; each counts as a trial"
             )
-        for column in (name for name in ("subject", "condition") if name in table):
-            names = table[column].drop_duplicates()
-            if len(twins := names[names.str.casefold().duplicated()]):
-                self.notes.append(
-                    f"{column} {twins.iloc[0]!r} differs from another only in letter case; they "
-                    "count as two"
-                )
+        names = table["subject"].drop_duplicates()
+        if len(twins := names[names.str.casefold().duplicated()]):
+            self.notes.append(
+                f"subject {twins.iloc[0]!r} differs from another only in letter case; they count "
+                "as two"
+            )
         return table
+
+    def _tidied(self, labels: pd.Series, name: str) -> pd.Series:
+        designed = self.designed if name == "condition" else ()
+        empty = labels.isin([c for c in labels.unique() if is_missing(c) and c not in designed])
+        if name == "condition" and empty.any():
+            labels = labels.mask(empty, "unnamed")
+            self.notes.append(
+                f"{empty.sum():,} trials have no condition, and count as one called unnamed"
+            )
+        if designed:  # the design's own spellings decide
+            return labels
+        labels, notes = merged(labels, name)
+        self.notes += notes + about_slips(labels[~empty], name)
+        return labels
 
 
 def _as_numbers(column: pd.Series) -> pd.Series:
@@ -311,25 +404,33 @@ def _as_numbers(column: pd.Series) -> pd.Series:
     return pd.to_numeric(text.str.replace(",", ".").replace("", None))
 
 
+def _cells(source: Source, header: Header, options: Options) -> pd.DataFrame:
+    def read(path: Path) -> pd.DataFrame:
+        return read_cells(path, options.sheet, header.score, options.encoding)
+
+    if isinstance(source, pd.DataFrame):
+        return from_frame(source)
+    listed: Any = source if is_list(source) else [source]
+    paths = [path_value("data (unless it is a DataFrame)", each) for each in listed]
+    if len(paths) == 1 and not paths[0].is_dir():
+        return read(paths[0])
+    return read_several(paths, header, read)
+
+
 def read_trial_table(
-    source: str | Path | pd.DataFrame, task: Task | Mapping[str, Task], options: Options
+    source: Source, task: Task | Mapping[str, Task], options: Options
 ) -> tuple[pd.DataFrame, list[str]]:
     """The checked trial table, and notes on anything that was assumed or left out."""
     reader = _Reader(task, options)
-    path = (
-        None
-        if isinstance(source, pd.DataFrame)
-        else path_value("data (unless it is a DataFrame)", source)
-    )
     try:
-        if path is None:
-            cells = from_frame(source)
-        else:
-            cells = read_cells(path, options.sheet, reader.header.score, options.encoding)
-        table = reader.table(cells)
+        table = reader.table(_cells(source, reader.header, options))
         data = as_dataset(table, task)
     except InputError as error:
-        raise InputError(error if path is None else f"{path}: {error}") from None
+        is_one_path = isinstance(source, str | Path)
+        raise InputError(f"{source}: {error}" if is_one_path else error) from None
     if "condition" in table:
         table["condition"] = data.labels["condition"].to_numpy()  # as the design spells them
-    return table.reset_index(drop=True), reader.notes
+    table = table.reset_index(drop=True)
+    if reader.traits:
+        table.attrs[TRAITS] = reader.traits
+    return table, reader.notes

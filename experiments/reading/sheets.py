@@ -23,6 +23,8 @@ MAX_ROWS = 2_000_000
 UNCOMPUTED = "uncomputed"
 # In the `attrs` of any cells: the header as the user spelt it.
 SPELLINGS = "spellings"
+NOTES = "notes"  # likewise: what was left out in reading them
+SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".parquet", ".pq")
 _HEADER_WITHIN_ROWS = 100
 Rows = Iterable[tuple[int, Sequence[str]]]
 # How many of the wanted columns a row of normalised names holds.
@@ -120,14 +122,35 @@ def _read_text(path: Path, score: HeaderScore, encoding: str) -> pd.DataFrame:
         except csv.Error as error:
             raise InputError(f"row {reader.line_num}: {error}; is a quote left open?") from None
 
-    separator = max(",;\t|", key=lambda each: _header(rows(each), score)[0])
-    table = _under_header(rows(separator), _header(rows(separator), score)[1])
+    separator = max(",;\t| ", key=lambda each: _header(rows(each), score)[0])
+    header_number, body = _header(rows(separator), score)[1], rows(separator)
+    if _has_row_names(rows(separator), header_number, text, separator):
+        body = ((number, cells[number > header_number :]) for number, cells in body)
+    table = _under_header(body, header_number)
     # An open quote swallows the rows after it, which then show as lines of one cell.
     swallowed = rf"\n(?:[^\n{separator}]*[{separator}]){{{max(table.shape[1] - 1, 1)}}}"
     for _, cells in table.items():
         for number in cells.index[cells.str.contains(swallowed, na=False)][:1]:
             raise InputError(f"row {number}: a cell holds whole rows; is a quote left open?")
     return table
+
+
+def _has_row_names(rows: Rows, header_number: int, text: str, separator: str) -> bool:
+    """R's write.table starts each row with a name of its own, and gives those no header.
+
+    Among commas, one cell too many could be a decimal comma, so R's quotes must be there too.
+    """
+    if separator not in " \t" and not text.startswith('"'):
+        return False
+    width, names = 0, set()
+    for number, cells in rows:
+        if number == header_number:
+            width = len(cells)
+        elif number > header_number and any(cells):
+            if len(cells) != width + 1 or not cells[0].isdigit() or cells[0] in names:
+                return False
+            names.add(cells[0])
+    return bool(names) and (text.startswith('"') or separator == " " or "1" in names)
 
 
 def _read_workbook(path: Path, sheet: str | None, score: HeaderScore) -> pd.DataFrame:
@@ -184,21 +207,35 @@ def _uncomputed(written: Any, stored: Any, first_row: int) -> list[Any]:
 def _under_header(rows: Rows, header_number: int, padded: bool = False) -> pd.DataFrame:
     """Cells that a text row lacks are NaN, and so differ from empty ones."""
     header: list[str] = []
-    numbers, body = [], []
+    names: list[str] = []
+    numbers, body, order, repeats = [], [], None, 0
     for number, cells in rows:
         if number == header_number:
-            header = list(cells)
+            header, names = list(cells), [normalised(cell) for cell in cells]
         elif number > header_number and any(cells):
             if extra := [cell for cell in cells[len(header) :] if cell]:
                 raise InputError(
                     f"row {number}: {extra[0]!r} lies beyond the last column of the header; is a "
                     "separator or a decimal comma inside a cell that has no quotes?"
                 )
+            row = [*cells[: len(header)], *["" if padded else None] * (len(header) - len(cells))]
+            if (again := _as_header(cells, names)) is not None:
+                order = None if again == names else [again.index(name) for name in names]
+                repeats += 1
+                continue
             numbers.append(number)
-            body.append(
-                [*cells[: len(header)], *["" if padded else None] * (len(header) - len(cells))]
-            )
+            body.append(row if order is None else [row[index] for index in order])
             _require_few_rows(len(body))
-    table = pd.DataFrame(body, numbers, [normalised(cell) for cell in header], dtype="string")
+    table = pd.DataFrame(body, numbers, names, dtype="string")
     table.attrs[SPELLINGS] = header
+    if repeats:
+        table.attrs[NOTES] = [f"{repeats:,} rows repeat the header, as in joined files"]
     return table
+
+
+def _as_header(cells: Sequence[str], names: list[str]) -> list[str] | None:
+    """The names in a row that is the header again, perhaps in another order."""
+    if cells[-1][:1].isdigit() and not any(name[:1].isdigit() for name in names):  # most rows
+        return None
+    again = [normalised(cell.lstrip("\ufeff").strip('"')) for cell in cells[: len(names)]]
+    return again if sorted(again) == sorted(names) else None

@@ -68,7 +68,8 @@ class Vocabulary:
         choice_labels: Sequence[object],
         missing: Sequence[object],
     ) -> None:
-        codes = {key(each) for each in (missing if is_list(missing) else [missing])}
+        missing = missing if is_list(missing) else [missing]
+        codes = {key(each) for each in missing}
         sides = _lookup("choice_labels", choice_labels, "AB")
         if codes & sides.keys():
             raise InputError("a code for missing is also one of choice_labels")
@@ -89,6 +90,9 @@ class Vocabulary:
             self._spaced = any(" " in name for name in spelt)
         elif stimulus_names is not None:
             raise InputError("stimulus_names does not apply to Gaussian evidence")
+        self.missing_and_a_stimulus = [
+            each for each in missing if key(each) in (self._stimuli or ())
+        ]
         self._stimulus = lru_cache(maxsize=1024)(self._translate)
 
     def side(self, column: str) -> Callable[[str], str]:

@@ -51,7 +51,7 @@ class Decider:
 
     @cached_property
     def data(self) -> Dataset:
-        return as_dataset(self.result.trial_table(), self.task)
+        return as_dataset(self.result.modelled_trials(), self.task)
 
     @property
     def trials(self) -> Trials:

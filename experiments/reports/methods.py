@@ -52,6 +52,23 @@ def paragraphs(result: Result, names: Names) -> list[str]:
             " The likelihood was computed by carrying the density of the decision variable through "
             "each trial's own samples, after Brunton, Botvinick & Brody (2013)."
         )
+    if "confidence" in method.get("responses", ()):
+        text += (
+            " Confidence was fitted too, as the decision variable at the answer, plus Gaussian "
+            "noise, set against ordered criteria."
+        )
+    if "rt" in method.get("responses", ()):
+        text += (
+            " Response times were fitted too, as the time of the decision plus a log-normal delay."
+        )
+    if excluded := method.get("excluded"):
+        text += f" We excluded {len(excluded)} further subjects beforehand."
+    if set_aside := method.get("set_aside"):
+        text += (
+            f" The models were fitted without {len(set_aside)} of the subjects, for whom "
+            "logistic regressions of choosing and of stopping on the evidence favoured random or "
+            "reversed answers by a Bayes factor over 20."
+        )
     for parameter, formula in method.get("effects", {}).items():
         text += f" The formula for {names.meaning(parameter)} was {parameter} ~ {formula}."
     for parameter, value in method.get("fixed", {}).items():

@@ -1,20 +1,42 @@
 """The report on a power analysis."""
 
+import math
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
+from hetevidence_gym.describing import task_text
 from hetevidence_gym.experiments.figures.layout import panel_grid
 from hetevidence_gym.experiments.figures.planning import draw_power
+from hetevidence_gym.experiments.planning.needed import ENOUGH, subjects_needed
 from hetevidence_gym.experiments.reports.page import Page, figure_exhibit, sentence, table_exhibit
 from hetevidence_gym.experiments.sweeps.power import read_summary
+from hetevidence_gym.task import Task
 
-_ENOUGH = 0.8
+_WIDEST_USEFUL_RATIO = 1.6  # of the two ends of the interval for the subjects needed
+
+
+def _needed_finding(rows: pd.DataFrame, level: float) -> str:
+    needed, trials = subjects_needed(rows, level), rows["trials"].iloc[0]
+    opening = f"How many people give 80% with {trials:.0f} trials a condition?"
+    if math.isinf(needed.high):
+        text = f"{opening} At least {needed.low:,.0f}."
+    elif rows["power"].min() == 1:
+        text = f"{opening} At most {needed.high:,.0f}."
+    else:
+        text = f"{opening} About {needed.subjects:,.0f} ({needed.low:,.0f} to {needed.high:,.0f})."
+    if not rows["subjects"].min() <= needed.subjects <= rows["subjects"].max():
+        text += " That lies outside the sizes tried, so try one near it."
+    if needed.high > _WIDEST_USEFUL_RATIO * needed.low:
+        text += (
+            f" With {rows['repeats'].min():.0f} repeats, there are too few to tell; add --repeats."
+        )
+    return text
 
 
 def power_findings(table: pd.DataFrame, level: float) -> list[str]:
-    enough = table[table["power"] >= _ENOUGH].sort_values(["subjects", "trials"])
+    enough = table[table["power"] >= ENOUGH].sort_values(["subjects", "trials"])
     row = enough.iloc[0] if len(enough) else table.loc[table["power"].idxmax()]
     opening = (
         "The smallest tried that reaches 80% is" if len(enough) else "None reaches 80%. The best is"
@@ -29,14 +51,19 @@ def power_findings(table: pd.DataFrame, level: float) -> list[str]:
     ]
     if (table["false_alarms_low"] > level).any():
         findings[1] += " At some sizes that is clearly too often, so the power there is overstated."
-    return findings
+    return [_needed_finding(rows, level) for _, rows in table.groupby("trials")] + findings
 
 
 def write_power_report(folder: Path) -> Path:
     summary = read_summary(folder)
     power, costs = (pd.DataFrame(summary[name]) for name in ("power", "wrong_bound"))
     figure = panel_grid({"": partial(draw_power, table=power, level=summary["level"])})
+    design = pd.DataFrame(
+        {"condition": name, "task": task_text(Task.from_dict(each))}
+        for name, each in summary["tasks"].items()
+    )
     exhibits = [
+        table_exhibit("design", "The design", "Every subject does every condition.", design),
         figure_exhibit(
             "power",
             "Power",
@@ -62,11 +89,12 @@ def write_power_report(folder: Path) -> Path:
     page = Page("Power")
     page.summary = [
         "Simulated subjects did the design's task, and each experiment was fitted as a lab's would "
-        "be. Power is the share of experiments that find an effect which is really there."
+        "be. Power is the share of experiments that find an effect which is really there.",
+        sentence(summary["notes"][0]),
     ]
     page.findings, page.notes = (
         power_findings(power, summary["level"]),
-        list(map(sentence, summary["notes"])),
+        list(map(sentence, summary["notes"][1:])),
     )
     page.sections = {"Power": [each.encoded_as(("svg", "png", "pdf")) for each in exhibits]}
     return page.write(folder)

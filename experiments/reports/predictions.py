@@ -29,6 +29,7 @@ from hetevidence_gym.experiments.trials.intervals import wilson
 OBSERVED = "observed"
 SUBJECTS_A_FIGURE = 30
 MOST_SUBJECTS_DRAWN = 300
+_RESPONSES = {"confidence": "confidence", "rt": "response time (s)"}
 _CURVES = {
     "share": ("decision_times", "share of trials"),
     "evidence_log10": ("evidence_at_decision", "evidence for the choice (log₁₀)"),
@@ -112,6 +113,32 @@ def by_model(result: Result, data: Dataset) -> list[Exhibit]:
                 panel_grid(panels),
                 table[["condition", "model", "samples", column, "low", "high", "count"]],
             )
+        )
+    return exhibits
+
+
+def _draw_responses(ax: Axes, table: pd.DataFrame) -> None:
+    ax.plot(table["value"], table["fitted"], label="fitted", lw=1, ms=3, mfc="none", **series(0))
+    with_bars(ax, table["value"], table, "observed", color=BLACK, label="observed, 95%")
+    ax.set(xlabel=_RESPONSES[table["response"].iloc[0]], ylabel="share of trials")
+    if table["response"].iloc[0] == "confidence":
+        ax.set_xticks(table["value"])
+
+
+def of_responses(result: Result) -> list[Exhibit]:
+    exhibits = []
+    for response, table in result.table("response_predictions.csv").groupby("response"):
+        panels = {
+            f"{name} evidence": partial(_draw_responses, table=rows)
+            for name, rows in table.groupby("evidence", sort=False)
+        }
+        caption = (
+            f"Under the {result.record['fit']['best_model']} model. Trials are split at the median "
+            f"of the evidence for the side chosen. {_how(result)}"
+        )
+        title = f"Observed and fitted: {_RESPONSES[response]}"
+        exhibits.append(
+            figure_exhibit(f"fitted_{response}", title, caption, panel_grid(panels), table)
         )
     return exhibits
 

@@ -15,12 +15,14 @@ from hetevidence_gym.experiments.fitting.bound.calls import (
 from hetevidence_gym.experiments.fitting.bound.shape import bound_table
 from hetevidence_gym.experiments.fitting.cautions import in_words, yardstick_finding
 from hetevidence_gym.experiments.fitting.comparison import NETWORK, failed_models, gaps, rivals
+from hetevidence_gym.experiments.fitting.draws import MEAN
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.estimates import MOSTLY_PRIOR
 from hetevidence_gym.experiments.fitting.flaws import CANNOT_TELL, IN_SOME, NEGLIGIBLE, PRESENT
-from hetevidence_gym.experiments.fitting.result import diagnostic_table, model_table
 from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL
+from hetevidence_gym.experiments.fitting.tables import answer_table, diagnostic_table, model_table
 from hetevidence_gym.experiments.reports.findings import listed
+from hetevidence_gym.experiments.reports.page import sentence
 from hetevidence_gym.experiments.reports.subjects import MISTAKES, FitReport, mistakes
 from hetevidence_gym.experiments.trials.intervals import BORDERLINE_SDS, Z95
 
@@ -72,6 +74,7 @@ class FitFindings:
         if self.method.get("data_in_doubt"):
             return ["No model or verdict is given, because the choices do not follow the evidence."]
         findings = [self._model_finding(), *self._effect_findings(), *self._flaw_findings()]
+        findings += self._careless_findings() + self._asked_findings()
         if self.report.stops_freely:
             findings.append(self._regret_finding())
         models = self.fit["models"]
@@ -225,6 +228,43 @@ class FitFindings:
             findings.append(
                 f"Does {self.names.meaning(name)} depend on {formula}? {plain}, at 95% each: "
                 f"{self._term_sizes(rows, 8)}."
+            )
+        return findings
+
+    def _careless_findings(self) -> list[str]:
+        table = answer_table(self.fit.get("answers", {}), "with_careless")
+        if table.empty:
+            return []
+        effects = table[table["term"] != MEAN]
+        sizes = [
+            f"{self.names.meaning(name)}{'' if term == MEAN else ', ' + self.names.term(term)}, is "
+            + " and ".join(f"{_size(row)} {row.careless} them" for row in rows.itertuples())
+            for (name, term), rows in (effects if len(effects) else table).groupby(
+                ["parameter", "term"], sort=False
+            )
+        ]
+        return [f"What do the careless subjects change? {sentence(listed(sizes, 4))}"]
+
+    def _asked_findings(self) -> list[str]:
+        answers, findings = self.fit.get("answers", {}), []
+        for row in answer_table(answers, "contrasts").itertuples():
+            plain = "It is not 0" if row.low > 0 or row.high < 0 else "It may be 0"
+            findings.append(
+                f"What is {row.contrast} in {self.names.meaning(row.parameter)}? {plain}: "
+                f"{_size(row)}."
+            )
+        for name, rows in answer_table(answers, "correlations").groupby("parameter", sort=False):
+            sizes = listed((f"{row.trait}, {_size(row)}" for row in rows.itertuples()), 12)
+            clear = rows["trait"][(rows["low"] > 0) | (rows["high"] < 0)]
+            plain = f"Yes, with {in_words(list(clear))}" if len(clear) else "No link is found"
+            findings.append(
+                f"Does {self.names.meaning(name)} go with a trait? {plain}. The correlations, at "
+                f"95% each, are: {sizes}."
+            )
+        for row in answer_table(answers, "reliabilities").itertuples():
+            findings.append(
+                f"Is {self.names.meaning(row.parameter)} stable across {row.across}? A subject's "
+                f"true values correlate {_size(row)}."
             )
         return findings
 

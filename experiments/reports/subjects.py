@@ -21,7 +21,8 @@ from hetevidence_gym.experiments.figures.layout import panel_grid
 from hetevidence_gym.experiments.figures.subjects import draw_against_optimum
 from hetevidence_gym.experiments.fitting.bound.shape import bound_table
 from hetevidence_gym.experiments.fitting.comparison import NETWORK
-from hetevidence_gym.experiments.fitting.result import (
+from hetevidence_gym.experiments.fitting.tables import (
+    answer_table,
     by_subject,
     diagnostic_table,
     effect_table,
@@ -40,6 +41,25 @@ from hetevidence_gym.task import SAMPLE
 
 SUBJECTS = "Subjects and models"
 MISTAKES = ("stopping too soon", "sampling too long", "choosing the wrong side")
+_ANSWERS = {
+    "with_careless": (
+        "With and without the careless subjects",
+        "The best model, fitted both ways, with 95% intervals. Every other result about the models "
+        "is without them. The table of subjects says why each was flagged.",
+    ),
+    "contrasts": ("Contrasts", "Sums of the effects above, with 95% intervals."),
+    "correlations": (
+        "Correlations with traits",
+        "Of subjects' true values, from a model of the population that includes the trait, with "
+        "95% intervals. They are not corrected for the number of traits.",
+    ),
+    "reliabilities": (
+        "Reliability",
+        "The correlation between a subject's true values in two parts of the study, with a 95% "
+        "interval. The signal share is about how much of the spread in subjects' estimates, from "
+        "all their trials, would be real and not error.",
+    ),
+}
 
 
 class FitReport:
@@ -48,6 +68,9 @@ class FitReport:
         self.method, self.best = self.fit.get("method", {}), self.fit["best_model"]
         self.names = Names(self.fit)
         self.data: Dataset = as_dataset(result.trial_table(), result.tasks)
+        self.modelled = self.data
+        if self.method.get("set_aside"):
+            self.modelled = as_dataset(result.modelled_trials(), result.tasks)
         self.stops_freely = not self.data.gathered(lambda trials: trials.imposed).all()
 
     def _has(self, name: str) -> bool:
@@ -60,17 +83,20 @@ class FitReport:
     def jobs(self) -> list[Callable[[], list[Exhibit]]]:
         """Each makes some exhibits. They are in the order of the page."""
         jobs: list[Callable[[], list[Exhibit]]] = [self._bound, self._models, self._best]
+        jobs.append(self._answers)
         if self.stops_freely:
-            jobs.append(partial(predictions.by_model, self.result, self.data))
+            jobs.append(partial(predictions.by_model, self.result, self.modelled))
+        if self._has("response_predictions.csv"):
+            jobs.append(partial(predictions.of_responses, self.result))
         jobs += [self._subjects, self._checks]
-        subjects = len(self.data.subjects[1])
+        subjects = len(self.modelled.subjects[1])
         if self.stops_freely and subjects > 1 and self._has("subject_predictions.csv"):
             parts = -(
                 -min(subjects, predictions.MOST_SUBJECTS_DRAWN) // predictions.SUBJECTS_A_FIGURE
             )
-            jobs.append(partial(predictions.subject_means, self.result, self.data))
+            jobs.append(partial(predictions.subject_means, self.result, self.modelled))
             jobs += [
-                partial(predictions.by_subject, self.result, self.data, n) for n in range(parts)
+                partial(predictions.by_subject, self.result, self.modelled, n) for n in range(parts)
             ]
         return jobs
 
@@ -85,6 +111,14 @@ class FitReport:
         )
         shown = table.assign(change=table["change"].str.replace("_", " "))
         return [table_exhibit("bound_shape", "Does the bound move", caption, table, shown)]
+
+    def _answers(self) -> list[Exhibit]:
+        tables = {kind: answer_table(self.fit.get("answers", {}), kind) for kind in _ANSWERS}
+        return [
+            table_exhibit(kind, *_ANSWERS[kind], table)
+            for kind, table in tables.items()
+            if len(table)
+        ]
 
     def _checks(self) -> list[Exhibit]:
         if (table := diagnostic_table(self.fit)).empty:
@@ -251,7 +285,8 @@ class FitReport:
             }
             caption = (
                 "With 95% intervals. One with few trials is pulled towards the mean. A bar that "
-                "leaves the frame goes on beyond it; the CSV has its limits."
+                "leaves the frame goes on beyond it; the CSV has its limits. Do not test these "
+                "numbers against groups or traits in a second step: use an effect or a correlation."
             )
             if panels:
                 figure = panel_grid(panels, share=False, columns=3)
@@ -267,6 +302,8 @@ class FitReport:
             .sum()
         )
         table = subject_table(self.fit["subjects"]).drop(columns="unfinished")
+        if not table["flag"].any():
+            table = table.drop(columns="flag")
         table = table.join(
             lost.div(table.set_index("subject")["trial_count"], axis=0), on="subject"
         )

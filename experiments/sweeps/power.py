@@ -13,15 +13,16 @@ from rich.console import Console
 from threadpoolctl import threadpool_limits
 
 from hetevidence_gym.checks import InputError, seed_value, whole
+from hetevidence_gym.experiments.fitting.correlations import FEWEST_SUBJECTS
+from hetevidence_gym.experiments.planning.effect import CORRELATION, Effect
 from hetevidence_gym.experiments.planning.power import (
-    Effect,
     Simulation,
     cost_of_a_wrong_bound,
     power_table,
 )
 from hetevidence_gym.experiments.planning.subjects import Population
 from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
-from hetevidence_gym.experiments.sweeps.folder import MAX_RUNS, Entry, SweepFolder
+from hetevidence_gym.experiments.sweeps.folder import MAX_RUNS, Entry, SweepFolder, stored_runs
 from hetevidence_gym.experiments.sweeps.runner import finish_runs
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import Files, write_file
@@ -52,11 +53,12 @@ class PowerFolder(SweepFolder):
         return _Outcome(folder, RUN_FORMAT.decode(path.read_bytes(), path))
 
 
-def _execute(simulation: Simulation, _on_progress: OnProgress = ignore_progress) -> Files:
+def _execute(run: tuple[Simulation, str], _on_progress: OnProgress = ignore_progress) -> Files:
+    simulation, key = run
     with threadpool_limits(1):
         found = simulation.estimate()
     size = {name: getattr(simulation, name) for name in ("subjects", "trials", "present", "seed")}
-    return {_RECORD: RUN_FORMAT.encode({"key": simulation.key, **size, **found})}
+    return {_RECORD: RUN_FORMAT.encode({"key": key, **size, **found})}
 
 
 class PowerPlan:
@@ -70,7 +72,8 @@ class PowerPlan:
         seed: int,
         pilot: Path | None,
     ) -> None:
-        subjects = sorted({whole("each of subjects", each, 4, 10_000) for each in subjects})
+        fewest = FEWEST_SUBJECTS if effect.kind == CORRELATION else 4
+        subjects = sorted({whole("each of subjects", each, fewest, 10_000) for each in subjects})
         trials = sorted({whole("each of trials", each, 2, 100_000) for each in trials})
         seeds = range(seed_value(seed), seed + whole("repeats", repeats, 1, MAX_RUNS))
         if (count := 2 * len(seeds) * len(subjects) * len(trials)) > MAX_RUNS or not count:
@@ -91,18 +94,25 @@ class PowerPlan:
         self.population = (
             Population.from_pilot(pilot) if pilot else Population.typical(tasks, typical)
         )
-        simulations = (
-            Simulation(tasks, self.population, effect, present, *size, each)
-            for each, size, present in itertools.product(
-                seeds, itertools.product(subjects, trials), (True, False)
+        for task in tasks.values():
+            self.population.require_room_for(effect, task)
+        self.simulations = [
+            Simulation(tasks, self.population, effect, present, count, length, each)
+            for each, count, length, present in itertools.product(
+                seeds, subjects, trials, (True, False)
             )
-        )
-        self.runs = {
-            Entry(
-                f"{s.subjects} x {s.trials}, {'effect' if s.present else 'none'}", s.seed, s.key
-            ): s
-            for s in simulations
-        }
+        ]
+
+    def _runs_in(self, folder: Path) -> dict[Entry, Simulation]:
+        """A run that an earlier release stored there keeps the name that it has."""
+        stored, runs = stored_runs(folder), {}
+        for each in self.simulations:
+            label = f"{each.subjects} x {each.trials}, {'effect' if each.present else 'none'}"
+            earlier = Entry(label, each.seed, each.key_in_version_0_2 or "")
+            runs[
+                earlier if earlier.folder_name in stored else Entry(label, each.seed, each.key)
+            ] = each
+        return runs
 
     @property
     def notes(self) -> list[str]:
@@ -111,9 +121,7 @@ class PowerPlan:
             f"the subjects are {self.population}",
             f"{self.effect.test(self.tasks)}. False alarms should be at most "
             f"{self.effect.level:.0%}",
-            "but for the effect, a subject's bound is the same in all conditions, and the effect "
-            "is the same size in every subject that has it. Real effects vary, which lowers the "
-            "power",
+            "but for the effect, a subject is the same in all conditions",
         ]
         worst = self.costs[["loss_at_half", "loss_at_double"]].max(axis=1)
         return notes + [
@@ -123,23 +131,23 @@ class PowerPlan:
         ]
 
     def expected_core_seconds(self, folder: Path) -> float:
-        if not (lacking := PowerFolder(folder, "", list(self.runs)).survey()[1]):
+        runs = self._runs_in(folder)
+        if not (lacking := PowerFolder(folder, "", list(runs)).survey()[1]):
             return 0.0
         example = Simulation(self.tasks, self.population, self.effect, True, 4, 50, 0).table()
         a_trial = (example["samples"].mean() + 1) * _SECONDS_A_DECISION
-        trials = sum(self.runs[each].subjects * self.runs[each].trials for each in lacking) * len(
-            self.tasks
-        )
+        trials = sum(runs[each].subjects * runs[each].trials for each in lacking) * len(self.tasks)
         return float(len(lacking) * _SECONDS_A_FIT + trials * a_trial)
 
     def run(
         self, out: Path, workers: int, scheduler: str | None, console: Console
     ) -> dict[Entry, str]:
         """Writes the tables of whatever has finished, and returns the error of each failed run."""
-        folder = PowerFolder(out, "Power", list(self.runs))
+        jobs = {entry: (each, entry.key) for entry, each in self._runs_in(out).items()}
+        folder = PowerFolder(out, "Power", list(jobs))
         with folder.claimed():
             failures = finish_runs(
-                folder, self.runs, _execute, workers, scheduler, console, each_aloud=False
+                folder, jobs, _execute, workers, scheduler, console, each_aloud=False
             )
             if finished := folder.survey()[0]:
                 runs = pd.DataFrame([each.record for _, each in finished])

@@ -11,6 +11,7 @@ import pandas as pd
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.conditions import MAX_CONDITIONS, ONLY_CONDITION, as_conditions
 from hetevidence_gym.evidence import Ints
+from hetevidence_gym.experiments.trials.labels import label_key
 from hetevidence_gym.experiments.trials.table import Trials, as_trials
 from hetevidence_gym.task import Task
 
@@ -43,7 +44,7 @@ class Dataset:
         parts = [trials for _, trials in self.parts.values()]
         if len(parts) == 1:
             return parts[0]
-        names = ("target", "choice", "samples", "stimuli", "imposed")
+        names = ("target", "choice", "samples", "stimuli", "imposed", "head_start")
         joined = (np.concatenate([getattr(each, name) for each in parts]) for name in names)
         return Trials(parts[0].task, *joined)
 
@@ -71,8 +72,13 @@ def _condition_names(table: pd.DataFrame, tasks: Mapping[str, Task] | None) -> p
         return pd.Series(next(iter(tasks or [ONLY_CONDITION])), table.index)
     names = table["condition"].astype("string").fillna("")
     if tasks is not None:
-        spellings = {name.casefold(): name for name in tasks} | {name: name for name in tasks}
-        matched = names.map(spellings).fillna(names.str.casefold().map(spellings))
+        by_key = {label_key(name): name for name in tasks}
+        matched = names.map(
+            {
+                each: each if each in tasks else by_key.get(label_key(each))
+                for each in names.unique()
+            }
+        )
         for row in np.flatnonzero(matched.isna())[:1]:
             raise InputError(
                 f"row {table.index[row]}: the condition {names.iloc[row]!r} is not in the design, "

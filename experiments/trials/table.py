@@ -16,7 +16,8 @@ from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task
 
 COLUMNS = ("subject", "trial", "target", "stimuli", "samples", "choice")
-BLANK = "blank"
+BLANK, START = "blank", "start_log10"
+_LARGEST_START = 50
 STOPS = ("free", "imposed")
 _SIDES = np.array(["A", "B", ""])  # NO_CHOICE reads the last
 
@@ -47,6 +48,7 @@ class Trials:
     samples: Ints
     stimuli: Floats  # every sample of every trial, end to end; a blank is 0
     ended_by_experimenter: NDArray[np.bool_] | None = None
+    start_log10: Floats | None = None  # evidence given free before the first decision
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -60,6 +62,10 @@ class Trials:
     def imposed(self) -> NDArray[np.bool_]:
         given = self.ended_by_experimenter
         return np.zeros(len(self), bool) if given is None else given
+
+    @property
+    def head_start(self) -> Floats:
+        return np.zeros(len(self)) if self.start_log10 is None else self.start_log10
 
     @property
     def timed_out(self) -> NDArray[np.bool_]:
@@ -93,6 +99,7 @@ class Trials:
         """The summed evidence of each trial after 0, 1, ... samples, end to end."""
         paths = np.zeros(len(self.stimuli) + len(self))
         running, advance = np.arange(len(self)), self.task.source.advance
+        paths[self.starts + running] = self.head_start
         # Step by step: one cumulative sum over all trials would lose precision.
         for step in range(self.samples.max(initial=0)):
             running = running[self.samples[running] > step]
@@ -125,9 +132,8 @@ class Trials:
         starts = self.starts[rows]
         samples = self.samples[rows]
         stimuli = self.stimuli[np.repeat(starts, samples) + positions_within(samples)]
-        return Trials(
-            self.task, self.target[rows], self.choice[rows], samples, stimuli, self.imposed[rows]
-        )
+        ends = self.target[rows], self.choice[rows]
+        return Trials(self.task, *ends, samples, stimuli, self.imposed[rows], self.head_start[rows])
 
     def blocks(self, samples: int = 1_000_000) -> Iterator["Trials"]:
         """Runs of trials with about this many samples, to keep per-step arrays small."""
@@ -140,7 +146,7 @@ class Trials:
         words = pc.if_else(self.task.shows_at(positions_within(self.samples)), words, BLANK)
         lists = pa.LargeListArray.from_arrays(np.append(0, self.samples.cumsum()), words)
         stimuli = pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
                 "subject": subject,
                 "trial": np.arange(len(self)) + first_trial,
@@ -150,6 +156,7 @@ class Trials:
                 "choice": _SIDES[self.choice],
             }
         )
+        return table.assign(**{START: self.head_start}) if self.head_start.any() else table
 
 
 TrialTable: TypeAlias = pd.DataFrame | Trials
@@ -214,4 +221,18 @@ def as_trials(table: TrialTable, task: Task) -> Trials:
         imposed = (how == "imposed").to_numpy(bool)
     for row in np.flatnonzero((samples < task.min_samples) & (choice != NO_CHOICE))[:1]:
         refuse(row, f"samples is {samples[row]}, below the task's min_samples, {task.min_samples}")
-    return Trials(task, target, choice, samples, stimuli, imposed)
+    return Trials(task, target, choice, samples, stimuli, imposed, _head_start(table, task))
+
+
+def _head_start(table: pd.DataFrame, task: Task) -> Floats | None:
+    if START not in table:
+        return None
+    start = pd.to_numeric(table[START], errors="coerce").to_numpy(float, na_value=np.nan)
+    if len(bad := np.flatnonzero(~(np.abs(start) <= _LARGEST_START))):
+        raise InputError(
+            f"row {table.index[bad[0]]}: {START} is '{table[START].iloc[bad[0]]}', but must be a "
+            f"number from -{_LARGEST_START} to {_LARGEST_START}; write 0 for none"
+        )
+    if start.any() and task.source.deadline is not None:
+        raise InputError(f"{START} does not apply to evidence whose target is decided by a count")
+    return np.asarray(start)

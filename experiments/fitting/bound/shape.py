@@ -37,6 +37,11 @@ class BoundShape:
         }
 
 
+@dataclass(frozen=True)
+class StoredShape:
+    record: dict[str, Any]
+
+
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     table = table.replace([np.inf, -np.inf], np.nan)
     return list(table.astype(object).where(table.notna(), None).to_dict("records"))

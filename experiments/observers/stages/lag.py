@@ -69,12 +69,6 @@ def lag_distribution(mean: Floats, spread: Floats) -> Floats:
     return chances
 
 
-def _chances(values: Values) -> tuple[Floats, Floats]:
-    """Of each lag, and of one at least that long."""
-    exactly = lag_distribution(values["lag_samples"], values["lag_spread"])
-    return exactly, exactly[:, ::-1].cumsum(axis=1)[:, ::-1]
-
-
 class Lag(Stage):
     """It must be the first stage."""
 
@@ -82,20 +76,25 @@ class Lag(Stage):
     def parameters(self) -> Sequence[Parameter]:
         return [MEAN_LAG, _SPREAD]
 
+    def chances(self, values: Values) -> tuple[Floats, Floats]:
+        """Of each lag, and of one at least that long."""
+        exactly = lag_distribution(values["lag_samples"], values["lag_spread"])
+        return exactly, exactly[:, ::-1].cumsum(axis=1)[:, ::-1]
+
     def weigh(self, values: Values, weights: Weights) -> Weights:
-        if not values["lag_samples"].any():
+        if not values[self.parameters[0].name].any():
             return weights
-        exactly, at_least = _chances(values)
+        exactly, at_least = self.chances(values)
         either, chosen = weights.either.copy(), weights.chosen.copy()
         chosen[:, CHOSEN] = exactly
         chosen[:, AT_DEADLINE] = either[:, UNANSWERED] = at_least
         return Weights(either, chosen, weights.undecided)
 
     def respond(self, values: Values, moment: Moment, chance: Floats) -> Moment:
-        waiting = np.flatnonzero(moment.answers & moment.free & (values["lag_samples"] > 0))
-        if not len(waiting):
+        lags = values[self.parameters[0].name] > 0
+        if not len(waiting := np.flatnonzero(moment.answers & moment.free & lags)):
             return moment
-        exactly, at_least = _chances({name: each[waiting] for name, each in values.items()})
+        exactly, at_least = self.chances({name: each[waiting] for name, each in values.items()})
         now = np.arange(len(waiting)), np.minimum(moment.waited[waiting], WAITS[-1])
         answers = moment.answers.copy()
         answers[waiting] = chance[waiting] * at_least[now] <= exactly[now]

@@ -66,4 +66,5 @@ class Lapses(Stage):
         return moment._replace(
             answers=moment.answers | (guesses & moment.free),
             side=np.where(guesses, chance < guess / 2, moment.side),
+            guesses=guesses,
         )

@@ -4,11 +4,14 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.observers.arrays import ENDINGS, UNANSWERED
 from hetevidence_gym.experiments.observers.parts import Part, Values
 from hetevidence_gym.experiments.observers.sequences import Sequences
+from hetevidence_gym.experiments.reading.vocabulary import NOTHING
 
 WAITS = np.arange(21)  # the samples that may go by between a decision and the end of its trial
 
@@ -43,6 +46,17 @@ class Moment(NamedTuple):
     waited: Ints  # samples since the decision
     answers: Any  # whether it answers now
     side: Ints  # with which side, if so
+    guesses: Any = False  # whether that answer is a lapse, and not the end of a decision
+
+
+class Answer(NamedTuple):
+    """How some simulated trials ended. Each array has an entry a trial."""
+
+    step: Ints
+    lead_for_choice: Floats
+    waited: Ints  # samples since the decision
+    guessed: Any
+    was_free: Any  # neither at the deadline nor on demand
 
 
 class Stage(Part, ABC):
@@ -63,3 +77,31 @@ class Stage(Part, ABC):
     def share_of_stops(self, values: Values) -> Any:
         """The chance that a sum which calls for a stop does lead to a decision at that step."""
         return 1.0
+
+
+class Response(Stage):
+    """A stage that explains a further column of the trial table."""
+
+    column: str
+
+    @abstractmethod
+    def observed(self, table: pd.DataFrame) -> Floats:
+        """The column as the likelihood takes it, with NaN where a trial has none."""
+
+    @abstractmethod
+    def give(self, values: Values, answer: Answer, rng: np.random.Generator) -> Floats:
+        """The column, for simulated trials. `values` have an entry a trial."""
+
+    def numbers(self, table: pd.DataFrame) -> Floats:
+        return numbers_in(table, self.column)
+
+
+def numbers_in(table: pd.DataFrame, column: str) -> Floats:
+    """NaN where the cell is empty, or the trial has no choice."""
+    if column not in table:
+        raise InputError(f"the trials have no column {column!r}; name yours with --column")
+    text = table[column].astype("string").fillna("").str.strip()
+    numbers = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
+    if len(bad := np.flatnonzero(~np.isfinite(numbers) & ~text.str.casefold().isin(NOTHING))):
+        raise InputError(f"{column} is {text.iloc[bad[0]]!r} in some trials, but must be a number")
+    return np.where(table["choice"].isin(["A", "B"]), numbers, np.nan)
