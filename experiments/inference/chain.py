@@ -22,6 +22,7 @@ from hetevidence_gym.experiments.inference.sites import (
 )
 
 _GAIN = 0.7  # the share of a round's pull that a subject follows
+_KEPT = 0.6  # at least this share of a chain's rounds is averaged
 _MOST_WIDENING = 1.5  # of the coefficients' posterior in any direction, in one round
 
 
@@ -132,3 +133,31 @@ class Chain:
         return Sites(
             self.centre, balanced + pull * reach / np.maximum(size, reach), sites.curvature
         )
+
+
+class Window:
+    """A chain's latest rounds, in runs. The first third of them are left behind as it grows."""
+
+    def __init__(self) -> None:
+        self._runs: list[tuple[int, Average]] = []
+        self._rounds = 0
+
+    def extend(self, chain: Chain, rounds: int, draws: int, on_round: Callable[[], object]) -> None:
+        for _ in range(1 if self._runs else 2):
+            self._runs.append((rounds, chain.run(rounds, draws, on_round)))
+            self._rounds += rounds
+        while len(self._runs) > 2 and sum(n for n, _ in self._runs[1:]) >= _KEPT * self._rounds:
+            del self._runs[0]
+
+    def halves(self) -> tuple[Average, Average]:
+        ends = np.cumsum([rounds for rounds, _ in self._runs])
+        middle = 1 + int(np.abs(ends[:-1] - ends[-1] / 2).argmin())
+        return _mean_of(self._runs[:middle]), _mean_of(self._runs[middle:])
+
+
+def _mean_of(runs: list[tuple[int, Average]]) -> Average:
+    total, mean = runs[0]
+    for rounds, each in runs[1:]:
+        total += rounds
+        mean = mean.blended(each, rounds / total)
+    return mean

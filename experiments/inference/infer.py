@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.inference.chain import Chain
+from hetevidence_gym.experiments.inference.chain import Chain, Window
 from hetevidence_gym.experiments.inference.evidence import Corrections
 from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy, LogLikelihood
 from hetevidence_gym.experiments.inference.posterior import Check, Posterior, draws_from
@@ -18,6 +18,7 @@ PARETO_K, SD_WEIGHTS = "weights of subjects", "weights of SDs"
 _AIM, _LIMIT = 0.4, 1.0
 # One subject's noise is nearly all in flaws that are absent, which nobody reads closely.
 _AIM_FOR_ONE = 0.7
+_CHECKS_IN_A_DOUBLING = 5  # of the work
 _PARETO_LIMIT, _MOST_WASTED = 0.7, 0.95
 _DECISIVE = 4.0  # a gap in log evidence, beyond three of its errors, that marks a lower peak
 
@@ -71,21 +72,25 @@ def infer(
         behind = 5 * _DECISIVE + hierarchy.shape[0] / 2
         _leave_lower_peaks(chains, [Corrections(e, log_likelihood, 8, rng) for e in ends], behind)
 
+    windows, checked_peaks_at = [Window() for _ in chains], 0
     while True:
-        halves = [[chain.run(rounds, draws, count_round) for _ in range(2)] for chain in chains]
+        length = max(rounds, spent // (draws * _CHECKS_IN_A_DOUBLING))
+        for chain, window in zip(chains, windows, strict=True):
+            window.extend(chain, length, draws, count_round)
+        halves = [window.halves() for window in windows]
         wholes = [first.blended(second) for first, second in halves]
         ends = [each.solved(hierarchy) for each in wholes]
         by_time = [one.blended(other).solved(hierarchy) for one, other in zip(*halves, strict=True)]
         disagreement, drift, apart = distance(*ends), distance(*by_time), _subjects_apart(*ends)
         if max(disagreement, drift) <= aim and not apart:
             break
-        rounds = round(1.6 * rounds)
         passes = max(disagreement, drift) <= _LIMIT
-        if spent + 2 * rounds * draws > (effort.usual_draws if passes else effort.most_draws):
+        if spent + length * draws > (effort.usual_draws if passes else effort.most_draws):
             break
-        if disagreement > _LIMIT or apart:
-            both = [Corrections(each, log_likelihood, 16, rng) for each in ends]
-            _leave_lower_peaks(chains, both, _DECISIVE)
+        if (disagreement > _LIMIT or apart) and spent > 1.6 * checked_peaks_at:
+            both, checked_peaks_at = [Corrections(e, log_likelihood, 16, rng) for e in ends], spent
+            if _leave_lower_peaks(chains, both, _DECISIVE):
+                windows = [Window() for _ in chains]
 
     found = wholes[0].blended(wholes[1]).solved(hierarchy)
     if disagreement > _LIMIT or apart:  # the mean of two peaks is neither
@@ -106,8 +111,8 @@ def _log_evidence(corrections: Corrections) -> float:
     return float(corrections.gaussian.log_density + corrections.log_ratios.sum())
 
 
-def _leave_lower_peaks(chains: list[Chain], ends: list[Corrections], margin: float) -> None:
-    """A subject, or a whole chain, that is clearly on a lower peak moves to the other chain's."""
+def _leave_lower_peaks(chains: list[Chain], ends: list[Corrections], margin: float) -> bool:
+    """Whether a subject, or a whole chain, was clearly on a lower peak, and so was moved."""
     better, worse = sorted(range(2), key=lambda index: -_log_evidence(ends[index]))
     errors = ends[0].variances + ends[1].variances
     gaps = ends[better].subject_evidence - ends[worse].subject_evidence
@@ -119,8 +124,9 @@ def _leave_lower_peaks(chains: list[Chain], ends: list[Corrections], margin: flo
     gap = _log_evidence(ends[better]) - _log_evidence(ends[worse])
     if gap > margin + 2 * np.sqrt(errors.sum()):
         chains[worse].settle_at(chains[better].gaussian, best_centre)
-    else:
-        chains[worse].centre = np.where((clear & (gaps > 0))[:, None] & own, *centres)
+        return True
+    chains[worse].centre = np.where((clear & (gaps > 0))[:, None] & own, *centres)
+    return bool(clear.any())
 
 
 def _finished(
