@@ -2,7 +2,7 @@ PYTHON ?= python3
 OUT ?= results
 BIN := .venv/bin
 READY := .venv/.ready
-JSPSYCH := .venv/js/node_modules/jspsych
+JSPSYCH := .venv/js/node_modules/@jspsych
 
 .PHONY: run test quick docs lint wheel-check benchmark
 
@@ -35,7 +35,8 @@ benchmark: $(READY)
 
 # Without npm, the tests of the experiment's page skip and say so.
 $(JSPSYCH): | $(READY)
-	-npm install --silent --no-save --no-package-lock --ignore-scripts --prefix .venv/js jspsych@8.3.0
+	-npm install --silent --no-save --no-package-lock --ignore-scripts --prefix .venv/js jspsych@8.3.0 \
+		@jspsych/plugin-survey-likert@2.2.0 @jspsych/plugin-survey-multi-choice@2.2.1 @jspsych/plugin-survey-text@2.1.1
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -28,6 +28,7 @@ task = { cost = 0.04 }
 blocks = 2
 block_trials = 15
 bonus_per_point = 0.0005
+currency = "GBP"
 """)
 
 # %% [markdown]
@@ -51,7 +52,7 @@ ax.legend()
 # ## The page
 #
 # `experiment` draws every participant's trials in advance, and writes a site. Open
-# `study/index.html` to try it. Before anyone else does, put your own consent form in the design.
+# `study/index.html?pilot` to try it. Before anyone else does, put your consent form in the design.
 
 # %%
 # !hetevidence experiment --design design.toml --participants 8 --out study

@@ -29,3 +29,13 @@ def two_models_to_recover(monkeypatch):
     kept = ("constant", "collapsing")
     monkeypatch.setattr(recovery, "DEFAULT_MODELS", kept)
     monkeypatch.setattr(recovery, "TRUTH", {name: recovery.TRUTH[name] for name in kept})
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        page, errors = context.new_page(), []
+        page.set_default_timeout(15_000)
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+    assert errors == []

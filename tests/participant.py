@@ -1,21 +1,44 @@
-"""A scripted participant who knows only what is on the screen."""
+"""A scripted participant who knows only what is on the screen, and has a person's hands."""
 
 import math
 
 from playwright.sync_api import expect
 
 LEGEND = """() => Object.fromEntries([...document.querySelectorAll('.legend > div')].flatMap(
-    (group) => [...group.querySelectorAll('figure')].map((figure) => [
-        figure.querySelector('svg').ariaLabel,
-        [group.firstChild.textContent.includes('right') ? 1 : -1, parseFloat(figure.textContent)],
+    (group, place) => [...group.querySelectorAll('figure')].map((figure) => [
+        figure.querySelector('svg').getAttribute('aria-label'),
+        [place ? 1 : -1, parseFloat(figure.textContent)],
     ])))"""
 SCREEN = """() => ({
     title: document.querySelector('.card > h1')?.textContent,
-    picture: document.querySelector('.stage > svg')?.ariaLabel,
+    picture: document.querySelector('.stage > svg')?.getAttribute('aria-label'),
     canSample: document.querySelector('#more')?.disabled === false,
     rates: !!document.querySelector('#sure-1'),
+    goesOn: !!document.querySelector('#next'),
     text: document.body.innerText,
 })"""
+SOMETHING_TO_DO = ".card > h1, .stage > svg, #sure-1, form.card"
+LONGER_THAN_A_DOUBLE_TAP = 420
+
+
+def click(page, selector, pause=LONGER_THAN_A_DOUBLE_TAP):
+    """The button is held for 100 ms, wherever the page goes in that time."""
+    page.wait_for_timeout(pause)
+    (target := page.locator(selector)).scroll_into_view_if_needed()
+    box = target.bounding_box()
+    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, delay=100)
+
+
+def press(page, selector):
+    """By the keyboard, which needs no pause."""
+    page.focus(selector)
+    page.keyboard.press("Enter")
+
+
+def type_code(page, code):
+    page.wait_for_selector("#participant:focus")
+    page.keyboard.type(code)
+    page.keyboard.press("Enter")
 
 
 class Participant:
@@ -31,30 +54,30 @@ class Participant:
             name: sign * math.log10(sure / (100 - sure)) for name, (sign, sure) in legend.items()
         }
 
-    def _check(self):
+    def answer_the_check(self, can_mislead="yes"):
         page = self.page
         shown = page.locator("fieldset svg").get_attribute("aria-label")
         side = "right" if self._weights()[shown] > 0 else "left"
-        for index, answer in enumerate((side, "yes", self.price, "100 points")):
-            page.locator(f'input[name="q{index}"][value="{answer}"]').check()
+        for index, answer in enumerate((side, can_mislead, self.price, "100 points")):
+            page.focus(f'input[name="q{index}"][value="{answer}"]')
+            page.keyboard.press("Space")
 
-    def _trial(self):
-        weights, seen = self._weights(), []
+    def _trial(self, picture):
+        weights = self._weights()
+        seen = [weights[picture]] if picture in weights else []  # after a reload
         while abs(sum(seen)) < self.bounds[self.price] and self.page.evaluate(SCREEN)["canSample"]:
             self.page.keyboard.press("Space")
             seen.append(weights[self.page.evaluate(SCREEN)["picture"]])
         self.look("trial")
         self.seen.append(seen)
-        if len(self.seen) % 2:
-            self.page.keyboard.press("j" if sum(seen) > 0 else "f")
-        else:
-            self.page.dispatch_event("#right" if sum(seen) > 0 else "#left", "click")
+        keys = ("f", "j") if len(self.seen) % 2 else ("ArrowLeft", "ArrowRight")
+        self.page.keyboard.press(keys[sum(seen) > 0])
 
-    def play(self, trials=math.inf):
-        """Until the last screen, or until it has done this many more trials."""
+    def play(self, trials=math.inf, until=None):
+        """Until it can do no more, has done this many more trials, or sees the title `until`."""
         goal = len(self.seen) + trials
         for _ in range(500):
-            self.page.wait_for_selector(".card > h1, #left, #sure-1")
+            self.page.wait_for_selector(SOMETHING_TO_DO)
             now = self.page.evaluate(SCREEN)
             if now["title"]:
                 self.look(now["title"])
@@ -65,14 +88,18 @@ class Participant:
                 self.page.keyboard.press("3")
             elif now["picture"]:
                 if len(self.seen) == goal:
-                    return
-                self._trial()
-            elif now["title"] in ("All done", "One last step"):
-                return
-            elif now["title"] == "Saving…":
-                expect(self.page.locator(".card > h1")).not_to_have_text("Saving…", timeout=20_000)
-            elif now["title"]:
+                    return now
+                self._trial(now["picture"])
+            elif now["title"] == "Saving…" or "keeps trying" in now["text"]:
+                expect(self.page.locator("#study .card")).not_to_contain_text(
+                    "Saving…" if now["title"] == "Saving…" else "keeps trying", timeout=20_000
+                )
+            elif now["goesOn"] and now["title"] != until:
                 if now["title"] == "A quick check":
-                    self._check()
-                self.page.click("#next")
+                    self.answer_the_check()
+                button = self.page.query_selector("#next")
+                button.press("Enter")
+                button.wait_for_element_state("hidden")
+            elif now["title"] or self.page.locator("form.card").count():
+                return now
         raise AssertionError(f"stuck at: {now['text']}")

@@ -2,17 +2,23 @@
 
 import itertools
 import json
-import subprocess
-import sys
 from collections import Counter
-from contextlib import contextmanager
-from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
 import pytest
-from participant import Participant
+from participant import Participant, click, type_code
+from studies import (
+    BOUNDS,
+    DESIGN,
+    build,
+    downloaded,
+    from_disk,
+    offline,
+    serving,
+    start_the_first_block,
+)
 
 from hetevidence_gym import SAMPLE, Task
 from hetevidence_gym.env import HetEvidenceEnv
@@ -20,64 +26,9 @@ from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.browser.sequences import balanced_orders
 from hetevidence_gym.experiments.browser.server import lab_app
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.reading.collected import Experiment, read_collected
+from hetevidence_gym.experiments.reading.collected import read_collected
+from hetevidence_gym.experiments.reading.records import Experiment
 from hetevidence_gym.experiments.trials.table import as_trials
-
-JSPSYCH = Path(__file__).parent.parent / ".venv" / "js"
-DESIGN = """
-[task]
-deadline = 10
-[[conditions]]
-name = "cheap"
-task = { cost = 0.01 }
-[[conditions]]
-name = "dear"
-task = { cost = 0.04, urgency = 0.0 }
-[experiment]
-feedback_seconds = 0
-"""
-BOUNDS = {"1 point": 1.35, "4 points": 0.75}
-
-
-def build(folder, design=DESIGN, participants=4, *flags):
-    (folder / "design.toml").write_text(design)
-    given = ["--design", str(folder / "design.toml"), "--participants", str(participants)]
-    assert main(["experiment", *given, "--out", str(folder / "site"), *flags]) == 0
-    return folder / "site"
-
-
-def offline(folder, design, *flags):
-    if not JSPSYCH.is_dir():
-        pytest.skip("needs jsPsych in .venv/js, which make test installs with npm")
-    return build(folder, design, 4, "--jspsych", str(JSPSYCH), *flags)
-
-
-@contextmanager
-def serving(site, port=0):
-    command = [
-        "-m",
-        "hetevidence_gym.experiments.cli",
-        "experiment",
-        "serve",
-        site,
-        "--port",
-        str(port),
-    ]
-    with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield server.stdout.readline().strip()
-        finally:
-            server.kill()
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
-        page, errors = context.new_page(), []
-        page.set_default_timeout(15_000)
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-    assert errors == []
 
 
 def paid_by_the_env(task, trial):
@@ -154,11 +105,11 @@ def test_nothing_is_lost_to_a_reload_or_a_dead_server(page, tmp_path):
     person = Participant(page, BOUNDS)
     with serving(site) as address:
         page.goto(address)
-        page.fill("#participant", " p 1 ")
-        page.keyboard.press("Enter")
+        type_code(page, " p 1 ")
         person.play(2)
         page.keyboard.press("Space")
         page.reload()
+        assert "Spent this round\n1\n" in person.play(0)["text"]
         person.play(1)
         page.evaluate("window.dispatchEvent(new Event('blur'))")
     person.play(3)
@@ -166,17 +117,14 @@ def test_nothing_is_lost_to_a_reload_or_a_dead_server(page, tmp_path):
     with (site / "data/slot-0001.jsonl").open("a") as file:
         file.write('{"format": "hetevi')
     with serving(site, address.strip("/").rsplit(":")[-1]):
-        # As if no answer had ever come back, so that everything is sent twice.
-        page.evaluate(
-            "for (k of Object.keys(localStorage)) k.endsWith('sent') && delete localStorage[k]"
-        )
         page.reload()
-        person.play()
+        assert person.play()["title"] == "All done"
+        assert page.evaluate("localStorage.length") == 0
     collected = read_collected(site)
     trials = collected.trials
     assert trials["trial"].tolist() == list(range(1, 11))
     assert trials["samples"].tolist() == list(map(len, person.seen))
-    assert trials["trial"][trials["restarted"]].tolist() == [3, 7]
+    assert trials["trial"][trials["restarted"]].tolist() == [3]
     assert trials["trial"][trials["lost_focus"]].tolist() == [4]
     assert set(trials["confidence"]) == {3}
     assert (site / "data/slot-0001.jsonl").read_text().count('"trial-1"') == 1
@@ -190,59 +138,76 @@ def test_with_no_server_the_participant_downloads_the_file(page, tmp_path):
     site = offline(tmp_path, DESIGN + "blocks = 1\nblock_trials = 2\npractice_trials = 0")
     page.goto(f"{(site / 'index.html').as_uri()}?participant=p&slot=4&group=young")
     Participant(page, BOUNDS).play()
-    with page.expect_download() as download:
-        page.click("#download")
-    for name in ("first.jsonl", "again.jsonl"):
-        download.value.save_as(site / "data" / name)
-    trials = read_collected(site).trials
+    downloaded(page, site, "first.jsonl")
+    page.reload()
+    assert "already finished" in page.locator(".warning").inner_text()
+    trials = downloaded(page, site, "again.jsonl").trials
     assert trials[["slot", "group"]].drop_duplicates().to_numpy().tolist() == [[4, "young"]]
     assert trials["condition"].tolist() == ["dear", "dear", "cheap", "cheap"]
 
 
-# Only the calls that the page makes. The first write loses a race, as it can in JATOS.
+# Only the calls that the page makes, on plain HTTP and with no recent functions.
 JATOS = """window.session = {}; window.lines = ""; let lost = false;
+delete Map.groupBy; delete AbortSignal.timeout; delete Array.prototype.at;
+delete Crypto.prototype.subtle;
+const fault = new URLSearchParams(location.search).get("fault");
 window.jatos = {
-  onLoad: (ready) => setTimeout(ready), urlQueryParameters: {PROLIFIC_PID: "abc"},
+  onLoad: (ready) => setTimeout(ready), urlQueryParameters: {PROLIFIC_PID: "abc", sona: "7&8"},
   batchSession: {get: (key) => session[key], async set(key, value) {
-    if (!lost) { lost = true; session[key] = ["someone else"]; throw "version"; }
+    if (fault === "socket") throw "No open batch channel";
+    if (!lost) { lost = true; session[key] = [{mark: "someone else"}]; throw "version"; }
     session[key] = value; }},
-  appendResultData: async (text) => { lines += text; },
-  endStudyAndRedirect: (address) => { window.went = address; },
+  studySessionData: {}, async setStudySessionData(data) { this.studySessionData = data; },
+  async appendResultData(text) {
+    if (fault === "full" && lines.includes("trial-1")) throw {status: 413};
+    lines += text; },
+  endStudyAndRedirect: (...given) => { window.went = given; },
+  endStudy: (...given) => { window.went = given; },
 };"""
 
 
-def test_it_saves_through_a_mock_of_jatos(page, tmp_path):
-    more = 'blocks = 1\nblock_trials = 1\ncompletion_url = "https://example.org/done"'
+@pytest.fixture
+def under_jatos(tmp_path):
+    more = 'blocks = 1\nblock_trials = 1\ncompletion_url = "https://example.org/done?id={sona}"'
     site = offline(tmp_path, DESIGN + more, "--jatos")
     (site / "jatos.js").write_text(JATOS)
-    page.goto((site / "index.html").as_uri())
+    return site
+
+
+def test_it_saves_through_a_mock_of_jatos(page, under_jatos):
+    page.goto(from_disk(site := under_jatos))
     Participant(page, BOUNDS).play()
-    page.click("#leave")
-    assert page.evaluate("went") == "https://example.org/done"
+    click(page, "#leave")
+    assert page.evaluate("went")[:2] == ["https://example.org/done?id=7%268", True]
     (site / "data").mkdir()
     (site / "data/jatos_results.txt").write_text(page.evaluate("lines"))
-    assert read_collected(site).participants.iloc[0, :3].tolist() == ["abc", 2, "finished"]
-
-
-def start_the_first_block(page, site):
-    steps = [
-        Experiment.open(site).stamp("p", 1, step) for step in ("consent", "instructions", "check")
+    person = read_collected(site).participants.iloc[0]
+    assert person[["participant", "slot", "status", "link_sona"]].tolist() == [
+        "abc",
+        2,
+        "finished",
+        "7&8",
     ]
-    page.goto((site / "texts.js").as_uri())
-    prefix = f'{steps[0]["experiment"]}/"p"/'
-    page.evaluate(
-        "([p, steps]) => steps.forEach((s, n) => localStorage.setItem(p + n, JSON.stringify(s)))",
-        [prefix, steps],
-    )
-    page.goto(f"{(site / 'index.html').as_uri()}?participant=p&slot=1")
-    page.click("#next")
 
 
-def downloaded(page, site):
-    with page.expect_download() as download:
-        page.click("#download")
-    download.value.save_as(site / "data/p.jsonl")
-    return read_collected(site)
+@pytest.mark.parametrize(
+    ("fault", "words", "why"),
+    [
+        ("socket", "WebSocket", "no_channel"),
+        ("full", "no more room", "server_full"),
+        ("", "return the study", "declined"),
+    ],
+)
+def test_trouble_under_jatos_is_named_and_ends_the_run(fault, words, why, page, under_jatos):
+    page.goto(from_disk(under_jatos, f"fault={fault}"))
+    if fault:
+        Participant(page, BOUNDS).play()
+    else:
+        click(page, "#decline", 0)
+    page.wait_for_selector(f"text={words}")
+    assert page.locator("#download").count() == (fault == "full")
+    click(page, "#leave")
+    assert page.evaluate("went") == [False, why]
 
 
 def test_timed_tokens_keep_the_tasks_clock(page, tmp_path):
@@ -250,10 +215,14 @@ def test_timed_tokens_keep_the_tasks_clock(page, tmp_path):
         tmp_path,
         '[task]\nevidence = {kind = "tokens", count = 5}\ncost = 0\npenalty = 1\n'
         "timing = {sample = 0.2, between = 0.3, after_error = 0.2, per_unseen = 0.05}\n"
-        "[experiment]\nblocks = 1\nblock_seconds = 2\npractice_trials = 0",
+        "[experiment]\nblocks = 1\nblock_seconds = 2\npractice_trials = 0\ncheck_attempts = 0",
     )
-    start_the_first_block(page, site)
+    start_the_first_block(page, from_disk(site))
+    page.wait_for_selector("text=1 s left")  # the clock runs within a round
+    assert page.locator("#left").is_visible()
     page.wait_for_selector("text=Too late")
+    page.wait_for_timeout(300)
+    assert page.locator("#feedback").is_visible()
     page.wait_for_selector("#left")
     page.wait_for_timeout(300)
     page.keyboard.press("ArrowLeft")
@@ -274,9 +243,9 @@ def test_timed_tokens_keep_the_tasks_clock(page, tmp_path):
 
 def test_running_out_of_samples_is_recorded(page, tmp_path):
     design = '[task]\nevidence = "gaussian"\ncost = 0.1\nhazard = 0.3\n[experiment]\n'
-    design += "blocks = 1\nblock_trials = 1\npractice_trials = 0"
+    design += "blocks = 1\nblock_trials = 1\npractice_trials = 0\ncheck_attempts = 0"
     site = offline(tmp_path, design)
-    start_the_first_block(page, site)
+    start_the_first_block(page, from_disk(site))
     while page.is_enabled("#more"):
         page.keyboard.press("Space")
     page.keyboard.press("f")
@@ -328,13 +297,16 @@ def test_the_server_gives_out_the_site_and_nothing_else(tmp_path):
     own = Experiment.open(site).stamp("p", 1, "x")
     refused = [
         client.post("/api/begin", json={"participant": "q"}),
-        client.post("/api/record", json=own | {"participant": "q"}),
+        client.post("/api/record", json=own | {"participant": "q", "format_version": 1}),
+        client.post("/api/record", data="[" * 100_000, content_type="application/json"),
+        client.post("/api/record", json=own | {"deep": [[[[[1]]]]]}),
+        client.post("/api/begin", json={"participant": " \n"}),
         client.post("/api/record", json=own | {"slot": "../1"}),
         client.post("/api/record", json=own | {"padding": "x" * 2**19}),
         client.post("/api/record", data=json.dumps(own), content_type="text/plain"),
         client.get("/", headers={"Host": "elsewhere.example"}),
     ]
-    assert [each.status_code for each in refused] == [409, 400, 400, 413, 415, 400]
+    assert [each.status_code for each in refused] == [409, 400, 400, 400, 400, 400, 413, 415, 400]
     assert len((site / "data/slot-0001.jsonl").read_text().splitlines()) == 1
 
 
@@ -342,6 +314,10 @@ def test_the_server_gives_out_the_site_and_nothing_else(tmp_path):
     ("design", "message"),
     [
         (DESIGN + "block_trails = 3", "Did you mean 'block_trials'"),
+        (DESIGN + "jars = true", "two stimuli"),
+        (DESIGN + 'questions = [{name = "rt", kind = "text", text = "?"}]', "one of our columns"),
+        (DESIGN + 'questions = [{name = "a", kind = "scale", text = "?"}]', "question 1: options"),
+        (DESIGN + 'sequences = "lost.csv"', "lost.csv: there is no such file"),
         (DESIGN + "block_seconds = 60", "needs timing"),
         (DESIGN + 'completion_url = "javascript:alert(1)"', "https://"),
         (

@@ -1,6 +1,5 @@
 """Writing the site. The page gets look-ups made from each Task, and works nothing out itself."""
 
-import base64
 import hashlib
 import json
 from collections.abc import Mapping
@@ -13,38 +12,68 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError, seed_value, whole
-from hetevidence_gym.experiments.browser.protocol import Protocol
+from hetevidence_gym.conditions import read_toml
+from hetevidence_gym.experiments.browser.libraries import libraries
+from hetevidence_gym.experiments.browser.phrases import ENGLISH
+from hetevidence_gym.experiments.browser.protocol import WORDING, Protocol
 from hetevidence_gym.experiments.browser.sequences import (
     Assignment,
     assignments,
+    balanced_orders,
     planned_trials,
     sequence_length,
 )
-from hetevidence_gym.experiments.browser.wording import texts
-from hetevidence_gym.experiments.reading.collected import EXPERIMENT, FORMAT, SEQUENCES
+from hetevidence_gym.experiments.reading.records import EXPERIMENT, FORMAT, SEQUENCES, Experiment
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.experiments.trials.table import BLANK
-from hetevidence_gym.files import Files
+from hetevidence_gym.files import Files, write_file
 from hetevidence_gym.formats import fingerprint
 from hetevidence_gym.task import Task
 
 MAX_PARTICIPANTS, MAX_PLANNED_SAMPLES = 5_000, 50_000_000
-JSPSYCH_VERSION = "8.3.0"
-_JSPSYCH = {
-    "dist/index.browser.min.js": "PPMNzYQfqrWFhrOxhpwxXmKK+LDH//fBCLsvA/JIRHOfiuOcZ2j8wJhqo87V4R4B",
-    "css/jspsych.css": "+gGUkbtw2BJWSroKW2jzIEXGe7KxdycJ0Bo+CqzpIOSBHOYEHHRWETaV+v2mpdWX",
-}
+SHORTEST_FEEDBACK, _JATOS_BYTES = 0.7, 5e6
+_SCRIPTS = (
+    "elements",
+    "pictures",
+    "hosts",
+    "logbook",
+    "rules",
+    "screens",
+    "questions",
+    "trial",
+    "endings",
+    "study",
+)
+_SHOWN = (
+    "feedback",
+    "feedback_seconds",
+    "confidence",
+    "keep_shown",
+    "show_weights",
+    "completion_url",
+    "return_url",
+    "bonus_per_point",
+    "currency",
+    "sessions",
+    "hours_apart",
+    "check_attempts",
+    "jars",
+    "questions",
+)
+_SETTINGS = "assets/settings.js"
 _SITE = Path(__file__).parent / "site"
 
 
 def _script(name: str, value: Any, indent: int | None = None) -> bytes:
     """A script and not JSON, which a page opened from a disk could not fetch."""
-    return f"window.{name} = {json.dumps(value, indent=indent)};\n".encode()
+    return (
+        f"window.{name} = {json.dumps(value, indent=indent, ensure_ascii=not indent)};\n".encode()
+    )
 
 
-def _rules(task: Task, protocol: Protocol) -> dict[str, Any]:
+def _rules(task: Task, protocol: Protocol, longest: int) -> dict[str, Any]:
     """Lists are by the samples taken, and amounts are in points."""
-    steps, source = np.arange(sequence_length(task) + 1), task.source
+    steps, source = np.arange(longest + 1), task.source
     prices, table = task.cost_at(steps) * protocol.points, source.described()
     waits = None
     if task.timing is not None:
@@ -62,6 +91,12 @@ def _rules(task: Task, protocol: Protocol) -> dict[str, Any]:
         "paid": (prices.cumsum() - prices).tolist(),
         "pay": (task.payoffs * protocol.points).tolist(),
         "waits": waits,
+        "timing": task.timing,
+        "shortestFeedback": min(protocol.feedback_seconds, SHORTEST_FEEDBACK),
+        "jars": [table["p_a"].tolist(), table["p_b"].tolist()] if protocol.jars else None,
+        "quality": fingerprint(
+            {key: task.to_dict()[key] for key in ("evidence", "strength", "difficulty")}
+        )[:8],
         "deadline": task.deadline,
         "timesOut": bool(task.times_out_at(steps[-1])),
         "fewest": task.min_samples,
@@ -77,6 +112,7 @@ def _plan(own: Assignment, table: pd.DataFrame) -> dict[str, Any]:
     trials = [
         {
             "trial": row.trial,
+            "session": getattr(row, "session", 1),
             "block": row.block,
             "condition": row.condition,
             "stimuli": [None if word == BLANK else float(word) for word in row.stimuli.split()],
@@ -87,18 +123,40 @@ def _plan(own: Assignment, table: pd.DataFrame) -> dict[str, Any]:
     return asdict(own) | {"trials": trials}
 
 
-def _local_jspsych(folder: Path) -> Files:
-    candidates = folder, folder / "jspsych", folder / "node_modules" / "jspsych"
-    package, files = next((p for p in candidates if (p / "css").is_dir()), folder), {}
-    for name, expected in _JSPSYCH.items():
-        content = (package / name).read_bytes() if (package / name).is_file() else b""
-        if base64.b64encode(hashlib.sha384(content).digest()).decode() != expected:
-            raise InputError(
-                f"--jspsych: {package / name} is missing, or is not that of jsPsych "
-                f"{JSPSYCH_VERSION}; run npm install jspsych@{JSPSYCH_VERSION}"
-            )
-        files[f"vendor/{Path(name).name}"] = content
-    return files
+def _slots(
+    tasks: Mapping[str, Task], protocol: Protocol, seed: int, first: int, last: int
+) -> tuple[list[dict[str, Any]], pd.DataFrame, Files]:
+    """Their assignments, trials and scripts. A slot is the same however many there are."""
+    each = protocol.blocks * sum(
+        protocol.trials_in_block(t) * sequence_length(t) for t in tasks.values()
+    )
+    if protocol.sequences:
+        each = sum(len(row["stimuli"].split()) for row in protocol.sequences)
+    if (total := last * protocol.sessions * each) > MAX_PLANNED_SAMPLES:
+        raise InputError(f"the plan has {total:,} samples; the limit is {MAX_PLANNED_SAMPLES:,}")
+    slots, tables, files = assignments(tasks, last, seed)[first - 1 :], [], {}
+    for own in slots:
+        tables.append(planned_trials(tasks, protocol, own, seed))
+        files[f"plans/{own.slot}.js"] = _script("PLAN", _plan(own, tables[-1]))
+    return [asdict(own) for own in slots], pd.concat(tables), files
+
+
+def _sealed(record: Mapping[str, Any], sequences: bytes) -> bytes:
+    of_sequences = {
+        "sequences_sha256": hashlib.sha256(sequences).hexdigest(),
+        "sequences_bytes": len(sequences),
+    }
+    own = {key: each for key, each in record.items() if key not in ("format", "format_version")}
+    return FORMAT.encode(own | of_sequences)
+
+
+def _texts(protocol: Protocol) -> dict[str, Any]:
+    own = {
+        name: getattr(protocol, name) for name in ("title", "consent", "instructions", "debrief")
+    }
+    return (protocol.phrases or read_toml(ENGLISH)) | {
+        name: text for name, text in own.items() if text
+    }
 
 
 def site_files(
@@ -110,51 +168,85 @@ def site_files(
     jatos: bool = False,
 ) -> Files:
     participants, seed = whole("participants", participants, 1, MAX_PARTICIPANTS), seed_value(seed)
-    each = sum(protocol.trials_in_block(task) * sequence_length(task) for task in tasks.values())
-    if (total := participants * protocol.blocks * each) > MAX_PLANNED_SAMPLES:
-        raise InputError(f"the plan has {total:,} samples; the limit is {MAX_PLANNED_SAMPLES:,}")
-    files = {} if jspsych is None else _local_jspsych(jspsych)
-    files |= {f"assets/{path.name}": path.read_bytes() for path in _SITE.glob("*.*s")}
-
-    slots, tables = assignments(tasks, participants, seed), []
-    for own in slots:
-        tables.append(planned_trials(tasks, protocol, own, seed))
-        files[f"plans/{own.slot}.js"] = _script("PLAN", _plan(own, tables[-1]))
-    files[SEQUENCES] = csv_bytes(pd.concat(tables))
-    record = {
+    addresses, files = libraries([each["kind"] for each in protocol.questions], jspsych)
+    slots, table, plans = _slots(tasks, protocol, seed, 1, participants)
+    record: dict[str, Any] = {
         "conditions": {name: task.given() for name, task in tasks.items()},
         "tasks": {name: task.to_dict() for name, task in tasks.items()},
         "protocol": asdict(protocol),
         "seed": seed,
-        "slots": [asdict(own) for own in slots],
-        "sequences_sha256": hashlib.sha256(files[SEQUENCES]).hexdigest(),
     }
-    identity = fingerprint(record)[:16]
-    files[EXPERIMENT] = FORMAT.encode(record | {"id": identity})
-
-    shown = (
-        "feedback",
-        "feedback_seconds",
-        "confidence",
-        "keep_shown",
-        "show_weights",
-        "completion_url",
-    )
-    study = {name: getattr(protocol, name) for name in shown} | {
-        "id": identity,
+    unworded = {name: each for name, each in record["protocol"].items() if name not in WORDING}
+    record |= {"id": fingerprint(record | {"protocol": unworded})[:16], "slots": slots}
+    longest = table.groupby("condition")["samples"].max()
+    study = {name: record["protocol"][name] for name in _SHOWN} | {
+        "id": record["id"],
         "slots": participants,
-        "conditions": {name: _rules(task, protocol) for name, task in tasks.items()},
+        "conditions": {name: _rules(task, protocol, longest[name]) for name, task in tasks.items()},
     }
-    files["assets/settings.js"] = _script("STUDY", study)
-    files["assets/host.js"] = _script("HOST", "jatos" if jatos else "none")
-    files["texts.js"] = _script("TEXTS", texts(protocol), indent=2)
-    remote = f"https://unpkg.com/jspsych@{JSPSYCH_VERSION}"
-    script, style = (
-        (f"vendor/{Path(name).name}", None) if jspsych else (f"{remote}/{name}", f"sha384-{digest}")
-        for name, digest in _JSPSYCH.items()
-    )
+    texts = _texts(protocol)
     page = jinja2.Environment(autoescape=True).from_string(
         (_SITE / "index.html").read_text("utf-8")
     )
-    index = page.render(title=protocol.title, script=script, style=style, jatos=jatos)
-    return {"index.html": index.encode()} | files
+    return (
+        files
+        | plans
+        | {
+            "index.html": page.render(texts=texts, libraries=addresses, jatos=jatos).encode(),
+            "texts.js": _script("TEXTS", texts, indent=2),
+            "assets/host.js": _script("HOST", "jatos" if jatos else "none"),
+            _SETTINGS: _script("STUDY", study),
+            # As one file, so that a page needs few connections.
+            "assets/study.js": b"\n".join((_SITE / f"{name}.js").read_bytes() for name in _SCRIPTS),
+            "assets/study.css": (_SITE / "study.css").read_bytes(),
+            SEQUENCES: (sequences := csv_bytes(table)),
+            EXPERIMENT: _sealed(record, sequences),
+        }
+    )
+
+
+def add_slots(experiment: Experiment, count: int) -> int:
+    """Returns how many there now are. The folder is whole after each write."""
+    record, folder, old = experiment.record, experiment.folder, experiment.sequences()
+    last = experiment.slots + whole("participants", count, 1, MAX_PARTICIPANTS - experiment.slots)
+    protocol = Protocol(**record["protocol"])
+    slots, table, plans = _slots(
+        experiment.tasks, protocol, record["seed"], experiment.slots + 1, last
+    )
+    settings = json.loads(
+        (folder / _SETTINGS).read_text("utf-8").partition("=")[2].rstrip().rstrip(";")
+    )
+    sequences = old + csv_bytes(table).partition(b"\n")[2]
+    write_file(folder / EXPERIMENT, _sealed(record, old))
+    for name, content in plans.items():
+        write_file(folder / name, content)
+    write_file(folder / SEQUENCES, sequences)
+    write_file(folder / EXPERIMENT, _sealed(record | {"slots": record["slots"] + slots}, sequences))
+    write_file(folder / _SETTINGS, _script("STUDY", settings | {"slots": last}))
+    return last
+
+
+def cautions(
+    tasks: Mapping[str, Task], protocol: Protocol, participants: int, jatos: bool
+) -> list[str]:
+    notes = []
+    if _texts(protocol)["consent"] == read_toml(ENGLISH)["consent"]:
+        notes.append("the consent form is a placeholder; give yours as consent in [experiment]")
+    if participants % (cycle := 2 * len(balanced_orders(len(tasks)))):
+        notes.append(f"sides and orders balance only over each {cycle} participants")
+    if protocol.bonus_per_point and not protocol.currency:
+        notes.append("there is no currency, so participants are told their bonus as a bare number")
+    least = min(protocol.feedback_seconds, SHORTEST_FEEDBACK)
+    if any(task.timing and task.timing["between"] < least for task in tasks.values()):
+        notes.append(
+            f"the wait between trials can be under {least:g} s, too short to read the feedback. "
+            "The block's clock then stops for the rest of that time; raise the timing's between "
+            "to avoid it"
+        )
+    if jatos:
+        plan = planned_trials(tasks, protocol, assignments(tasks, 1, 0)[0], 0)
+        if (500 + 25 * plan["samples"]).sum() / protocol.sessions > _JATOS_BYTES:
+            notes.append(
+                "a session may pass JATOS's usual limit of 5 MB; raise jatos.resultData.maxSize"
+            )
+    return notes

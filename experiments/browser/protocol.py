@@ -1,17 +1,33 @@
 """How the experiment is run: the `[experiment]` table of a design."""
 
 import math
+import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from hetevidence_gym.checks import InputError, flag, known_keys, real, whole
+from hetevidence_gym.experiments.browser.fixed import read_fixed
+from hetevidence_gym.experiments.browser.phrases import read_phrases
+from hetevidence_gym.experiments.browser.questions import checked_questions
 from hetevidence_gym.task import Task
 
 MAX_BLOCK_TRIALS = 2_000
 MOST_SHAPES = 12
 _USUAL_BLOCK_TRIALS, _USUAL_BLOCK_SECONDS = 30, 240.0
+# These change no trial, so a study is still the same one without them.
+WORDING = (
+    "consent",
+    "instructions",
+    "debrief",
+    "phrases",
+    "completion_url",
+    "return_url",
+    "currency",
+)
 
 
 def _text(name: str, value: object) -> str:
@@ -28,7 +44,7 @@ def _setting(default: Any, check: Any, **limits: float) -> Any:
 class Protocol:
     """docs/running.md explains each. Texts are plain, with an empty line between paragraphs."""
 
-    title: str = _setting("A study of decisions", _text)
+    title: str | None = _setting(None, _text)
     consent: str | None = _setting(None, _text)
     instructions: str | None = _setting(None, _text)
     debrief: str | None = _setting(None, _text)
@@ -45,28 +61,63 @@ class Protocol:
     points: float = _setting(100.0, real, low=1e-9, high=1e9)  # for one unit of reward
     bonus_per_point: float = _setting(0.0, real, low=0, high=1e9)
     completion_url: str | None = _setting(None, _text)
+    return_url: str | None = _setting(None, _text)
+    currency: str | None = _setting(None, _text)
+    sessions: int = _setting(1, whole, low=1, high=50)
+    hours_apart: float = _setting(0.0, real, low=0, high=10_000)
+    check_attempts: int = _setting(3, whole, low=0, high=100)
+    jars: bool = _setting(False, flag)
+    questions: Any = field(default=(), metadata={"check": checked_questions})
+    shuffle: bool = _setting(False, flag)
+    # A design names a file for each of these two, and they hold what was in it.
+    phrases: Any = field(default=None, metadata={"check": _text})
+    sequences: Any = field(default=None, metadata={"check": _text})
 
     @classmethod
-    def of(cls, table: Mapping[str, Any], tasks: Mapping[str, Task]) -> "Protocol":
+    def of(
+        cls, table: Mapping[str, Any], tasks: Mapping[str, Task], folder: Path = Path()
+    ) -> "Protocol":
+        """Files are named from `folder`."""
         checks = {each.name: each.metadata["check"] for each in fields(cls)}
-        known_keys("key of [experiment]", table, checks)
-        protocol = cls(
-            **{k: checks[k](k, value) for k, value in table.items() if value is not None}
-        )
-        if not (protocol.completion_url or "https://").startswith("https://"):
-            raise InputError("completion_url must start with https://")
+        known_keys("key of [experiment]", table, [*checks, "stimulus_names"])
+        given = {k: checks[k](k, v) for k, v in table.items() if v is not None and k in checks}
+        if "phrases" in given:
+            given["phrases"] = read_phrases(folder / given["phrases"])
+        if "sequences" in given:
+            if clash := given.keys() & {"blocks", "block_trials"}:
+                raise InputError(f"the file of sequences sets the blocks; leave out {min(clash)}")
+            given["sequences"], notes = read_fixed(
+                folder / given["sequences"],
+                tasks,
+                table.get("stimulus_names"),
+                given.get("sessions", 1),
+            )
+            for note in notes:
+                warnings.warn(note, stacklevel=2)
+        elif clash := table.keys() & {"stimulus_names", "shuffle"}:
+            raise InputError(f"{min(clash)} is for a file of sequences")
+        protocol = cls(**given)
+        protocol._check(tasks)
+        return protocol
+
+    def _check(self, tasks: Mapping[str, Task]) -> None:
+        for name in ("completion_url", "return_url"):
+            if not (getattr(self, name) or "https://").startswith("https://"):
+                raise InputError(f"{name} must start with https://")
+        if not re.fullmatch(r"[A-Z]{3}", self.currency or "USD"):
+            raise InputError(f"currency must be a code such as GBP or USD, got {self.currency!r}")
         timed = [task.timing is not None for task in tasks.values()]
-        if all(timed) and protocol.block_trials:
+        if all(timed) and self.block_trials:
             raise InputError(
                 "with timing, people must have a fixed time, or haste would earn them nothing: "
                 "give block_seconds in place of block_trials"
             )
-        if protocol.block_seconds and not any(timed):
+        if self.block_seconds and not any(timed):
             raise InputError(
                 "block_seconds makes reward a second the aim, so the task needs timing"
             )
         for name, task in tasks.items():
-            if task.timing and protocol.sample_seconds not in (None, task.seconds(1)):
+            if task.timing and self.sample_seconds not in (None, task.seconds(1)):
                 raise InputError(
                     f"sample_seconds differs from the timing of {name!r}; leave it out"
                 )
@@ -74,8 +125,15 @@ class Protocol:
                 raise InputError(
                     f"the page has {MOST_SHAPES} shapes, and {name!r} has more stimuli"
                 )
-            protocol.trials_in_block(task)
-        return protocol
+            is_plain = task.difficulty is None and task.strength == 1 and not task.hazard
+            if self.jars and not (
+                task.source.picture == "beads" and is_plain and self.show_weights
+            ):
+                raise InputError(
+                    f"jars show two stimuli and their fixed chances, which {name!r} does not have, "
+                    "or show_weights hides"
+                )
+            self.trials_in_block(task)
 
     def seconds_in_block(self, task: Task) -> float | None:
         return None if task.timing is None else self.block_seconds or _USUAL_BLOCK_SECONDS

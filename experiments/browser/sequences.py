@@ -1,9 +1,8 @@
 """Everything that each participant will be shown, drawn before they come."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from hetevidence_gym.dynamics import dynamics_of
 from hetevidence_gym.evidence import Ints
 from hetevidence_gym.experiments.browser.protocol import Protocol
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.trials.table import Trials
+from hetevidence_gym.experiments.trials.table import BLANK, COLUMNS, Trials
 from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task
 
 _SHORTEST_SEQUENCE, _BLANKS = 60, 20
@@ -86,19 +85,69 @@ def _block(task: Task, count: int, rng: np.random.Generator) -> pd.DataFrame:
     return trials.to_table("").assign(targets=["".join(row) for row in by_step])
 
 
+def _order_in(session: int, own: Assignment, names: list[str]) -> list[str]:
+    """Each session takes the next row of the square."""
+    orders = [[names[each] for each in row] for row in balanced_orders(len(names))]
+    return orders[(orders.index(own.order) + session - 1) % len(orders)]
+
+
+def _fixed_blocks(
+    protocol: Protocol, task: Task, name: str, session: int
+) -> dict[int, pd.DataFrame]:
+    rows = pd.DataFrame(protocol.sequences)
+    rows = rows[
+        (rows["condition"] == name) & (rows["session"].isna() | (rows["session"] == session))
+    ]
+    blanks = f" {BLANK}" * (0 if task.deadline is None else sequence_length(task) - task.deadline)
+    table = rows.assign(stimuli=rows["stimuli"] + blanks, choice="", targets=rows["target"])
+    table["samples"] = table["stimuli"].str.split().str.len()
+    columns = ["target", "stimuli", "samples", "choice", "targets"]
+    return {number: each[columns] for number, each in table.groupby("block")}
+
+
+def _session(
+    tasks: Mapping[str, Task],
+    protocol: Protocol,
+    order: list[str],
+    session: int,
+    rng: np.random.Generator,
+) -> Iterator[tuple[bool, str, pd.DataFrame]]:
+    """Each block: whether it counts, its condition, and its trials."""
+    fixed = {}
+    if protocol.sequences:
+        fixed = {name: _fixed_blocks(protocol, tasks[name], name, session) for name in order}
+    if any(0 in blocks for blocks in fixed.values()):
+        yield from ((False, name, blocks[0]) for name, blocks in fixed.items() if 0 in blocks)
+    elif session == 1:
+        shares = np.array_split(np.arange(protocol.practice_trials), len(tasks))
+        for name, share in zip(order, shares, strict=True):
+            if len(share):
+                yield False, name, _block(tasks[name], len(share), rng)
+    if not fixed:
+        for name in order * protocol.blocks:
+            yield True, name, _block(tasks[name], protocol.trials_in_block(tasks[name]), rng)
+    for number in sorted({number for blocks in fixed.values() for number in blocks} - {0}):
+        for name in (name for name in order if number in fixed[name]):
+            table = fixed[name][number]
+            yield True, name, table.sample(frac=1, random_state=rng) if protocol.shuffle else table
+
+
 def planned_trials(
     tasks: Mapping[str, Task], protocol: Protocol, own: Assignment, seed: int
 ) -> pd.DataFrame:
-    """A trial table with no choices. Block 0 is practice. `targets` is by step if they switch."""
-    rng, tables = np.random.default_rng([seed, 8, own.slot]), []
-    practice = np.array_split(np.arange(protocol.practice_trials), len(tasks))
-    blocks: list[tuple[int, str, Any]] = [
-        (0, name, len(n)) for name, n in zip(own.order, practice, strict=True)
-    ]
-    for number, name in enumerate(own.order * protocol.blocks, start=1):
-        blocks.append((number, name, protocol.trials_in_block(tasks[name])))
-    for number, name, count in blocks:
-        if count:
-            tables.append(_block(tasks[name], count, rng).assign(condition=name, block=number))
+    """A trial table with no choices. Block 0 is practice. `targets` is by step if they switch.
+
+    The numbers of trials and blocks go on from one session to the next.
+    """
+    rng, tables, blocks = np.random.default_rng([seed, 8, own.slot]), [], 0
+    for session in range(1, protocol.sessions + 1):
+        order = _order_in(session, own, list(tasks))
+        for counts, name, table in _session(tasks, protocol, order, session, rng):
+            blocks += counts
+            tables.append(
+                table.assign(condition=name, block=blocks if counts else 0, session=session)
+            )
     table = pd.concat(tables, ignore_index=True)
-    return table.assign(subject=own.slot, trial=table.index + 1, left=own.left)
+    table = table.assign(subject=own.slot, trial=table.index + 1, left=own.left)
+    columns = [*COLUMNS, "targets", "condition", "block", "left"]
+    return table[[*columns, "session"] if protocol.sessions > 1 else columns]

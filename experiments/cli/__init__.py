@@ -7,7 +7,14 @@ from cyclopts import App, Parameter
 
 from hetevidence_gym import __version__, interrupts
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.experiments.cli import many_runs, one_task, people, planning, questions
+from hetevidence_gym.experiments.cli import (
+    experiment,
+    many_runs,
+    one_task,
+    people,
+    planning,
+    questions,
+)
 from hetevidence_gym.experiments.cli.output import messages
 
 app = App(
@@ -25,7 +32,7 @@ for _command in (
     many_runs.sweep,
     many_runs.report,
     planning.power,
-    planning.experiment,
+    experiment.experiment,
     people.fit,
     questions.ask,
     people.recover,

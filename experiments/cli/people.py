@@ -143,7 +143,7 @@ def fit(
         seed: Fixes the draws, the split for the held-out likelihood, and the predictions.
         out: A new folder for the tables and report.html.
     """
-    from hetevidence_gym.experiments.reading.collected import is_experiment
+    from hetevidence_gym.experiments.reading.records import is_experiment
 
     example = None if file.exists() or more_files else EXAMPLES.get(str(file))
     task: Any = None

@@ -137,7 +137,8 @@ class Result:
             keep_default_na=False,
             na_values=[] if dtype else [""],
         )
-        return table.assign(**{key: unescaped(table[key]) for key in text if key in table})
+        words = [key for key in table if key in text or pd.api.types.is_string_dtype(table[key])]
+        return table.assign(**{key: unescaped(table[key]) for key in words})
 
     @property
     def tasks(self) -> Task | dict[str, Task]:

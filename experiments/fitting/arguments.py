@@ -15,13 +15,13 @@ from hetevidence_gym.experiments.fitting.comparison import NETWORK
 from hetevidence_gym.experiments.observers.accumulators import Leaky
 from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, DEFAULT_MODELS, as_model
 from hetevidence_gym.experiments.observers.model import FLAWS, Model
-from hetevidence_gym.experiments.reading.collected import (
+from hetevidence_gym.experiments.reading.collected import read_collected
+from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
+from hetevidence_gym.experiments.reading.records import (
     DATA,
     Experiment,
     is_experiment,
-    read_collected,
 )
-from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
 from hetevidence_gym.task import Task
 
 
@@ -39,6 +39,9 @@ def read_data(
     collected = read_collected(Path(data))
     if collected.trials.empty:
         raise InputError(f"{Path(data) / DATA} holds no trials yet. {' '.join(collected.notes)}")
+    if len(collected.answers):
+        given = () if options.participants is None else (options.participants,)
+        options = replace(options, participants=(collected.answers, *given))
     table, notes = read_trial_table(collected.trials, collected.tasks, options)
     return collected.tasks, table, collected.notes + notes, collected.participants
 

@@ -65,7 +65,8 @@ def _flag(decisions: pd.DataFrame) -> str:
     )
     if opposes - max(follows, ignores) > _DECISIVE:
         return f"only {share}; were the keys the other way round?"
-    if ignores > follows and ignores - follows + _from_stopping(decisions) > _DECISIVE:
+    from_choices = ignores - follows
+    if from_choices > 0 and from_choices + _from_stopping(decisions) > _DECISIVE:
         return f"{share}, which is about chance"
     return ""
 

@@ -112,7 +112,10 @@ def _log_evidence(corrections: Corrections) -> float:
 
 
 def _leave_lower_peaks(chains: list[Chain], ends: list[Corrections], margin: float) -> bool:
-    """Whether a subject, or a whole chain, was clearly on a lower peak, and so was moved."""
+    """A subject, or a whole chain, that is clearly on a lower peak moves to the other chain's.
+
+    Returns whether a whole chain did.
+    """
     better, worse = sorted(range(2), key=lambda index: -_log_evidence(ends[index]))
     errors = ends[0].variances + ends[1].variances
     gaps = ends[better].subject_evidence - ends[worse].subject_evidence
@@ -126,7 +129,7 @@ def _leave_lower_peaks(chains: list[Chain], ends: list[Corrections], margin: flo
         chains[worse].settle_at(chains[better].gaussian, best_centre)
         return True
     chains[worse].centre = np.where((clear & (gaps > 0))[:, None] & own, *centres)
-    return bool(clear.any())
+    return False
 
 
 def _finished(

@@ -65,7 +65,10 @@ def _timing_parameter(name: str, meaning: str, usual: float, high: float) -> Par
         logarithmic=True,
         absent=usual,
         useful_width=1.5,
-        subject_sd=0,
+        # It trades against each subject's own size of change. Shared by all, it would seem to be
+        # known far more closely than it is.
+        subject_sd=0.3,
+        subject_sd_spread=0.1,
         meaning=meaning,
         role=DETAIL,
         prior_sd=1.2,

@@ -1,8 +1,6 @@
 """Reading what participants did in the browser. docs/formats.md describes the files."""
 
-import hashlib
-import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,146 +9,36 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.checks import InputError
+from hetevidence_gym.experiments.reading.records import Experiment, printable, records_in
 from hetevidence_gym.experiments.trials.dataset import as_dataset
-from hetevidence_gym.experiments.trials.spreadsheet import unescaped
 from hetevidence_gym.experiments.trials.table import BLANK
-from hetevidence_gym.formats import DamagedError, Format, Record
+from hetevidence_gym.formats import Record
 from hetevidence_gym.task import Task
 
-FORMAT = Format("experiment", sealed_from=1)
-EXPERIMENT, SEQUENCES, DATA = "experiment.json", "sequences.csv", "data"
-_STAMP = {"format": "hetevidence-step", "format_version": 1}
-_SUFFIXES = (".jsonl", ".txt", ".json")
-
-
-def is_experiment(data: object) -> bool:
-    """Whether it is the folder of a study for the browser, and not one of a lab's own files."""
-    own_files = EXPERIMENT, "texts.js"
-    return isinstance(data, str | Path) and any((Path(data) / each).is_file() for each in own_files)
-
-
-@dataclass(frozen=True)
-class Experiment:
-    folder: Path
-    record: Record
-
-    @classmethod
-    def open(cls, folder: Path) -> "Experiment":
-        if not (path := folder / EXPERIMENT).is_file():
-            raise InputError(
-                f"{folder} has no {EXPERIMENT}; give the --out of hetevidence experiment"
-            )
-        return cls(folder, FORMAT.decode(path.read_bytes(), path))
-
-    @property
-    def slots(self) -> int:
-        return len(self.record["slots"])
-
-    @property
-    def tasks(self) -> dict[str, Task]:
-        return {name: Task.from_dict(each) for name, each in self.record["tasks"].items()}
-
-    def stamp(self, participant: str, slot: int, step: str) -> Record:
-        return _STAMP | {
-            "experiment": self.record["id"],
-            "participant": participant,
-            "slot": slot,
-            "step": step,
-        }
-
-    def planned(self) -> pd.DataFrame:
-        path = self.folder / SEQUENCES
-        if (
-            not path.is_file()
-            or hashlib.sha256(path.read_bytes()).hexdigest() != self.record["sequences_sha256"]
-        ):
-            raise DamagedError(
-                f"{path} is missing or was edited; the same design and seed write it again"
-            )
-        table = pd.read_csv(path, dtype={"condition": str, "stimuli": str}, keep_default_na=False)
-        return table.assign(condition=unescaped(table["condition"])).set_index(["subject", "trial"])
-
-    def require(self, task: Task | Mapping[str, Task]) -> None:
-        """Refuse a task that is not the one that people met."""
-        for name, own in self.tasks.items():
-            given = task if isinstance(task, Task) else task.get(name)
-            if given != own:
-                ours, theirs = own.to_dict(), {} if given is None else given.to_dict()
-                what = ", ".join(key for key in ours if theirs and ours[key] != theirs[key])
-                raise InputError(
-                    f"the experiment in {self.folder} ran the condition {name!r}, which the task "
-                    f"given {f'differs from in {what}' if theirs else 'lacks'}. Leave the task out"
-                )
-
-
-def is_record(record: Any, experiment: Experiment) -> bool:
-    return (
-        isinstance(record, dict)
-        and all(isinstance(record.get(name), str) for name in ("participant", "step"))
-        and type(record.get("slot")) is int
-        and 1 <= record["slot"] <= experiment.slots
-        and record
-        == record | experiment.stamp(record["participant"], record["slot"], record["step"])
-    )
-
-
-def records_in(experiment: Experiment) -> tuple[list[Record], list[str]]:
-    """From every file under `data`, in order, and a note for whatever is not a record."""
-    records, notes = [], []
-    for path in sorted(
-        each for each in (experiment.folder / DATA).rglob("[!.]*") if each.is_file()
-    ):
-        if path.suffix.lower() not in _SUFFIXES:
-            notes.append(f"{path} is left out: records end in {', '.join(_SUFFIXES)}")
-            continue
-        bad = []
-        for number, line in enumerate(path.read_bytes().splitlines(), start=1):
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError):
-                record = None
-            if is_record(record, experiment):
-                records.append(record)
-            elif line.strip():
-                bad.append(number)
-        if bad:
-            notes.append(
-                f"{len(bad)} lines of {path}, from line {bad[0]}, are left out: they are cut "
-                "short, or are not of this experiment and release"
-            )
-    return records, notes
-
-
-def _trial(record: Record, plan: pd.DataFrame, experiment: Experiment) -> dict[str, Any]:
-    """The page records sides of the screen and what it showed. This gives A and B, by the plan."""
-    planned, samples = plan.loc[record["slot"], record["trial"]], record["samples"]
-    stimuli = [None if word == BLANK else float(word) for word in planned["stimuli"].split()]
-    if (
-        type(samples) is not int
-        or not 0 <= samples <= len(stimuli)
-        or record["shown"] != stimuli[:samples]
-    ):
-        raise ValueError("its stimuli are not those that were planned")
-    left = experiment.record["slots"][record["slot"] - 1]["left"]
-    choice = {"left": left, "right": "AB".replace(left, ""), None: ""}[record["response"]]
-    return {
-        "subject": record["participant"],
-        "trial": record["trial"],
-        "target": planned["targets"][min(samples, len(planned["targets"]) - 1)],
-        "stimuli": planned["stimuli"],
-        "samples": samples,
-        "choice": choice,
-        "condition": planned["condition"],
-        "block": planned["block"],
-        "slot": record["slot"],
-        "left": left,
-        **{name: float(record[name]) for name in ("rt", "points", "seconds")},
-        "confidence": np.nan if record.get("confidence") is None else float(record["confidence"]),
-        **{name: bool(record[name]) for name in ("ran_out", "restarted", "lost_focus")},
-        "longest_delay": float(max(record["delays"], default=0)),
-        **({"group": str(record["group"])} if record.get("group") else {}),
-    }
+FINISHED, WITH_GAPS, UNFINISHED = "finished", "finished, with gaps", "unfinished"
+BETWEEN, DECLINED, FAILED = "between sessions", "declined", "failed the check"
+_OF_PEOPLE = [
+    "participant",
+    "slot",
+    "status",
+    "check_attempts",
+    "trials",
+    "points",
+    "bonus",
+    "gaps",
+]
+_MARKS = ("ran_out", "restarted", "lost_focus")
+OWN_COLUMNS = (
+    *_OF_PEOPLE,
+    *_MARKS,
+    "sessions",
+    "left",
+    "seconds",
+    "longest_delay",
+    "forced_choice",
+)
+_LONGEST_SECONDS, _MOST_LINK_PARAMETERS = 86_400, 30
+Steps = dict[str, Record]
 
 
 @dataclass(frozen=True)
@@ -159,49 +47,150 @@ class Collected:
     trials: pd.DataFrame  # without practice
     participants: pd.DataFrame
     notes: list[str]
+    answers: pd.DataFrame  # `subject`, and a column a question; no rows if there are no questions
 
 
-def read_collected(folder: Path) -> Collected:
-    experiment = Experiment.open(folder)
-    (records, notes), plan, tasks = records_in(experiment), experiment.planned(), experiment.tasks
-    steps: dict[tuple[str, str], Record] = {}
-    slots: dict[str, int] = {}
-    rivals = Counter[str]()
+def step_name(step: str, session: int) -> str:
+    return step if session == 1 else f"{step}-{session}"
+
+
+def _steps_by_person(records: list[Record], notes: list[str]) -> dict[str, Steps]:
+    """Of a code's several runs at one session, that which got furthest."""
+    runs: dict[tuple[str, int], dict[tuple[int, str], Steps]] = defaultdict(
+        lambda: defaultdict(dict)
+    )
+    twice, unused = Counter[str](), Counter[str]()
     for record in records:
-        same_slot = slots.setdefault(record["participant"], record["slot"]) == record["slot"]
-        if (
-            not same_slot
-            or steps.setdefault((record["participant"], record["step"]), record) != record
-        ):
-            rivals[record["participant"]] += record["step"].startswith("trial")
-    if rivals := +rivals:
+        code = printable(record["participant"])
+        name = f"no code, slot {record['slot']}" if code in ("", "<NA>") else code
+        steps = runs[name, record["session"]][record["slot"], record["run"]]
+        if steps.setdefault(record["step"], record) != record:
+            twice[name] += record["step"].startswith("trial")
+    people: dict[str, Steps] = defaultdict(dict)
+    for (name, session), own in sorted(runs.items(), key=lambda item: item[0][1]):
+        ranked = sorted(
+            own.values(),
+            key=lambda steps: (
+                step_name("finished", session) in steps,
+                _trial_count(steps),
+                "consent" in steps,
+            ),
+            reverse=True,
+        )
+        people[name] = ranked[0] | people[name]
+        unused[name] += sum(map(_trial_count, ranked[1:]))
+    if twice := +twice:
         notes.append(
             "some trials were done twice, as in two windows, and the first is used: "
-            f"{_listed(rivals)}"
+            f"{_listed(twice)}"
         )
-
-    rows = []
-    for (participant, step), record in steps.items():
-        try:
-            rows += [_trial(record, plan, experiment)] if step.startswith("trial") else []
-        except (KeyError, TypeError, ValueError) as error:
-            notes.append(f"{step} of {participant!r} is left out, since it is damaged: {error}")
-    table = pd.DataFrame(rows, columns=None if rows else ["subject", "trial", "block", "points"])
-    if practice := int((table["block"] == 0).sum()):
-        notes.append(f"{practice:,} practice trials are left out")
-    table = table[table["block"] > 0].sort_values(["subject", "trial"], ignore_index=True)
-    if len(table):
-        table = _scored(table, tasks, experiment.record["protocol"]["points"], notes)
-
-    people = _participants(table, slots, steps, experiment.record["protocol"]["bonus_per_point"])
-    if len(unfinished := people[people["status"] != "finished"]):
-        counts = dict(zip(unfinished["participant"], unfinished["trials"], strict=True))
+    if unused := +unused:
         notes.append(
-            f"{len(counts)} participants did not finish; their trials are used: {_listed(counts)}"
+            "some codes began a session more than once. The run that got furthest is used, and "
+            f"the others are left out: {_listed(unused)}. If they were other people, change their "
+            "code in data/"
         )
-    if people["slot"].duplicated().any():
-        notes.append("some participants shared a slot, so the counterbalancing is uneven")
-    return Collected(tasks, table, people, notes)
+    return people
+
+
+def _trial_count(steps: Steps) -> int:
+    return sum(step.startswith("trial") for step in steps)
+
+
+def _number(value: Any, low: float, high: float) -> float:
+    """NaN unless it is within these limits."""
+    return float(value) if type(value) in (int, float) and low <= value <= high else np.nan
+
+
+def _trial(record: Record, plan: pd.DataFrame, experiment: Experiment) -> dict[str, Any]:
+    """The page records sides of the screen and what it showed. This gives A and B, by the plan."""
+    if type(record["trial"]) is not int or record["step"] != f"trial-{record['trial']}":
+        raise ValueError("its number is not that of its step")
+    planned, samples = plan.loc[record["slot"], record["trial"]], record["samples"]
+    stimuli = [None if word == BLANK else float(word) for word in planned["stimuli"].split()]
+    if (
+        type(samples) is not int
+        or not 0 <= samples <= len(stimuli)
+        or record["shown"] != stimuli[:samples]
+    ):
+        raise ValueError("its stimuli are not those that were planned")
+    if samples < experiment.record["tasks"][planned["condition"]]["min_samples"]:
+        raise ValueError("it has fewer samples than the task allows")
+    left = experiment.record["slots"][record["slot"] - 1]["left"]
+    delays = record.get("delays") if isinstance(record.get("delays"), list) else []
+    return {
+        "trial": record["trial"],
+        "target": planned["targets"][min(samples, len(planned["targets"]) - 1)],
+        "stimuli": planned["stimuli"],
+        "samples": samples,
+        "choice": {"left": left, "right": "AB".replace(left, ""), None: ""}[record["response"]],
+        **{name: planned[name] for name in ("condition", "session", "block")},
+        "slot": record["slot"],
+        "left": left,
+        "rt": _number(record.get("rt"), 0, _LONGEST_SECONDS),
+        "points": _number(record.get("points"), -1e20, 1e20),
+        "seconds": _number(record.get("seconds"), 0, _LONGEST_SECONDS),
+        "confidence": _number(record.get("confidence"), 1, 4),
+        **{name: bool(record.get(name)) for name in _MARKS},
+        "longest_delay": np.max(
+            [_number(each, 0, _LONGEST_SECONDS) for each in delays or ()], initial=0.0
+        ),
+        **({"group": printable(str(record["group"]))} if record.get("group") else {}),
+    }
+
+
+def read_collected(folder: Path, pilot: bool = False) -> Collected:
+    experiment = Experiment.open(folder)
+    (records, notes), plan = records_in(experiment, pilot), experiment.planned()
+    by_person, protocol, rows = _steps_by_person(records, notes), experiment.record["protocol"], []
+    for name, steps in by_person.items():
+        for step in (step for step in steps if step.startswith("trial")):
+            try:
+                rows.append({"subject": name} | _trial(steps[step], plan, experiment))
+            except (KeyError, TypeError, ValueError) as error:
+                notes.append(
+                    f"{printable(step)} of {name!r} is left out, since it is damaged: {error!r}"
+                )
+    played = pd.DataFrame(
+        rows, columns=None if rows else ["subject", "trial", "session", "block", "points"]
+    )
+    if practice := int((played["block"] == 0).sum()):
+        notes.append(f"{practice:,} practice trials are left out")
+    table = played[played["block"] > 0].sort_values(["subject", "trial"], ignore_index=True)
+    if len(table):
+        table = _scored(table, experiment.tasks, protocol["points"], notes)
+        if absurd := int(table["rt"].isna().sum()):
+            notes.append(
+                f"{absurd:,} trials have an rt that cannot be right, and are kept without one"
+            )
+        if "group" in table:  # the link of a later visit may have lacked it
+            table["group"] = table["group"].fillna(
+                table.groupby("subject")["group"].transform("first")
+            )
+
+    own_trials = dict(list(table.groupby("subject")))
+    people = pd.DataFrame(
+        [
+            _person(name, steps, own_trials.get(name, table[:0]), plan, experiment)
+            for name, steps in by_person.items()
+        ],
+        columns=[*_OF_PEOPLE, "sessions"],
+    ).astype({"check_attempts": "Int64"})
+    answers = pd.DataFrame([_answers(steps, protocol["questions"]) for steps in by_person.values()])
+    links = pd.DataFrame([_link(steps) for steps in by_person.values()])
+    notes += _about_people(people)
+    if protocol["sessions"] == 1:
+        table, people = table.drop(columns="session"), people.drop(columns="sessions")
+    took_part = answers.assign(subject=people["participant"])[people["trials"] > 0]
+    people = people.join(answers).join(links.iloc[:, :_MOST_LINK_PARAMETERS])
+    people = people.sort_values(["slot", "participant"], ignore_index=True)
+    return Collected(
+        experiment.tasks,
+        table,
+        people,
+        notes,
+        took_part if protocol["questions"] else took_part[:0],
+    )
 
 
 def _listed(trials: Mapping[str, int]) -> str:
@@ -234,25 +223,78 @@ def _scored(
     return table.assign(points=earned)
 
 
-def _participants(
-    table: pd.DataFrame,
-    slots: Mapping[str, int],
-    steps: Mapping[tuple[str, str], Record],
-    rate: float,
-) -> pd.DataFrame:
-    totals, rows = table.groupby("subject")["points"].agg(["size", "sum"]), []
-    for name, slot in slots.items():
-        count, points = totals.loc[name] if name in totals.index else (0, 0.0)
-        status = (
-            "finished"
-            if (name, "finished") in steps
-            else "declined"
-            if (name, "declined") in steps and (name, "consent") not in steps
-            else "unfinished"
+def _gaps(steps: Steps, own: pd.DataFrame, planned: pd.DataFrame, tasks: Mapping[str, Any]) -> int:
+    """Planned trials that the participant got past, and that are not there."""
+    planned = planned[planned["block"] > 0]
+    last_of_block = planned["block"].map(own.groupby("block")["trial"].max()).fillna(0)
+    is_timed = planned["condition"].map(lambda name: tasks[name]["timing"] is not None)
+    is_over = planned["session"].map(lambda session: step_name("finished", session) in steps)
+    is_past = is_over | (planned.index < np.max(own["trial"].to_numpy(), initial=0))
+    due = np.where(is_timed, planned.index < last_of_block, is_past)
+    return int((due & ~planned.index.isin(own["trial"])).sum())
+
+
+def _person(
+    name: str, steps: Steps, own: pd.DataFrame, plan: pd.DataFrame, experiment: Experiment
+) -> list[Any]:
+    protocol, slot = experiment.record["protocol"], max(each["slot"] for each in steps.values())
+    done = sum(step_name("finished", n + 1) in steps for n in range(protocol["sessions"]))
+    gaps = _gaps(steps, own, plan.loc[slot], experiment.record["tasks"]) if slot else 0
+    status = UNFINISHED
+    if done == protocol["sessions"]:
+        status = WITH_GAPS if gaps else FINISHED
+    elif done and own["session"].nunique() == done:
+        status = BETWEEN
+    elif "failed" in steps:
+        status = FAILED
+    elif "consent" not in steps and any(step.startswith("declined") for step in steps):
+        status = DECLINED
+    attempts = _number(steps.get("check", steps.get("failed", {})).get("attempts"), 0, 1e6) // 1
+    points = float(own["points"].sum())
+    bonus = round(max(points, 0) * protocol["bonus_per_point"], 2)
+    return [name, slot, status, attempts, len(own), points, bonus, gaps, done]
+
+
+def _answers(steps: Steps, questions: list[dict[str, Any]]) -> dict[str, Any]:
+    """A scale's answer counts from 1. One that the question did not allow is left empty."""
+    given: dict[str, Any] = {}
+    for record in steps.values():
+        given |= record["answers"] if isinstance(record.get("answers"), dict) else {}
+    found = {}
+    for question in questions:
+        answer, options = given.get(question["name"]), question.get("options", [])
+        if question["kind"] == "text":
+            answer = printable(answer) if isinstance(answer, str) else ""
+        elif question["kind"] == "number":
+            answer = _number(answer, question["low"], question["high"])
+        elif question["kind"] == "scale":
+            answer = _number(answer, 1, len(options))
+        else:
+            answer = options[int(answer) - 1] if _number(answer, 1, len(options)) > 0 else ""
+        found[question["name"]] = answer
+    return found
+
+
+def _link(steps: Steps) -> dict[str, str]:
+    """Its parameters, from the first visit that had each."""
+    found: dict[str, str] = {}
+    for link in (each["link"] for each in steps.values() if isinstance(each.get("link"), dict)):
+        own = list(link.items())[:_MOST_LINK_PARAMETERS]
+        found = {f"link_{printable(name)}": printable(str(value)) for name, value in own} | found
+    return found
+
+
+def _about_people(people: pd.DataFrame) -> list[str]:
+    notes, by_name = [], people.set_index("participant")
+    if len(left := by_name["trials"][by_name["status"].isin([UNFINISHED, BETWEEN])]):
+        notes.append(
+            f"{len(left)} participants did not finish; their trials are used: "
+            f"{_listed(left.to_dict())}"
         )
-        attempts = steps.get((name, "check"), {}).get("attempts")
-        rows.append(
-            (name, slot, status, attempts, int(count), points, round(max(points, 0) * rate, 2))
+    if len(gaps := by_name["gaps"][by_name["gaps"] > 0]):
+        notes.append(
+            f"some trials are missing between those that were saved: {_listed(gaps.to_dict())}"
         )
-    columns = ["participant", "slot", "status", "check_attempts", "trials", "points", "bonus"]
-    return pd.DataFrame(rows, columns=columns).sort_values("slot", ignore_index=True)
+    if people["slot"][people["trials"] > 0].duplicated().any():
+        notes.append("some participants shared a slot, so the counterbalancing is uneven")
+    return notes

@@ -60,7 +60,7 @@ class Options:
     encoding: str | None = None
     sample_seconds: float | None = None
     stopped: str | None = None
-    participants: str | Path | pd.DataFrame | None = None
+    participants: Any = None  # a file or a DataFrame, or a tuple of them
     responses: Sequence[str] = ()
 
 
@@ -224,13 +224,14 @@ class _Reader:
 
     def _with_traits(self, table: pd.DataFrame) -> pd.DataFrame:
         options = self.options
-        if options.participants is None:
-            return table
-        people = read_participants(options.participants, options.columns or {}, options.encoding)
-        columns, notes = joined(table, people)
-        self.notes += notes
-        self.traits = list(columns)
-        return table.assign(**columns)
+        given = options.participants
+        for source in given if isinstance(given, tuple) else () if given is None else (given,):
+            people = read_participants(source, options.columns or {}, options.encoding)
+            columns, notes = joined(table, people)
+            self.notes += notes
+            self.traits += columns
+            table = table.assign(**columns)
+        return table
 
     def _others(
         self, cells: pd.DataFrame, used: list[str], attributes: dict[str, Any]

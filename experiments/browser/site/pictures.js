@@ -35,21 +35,21 @@ const picture = (name, box, ...parts) =>
 
 function shape(stimulus) {
   const [name, outline] = SHAPES[PLAN.shapes[stimulus]];
-  return picture(name, "-50 -50 100 100", svg("path", { d: outline, fill: DARK, "fill-rule": "evenodd" }));
+  return picture(say(name), "-50 -50 100 100", svg("path", { d: outline, fill: DARK, "fill-rule": "evenodd" }));
 }
 
 function bead(stimulus) {
   const isDark = PLAN.shapes[stimulus] < PLAN.shapes[1 - stimulus];
   const body = { r: 38, fill: isDark ? DARK : "#f5c04a", stroke: "#1c2530", "stroke-width": 2 };
   const stripes = svg("path", { d: "M-34,-17h68M-38,0h76M-34,17h68", stroke: "#1c2530", "stroke-width": 5 });
-  return picture(isDark ? "plain bead" : "striped bead", "-50 -50 100 100", svg("circle", body), !isDark && stripes);
+  return picture(say(isDark ? "plain_bead" : "striped_bead"), "-50 -50 100 100", svg("circle", body), !isDark && stripes);
 }
 
 function marker(value, rules) {
   const towardsB = Math.max(-1, Math.min(1, value / rules.scale));
   const x = 200 * towardsB * (placeOf(1) === "right" ? 1 : -1);
   return picture(
-    `a dot ${Math.abs(Math.round(x / 2))}% of the way ${x < 0 ? "left" : "right"}`,
+    say(x < 0 ? "dot_left" : "dot_right", { share: percent(Math.abs(x / 200), 0) }),
     "-220 -50 440 100",
     svg("path", { d: "M-200,0h400M0,-32v64M-200,-10v20M200,-10v20", stroke: "#566270", "stroke-width": 2 }),
     svg("circle", { cx: x, r: 13, fill: DARK }),
@@ -69,29 +69,51 @@ function tokens(seen, rules) {
       return svg("circle", { cx, cy, r: 0.6 * gap, fill: DARK });
     }),
   ]);
-  return picture(`${heaps[0]} tokens on the left, ${heaps[2]} on the right`, "-210 -70 420 140", ...parts);
+  return picture(say("heaps", { left: number(heaps[0]), right: number(heaps[2]) }), "-210 -70 420 140", ...parts);
 }
 
 // What is on the screen once these stimuli have been seen. A blank is null.
 function latestPicture(seen, rules) {
-  const latest = seen.at(-1) ?? null;
+  const latest = seen[seen.length - 1] ?? null;
   if (rules.picture === "tokens") return tokens(seen.filter((jump) => jump !== null), rules);
-  if (latest === null) return picture("nothing", "-50 -50 100 100", svg("circle", { r: 3, fill: "#566270" }));
+  if (latest === null) return picture(say("nothing"), "-50 -50 100 100", svg("circle", { r: 3, fill: "#566270" }));
   return { shapes: shape, beads: bead, scale: marker }[rules.picture](latest, rules);
+}
+
+// Twenty beads show a jar's share to within 2.5%, and the number beside it gives it exactly.
+function jar(chances) {
+  const plain = Number(PLAN.shapes[1] < PLAN.shapes[0]);
+  const beads = Array.from({ length: 20 }, (_, index) => {
+    const each = bead(index < Math.round(20 * chances[plain]) ? plain : 1 - plain);
+    const [x, y] = [10 + 20 * (index % 5), 94 - 20 * Math.floor(index / 5)];
+    return fill(each, { x, y, width: 20, height: 20, "aria-hidden": true }, []);
+  });
+  const glass = svg("path", { d: "M30,4h60v12q25,4 25,22v70q0,10 -10,10h-90q-10,0 -10,-10v-70q0,-18 25,-22Z", fill: "none", stroke: "#566270", "stroke-width": 3 });
+  return picture(say("jar", { share: percent(chances[plain]) }), "0 0 120 122", glass, ...beads);
+}
+
+function jars(rules) {
+  const group = (place) => {
+    const chances = rules.jars[sideAt(place)];
+    const shares = chances.map((each, stimulus) => html("figure", {}, bead(stimulus), html("figcaption", {}, percent(each))));
+    return html("div", {}, html("h2", {}, say(`${place}_jar`)), html("span", { class: "jar" }, jar(chances)), shares);
+  };
+  return html("div", { class: "legend" }, group("left"), group("right"));
 }
 
 // Which stimuli favour each side, strongest outermost.
 function legend(rules) {
+  if (rules.jars) return jars(rules);
   if (!STUDY.show_weights || !["shapes", "beads"].includes(rules.picture)) return null;
   const towardsRight = rules.weights.map((weight) => (placeOf(1) === "right" ? weight : -weight));
   const inOrder = [...towardsRight.keys()].sort((a, b) => towardsRight[a] - towardsRight[b]);
   const group = (title, sign) => {
     const members = inOrder.filter((each) => Math.sign(Math.round(1e9 * towardsRight[each])) === sign);
     const figures = members.map((each) => {
-      const sure = Math.round(100 / (1 + 10 ** -Math.abs(towardsRight[each])));
-      return html("figure", {}, latestPicture([each], rules), !rules.varies && html("figcaption", {}, `${sure}%`));
+      const sure = 1 / (1 + 10 ** -Math.abs(towardsRight[each]));
+      return html("figure", {}, latestPicture([each], rules), !rules.varies && html("figcaption", {}, percent(sure, 0)));
     });
-    return members.length > 0 && html("div", {}, html("h2", {}, title), figures);
+    return members.length > 0 && html("div", {}, html("h2", {}, say(title)), figures);
   };
-  return html("div", { class: "legend" }, group("Favour left", -1), group("Neither", 0), group("Favour right", 1));
+  return html("div", { class: "legend" }, group("favour_left", -1), group("favour_neither", 0), group("favour_right", 1));
 }

@@ -1,103 +1,106 @@
 // One trial, as a jsPsych plugin. Prices, pay and waits are looked up, never worked out.
 "use strict";
 
-const KEYS = { f: "left", arrowleft: "left", j: "right", arrowright: "right", " ": "more" };
-const SURENESS = ["A guess", "Unsure", "Fairly sure", "Certain"];
-const COMPLEX = jsPsychModule.ParameterType.COMPLEX;
-
 class TrialPlugin {
-  static info = {
-    name: "hetevidence-trial",
-    version: "1.0.0",
-    parameters: { context: { type: COMPLEX } },
-    data: {},
-  };
-
-  constructor(jsPsych) {
-    this.api = jsPsych.pluginAPI;
-  }
+  static info = { name: "hetevidence-trial", version: "2.0.0", parameters: { context: { type: jsPsychModule.ParameterType.COMPLEX } }, data: {} };
 
   async trial(display, { context }) {
-    Object.assign(this, context, { display, rules: STUDY.conditions[context.planned.condition] });
+    Object.assign(this, context, { rules: STUDY.conditions[context.planned.condition] });
     const { log, planned, rules } = this;
-    const restarted = log.recall("begun") === planned.trial;
-    log.keep("begun", planned.trial);
-    const absences = this.focus.losses;
-
-    const result = await this.sampleAndChoose();
-    const target = "AB".indexOf(planned.targets[Math.min(result.samples, planned.targets.length - 1)]);
-    const choice = result.response === null ? 2 : sideAt(result.response);
-    const wait = rules.waits?.[result.samples][Number(choice !== target)];
-    const record = {
-      trial: planned.trial,
-      block: planned.block,
-      ...result,
-      cost: rules.paid[result.samples],
-      points: rules.pay[choice][target] - rules.paid[result.samples],
-      seconds: result.rt + (wait ?? 0),
-      restarted,
-      lost_focus: this.focus.losses > absences,
-      group: this.group,
-    };
-    // A reload during the rating must neither lose the choice nor allow another.
-    log.keep("unrated", record);
-    if (STUDY.confidence && result.response) record.confidence = await this.rate();
-    log.add(`trial-${planned.trial}`, record);
-    this.showFeedback(record, choice === target, target);
-    await new Promise((resolve) => this.api.setTimeout(resolve, 1000 * (wait ?? STUDY.feedback_seconds)));
+    const earlier = log.underWay?.trial === planned.trial ? log.underWay : null;
+    this.began = performance.now() - 1000 * (earlier?.rt ?? 0);
+    this.clock = { since: this.began, most: Infinity };
+    this.layOut(display);
+    const ticking = setInterval(() => this.showProgress(), 200);
+    try {
+      const record = earlier && "response" in earlier ? earlier : this.scored(await this.sampleAndChoose(earlier));
+      // A reload during the rating must neither lose the choice nor allow another.
+      log.underWay = record;
+      this.clock.most = record.rt;
+      if (STUDY.confidence && record.response) record.confidence = await this.rate();
+      log.add(`trial-${planned.trial}`, record);
+      log.underWay = null;
+      // The log has the whole trial by now, and the wait is still to come.
+      const wait = record.seconds - record.rt;
+      this.clock = { since: performance.now(), most: wait, ahead: wait };
+      this.showFeedback(record);
+      await pause(1000 * (rules.waits ? Math.max(wait, rules.shortestFeedback) : STUDY.feedback_seconds));
+    } finally {
+      clearInterval(ticking);
+    }
   }
 
-  draw(samples, stage, ...below) {
+  targetAfter(samples) {
+    const { targets } = this.planned;
+    return "AB".indexOf(targets[Math.min(samples, targets.length - 1)]);
+  }
+
+  scored(result) {
+    const { rules, planned } = this;
+    const [target, choice] = [this.targetAfter(result.samples), result.response === null ? 2 : sideAt(result.response)];
+    const cost = rules.paid[result.samples];
+    const seconds = result.rt + (rules.waits?.[result.samples][Number(choice !== target)] ?? 0);
+    return { ...result, block: planned.block, cost, points: rules.pay[choice][target] - cost, seconds, group: this.log.who.link.group };
+  }
+
+  // Once a trial. A button that was rebuilt between a press and its release would lose the click.
+  layOut(display) {
+    const { rules } = this;
+    const button = (action) => taskButton(action, say(action), say(`${action}_keys`), (event) => this.act?.(action, event));
+    this.buttons = { left: button("left"), more: button("more"), right: button("right") };
+    const { left, more, right } = this.buttons;
+    this.controls = html("div", { class: "controls" }, left, rules.sampleSeconds ? html("span") : more, right);
+    this.progressNow = html("b");
+    [this.status, this.stage, this.history] = ["status", "stage", "history"].map((name) => html("div", { class: name }));
+    this.history.classList.toggle("kept", STUDY.keep_shown && rules.picture !== "tokens");
+    this.below = html("div", {}, this.history, this.controls, legend(rules));
+    display.replaceChildren(html("div", { class: "card" }, this.status, this.stage, this.below));
+  }
+
+  showProgress() {
+    const { since, most, ahead = 0 } = this.clock;
+    this.progressNow.textContent = this.progress(Math.min((performance.now() - since) / 1000, most) - ahead);
+  }
+
+  draw(samples, ...stage) {
     const { rules, log } = this;
-    const entry = (label, value) => html("span", {}, label, html("b", {}, value));
+    const entry = (key, value) => html("span", {}, say(key), html("b", {}, value));
     const left = rules.deadline === null ? null : Math.max(rules.deadline - samples, 0);
     const charged = rules.price.some(Boolean);
-    const status = html(
-      "div",
-      { class: "status" },
-      entry(...this.progress()),
-      left !== null && entry("Clues left", left),
-      charged && entry("Next clue", left === 0 && rules.timesOut ? "none" : points(rules.price[samples])),
-      charged && entry("Spent this round", number(rules.paid[samples])),
-      entry(log.partial ? "Score in this browser" : "Score", STUDY.feedback ? number(log.score) : "hidden"),
-    );
-    this.display.replaceChildren(html("div", { class: "card" }, status, html("div", { class: "stage" }, stage), ...below));
-    this.display.closest("#study").focus(); // a button that was clicked is gone, and took the keys with it
+    const entries = [
+      html("span", {}, this.blockName, this.progressNow),
+      left !== null && entry("clues_left", number(left)),
+      charged && entry("next_clue", left === 0 && rules.timesOut ? say("none") : points(rules.price[samples])),
+      charged && entry("spent", number(rules.paid[samples])),
+      entry("score", STUDY.feedback ? number(log.score) : say("hidden")),
+    ];
+    this.showProgress();
+    this.status.replaceChildren(...entries.filter(Boolean));
+    this.stage.replaceChildren(...stage.filter(Boolean));
   }
 
-  listen(keys, heard) {
-    this.api.getKeyboardResponse({
-      callback_function: ({ key }) => heard(key.toLowerCase()),
-      valid_responses: keys,
-      persist: true,
-    });
-  }
-
-  sampleAndChoose() {
-    const { rules, planned } = this;
-    const began = performance.now();
-    const seconds = () => (performance.now() - began) / 1000;
-    const isTimed = rules.sampleSeconds !== null;
+  // `earlier` is how far this trial had got before a reload.
+  sampleAndChoose(earlier) {
+    const { rules, planned, log, focus } = this;
+    const seconds = () => (performance.now() - this.began) / 1000;
+    const isPaced = rules.sampleSeconds !== null;
     // A blink tells a repeated stimulus from one that stayed.
     const blink = rules.picture === "tokens" ? 0 : Math.min(0.07, (rules.sampleSeconds ?? 1) / 5);
+    const shown = planned.stimuli.slice(0, earlier?.samples ?? 0);
     // When each sample reached the screen, and how long after it was due or asked for.
-    const [shown, onsets, delays] = [[], [], []];
-    let [ranOut, timer, over] = [false, null, false];
+    const { onsets = [], delays = [] } = earlier ?? {};
+    const [restarted, absences] = [shown.length > 0, focus.losses];
+    let [ranOut, timer] = [false, null];
+    const soFar = () => ({ trial: planned.trial, samples: shown.length, rt: seconds(), onsets, delays });
 
     return new Promise((resolve) => {
-      const end = (response) => {
-        over = true;
-        clearTimeout(timer);
-        this.api.cancelAllKeyboardResponses();
-        resolve({ response, samples: shown.length, shown, rt: seconds(), onsets, delays, ran_out: ranOut });
-      };
       const atDeadline = () => rules.deadline !== null && shown.length >= rules.deadline;
-      const isOpen = (action) =>
-        action === "more" ? !isTimed && !atDeadline() && !ranOut : shown.length >= rules.fewest;
-      const act = (action) => {
-        if (over || !isOpen(action)) return;
-        if (action === "more") sample(seconds());
-        else end(action);
+      const isOpen = (action) => (action === "more" ? !isPaced && !atDeadline() && !ranOut : shown.length >= rules.fewest);
+      const end = (response) => {
+        this.act = null;
+        clearTimeout(timer);
+        stopListening();
+        resolve({ ...soFar(), response, shown, ran_out: ranOut, restarted, lost_focus: focus.losses > absences });
       };
       const sample = (due) => {
         if (shown.length === planned.stimuli.length) {
@@ -105,67 +108,64 @@ class TrialPlugin {
           ranOut = true;
         } else {
           shown.push(planned.stimuli[shown.length]);
+          log.underWay = soFar();
           requestAnimationFrame(() => {
-            if (over) return;
-            onsets.push(seconds() + blink);
-            delays.push(Math.max(seconds() - due, 0));
+            if (!this.act) return;
+            onsets.push(rounded(seconds() + blink));
+            delays.push(rounded(Math.max(seconds() - due, 0)));
           });
         }
         show();
       };
-      const button = (action, label, key) => {
-        const attributes = { id: action, onclick: () => act(action), ...(isOpen(action) ? {} : { disabled: "" }) };
-        return html("button", attributes, label, html("small", {}, key));
-      };
       const show = () => {
         const latest = latestPicture(shown, rules);
         if (shown.length && !ranOut) latest.style.animation = `appear ${blink}s steps(1)`;
-        const keeps = STUDY.keep_shown && rules.picture !== "tokens";
-        const earlier = keeps && html("div", { class: "history" }, shown.map((each) => latestPicture([each], rules)));
-        const mustChoose = ranOut || (atDeadline() && !isTimed);
-        const controls = html(
-          "div",
-          { class: "controls" },
-          button("left", "Left", "F or ←"),
-          isTimed ? html("span") : button("more", "Another clue", "Space"),
-          button("right", "Right", "J or →"),
-        );
-        const prompt = html("p", { class: "soft" }, mustChoose ? "No more clues. Please choose." : "\u00a0");
-        this.draw(shown.length, [latest, prompt], earlier, controls, legend(rules));
+        const mustChoose = ranOut || (atDeadline() && !isPaced);
+        this.draw(shown.length, latest, html("p", { class: "soft" }, mustChoose ? say("must_choose") : "\u00a0"));
+        if (this.history.classList.contains("kept")) this.history.replaceChildren(...shown.map((each) => latestPicture([each], rules)));
+        for (const [action, button] of Object.entries(this.buttons)) button.disabled = !isOpen(action);
         // Each is due by the trial's own clock, so that delays do not add up.
         const due = (shown.length + 1) * rules.sampleSeconds;
-        if (isTimed && !ranOut) timer = setTimeout(() => sample(due), 1000 * (due - seconds()));
+        if (isPaced && !ranOut) timer = setTimeout(() => sample(due), 1000 * (due - seconds()));
       };
-      this.listen(Object.keys(KEYS), (key) => act(KEYS[key]));
+      this.act = (action, event) => {
+        if (!isOpen(action)) return;
+        if (action === "more") return sample(seconds());
+        noteAnswer(event);
+        end(action);
+      };
+      const [left, right, more] = ["left", "right", "more"].map((action) => (event) => this.act(action, event));
+      const stopListening = listen({ f: left, arrowleft: left, j: right, arrowright: right, " ": more });
       show();
     });
   }
 
+  // Its buttons are on the stage, and so never under the finger that has just chosen.
   rate() {
     return new Promise((resolve) => {
-      const answer = (level) => {
-        this.api.cancelAllKeyboardResponses();
+      const answer = (level) => (event) => {
+        noteAnswer(event);
+        stopListening();
         resolve(level);
       };
-      const buttons = SURENESS.map((label, index) =>
-        html("button", { id: `sure-${index + 1}`, onclick: () => answer(index + 1) }, label, html("small", {}, index + 1)),
-      );
-      const question = html("div", { class: "stage" }, html("h1", {}, "How sure are you?"));
-      this.display.replaceChildren(html("div", { class: "card" }, question, html("div", { class: "buttons" }, buttons)));
-      this.listen(["1", "2", "3", "4"], (key) => answer(Number(key)));
+      const levels = [1, 2, 3, 4];
+      const buttons = levels.map((level) => taskButton(`sure-${level}`, say(`sure_${level}`), number(level), answer(level)));
+      const stopListening = listen(Object.fromEntries(levels.map((level) => [level, answer(level)])));
+      this.below.style.visibility = "hidden";
+      this.stage.replaceChildren(html("h1", {}, say("how_sure")), html("div", { class: "ratings" }, buttons));
     });
   }
 
-  showFeedback(record, isRight, target) {
-    const verdict = record.response === null ? "Too late" : isRight ? "✓ Correct" : "✗ Wrong";
-    const details = [
-      `It was the ${placeOf(target)}-hand side.`,
-      `${record.points < 0 ? "You lose" : "You win"} ${points(Math.abs(record.points))}` +
-        (record.cost ? `, after ${number(record.cost)} for clues.` : "."),
+  showFeedback(record) {
+    const target = this.targetAfter(record.samples);
+    const verdict = record.response === null ? "too_late" : sideAt(record.response) === target ? "correct" : "wrong";
+    const told = [
+      html("h1", { id: "feedback" }, say(verdict)),
+      paragraph(`was_${placeOf(target)}`),
+      paragraph(record.points < 0 ? "you_lose" : "you_win", { amount: points(Math.abs(record.points)) }),
+      record.cost > 0 && html("p", { class: "soft" }, say("after_clues", { amount: points(record.cost) })),
     ];
-    const isTold = STUDY.feedback || record.block === 0;
-    const stage = isTold ? [html("h1", { id: "feedback" }, verdict), ...paragraphs(details)] : html("p", { id: "feedback" }, "Next round…");
-    const room = html("div", { style: "visibility: hidden" }, html("div", { class: "controls" }, html("button", {}, "-", html("small", {}, "-"))), legend(this.rules));
-    this.draw(record.samples, stage, room);
+    this.below.style.visibility = "hidden";
+    this.draw(record.samples, ...(STUDY.feedback || record.block === 0 ? told : [html("p", { id: "feedback" }, say("next_round"))]));
   }
 }

@@ -1,0 +1,185 @@
+"""`experiment`, with its `serve`, `status`, `add` and `phrases`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cyclopts import App
+
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.conditions import read_toml, toml_table
+from hetevidence_gym.experiments.cli.flags import NO_FLAGS, Json, TaskFlags
+from hetevidence_gym.experiments.cli.output import messages, print_json, print_table
+from hetevidence_gym.files import require_unused, write_file, write_folder
+
+experiment = App(
+    name="experiment", help="Write a design as a study that runs in a browser, and serve it."
+)
+
+
+def _require_new(path: Path | None) -> None:
+    if path is not None and path.exists():
+        raise InputError(f"{path} already exists; choose a new file")
+
+
+@contextmanager
+def _held(folder: Path) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    from hetevidence_gym.experiments.reading.records import Experiment
+
+    Experiment.open(folder)
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            yield
+    except Timeout:
+        raise InputError(f"another server is using {folder}; stop it first") from None
+
+
+@experiment.default
+def write(
+    *,
+    design: Path,
+    participants: int,
+    out: Path,
+    flags: TaskFlags = NO_FLAGS,
+    seed: int = 0,
+    jspsych: Path | None = None,
+    jatos: bool = False,
+) -> None:
+    """Write a design as a study that runs in a browser, and serve it.
+
+    Args:
+        design: A TOML file with the conditions and, if you wish, an experiment table.
+        participants: How many to plan sequences for. Allow for those who drop out.
+        out: A new folder for index.html and sequences.csv.
+        seed: Fixes the sequences.
+        jspsych: A folder where npm installed jsPsych. The site then needs no internet.
+        jatos: Save through JATOS.
+    """
+    from hetevidence_gym.experiments.browser.build import cautions, site_files
+    from hetevidence_gym.experiments.browser.protocol import Protocol
+
+    tasks = flags.named_conditions(design)
+    require_unused(out)
+    try:
+        protocol = Protocol.of(toml_table(read_toml(design), "experiment"), tasks, design.parent)
+    except InputError as error:
+        raise InputError(f"{design}: {error}") from None
+    write_folder(out, site_files(tasks, protocol, participants, seed, jspsych, jatos))
+    messages.print(f"a reward of 1 is {protocol.points:g} points")
+    for name, task in tasks.items():
+        seconds = protocol.seconds_in_block(task)
+        length = f"{seconds:g} seconds" if seconds else f"{protocol.trials_in_block(task)} trials"
+        length = f"{protocol.blocks} x {length} a session"
+        if protocol.sequences:
+            length = (
+                f"{sum(row['condition'] == name for row in protocol.sequences)} sequences of your "
+                "own"
+            )
+        messages.print(f"{name}: {length}")
+    for caution in cautions(tasks, protocol, participants, jatos):
+        messages.print(f"warning: {caution}")
+    print(out / "index.html")
+
+
+@experiment.command
+def serve(folder: Path, *, host: str = "127.0.0.1", port: int = 8000) -> None:
+    """Serve the study in the lab, and append each participant's trials to a file under data/.
+
+    Args:
+        folder: The --out of experiment.
+        host: The address to listen on. 0.0.0.0 lets other devices in, with no password.
+        port: 0 takes any that is free.
+    """
+    from hetevidence_gym.experiments.browser import server
+    from hetevidence_gym.experiments.reading.records import Experiment
+
+    def announce(addresses: list[str]) -> None:
+        print(*addresses, sep="\n", flush=True)
+        if "hours_apart" in Experiment.open(folder).record["protocol"]:
+            messages.print(f"To try it without taking a slot, open {addresses[0]}?pilot")
+        else:
+            messages.print(
+                "warning: version 0.2 built this page, so put each code in the link: "
+                "?participant=CODE"
+            )
+
+    with _held(folder):
+        server.serve(folder, host, port, announce)
+
+
+@experiment.command
+def add(folder: Path, *, participants: int) -> None:
+    """Add slots to a study. Those that it has, and its data, stay as they are.
+
+    Args:
+        folder: The --out of experiment.
+        participants: How many more.
+    """
+    from hetevidence_gym.experiments.browser.build import add_slots
+    from hetevidence_gym.experiments.reading.records import Experiment
+
+    with _held(folder):
+        total = add_slots(Experiment.open(folder), participants)
+    print(
+        f"{folder} now has {total} slots. If its site is on a host, copy plans/ and assets/ there "
+        "again."
+    )
+
+
+@experiment.command
+def phrases(out: Path) -> None:
+    """Write every word that a participant sees to a file, for you to translate.
+
+    Args:
+        out: A new TOML file. Name it as phrases in the design's experiment table.
+    """
+    from hetevidence_gym.experiments.browser.phrases import ENGLISH
+
+    _require_new(out)
+    write_file(out, ENGLISH.read_bytes())
+    print(out)
+
+
+@experiment.command
+def status(
+    folder: Path, *, out: Path | None = None, pilot: bool = False, as_json: Json = False
+) -> None:
+    """List the participants so far, with their bonus and answers, and show the balance.
+
+    Args:
+        folder: The --out of experiment, with the records under data/.
+        out: A new CSV file for the table.
+        pilot: List the pilot runs instead.
+    """
+    from hetevidence_gym.experiments.browser.progress import balance, progress_in_words
+    from hetevidence_gym.experiments.browser.store import STRAYS
+    from hetevidence_gym.experiments.reading.collected import read_collected
+    from hetevidence_gym.experiments.reading.records import Experiment
+    from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+
+    _require_new(out)
+    collected, study = read_collected(folder, pilot), Experiment.open(folder)
+    people = collected.participants
+    for note in collected.notes:
+        messages.print(f"warning: {note}")
+    if (folder / STRAYS).exists():
+        messages.print(
+            f"note: {STRAYS} holds records of second windows or deleted runs; they are not used"
+        )
+    if out is not None:
+        write_file(out, csv_bytes(people))
+    if as_json:
+        print_json(people)
+        return
+    if len(people):
+        print_table(people, digits=2)
+        print()
+    if pilot:
+        print(f"{len(people)} pilot runs.")
+        return
+    print(progress_in_words(people, study))
+    if len(people):
+        print("\nThe balance so far, by the side on the left and the order of conditions:")
+        print_table(balance(people, study))
