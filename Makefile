@@ -1,12 +1,16 @@
 PYTHON ?= python3
 OUT ?= results
+SEED ?= 0
 BIN := .venv/bin
+INSTALLED := .venv/.installed
 READY := .venv/.ready
+# The pins are the versions that were tested, on Linux. Other systems take the newest that they can.
+PINS := $(if $(filter Linux,$(shell uname)),-c constraints.txt)
 JSPSYCH := .venv/js/node_modules/@jspsych
 
-.PHONY: run test quick docs lint wheel-check benchmark
+.PHONY: run test quick docs lint wheel-check benchmark mutate
 
-run: $(READY)
+run: $(INSTALLED)
 	$(BIN)/hetevidence reproduce --out $(OUT)
 
 test: $(READY) $(JSPSYCH)
@@ -33,12 +37,21 @@ benchmark: $(READY)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scaling.py
 
+# Plants faults in the source, and lists those that no test notices. It takes about an hour.
+mutate: $(READY) $(JSPSYCH)
+	$(BIN)/pip install --quiet $(PINS) -e ".[mutate]"
+	$(BIN)/python tests/mutate.py --seed $(SEED)
+
 # Without npm, the tests of the experiment's page skip and say so.
 $(JSPSYCH): | $(READY)
 	-npm install --silent --no-save --no-package-lock --ignore-scripts --prefix .venv/js jspsych@8.3.0 \
 		@jspsych/plugin-survey-likert@2.2.0 @jspsych/plugin-survey-multi-choice@2.2.1 @jspsych/plugin-survey-text@2.1.1
 
-$(READY): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev,dask,nuts]"
+	$(BIN)/pip install --quiet $(PINS) -e .
+	touch $@
+
+$(READY): $(INSTALLED)
+	$(BIN)/pip install --quiet $(PINS) -e ".[dev,dask,nuts]"
 	touch $@

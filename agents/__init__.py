@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import lazy_loader
 
+from hetevidence_gym.agents.requirements import require_torch as _require_torch
+
 __all__ = ["Cell", "GruPolicy", "HetEvidenceVecEnv", "RecurrentA2C", "Settings", "load_agent"]
 
 if TYPE_CHECKING:
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     from hetevidence_gym.agents.settings import Settings
     from hetevidence_gym.agents.vec_env import HetEvidenceVecEnv
 else:  # so that a sweep is planned without waiting for torch
-    __getattr__, __dir__, _ = lazy_loader.attach(
+    _load, __dir__, _ = lazy_loader.attach(
         __name__,
         [each.name for each in iter_modules(__path__)],
         {
@@ -25,3 +27,8 @@ else:  # so that a sweep is planned without waiting for torch
             "vec_env": ["HetEvidenceVecEnv"],
         },
     )
+
+    def __getattr__(name: str) -> object:
+        if name in __all__ and name != "Settings":
+            _require_torch()
+        return _load(name)

@@ -148,7 +148,10 @@ class RecurrentA2C(RecurrentAlgorithm):
 
     @torch.no_grad()
     def _sharpen(self, sharpness: float) -> None:
-        for parameter in self.policy.action_net.parameters():
+        parameters = dict(self.policy.action_net.named_parameters())
+        if not {name.removesuffix("_orig") for name in parameters} <= {"weight", "bias"}:
+            return  # under a user's parametrisation, scaling these would not scale the logits
+        for parameter in parameters.values():
             parameter.mul_(sharpness / self.sharpness)
         self.sharpness = sharpness
 
@@ -234,12 +237,13 @@ class RecurrentA2C(RecurrentAlgorithm):
             settings.gae_lambda,
         )
         ent_coef = settings.ent_coef_at(1 - self._current_progress_remaining**exploring.haste)
+        policy.optimise_added_parameters()
         policy.optimizer.zero_grad()
         weights = Losses(1.0, settings.vf_coef, -ent_coef, exploring.barrier_coef)
         losses = backpropagate(batch, advantage, weights)
         if not sum(map(abs, losses)) < np.finfo(np.float32).max:
             raise FloatingPointError("training diverged; lower learning_rate or rescale rewards")
-        parameters = policy.optimizer.param_groups[0]["params"]
+        parameters = [each for group in policy.optimizer.param_groups for each in group["params"]]
         torch.nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm, foreach=True)
         self._update_learning_rate(policy.optimizer)
         policy.optimizer.step()

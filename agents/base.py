@@ -1,7 +1,7 @@
 """All of an SB3 algorithm around `GruPolicy` but its learning: making, saving and loading."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, fields
 from typing import Any, ClassVar, Self
 
@@ -19,6 +19,7 @@ from hetevidence_gym.agents import storage
 from hetevidence_gym.agents.normalisation import Normalisation
 from hetevidence_gym.agents.policy import GruPolicy
 from hetevidence_gym.agents.settings import ARCHITECTURE, Settings, settings_from
+from hetevidence_gym.agents.stock import has_own_hooks
 from hetevidence_gym.agents.storage import Location, StoredAgent
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.agents.vec_env import HetEvidenceVecEnv, is_plain
@@ -172,6 +173,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
     def stored(self) -> StoredAgent:
         is_code = {"policy": self.policy_class is not GruPolicy, "learning_rate": self._scheduled}
         attached = self._vec_normalize_env
+        self.policy.optimise_added_parameters()
         return StoredAgent(
             task=self.task,
             cues=self.cues,
@@ -202,6 +204,12 @@ class RecurrentAlgorithm(BaseAlgorithm):
         """Write a .zip of JSON, CSV and safetensors, replacing any earlier one as SB3 does."""
         if exclude or include:
             raise InputError("exclude and include are not supported: the format is fixed")
+        if has_own_hooks(self.policy) and self.policy_class is GruPolicy:
+            warnings.warn(
+                "the policy's hooks are code, which is not stored. If they change what it does, "
+                "add them again when you load it, with prepare=...",
+                stacklevel=2,
+            )
         storage.write_archive(path, self.stored().files())
 
     @classmethod
@@ -213,6 +221,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
         custom_objects: dict[str, Any] | None = None,
         print_system_info: bool = False,
         force_reset: bool = True,
+        prepare: Callable[[GruPolicy], object] | None = None,
         **arguments: Any,
     ) -> Self:
         """Open a .zip from `save` or a folder from `hetevidence train`.
@@ -220,6 +229,10 @@ class RecurrentAlgorithm(BaseAlgorithm):
         Other arguments, and `custom_objects`, replace the stored ones of the constructor. Another
         `preset` replaces every setting but those of the network itself. Episodes are always played
         whole, so `force_reset` changes nothing.
+
+        Args:
+            prepare: Called with the new policy before its weights are loaded, to add again any
+                parameters, parametrisations or hooks that the saved one had been given.
         """
         known_keys("argument of load", arguments, _LOAD_ARGUMENTS)
         objects = {
@@ -239,30 +252,42 @@ class RecurrentAlgorithm(BaseAlgorithm):
         reshaping = sorted(given.keys() & {"policy", "policy_kwargs", *_SPACES, *ARCHITECTURE})
         problem = f"does not fit the {', '.join(reshaping)} given" if reshaping else "is damaged"
         with storage.blaming(f"the agent in {path} {problem}"):
-            model._restore(stored)
+            model._restore(stored, prepare)
         if env is not None:
             model.set_env(env)
         return model
 
-    def _restore(self, stored: StoredAgent) -> None:
+    def _restore(
+        self, stored: StoredAgent, prepare: Callable[[GruPolicy], object] | None = None
+    ) -> None:
         self.task, self.cues, self.learning_curve = stored.task, stored.cues, stored.learning_curve
         self.num_timesteps, self._episode_num = stored.steps, stored.episodes
         self._n_updates, self.reward_scale = stored.updates, stored.reward_scale
         self.stored_normalisation, self.sharpness = stored.normalisation, stored.sharpness
         self._setup_model()
+        if prepare is not None:
+            prepare(self.policy)
         for key in stored.weights.keys() - self.policy.state_dict().keys():
             owner, _, name = key.rpartition(".")
             if name.endswith("_mask"):
                 prune.identity(self.policy.get_submodule(owner), name.removesuffix("_mask"))
-        self.policy.load_state_dict(stored.weights)
-        optimizer = self.policy.optimizer
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": stored.optimizer_state})
+        if added := sorted(stored.weights.keys() - self.policy.state_dict().keys()):
+            raise storage.ChangedPolicyError(
+                f"this agent's policy had {added[0]}, which a new one lacks. Code is not stored: "
+                "use RecurrentA2C.load(path, prepare=f), where f(policy) makes the same changes"
+            )
+        self.set_parameters(self._parameters_from(stored))
+
+    def _parameters_from(self, stored: StoredAgent) -> dict[str, Any]:
+        self.policy.optimise_added_parameters()
+        optimizer = self.policy.optimizer.state_dict() | {"state": stored.optimizer_state}
+        return {"policy": stored.weights, "policy.optimizer": optimizer}
 
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "cpu"
     ) -> None:
         if not isinstance(load_path_or_dict, dict):
-            load_path_or_dict = self.load(load_path_or_dict).get_parameters()
+            load_path_or_dict = self._parameters_from(StoredAgent.read(load_path_or_dict))
         super().set_parameters(load_path_or_dict, exact_match, device)
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

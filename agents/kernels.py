@@ -15,6 +15,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from hetevidence_gym.compiling import compiler
 from hetevidence_gym.evidence import Floats, Ints
 
 Array = NDArray[np.float32]
@@ -30,7 +31,7 @@ _OPTIONS: dict[str, Any] = {
     "_nrt": False,
 }
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-_compiled: _Decorator = numba.njit(cache=True, **_OPTIONS)
+_compiled = compiler(**_OPTIONS)
 _inlined: _Decorator = numba.njit(forceinline=True, **_OPTIONS)
 
 

@@ -99,6 +99,19 @@ class GruPolicy(RecurrentActorCriticPolicy):
         # The optimizer built above holds the LSTM that was just replaced.
         options: dict[str, Any] = {"lr": lr_schedule(1), **self.optimizer_kwargs}
         self.optimizer = self.optimizer_class(self.parameters(), **options)
+        self._built_with = set(self.parameters())
+
+    def optimise_added_parameters(self) -> None:
+        """Hand the optimizer any that a user or a subclass has added since it was made.
+
+        They go last and in the policy's own order, since a stored optimizer knows them by place.
+        """
+        added = [each for each in self.parameters() if each not in self._built_with]
+        first, *other_groups = self.optimizer.param_groups
+        elsewhere = {each for group in other_groups for each in group["params"]}
+        if added:
+            kept = [each for each in first["params"] if each in self._built_with]
+            first["params"] = kept + [each for each in added if each not in elsewhere]
 
     @property
     def cell(self) -> nn.RNNBase:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
+from torch.nn.utils import prune
 
 from hetevidence_gym.agents.policy import CELL_PARAMETERS, CELLS, GruPolicy, Recurrence
 
@@ -17,6 +18,15 @@ def is_stock(module: Any, *kinds: type[nn.Module]) -> bool:
         for name in names
     )
     return type(module) in kinds and not hooked and "forward" not in vars(module)
+
+
+def has_own_hooks(policy: GruPolicy) -> bool:
+    """Whether a user's function runs with any of its modules. Pruning is stored, so it is none."""
+    return any(
+        not isinstance(hook, prune.BasePruningMethod)
+        for module in policy.modules()
+        for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+    )
 
 
 def inherits(policy: GruPolicy, *methods: str) -> bool:

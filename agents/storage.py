@@ -146,11 +146,17 @@ class StoredAgent:
             )
 
 
+class ChangedPolicyError(InputError):
+    """The files are whole, but their policy had been changed by code, which is not stored."""
+
+
 @contextmanager
 def blaming(cause: str) -> Iterator[None]:
     """Whatever a misdescribed agent makes torch or SB3 raise becomes an `InputError`."""
     try:
         yield
+    except ChangedPolicyError:
+        raise
     except KeyError as error:
         raise InputError(f"{cause}: {error} is missing") from error
     except (AttributeError, RuntimeError, SafetensorError, TypeError, ValueError) as error:

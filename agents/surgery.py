@@ -15,12 +15,14 @@ from hetevidence_gym.task import Task
 Agent = TypeVar("Agent", bound=RecurrentAlgorithm)
 
 
-def _copy(agent: Agent, **changes: Any) -> Agent:
-    """With no env, and an optimizer that starts afresh."""
-    stored = agent.stored()
+def _require_plain(agent: Agent) -> None:
     if not is_plain_cell(agent.policy):
         raise InputError("this needs a GruPolicy with no features, hooks or pruning of your own")
-    stored = replace(stored, **{"optimizer_state": {}, "learning_curve": [], **changes})
+
+
+def _copy(agent: Agent, **changes: Any) -> Agent:
+    """With no env, and an optimizer that starts afresh."""
+    stored = replace(agent.stored(), **{"optimizer_state": {}, "learning_curve": [], **changes})
     with torch.random.fork_rng(devices=[]):
         twin = type(agent)(
             type(agent.policy),
@@ -43,11 +45,13 @@ def with_cue_built_in(agent: Agent, condition: str | Task | Mapping[str, Any]) -
         raise InputError("for_condition needs an agent that was trained on HetEvidenceCued-v0")
     if agent.observation_space != agent.cues.observation_space() or agent.stored().normalisation:
         raise InputError("for_condition needs an agent whose observations no wrapper changed")
+    _require_plain(agent)
     task, cue = agent.cues.find(condition)
     weights, name = agent.policy.state_dict(), f"lstm_actor.{agent.policy.lstm_actor.kind}"
     inputs, bias = weights[f"{name}.weight_ih_l0"], weights[f"{name}.bias_ih_l0"]
-    weights[f"{name}.bias_ih_l0"] = bias + inputs[:, -len(cue) :] @ inputs.new_tensor(cue)
-    weights[f"{name}.weight_ih_l0"] = inputs[:, : -len(cue)]
+    from_stimulus, from_cue = inputs.split([inputs.shape[1] - len(cue), len(cue)], dim=1)
+    weights[f"{name}.bias_ih_l0"] = bias + from_cue @ inputs.new_tensor(cue)
+    weights[f"{name}.weight_ih_l0"] = from_stimulus
     space = task.source.observation_space()
     return _copy(agent, task=task, cues=None, observation_space=space, weights=weights)
 
@@ -55,6 +59,7 @@ def with_cue_built_in(agent: Agent, condition: str | Task | Mapping[str, Any]) -
 @torch.no_grad()
 def with_units_held(agent: Agent, units: Sequence[int], levels: NDArray[Any]) -> Agent:
     """The cell and both heads read these `levels` in place of the units' outputs."""
+    _require_plain(agent)
     twin = _copy(agent)
     policy, held = twin.policy, list(units)
     extractor = policy.mlp_extractor

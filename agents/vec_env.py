@@ -82,8 +82,12 @@ class HetEvidenceVecEnv(VecEnv):
         super().__init__(self.native.num_envs, *spaces)
 
     def reset(self) -> NDArray[Any]:
-        observations, info = self.outer.reset(seed=self._seeds[0])
+        options, *others = self._options
+        if any(repr(each) != repr(options) for each in others):
+            raise InputError("set_options takes one dict here, which holds for every env")
+        observations, info = self.outer.reset(seed=self._seeds[0], options=options)
         self._reset_seeds()
+        self._reset_options()
         self.reset_infos = _rows(info, np.arange(self.num_envs))
         return np.asarray(observations)
 

@@ -7,17 +7,21 @@ import lazy_loader
 
 from hetevidence_gym.checks import path_value
 
-__all__ = ["Evaluation", "Fit", "evaluate", "fit", "report"]
+__all__ = ["Evaluation", "Fit", "evaluate", "evaluate_by_condition", "fit", "report"]
 
 if TYPE_CHECKING:
-    from hetevidence_gym.experiments.evaluation.evaluate import Evaluation, evaluate
+    from hetevidence_gym.experiments.evaluation.evaluate import (
+        Evaluation,
+        evaluate,
+        evaluate_by_condition,
+    )
     from hetevidence_gym.experiments.fitting.fit import fit
     from hetevidence_gym.experiments.fitting.result import Fit
 else:  # so that the command starts quickly
     __getattr__, _, _ = lazy_loader.attach(
         __name__,
         submod_attrs={
-            "evaluation.evaluate": ["Evaluation", "evaluate"],
+            "evaluation.evaluate": ["Evaluation", "evaluate", "evaluate_by_condition"],
             "fitting.result": ["Fit"],
             "fitting.fit": ["fit"],
         },

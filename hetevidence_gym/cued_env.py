@@ -8,10 +8,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from hetevidence_gym.checks import known_keys
 from hetevidence_gym.cues import ONE_HOT, CuedDynamics, Cues
 from hetevidence_gym.env import HetEvidenceEnv, Observation
+from hetevidence_gym.evidence import Ints
+from hetevidence_gym.given import OPTIONS, GivenTrial, checked_options
 from hetevidence_gym.vector import Info, NativeVectorEnv
+
+_OPTIONS = ("condition", *OPTIONS)
 
 
 class HetEvidenceCuedEnv(gym.Env[Any, Any]):
@@ -22,7 +25,9 @@ class HetEvidenceCuedEnv(gym.Env[Any, Any]):
     Args:
         conditions: Named Tasks, or dicts of their arguments. They must show the same kind of
             stimuli.
-        cue: "one-hot", or the arguments whose values it gives, such as ["cost", "deadline"].
+        cue: "one-hot", or the arguments whose values it gives, such as ["cost", "deadline"]. An
+            empty list gives no cue.
+        only: Play this condition in every trial, with the cue that it has among the others.
     """
 
     metadata = HetEvidenceEnv.metadata
@@ -32,8 +37,9 @@ class HetEvidenceCuedEnv(gym.Env[Any, Any]):
         conditions: Mapping[str, Any] | None = None,
         cue: str | Sequence[str] = ONE_HOT,
         render_mode: str | None = None,
+        only: str | None = None,
     ) -> None:
-        self.cues = Cues.of(conditions, cue)
+        self.cues = Cues.of(conditions, cue, only)
         self._envs = [HetEvidenceEnv(render_mode, task=t) for t in self.cues.conditions.values()]
         self.render_mode, self._condition = render_mode, 0
         self.action_space, self.observation_space = (
@@ -46,13 +52,10 @@ class HetEvidenceCuedEnv(gym.Env[Any, Any]):
         self, *, seed: int | None = None, options: Info | None = None
     ) -> tuple[Observation, Info]:
         super().reset(seed=seed)
-        if (name := (options or {}).get("condition")) is None:
-            self._condition = int(self.np_random.integers(len(self._envs)))
-        else:
-            known_keys("condition", [name], self.cues.conditions)
-            self._condition = list(self.cues.conditions).index(name)
+        options = checked_options(options, _OPTIONS)
+        self._condition = int(self.cues.draw(self.np_random, None, options.pop("condition", None)))
         self._envs[self._condition].np_random = self.np_random
-        return self._cued(*self._envs[self._condition].reset())
+        return self._cued(*self._envs[self._condition].reset(options=options))
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, Info]:
         observation, reward, terminated, truncated, info = self._envs[self._condition].step(action)
@@ -74,6 +77,9 @@ class HetEvidenceCuedEnv(gym.Env[Any, Any]):
 class HetEvidenceCuedVectorEnv(NativeVectorEnv):
     """What `gym.make_vec("HetEvidenceCued-v0", ...)` returns. See `HetEvidenceVectorEnv`."""
 
+    _options = _OPTIONS
+    _dynamics: CuedDynamics
+
     def __init__(
         self,
         num_envs: int = 1,
@@ -83,8 +89,9 @@ class HetEvidenceCuedVectorEnv(NativeVectorEnv):
         *,
         conditions: Mapping[str, Any] | None = None,
         cue: str | Sequence[str] = ONE_HOT,
+        only: str | None = None,
     ) -> None:
-        self.cues = Cues.of(conditions, cue)
+        self.cues = Cues.of(conditions, cue, only)
         self.single_observation_space = self.cues.observation_space()
         super().__init__(
             CuedDynamics(self.cues), num_envs, autoreset_mode, max_episode_steps, render_mode
@@ -92,6 +99,9 @@ class HetEvidenceCuedVectorEnv(NativeVectorEnv):
 
     def arguments(self) -> dict[str, Any]:
         return self.cues.to_dict()
+
+    def _first_trials(self, options: Info) -> tuple[Ints, GivenTrial]:
+        return self._dynamics.start_given(self.np_random, self.num_envs, options)
 
     def _own_info(self) -> Info:
         return {"condition": self._dynamics.condition(self._hidden)}

@@ -13,9 +13,14 @@ from numpy.typing import NDArray
 from hetevidence_gym.checks import InputError, is_list, known_keys, one_of
 from hetevidence_gym.conditions import Conditions, as_conditions
 from hetevidence_gym.dynamics import Dynamics, Transition, dynamics_of
+from hetevidence_gym.given import GivenTrial
 from hetevidence_gym.task import Task
 
 ONE_HOT = "one-hot"
+UNCUED_OPTIMUM = (
+    "the agent has no cue, but regret is against the optimum of a decider who knows the condition. "
+    "So it includes what that knowledge is worth, which no training can win back"
+)
 NUMBERS = ("cost", "deadline", "urgency", "prior_b", "reward", "penalty", "strength", "hazard")
 _FURTHEST = 100.0  # a number's place, where the conditions span 0 to 1
 _CONDITION_BITS = 32  # the condition is held above the source's own hidden state
@@ -23,27 +28,41 @@ _CONDITION_BITS = 32  # the condition is held above the source's own hidden stat
 
 @dataclass(frozen=True)
 class Cues:
-    """`numbers` names the arguments of a Task that the cue gives. With none, it is one-hot."""
+    """Conditions, and how a trial says which of them it is in.
+
+    Attributes:
+        numbers: The arguments of a Task that the cue gives. With none, it is one-hot.
+        uncued: There is no cue at all.
+        only: The one condition that is played, if they are not all drawn.
+    """
 
     conditions: Conditions
     numbers: tuple[str, ...] = ()
+    uncued: bool = False
+    only: str | None = None
 
     @classmethod
-    def of(cls, conditions: object, cue: str | Sequence[str] = ONE_HOT) -> "Cues":
+    def of(
+        cls, conditions: object, cue: str | Sequence[str] = ONE_HOT, only: str | None = None
+    ) -> "Cues":
         if isinstance(conditions, Task) or conditions is None:
             raise InputError("conditions must be a dict of named Tasks, or of their arguments")
         listed: Any = cue if is_list(cue) else [] if cue == ONE_HOT else [cue]
         numbers = tuple(one_of(f"cue (unless it is {ONE_HOT!r})", each, NUMBERS) for each in listed)
-        return cls(as_conditions(conditions), tuple(dict.fromkeys(numbers)))
+        uncued = is_list(cue) and not numbers
+        return cls(as_conditions(conditions), tuple(dict.fromkeys(numbers)), uncued, only)
 
     def __post_init__(self) -> None:
+        if self.only is not None:
+            self.position(self.only)
         first, cued = next(iter(self.conditions)), dict[bytes, str]()
         for (name, task), cue in zip(self.conditions.items(), self.table, strict=True):
             if task.source.observation_space() != self.conditions[first].source.observation_space():
                 raise InputError(
                     f"the conditions {first!r} and {name!r} show different kinds of stimuli"
                 )
-            if self.conditions[other := cued.setdefault(cue.tobytes(), name)] != task:
+            other = cued.setdefault(cue.tobytes(), name)
+            if self.conditions[other] != task and not self.uncued:
                 raise InputError(
                     f"the conditions {other!r} and {name!r} differ, but not in "
                     f"{' or '.join(self.numbers)}, so the cue would not tell them apart"
@@ -51,12 +70,26 @@ class Cues:
 
     def to_dict(self) -> dict[str, Any]:
         conditions = {name: task.to_dict() for name, task in self.conditions.items()}
-        return {"conditions": conditions, "cue": list(self.numbers) or ONE_HOT}
+        cue = list(self.numbers) if self.numbers or self.uncued else ONE_HOT
+        only = {} if self.only is None else {"only": self.only}
+        return {"conditions": conditions, "cue": cue, **only}
+
+    def position(self, name: object) -> int:
+        known_keys("condition", [str(name)], self.conditions)
+        return list(self.conditions).index(str(name))
+
+    def draw(self, rng: np.random.Generator, count: int | None, name: object = None) -> Any:
+        """The position of the condition of one trial, or of `count`. A `name` settles it."""
+        if name is None and self.only is None:
+            return rng.integers(len(self.conditions), size=count)
+        return np.full(
+            () if count is None else count, self.position(self.only if name is None else name)
+        )
 
     @cached_property
     def table(self) -> NDArray[np.float32]:
         """A row a condition."""
-        if not self.numbers:
+        if not self.numbers and not self.uncued:
             return np.eye(len(self.conditions), dtype=np.float32)
         return np.array([self._places(task) for task in self.conditions.values()], np.float32)
 
@@ -80,11 +113,13 @@ class Cues:
         """The task and cue of a condition, or of a new Task that differs in cued numbers only."""
         tasks = list(self.conditions.values())
         if isinstance(condition, str):
-            known_keys("condition", [condition], self.conditions)
-            return self.conditions[condition], self.table[list(self.conditions).index(condition)]
+            position = self.position(condition)
+            return tasks[position], self.table[position]
         task = condition if isinstance(condition, Task) else Task.from_dict(condition)
         if task in tasks:
             return task, self.table[tasks.index(task)]
+        if self.uncued and task.source.observation_space() == self.observation_space():
+            return task, self.table[0]
         rest = dict.fromkeys(self.numbers)
         if all(task.to_dict() | rest != each.to_dict() | rest for each in tasks):
             raise InputError(
@@ -144,11 +179,22 @@ class CuedDynamics(Dynamics):
         return hidden >> _CONDITION_BITS
 
     def start(self, rng: np.random.Generator, count: int | None = None) -> Any:
-        condition = rng.integers(len(self._tasks), size=count)
+        condition = self._cues.draw(rng, count)
         hidden, group = condition << _CONDITION_BITS, self._drawn_as[condition]
         for each in self._groups:
             hidden[group == each] += self._tasks[each].source.start(rng, int((group == each).sum()))
         return hidden
+
+    def start_given(
+        self, rng: np.random.Generator, count: int, options: dict[str, Any]
+    ) -> tuple[Any, GivenTrial]:
+        """`start` under the options of `reset`, and the trial that they give."""
+        condition = self._cues.draw(rng, count, options.pop("condition", None))
+        hidden = condition << _CONDITION_BITS
+        for each in np.unique(condition):
+            given = GivenTrial(self._tasks[each], **options)
+            hidden[condition == each] += given.start(rng, int((condition == each).sum()))
+        return hidden, given
 
     def step(self, rng: np.random.Generator, hidden: Any, samples: Any, action: Any) -> Transition:
         condition, own = np.divmod(hidden, 1 << _CONDITION_BITS)

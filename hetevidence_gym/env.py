@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from hetevidence_gym.checks import InputError, one_of
 from hetevidence_gym.dynamics import ACTIONS_HELP, dynamics_of
+from hetevidence_gym.given import GivenTrial, checked_options
 from hetevidence_gym.rendering import RENDER_MODES, render_trial
 from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task, task_from
 
@@ -31,6 +32,10 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
     ## Rewards
     A sample gives `-(cost + urgency * t)`, where t samples came before it. A right choice gives
     `reward`. A wrong choice or a timeout gives `-penalty`.
+
+    ## Start
+    `reset(options={"target": "B", "stimuli": [7, 2, 5]})` plays that trial. What is left out,
+    and any sample beyond the list, is drawn to suit what is given.
 
     ## End
     A choice or a timeout terminates the trial. Its 2,000th sample truncates it.
@@ -59,6 +64,7 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
         self._observe = self.task.source.observe
         self._blank = self._observe(np.intp(0), False)
         self._running = False
+        self._given: GivenTrial | None = None
         self._samples = self._hidden = 0
         self._seen: list[float] = []
         self._outcome: dict[str, Any] = {}
@@ -67,7 +73,11 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        self._hidden = int(self._dynamics.start(self.np_random))
+        if options := checked_options(options):
+            self._given = GivenTrial(self.task, **options)
+            self._hidden = int(self._given.start(self.np_random, 1)[0])
+        else:
+            self._given, self._hidden = None, int(self._dynamics.start(self.np_random))
         self._running, self._samples, self._seen, self._outcome = True, 0, [], {}
         return self._blank.copy(), self._info(0.0, 0.0)
 
@@ -78,9 +88,10 @@ class HetEvidenceEnv(gym.Env[Any, Any]):
             action = int(action)
         if type(action) is not int or not 0 <= action <= SAMPLE:
             raise InputError(f"action must be {ACTIONS_HELP}, got {action!r}")
-        stimulus, shown, reward, ended, samples, hidden, seconds = self._dynamics.step(
-            self.np_random, self._hidden, self._samples, action
-        )
+        transition = self._dynamics.step(self.np_random, self._hidden, self._samples, action)
+        if self._given is not None:
+            transition = self._given.imposed_on(transition, self._hidden, self._samples, True)
+        stimulus, shown, reward, ended, samples, hidden, seconds = transition
         self._samples, self._hidden = int(samples), int(hidden)
         terminated = bool(ended)
         truncated = self._samples == SAMPLE_CAP

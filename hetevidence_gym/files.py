@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from hetevidence_gym.checks import InputError
 
 PARTIAL_SUFFIX = ".partial"
 Files = dict[str, bytes]
+_PAUSES_SECONDS = (0.1, 0.2, 0.5, 1, 2, 4, 8)
 
 
 def _partial(path: Path) -> Path:
@@ -23,15 +25,35 @@ def _write_to_disk(path: Path, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
+def put_in_place(finished: Path, path: Path) -> None:
+    """Rename, patiently: on Windows that fails while a virus scanner has a new file open."""
+    for pause in (0, *_PAUSES_SECONDS):
+        time.sleep(pause)
+        try:
+            if path.is_dir() and finished.is_dir():
+                path.rmdir()
+            finished.replace(path)
+            return
+        except OSError as error:
+            problem = error
+            if not isinstance(error, PermissionError):
+                break
+    raise OSError(
+        f"{path} could not be put in place ({problem.strerror}). Nothing is lost: it is whole in "
+        f"{finished}, which you can rename"
+    ) from problem
+
+
 def write_file(path: Path, content: bytes) -> None:
     """Create or replace one file in a single step."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = _partial(path)
     try:
         _write_to_disk(partial, content)
-        partial.replace(path)
-    finally:
+    except BaseException:
         partial.unlink(missing_ok=True)
+        raise
+    put_in_place(partial, path)
 
 
 def require_unused(folder: Path) -> None:
@@ -55,8 +77,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
             (partial / name).parent.mkdir(parents=True, exist_ok=True)
             _write_to_disk(partial / name, content)
-        if folder.exists():
-            folder.rmdir()
-        partial.rename(folder)
-    finally:
+    except BaseException:
         shutil.rmtree(partial, ignore_errors=True)
+        raise
+    put_in_place(partial, folder)

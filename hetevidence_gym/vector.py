@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hetevidence_gym.checks import InputError, one_of, whole
 from hetevidence_gym.dynamics import ACTIONS_HELP, Dynamics, Transition, dynamics_of
 from hetevidence_gym.evidence import Ints
+from hetevidence_gym.given import OPTIONS, GivenTrial, checked_options
 from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task, task_from
 
 MAX_ENVS = 1_000_000
@@ -20,6 +21,8 @@ Info = dict[str, Any]
 
 class NativeVectorEnv(VectorEnv[Array, Array, Array]):
     """What the vector envs share. Each sets `single_observation_space` first."""
+
+    _options: tuple[str, ...] = OPTIONS
 
     def __init__(
         self,
@@ -46,12 +49,17 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
         self._same_step = mode is AutoresetMode.SAME_STEP
         self._dynamics = dynamics
         self._hidden: Ints | None = None
+        self._given: GivenTrial | None = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
         if options and "reset_mask" in options:
             raise InputError("reset_mask is not supported: finished trials restart by themselves")
         super().reset(seed=seed)
-        self._hidden = self._dynamics.start(self.np_random, self.num_envs)
+        if options := checked_options(options, self._options):
+            self._hidden, self._given = self._first_trials(options)
+        else:
+            self._hidden, self._given = self._dynamics.start(self.np_random, self.num_envs), None
+        self._in_first_trial = np.ones(self.num_envs, bool)
         self._samples = np.zeros(self.num_envs, np.intp)
         self._awaiting_reset = np.empty(0, np.intp)
         nothing = np.zeros(self.num_envs, np.intp)
@@ -63,6 +71,10 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
             raise gym.error.ResetNeeded("no trials are running: call reset() before step()")
         actions = self._checked(actions)
         transition = self._dynamics.step(self.np_random, self._hidden, self._samples, actions)
+        if self._given is not None:
+            before = self._hidden, self._samples, self._in_first_trial
+            transition = self._given.imposed_on(transition, *before)
+            self._in_first_trial &= ~transition.terminated & (transition.samples < self.cap)
         stimulus, shown, reward, terminated, self._samples, self._hidden, seconds = transition
         if not self._same_step:
             restarting = self._awaiting_reset
@@ -130,6 +142,10 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
         """What makes another env like this one, but for its size and resets."""
         raise NotImplementedError
 
+    def _first_trials(self, options: Info) -> tuple[Ints, GivenTrial]:
+        """Every env's hidden state under the options of `reset`, and the trial that they give."""
+        raise NotImplementedError
+
     def _own_info(self) -> Info:
         return {}
 
@@ -152,7 +168,8 @@ class HetEvidenceVectorEnv(NativeVectorEnv):
             `final_info`.
         max_episode_steps: Truncates a trial at this many samples.
 
-    `target` and `choice` are -1 in the rows of trials that are still running.
+    `target` and `choice` are -1 in the rows of trials that are still running. The options of
+    `reset` hold for the first trial of every env, as in Gymnasium's own vector envs.
     """
 
     def __init__(
@@ -173,6 +190,10 @@ class HetEvidenceVectorEnv(NativeVectorEnv):
 
     def arguments(self) -> dict[str, Any]:
         return {"task": self.task}
+
+    def _first_trials(self, options: Info) -> tuple[Ints, GivenTrial]:
+        given = GivenTrial(self.task, **options)
+        return given.start(self.np_random, self.num_envs), given
 
 
 class Cohort:

@@ -1,6 +1,6 @@
 """Wrappers that give a stock agent what it needs. Each has a scalar and a vector form."""
 
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, SupportsFloat
 
 import gymnasium as gym
@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from hetevidence_gym.checks import InputError, whole
+from hetevidence_gym.cues import Cues
 from hetevidence_gym.task import SAMPLE_CAP, Task
 from hetevidence_gym.timing import RunningRate
 
@@ -29,6 +30,40 @@ _LARGE = 1e12  # Gymnasium's checker warns of infinite limits
 _STEPS_PER_UNIT = 10
 
 
+@dataclass(frozen=True)
+class _Played:
+    """What the env inside the wrappers plays: one task, or the conditions of `cues`."""
+
+    tasks: list[Task]
+    cues: Cues | None = None
+
+    @classmethod
+    def by(cls, env: gym.Env | VectorEnv) -> "_Played":
+        if isinstance(task := _shared(env, "task"), Task):
+            return cls([task])
+        if isinstance(cues := _shared(env, "cues"), Cues):
+            return cls(list(cues.conditions.values()), cues)
+        raise InputError(
+            "this wrapper needs HetEvidence-v0 or HetEvidenceCued-v0 from gym.make or gym.make_vec"
+        )
+
+    def observation_space(self) -> Box:
+        return (self.cues or self.tasks[0].source).observation_space()
+
+
+def _shared(env: gym.Env | VectorEnv, name: str) -> Any:
+    inner = env.unwrapped
+    if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+        return getattr(inner, name, None)
+    # Asking a worker for what it lacks would end it.
+    if not all(inner.call("has_wrapper_attr", name)):
+        return None
+    first, *others = inner.get_attr(name)
+    if any(other != first for other in others):
+        raise InputError("this wrapper needs the same task in every env")
+    return first
+
+
 class _Memory(Protocol):
     """Keeps a few numbers for each trial, all 0 at its start, and builds observations from them."""
 
@@ -37,9 +72,11 @@ class _Memory(Protocol):
     @property
     def space(self) -> Box: ...
 
-    def __init__(self, task: Task, inner_space: gym.Space) -> None: ...
+    def __init__(self, played: _Played, inner_space: gym.Space) -> None: ...
 
-    def advance(self, kept: Array, observation: Array, action: Array, reward: Array) -> Array: ...
+    def advance(
+        self, kept: Array, observation: Array, action: Array, reward: Array, condition: Any
+    ) -> Array: ...
 
     def observe(self, kept: Array, observation: Array) -> Array: ...
 
@@ -47,51 +84,70 @@ class _Memory(Protocol):
 class _EvidenceAndStep:
     size: ClassVar[int] = 2
 
-    def __init__(self, task: Task, inner_space: gym.Space) -> None:
-        if inner_space != task.source.observation_space():
+    def __init__(self, played: _Played, inner_space: gym.Space) -> None:
+        if inner_space != played.observation_space():
             raise InputError("SufficientState must come before wrappers that change observations")
-        self._task = task
-        high = np.array([_LARGE, SAMPLE_CAP / _STEPS_PER_UNIT], np.float32)
-        self.space = Box(np.array([-_LARGE, 0], np.float32), high)
+        self._tasks = played.tasks
+        sums = {repr((task.evidence, task.strength, task.hazard)) for task in self._tasks}
+        if played.cues is not None and played.cues.uncued and len(sums) > 1:
+            raise InputError(
+                "these conditions sum their evidence differently, so SufficientState would give "
+                "away the condition that the empty cue hides"
+            )
+        assert isinstance(inner_space, Box)
+        (self._cue_from,) = self._tasks[0].source.observation_space().shape
+        low = np.append((-_LARGE, 0), inner_space.low[self._cue_from :])
+        high = np.append((_LARGE, SAMPLE_CAP / _STEPS_PER_UNIT), inner_space.high[self._cue_from :])
+        self.space = Box(low.astype(np.float32), high.astype(np.float32))
 
-    def advance(self, kept: Array, observation: Array, action: Array, reward: Array) -> Array:
+    def advance(
+        self, kept: Array, observation: Array, action: Array, reward: Array, condition: Any
+    ) -> Array:
+        shown = observation[..., : self._cue_from]
+        if np.ndim(condition) == 0:
+            return self._advance_in(self._tasks[condition], kept, shown, action)
+        moved = kept.copy()
+        for each in np.unique(condition):
+            rows = condition == each
+            moved[rows] = self._advance_in(self._tasks[each], kept[rows], shown[rows], action[rows])
+        return moved
+
+    @staticmethod
+    def _advance_in(task: Task, kept: Array, shown: Array, action: Array) -> Array:
         step = kept[..., 1].astype(np.intp)
-        source, sampled = self._task.source, self._task.takes_sample(step, action)
-        moved = source.advance(kept[..., 0], source.observed_stimulus(observation), step)
+        sampled = task.takes_sample(step, action)
+        moved = task.source.advance(kept[..., 0], task.source.observed_stimulus(shown), step)
         return np.stack([np.where(sampled, moved, kept[..., 0]), step + sampled], axis=-1)
 
     def observe(self, kept: Array, observation: Array) -> Array:
-        return (kept / (1, _STEPS_PER_UNIT)).astype(np.float32)
+        cue = observation[..., self._cue_from :]
+        return np.concatenate([kept / (1, _STEPS_PER_UNIT), cue], axis=-1, dtype=np.float32)
 
 
 class _ActionAndReward:
     size: ClassVar[int] = 4
 
-    def __init__(self, task: Task, inner_space: gym.Space) -> None:
+    def __init__(self, played: _Played, inner_space: gym.Space) -> None:
         if not isinstance(inner_space, Box) or len(inner_space.shape) != 1:
             raise InputError("PreviousActionReward needs observations that are flat arrays")
         low = np.append(inner_space.low, (0, 0, 0, -2 * SAMPLE_CAP * _LARGE))
         high = np.append(inner_space.high, (1, 1, 1, _LARGE))
         self.space = Box(low.astype(np.float32), high.astype(np.float32))
 
-    def advance(self, kept: Array, observation: Array, action: Array, reward: Array) -> Array:
+    def advance(
+        self, kept: Array, observation: Array, action: Array, reward: Array, condition: Any
+    ) -> Array:
         return np.concatenate([np.eye(3)[action], reward[..., None]], axis=-1)
 
     def observe(self, kept: Array, observation: Array) -> Array:
         return np.concatenate([observation, kept], axis=-1, dtype=np.float32)
 
 
-def _task_of(env: gym.Env | VectorEnv) -> Task:
-    inner = env.unwrapped
-    task = getattr(inner, "task", None)
-    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
-        with suppress(AttributeError):
-            task, *others = inner.get_attr("task")
-            if any(other != task for other in others):
-                raise InputError("this wrapper needs the same task in every env")
-    if not isinstance(task, Task):
-        raise InputError("this wrapper needs HetEvidence-v0 from gym.make or gym.make_vec")
-    return task
+def _of_the_step(info: Info, key: str) -> Any:
+    """A vector env's entry for the step just taken, even where a new trial has begun; or 0."""
+    if key in info and "final_info" in info:
+        return np.where(info["_final_info"], info["final_info"][key], info[key])
+    return info.get(key, 0)
 
 
 class _VectorForm(VectorWrapper):
@@ -99,7 +155,7 @@ class _VectorForm(VectorWrapper):
 
     def __init__(self, env: VectorEnv) -> None:
         super().__init__(env)
-        self._memory = self._memory_class(_task_of(env), env.single_observation_space)
+        self._memory = self._memory_class(_Played.by(env), env.single_observation_space)
         self.single_observation_space = self._memory.space
         self.observation_space = batch_space(self._memory.space, env.num_envs)
         self._mode = env.metadata["autoreset_mode"]
@@ -119,7 +175,8 @@ class _VectorForm(VectorWrapper):
         if sparse := latest.dtype == object:  # Gymnasium's own envs list only the finished ones
             latest = observation.copy()
             latest[over] = np.stack(info["final_obs"][over])
-        self._kept = self._memory.advance(self._kept, latest, np.asarray(actions), reward)
+        taken = np.asarray(actions), reward, _of_the_step(info, "condition")
+        self._kept = self._memory.advance(self._kept, latest, *taken)
         if "final_obs" in info:
             final = self._memory.observe(self._kept, latest)
             if sparse:
@@ -138,7 +195,7 @@ class _ScalarForm(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         gym.Wrapper.__init__(self, env)
-        self._memory = self.vector_form._memory_class(_task_of(env), env.observation_space)
+        self._memory = self.vector_form._memory_class(_Played.by(env), env.observation_space)
         self.observation_space = self._memory.space
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
@@ -148,7 +205,7 @@ class _ScalarForm(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def step(self, action: Any) -> tuple[Array, SupportsFloat, bool, bool, Info]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        taken = np.asarray(action), np.asarray(reward)
+        taken = np.asarray(action), np.asarray(reward), info.get("condition", 0)
         self._kept = self._memory.advance(self._kept, observation, *taken)
         return self._memory.observe(self._kept, observation), reward, terminated, truncated, info
 
@@ -166,7 +223,10 @@ class VectorPreviousActionReward(_VectorForm):
 
 
 class SufficientState(_ScalarForm):
-    """Observe `[summed evidence in log10 units, samples taken / 10]`, which the optimum needs."""
+    """Observe `[summed evidence in log10 units, samples taken / 10]`, which the optimum needs.
+
+    On the cued env, the cue follows them.
+    """
 
     vector_form = VectorSufficientState
 
@@ -179,19 +239,21 @@ class PreviousActionReward(_ScalarForm):
 
 class _TimeCharge:
     def _begin(self, env: gym.Env | VectorEnv, memory_steps: int) -> None:
-        if _task_of(env).timing is None:
+        tasks = _Played.by(env).tasks
+        if all(task.timing is None for task in tasks):
             raise InputError("ChargeForTime needs a task with timing")
         self._kept = 1 - 1 / whole("memory_steps", memory_steps, 2, 10**12)
-        self._running = RunningRate()
+        self._running = [RunningRate() for _ in tasks]
 
     @property
     def rate(self) -> float:
-        """The reward a second that is being charged."""
-        return self._running.rate
+        """The reward a second that is being charged; on the cued env, the conditions' mean."""
+        return float(np.mean([each.rate for each in self._running]))
 
-    def _charged(self, reward: Any, seconds: Any) -> Any:
-        net = reward - self.rate * seconds
-        self._running.add(np.sum(reward), np.sum(seconds), self._kept ** np.size(reward))
+    def _charged(self, reward: Any, seconds: Any, condition: int) -> Any:
+        running = self._running[condition]
+        net = reward - running.rate * seconds
+        running.add(np.sum(reward), np.sum(seconds), self._kept ** np.size(reward))
         return net
 
 
@@ -204,17 +266,19 @@ class VectorChargeForTime(VectorWrapper, _TimeCharge):
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         observation, reward, terminated, truncated, info = self.env.step(actions)
-        seconds = info["seconds"]
-        if "final_info" in info:
-            seconds = np.where(info["_final_info"], info["final_info"]["seconds"], seconds)
-        return observation, self._charged(reward, seconds), terminated, truncated, info
+        seconds, net = _of_the_step(info, "seconds"), np.empty(self.num_envs)
+        condition = np.broadcast_to(_of_the_step(info, "condition"), self.num_envs)
+        for each in np.flatnonzero(np.bincount(condition)):
+            rows = condition == each
+            net[rows] = self._charged(reward[rows], seconds[rows], int(each))
+        return observation, net, terminated, truncated, info
 
 
 class ChargeForTime(gym.Wrapper, gym.utils.RecordConstructorArgs, _TimeCharge):
     """Take from each reward what its seconds would earn at the agent's own running rate.
 
     An agent that maximises what is left, undiscounted, maximises its rate. The rate is an average
-    over about the last `memory_steps` steps.
+    over about the last `memory_steps` steps. On the cued env each condition has its own.
     """
 
     vector_form = VectorChargeForTime
@@ -226,7 +290,8 @@ class ChargeForTime(gym.Wrapper, gym.utils.RecordConstructorArgs, _TimeCharge):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, Info]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return observation, self._charged(reward, info["seconds"]), terminated, truncated, info
+        net = self._charged(reward, info["seconds"], info.get("condition", 0))
+        return observation, net, terminated, truncated, info
 
 
 def vector_form_of(wrapper: object) -> type[VectorWrapper] | None:

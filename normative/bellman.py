@@ -32,6 +32,7 @@ _SETTLED, _SETTLED_OFF_LATTICE = 1e-13, 1e-8
 # Beyond these odds a soft policy's premium is taken to be flat.
 _SOFT_WINDOW_LOG10_ODDS = 7.0
 _CERTAIN_LOG10 = 100.0
+_ENDS = [0, -1]
 
 
 class ConvergenceError(InputError):
@@ -95,7 +96,12 @@ class Bellman:
 
         values = stop_later + later.premium_on(first - margin, len(stop_later))
         expected = (mixture * self.grid.expect(values, first, step)).sum(axis=0)
-        gain = self.sample_value(expected, step) - np.maximum(for_a, for_b)
+        stop = np.maximum(for_a, for_b)
+        if task.source.is_sum:
+            # The ends stand for all that lies beyond them, where no sample reverses the choice and
+            # its pay is a martingale. A sum that no trial can reach need not obey that by itself.
+            expected[_ENDS] = stop[_ENDS] + later.premium[_ENDS]
+        gain = self.sample_value(expected, step) - stop
         if step < task.min_samples:
             return Stage(first, gain, expected)
         if self.temperature == 0:
@@ -115,8 +121,11 @@ class Bellman:
         ends = [self._point_at(each, step + 1) for each in odds]
         if not self.task.source.is_sum:
             ends += self._carried_range
-        elif self.temperature == 0 and len(worthwhile := later.premium.nonzero()[0]):
-            ends += [later.first + worthwhile[0], later.first + worthwhile[-1]]
+        elif self.temperature == 0:
+            far_away = later.premium[0]  # not 0 while samples are forced, or if they save time
+            rounding = TIE * (self.task.stake + abs(far_away))
+            if len(raised := np.flatnonzero(later.premium - far_away > rounding)):
+                ends += [later.first + raised[0], later.first + raised[-1]]
         first = math.floor(min(ends)) - margin - 1
         return first, math.ceil(max(ends)) + margin + 2 - first
 

@@ -10,6 +10,7 @@ from hypothesis import given
 from tasks import CONCLUSIVE, LOPSIDED, short_tasks, tables
 
 from hetevidence_gym import InputError, Task
+from hetevidence_gym.evidence import TableEvidence
 
 
 def test_named_tables_are_the_published_ones():
@@ -76,3 +77,18 @@ def test_bad_arguments_are_named(arguments, named):
     for make in (gym.make, gym.make_vec):
         with pytest.raises(InputError, match=named):
             make("HetEvidence-v0", **arguments)
+
+
+class Skewed(TableEvidence, kind="skewed"):
+    def __init__(self, task, share=0.7):
+        super().__init__(task, p_a=[share, 1 - share], p_b=[1 - share, share])
+
+
+def test_a_table_of_ones_own_needs_only_its_chances():
+    assert Task(evidence={"kind": "skewed"}).source.p_b == pytest.approx([0.3, 0.7])
+    task = Task(evidence={"kind": "skewed", "share": 0.8})
+    assert Task.from_dict(task.to_dict()).source.p_b == pytest.approx([0.2, 0.8])
+    with pytest.raises(InputError, match=r"unknown evidence key 'shar'. Did you mean 'share'"):
+        Task(evidence={"kind": "skewed", "shar": 0.8})
+    with pytest.raises(InputError, match="none of them below 0"):
+        Task(evidence={"kind": "skewed", "share": 1.2})

@@ -15,7 +15,7 @@ from scipy import linalg
 from hetevidence_gym.checks import InputError, whole
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.analyses.network import states_in
-from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_observations
+from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_spaces
 from hetevidence_gym.task import Task, require_task
 
 _NUDGE = 0.01  # for central differences in single precision
@@ -44,7 +44,7 @@ class _Averaged:
             from hetevidence_gym.agents import Cell
 
             self._step = Cell(network).step
-            require_same_observations(network, source.observation_space())
+            require_same_spaces(network, source.observation_space())
             self._observations = normaliser_of(network, 0 * self._observations)(self._observations)
 
     def after_each(self, states: Floats) -> Floats:

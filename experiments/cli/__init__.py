@@ -1,11 +1,14 @@
 """The `hetevidence` command. Each subcommand imports what it needs, so that the rest start fast."""
 
+import io
+import sys
 import warnings
 from collections.abc import Sequence
 
 from cyclopts import App, Parameter
 
 from hetevidence_gym import __version__, interrupts
+from hetevidence_gym.agents.requirements import LIBRARIES, NO_TORCH
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.cli import (
     experiment,
@@ -43,6 +46,9 @@ for _command in (
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exits with 0, 1 if some of the work failed, 2 for bad input, or 130 after Ctrl-C."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # on Windows, a redirected one is cp1252
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: messages.print(f"warning: {message}")
@@ -52,6 +58,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except (OSError, FloatingPointError) as error:
         messages.print(f"error: {error}")
+        return 1
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in LIBRARIES:
+            raise
+        messages.print(f"error: {NO_TORCH}")
         return 1
     except KeyboardInterrupt:
         messages.print("interrupted")

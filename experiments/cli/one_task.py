@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from hetevidence_gym.checks import InputError, one_of
 from hetevidence_gym.conditions import read_toml
-from hetevidence_gym.cues import ONE_HOT, Cues
+from hetevidence_gym.cues import ONE_HOT, UNCUED_OPTIMUM, Cues
 from hetevidence_gym.experiments.cli.flags import NO_FLAGS, Design, Json, TaskFlags, pairs, parsed
 from hetevidence_gym.experiments.cli.output import (
     messages,
@@ -89,8 +89,8 @@ def train(
 
     Args:
         out: A new folder for the agent and its trials.
-        cue: With a design, how the network is told the condition: one-hot, or by the task's own
-            numbers, as in cost,deadline.
+        cue: With a design, how the network is told the condition: one-hot, by the task's own
+            numbers, as in cost,deadline, or none.
         checkpoints: Keep this many copies from along the way, each with its regret and bound.
         preset: default, or study for the published architecture and settings.
         steps: Train for this many steps, not for the preset's number of episodes.
@@ -109,7 +109,8 @@ def train(
     if design is not None and {"agent", "seeds", "trials"} & read_toml(design).keys():
         messages.print("warning: train takes only the design's tasks; give settings with --set")
     if isinstance(task, dict):
-        cues = Cues.of(task, cue if cue == ONE_HOT else cue.replace(",", " ").split())
+        numbers = [] if cue.lower() == "none" else cue.replace(",", " ").split()
+        cues = Cues.of(task, cue if cue == ONE_HOT else numbers)
         _train_cued(cues, make_run(next(iter(task.values())), agent, seed, trials), out, as_json)
         return
     if cue != ONE_HOT:
@@ -136,12 +137,18 @@ def _train_cued(cues: Cues, run: Any, out: Path, as_json: bool) -> None:
 
     if run.checkpoints:
         raise InputError("--checkpoints is for one task; with a design, use a CheckpointCallback")
+    title = "One network, cued"
+    if cues.uncued:
+        title = "One network with no cue, against optima that know the condition"
     with progress_bar("training") as on_progress:
-        write_folder(out, execute_cued(cues, run, "One network, cued", on_progress))
+        write_folder(out, execute_cued(cues, run, title, on_progress))
     finished, _ = SweepFolder.open(out).survey()
     summary = condition_table(run_table([(entry.condition, each) for entry, each in finished]))
-    for name in summary["condition"][summary["far_from_optimum"] > 0]:
-        messages.print(f"warning: {name} ended far from the optimum; train for longer")
+    if cues.uncued:
+        messages.print(f"note: {UNCUED_OPTIMUM}")
+    else:
+        for name in summary["condition"][summary["far_from_optimum"] > 0]:
+            messages.print(f"warning: {name} ended far from the optimum; train for longer")
     if as_json:
         print_json({"conditions": summary})
     else:
@@ -193,6 +200,8 @@ def evaluate(
             name = one_of("--condition", condition, decider.cues.conditions)
             wanted = flags.changed(decider.cues.conditions[name])
             by_name = not decider.cues.numbers or wanted == decider.cues.conditions[name]
+            if decider.cues.uncued:
+                messages.print(f"note: {UNCUED_OPTIMUM}")
             decider, condition = decider.for_condition(name if by_name else wanted), None
         if decider.task is None:
             raise InputError(f"the agent in {agent} was not trained on HetEvidence-v0")

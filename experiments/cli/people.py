@@ -201,8 +201,10 @@ def fit(
 
 
 def _print_fit(result: "Fit") -> None:
+    import pandas as pd
+
     from hetevidence_gym.experiments.fitting.cautions import yardstick_finding
-    from hetevidence_gym.experiments.fitting.comparison import failed_models
+    from hetevidence_gym.experiments.fitting.comparison import NETWORK, failed_models
 
     accuracy = "unknown" if result.accuracy is None else f"{result.accuracy:.3f}"
     if result.accuracy is not None and (count := result.timeouts + result.unfinished):
@@ -233,6 +235,11 @@ def _print_fit(result: "Fit") -> None:
         if len(own := table[table["model"] == result.best_model]):
             print_table(own.drop(columns="model"))
             print()
+    if of_network := result.summary()["models"].get(NETWORK, {}).get("as_subject"):
+        print(f"The network, with {result.best_model} fitted to its own trials:")
+        table = pd.DataFrame(of_network).T.rename_axis("parameter").reset_index()
+        print_table(table[["parameter", "estimate", "low", "high"]].infer_objects())
+        print()
     for call, rows in result.flaws.groupby("call"):
         print(f"Flaws, {call}: {', '.join(rows['flaw'].unique())}")
     if result.bound["estimate"].notna().any():

@@ -1,7 +1,7 @@
 """`evaluate`: play any agent on a task and score it."""
 
 import warnings
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,11 @@ import pandas as pd
 
 from hetevidence_gym import wrappers as our_wrappers
 from hetevidence_gym.checks import InputError, path_value, seed_value, whole
+from hetevidence_gym.cues import UNCUED_OPTIMUM, Cues
 from hetevidence_gym.describing import notebook_html, task_text
 from hetevidence_gym.experiments.evaluation.assumptions import WRAPPERS_ASSUMED, ReturnCheck
 from hetevidence_gym.experiments.evaluation.play import (
+    Arena,
     Wrappers,
     checked_wrappers,
     play_batched,
@@ -21,6 +23,7 @@ from hetevidence_gym.experiments.evaluation.play import (
 )
 from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import Score, Tally, solution_of, trial_regrets
+from hetevidence_gym.experiments.evaluation.seeing import is_our_network
 from hetevidence_gym.files import write_folder
 from hetevidence_gym.task import SAMPLE_CAP, Task, require_task
 
@@ -100,17 +103,55 @@ def evaluate(
         max_samples: A trial that takes this many is cut off as unfinished. The default is at
             least 200, and twice the longest trial that the optimum plays once in a billion.
     """
-    trials, seed = whole("trials", trials, 1, MAX_TRIALS), seed_value(seed)
+    if isinstance(task, Cues):
+        raise InputError("these are the conditions of a cued env: use evaluate_by_condition")
     require_task(task)
-    batched = hasattr(agent, "predict")
-    if not batched and not callable(agent):
-        raise InputError(f"agent must have a predict method or be a function, got {agent!r}")
-    wrappers = checked_wrappers(wrappers)
+    return _evaluated(agent, _arena(task, wrappers, max_samples), trials, seed, greedy, name)
+
+
+def evaluate_by_condition(
+    agent: Any,
+    cues: Cues,
+    trials: int = 100_000,
+    seed: int = 0,
+    *,
+    greedy: bool = False,
+    wrappers: Wrappers = (),
+    name: str = "agent",
+    max_samples: int | None = None,
+) -> dict[str, Evaluation]:
+    """`evaluate` in each condition of `HetEvidenceCued-v0`, against that condition's optimum.
+
+    Args:
+        cues: The env's `unwrapped.cues`. The agent is shown each condition's cue, as in training.
+        trials: For each condition.
+    """
+    if not isinstance(cues, Cues):
+        raise InputError(f"cues must be the unwrapped.cues of a HetEvidenceCued-v0; got {cues!r}")
+    scores = {}
+    for condition, task in cues.conditions.items():
+        arena = replace(_arena(task, wrappers, max_samples), cues=replace(cues, only=condition))
+        scores[condition] = _evaluated(agent, arena, trials, seed, greedy, name)
+    return scores
+
+
+def _arena(task: Task, wrappers: Wrappers, max_samples: int | None) -> Arena:
     if max_samples is None:
         still_running = 1 - solution_of(task).decision_times.cumsum()
         longest = max(100, int((still_running > 1e-9).sum()), task.deadline or 0)
         max_samples = min(2 * longest, SAMPLE_CAP)
     cap = whole("max_samples", max_samples, (task.deadline or 0) + 1, SAMPLE_CAP)
+    return Arena(task, checked_wrappers(wrappers), cap)
+
+
+def _evaluated(
+    agent: Any, arena: Arena, trials: int, seed: int, greedy: bool, name: str
+) -> Evaluation:
+    trials, seed = whole("trials", trials, 1, MAX_TRIALS), seed_value(seed)
+    task, wrappers, cap = arena.task, arena.wrappers, arena.cap
+    batched = hasattr(agent, "predict")
+    if not batched and not callable(agent):
+        raise InputError(f"agent must have a predict method or be a function, got {agent!r}")
 
     tally, tables, never_stops = Tally(), [], False
     check, paid, shown_otherwise = ReturnCheck(task), 0.0, False
@@ -120,9 +161,9 @@ def evaluate(
         while tally.trials < trials and not never_stops:
             count, block_seed = min(size, trials - tally.trials), int(seeds.integers(2**62))
             if batched:
-                played = play_batched(agent, task, count, block_seed, greedy, wrappers, cap)
+                played = play_batched(agent, arena, count, block_seed, greedy)
             else:
-                played = play_one_by_one(agent, task, count, block_seed, wrappers, cap)
+                played = play_one_by_one(agent, arena, count, block_seed)
             block, regrets = played.trials, trial_regrets(played.trials)
             tables.append(block.to_table(name, first_trial=tally.trials + 1))
             tally.add(block, regrets)
@@ -144,15 +185,18 @@ def evaluate(
         )
     notes = [doubt for doubt in doubts if doubt]
     for note in notes:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)
     if any(wrapper not in _KEEP_THE_TASK for wrapper in wrappers):
         notes.append(WRAPPERS_ASSUMED)
+    cues = arena.cues or (agent.cues if is_our_network(agent) else None)
+    if cues is not None and cues.uncued:
+        notes.append(UNCUED_OPTIMUM)
     if tally.unfinished:
         warnings.warn(
             f"the agent {'never stops' if never_stops else 'does not always stop'}: "
             f"{tally.unfinished:,} of {tally.trials:,} trials were still sampling after {cap:,} "
             "samples, so its regret is a lower bound",
-            stacklevel=2,
+            stacklevel=3,
         )
     return Evaluation(
         **asdict(tally.score()),

@@ -14,12 +14,14 @@ import pandas as pd
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from hetevidence_gym.checks import InputError, is_list
+from hetevidence_gym.cued_env import HetEvidenceCuedEnv, HetEvidenceCuedVectorEnv
+from hetevidence_gym.cues import Cues
 from hetevidence_gym.dynamics import dynamics_of
 from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.evaluation.seeing import (
     is_our_network,
     normaliser_of,
-    require_same_observations,
+    require_same_spaces,
 )
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Rule
@@ -66,20 +68,36 @@ def wrapped(env: gym.Env, wrappers: Wrappers) -> gym.Env:
     return env
 
 
-def _scalar_env(task: Task, wrappers: Wrappers, cap: int) -> gym.Env:
-    return wrapped(gym.wrappers.TimeLimit(HetEvidenceEnv(task=task), cap), wrappers)
+@dataclass(frozen=True)
+class Arena:
+    """The env that an agent is played in. With `cues`, `task` is their `only` condition."""
 
+    task: Task
+    wrappers: Wrappers
+    cap: int  # samples at which a trial is cut off
+    cues: Cues | None = None
 
-def _vector_env(task: Task, wrappers: Wrappers, cap: int, trials: int) -> VectorEnv:
-    forms = [form for wrapper in wrappers if (form := vector_form_of(wrapper))]
-    if len(forms) < len(wrappers):
-        return SyncVectorEnv([lambda: _scalar_env(task, wrappers, cap)] * min(trials, _SYNC_SLOTS))
-    env: VectorEnv = HetEvidenceVectorEnv(
-        min(trials, _NATIVE_SLOTS), max_episode_steps=cap, task=task
-    )
-    for form in forms:
-        env = form(env)
-    return env
+    def scalar_env(self) -> gym.Env:
+        inner = (
+            HetEvidenceEnv(task=self.task)
+            if self.cues is None
+            else HetEvidenceCuedEnv(**self.cues.to_dict())
+        )
+        return wrapped(gym.wrappers.TimeLimit(inner, self.cap), self.wrappers)
+
+    def vector_env(self, trials: int) -> VectorEnv:
+        forms = [form for wrapper in self.wrappers if (form := vector_form_of(wrapper))]
+        if len(forms) < len(self.wrappers):
+            return SyncVectorEnv([self.scalar_env] * min(trials, _SYNC_SLOTS))
+        slots = min(trials, _NATIVE_SLOTS)
+        env: VectorEnv
+        if self.cues is None:
+            env = HetEvidenceVectorEnv(slots, max_episode_steps=self.cap, task=self.task)
+        else:
+            env = HetEvidenceCuedVectorEnv(slots, max_episode_steps=self.cap, **self.cues.to_dict())
+        for form in forms:
+            env = form(env)
+        return env
 
 
 @dataclass(frozen=True)
@@ -105,17 +123,12 @@ def _require_every_sample(trials: Trials) -> Trials:
     return trials
 
 
-def play_batched(
-    agent: Any, task: Task, trials: int, seed: int, greedy: bool, wrappers: Wrappers, cap: int
-) -> Played:
+def play_batched(agent: Any, arena: Arena, trials: int, seed: int, greedy: bool) -> Played:
     """Each slot of a vector env plays a set number of trials, so short ones are not favoured."""
-    env = _vector_env(task, wrappers, cap, trials)
-    require_same_observations(agent, env.single_observation_space)
-    if (
-        not wrappers
-        and is_our_network(agent)
-        and (own := agent.play(task, trials, seed, greedy, cap))
-    ):
+    task, wrappers, env = arena.task, arena.wrappers, arena.vector_env(trials)
+    require_same_spaces(agent, env.single_observation_space, env.single_action_space)
+    is_plain = not wrappers and arena.cues is None and is_our_network(agent)
+    if is_plain and (own := agent.play(task, trials, seed, greedy, arena.cap)):
         table = Trials(task, *own)
         return Played(table, float(np.nansum(table.returns)), False)
     takes_masks = "action_masks" in inspect.signature(agent.predict).parameters
@@ -196,11 +209,9 @@ def play_greedily(rule: Rule, trials: int, seed: int) -> Trials:
     return Trials(task, target, choice, np.bincount(owner, minlength=trials), in_order)
 
 
-def play_one_by_one(
-    function: Callable[[Any], Any], task: Task, trials: int, seed: int, wrappers: Wrappers, cap: int
-) -> Played:
+def play_one_by_one(function: Callable[[Any], Any], arena: Arena, trials: int, seed: int) -> Played:
     """Trials in order, so that a function may keep its own memory of the current one."""
-    env = _scalar_env(task, wrappers, cap)
+    task, wrappers, env = arena.task, arena.wrappers, arena.scalar_env()
     outcomes, stimuli, paid, otherwise = [], [], 0.0, False
     may_differ = bool(wrappers) and env.observation_space == task.source.observation_space()
     for trial in range(trials):

@@ -9,10 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hetevidence_gym.checks import InputError, seed_value
-from hetevidence_gym.dynamics import Dynamics
 from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.evaluation.play import Wrappers, checked_wrappers, seeded, wrapped
-from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_observations
+from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_spaces
 from hetevidence_gym.experiments.trials.table import Trials, TrialTable, as_trials
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import SAMPLE, Task
@@ -20,18 +19,6 @@ from hetevidence_gym.task import SAMPLE, Task
 Array = NDArray[Any]
 # A batch is never so small that its axis could be taken for that of a state's layers.
 _FEWEST_ROWS, _MOST_ROWS = 17, 1_024
-
-
-class _Script:
-    """Stands in for an evidence source, and shows what one trial showed."""
-
-    stimuli: Array
-
-    def start(self, _rng: Any, _count: Any) -> int:
-        return 0
-
-    def draw(self, _rng: Any, hidden: int, step: int) -> tuple[Any, int]:
-        return self.stimuli[step], hidden
 
 
 def _observations(trials: Trials, wrappers: Wrappers) -> tuple[Array, gym.Space]:
@@ -44,13 +31,12 @@ def _observations(trials: Trials, wrappers: Wrappers) -> tuple[Array, gym.Space]
         shown = (decisions.step > 0) & task.shows_at(decisions.step - 1)
         return task.source.observe(latest, shown), task.source.observation_space()
 
-    inner: Any = HetEvidenceEnv(task=task)
-    inner._dynamics = Dynamics(task)  # not the one that all envs of this task share
-    inner._dynamics._source = script = _Script()
-    env, seen = wrapped(inner, wrappers), []
+    env, seen = wrapped(HetEvidenceEnv(task=task), wrappers), []
     for start, count in zip(trials.starts, np.bincount(decisions.trial), strict=False):
-        script.stimuli = trials.stimuli[start:]
-        seen += [np.array(env.reset()[0])] * bool(count)
+        if count == 0:
+            continue
+        shown = trials.stimuli[start : start + count - 1][: task.deadline]
+        seen.append(np.array(env.reset(options={"stimuli": shown})[0]))
         seen += [np.array(env.step(SAMPLE)[0]) for _ in range(count - 1)]
     if seen[0].dtype == object:
         raise InputError("wrappers: replay needs observations that are arrays")
@@ -149,7 +135,7 @@ def replay(
     if not hasattr(agent, "predict"):
         raise InputError(f"agent must be a network, or have a predict method; got {agent!r}")
     observations, space = _observations(trials, checked_wrappers(wrappers))
-    require_same_observations(agent, space)
+    require_same_spaces(agent, space)
     observations = normaliser_of(agent, observations[:1])(observations)
     cell = getattr(getattr(agent, "policy", None), "lstm_actor", None)
     reader = _Network(agent) if getattr(cell, "num_layers", 0) == 1 else _AnyDecider(agent)

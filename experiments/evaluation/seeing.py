@@ -9,26 +9,35 @@ import gymnasium as gym
 import numpy as np
 
 from hetevidence_gym.checks import InputError
+from hetevidence_gym.task import SAMPLE
+
+_ACTIONS = gym.spaces.Discrete(SAMPLE + 1)
 
 
 def is_our_network(agent: Any) -> bool:
     """Without loading torch for an agent that has no use for it."""
-    agents = sys.modules.get("hetevidence_gym.agents")
+    agents = sys.modules.get("hetevidence_gym.agents.a2c")
     return agents is not None and isinstance(agent, agents.RecurrentA2C)
 
 
-def require_same_observations(agent: Any, space: gym.Space) -> None:
+def require_same_spaces(agent: Any, observations: gym.Space, actions: gym.Space = _ACTIONS) -> None:
+    """Of an agent that states its own."""
     expected = getattr(agent, "observation_space", None)
-    if isinstance(expected, gym.Space) and expected != space:
-        if (cues := getattr(agent, "cues", None)) is not None:
+    if isinstance(expected, gym.Space) and expected != observations:
+        cues = getattr(agent, "cues", None)
+        if cues is not None and expected == cues.observation_space():
             raise InputError(
-                "this agent needs a cue: take agent.for_condition(name) for one of "
-                f"{', '.join(cues.conditions)}"
+                "this agent needs a cue: use evaluate_by_condition, or take "
+                f"agent.for_condition(name) for one of {', '.join(cues.conditions)}"
             )
         raise InputError(
-            f"the agent expects observations in {expected}, but this task gives {space}. Use "
-            "the kind of evidence it was trained on, and pass any wrappers as wrappers=[...]"
+            f"the agent expects observations in {expected}, but this task gives {observations}. "
+            "Use the kind of evidence it was trained on, and pass any wrappers as wrappers=[...]. "
+            "If it was trained on HetEvidenceCued-v0, use evaluate_by_condition"
         )
+    own = getattr(agent, "action_space", None)
+    if isinstance(own, gym.Space) and own != actions:
+        raise InputError(f"the agent's actions are {own}, but this task's are {actions}")
 
 
 def normaliser_of(agent: Any, opening: Any) -> Callable[[Any], Any]:
@@ -50,7 +59,7 @@ def normaliser_of(agent: Any, opening: Any) -> Callable[[Any], Any]:
                 "the agent was trained behind VecNormalize and loaded without it, so if that "
                 "changed its observations, this score is wrong. Load it with "
                 "env=VecNormalize.load(path, env)",
-                stacklevel=4,
+                stacklevel=5,
             )
         return lambda observations: observations
     if is_array and not blank and np.allclose(opening, source.normalize_obs(0 * opening)):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.experiments.evaluation.play import play_batched, seeded
+from hetevidence_gym.experiments.evaluation.play import Arena, play_batched, seeded
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.fitting import estimates
 from hetevidence_gym.experiments.fitting.bound.calls import (
@@ -92,7 +92,7 @@ class Simulation:
                 )
                 with seeded(observer, seed := int(rng.integers(2**32))):
                     cap = max(_LONGEST_TRIAL, (task.deadline or 0) + 1)
-                    played = play_batched(observer, task, self.trials, seed, False, (), cap)
+                    played = play_batched(observer, Arena(task, (), cap), self.trials, seed, False)
                 tables.append(
                     played.trials.to_table(f"s{subject}").assign(condition=name, **labels)
                 )

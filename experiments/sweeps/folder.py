@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.evaluation.results import Result
-from hetevidence_gym.files import PARTIAL_SUFFIX, write_file
+from hetevidence_gym.files import PARTIAL_SUFFIX, put_in_place, write_file
 from hetevidence_gym.formats import DamagedError, Format
 
 FORMAT = Format("sweep")
@@ -94,7 +94,8 @@ class SweepFolder:
         """Move a damaged run out of the way without deleting it."""
         aside = self.path / "damaged" / f"{entry.folder_name}-{uuid.uuid4().hex[:6]}"
         aside.parent.mkdir(exist_ok=True)
-        return self.place(entry).rename(aside)
+        put_in_place(self.place(entry), aside)
+        return aside
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -109,11 +110,21 @@ class SweepFolder:
         try:
             self._require_no_other_results()
             for partial in self.path.glob(f"runs/.*{PARTIAL_SUFFIX}"):
-                shutil.rmtree(partial)
+                self._finish_or_remove(partial)
             write_file(self.path / self.manifest_name, self.manifest())
             yield
         finally:
             lock.release()
+
+    def _finish_or_remove(self, partial: Path) -> None:
+        """A run that was written whole, and then could not be renamed, is not done twice."""
+        with suppress(DamagedError):
+            key = self.open_run(partial).record.get("key")
+            for entry in self.entries:
+                if entry.key == key and not self.place(entry).exists():
+                    put_in_place(partial, self.place(entry))
+                    return
+        shutil.rmtree(partial)
 
     def _require_no_other_results(self) -> None:
         if not self.path.exists():

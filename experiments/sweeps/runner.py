@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress, TaskID
 
+from hetevidence_gym.agents.requirements import require_torch
 from hetevidence_gym.experiments.processes import OnProgress, Work, call, in_processes
 from hetevidence_gym.experiments.sweeps.cluster import on_cluster
 from hetevidence_gym.experiments.sweeps.folder import Entry, SweepFolder
@@ -92,6 +93,8 @@ def run_sweep(
     follow_up: FollowUp | None = None,
 ) -> tuple[pd.DataFrame | None, dict[Entry, str]]:
     """Returns the table of finished runs, if there are any, and the error of each failed one."""
+    if scheduler is None:
+        require_torch()
     runs = plan.entries
     folder = SweepFolder(out, plan.title, list(runs))
     with folder.claimed():

@@ -13,6 +13,7 @@ sufficient state. If the target can switch, evidence is the log odds less the pr
 samples fade from it (Glaze, Kable & Gold 2015).
 """
 
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -24,7 +25,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
-from hetevidence_gym.checks import InputError, one_of
+from hetevidence_gym.checks import InputError, known_keys, one_of
 
 if TYPE_CHECKING:
     from hetevidence_gym.task import Task
@@ -79,6 +80,14 @@ class Evidence(ABC):
     @classmethod
     def checked(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments in one spelling that JSON can hold. Raises `InputError` for bad ones."""
+        signature = inspect.signature(cls)
+        _task, *taken = signature.parameters.values()
+        if all(each.kind is not each.VAR_KEYWORD for each in taken):
+            known_keys("evidence key", arguments, [each.name for each in taken])
+        try:
+            signature.bind(None, **arguments)
+        except TypeError as error:
+            raise InputError(f"evidence: {error}") from None
         return dict(arguments)
 
     @property
@@ -137,6 +146,18 @@ class Evidence(ABC):
         position = rng.random(count) * self._levels
         level = np.intp(position)
         return 2 * level + (position - level < self.task.prior_b)
+
+    def start_given(
+        self, rng: np.random.Generator, count: int, target: int | None, stimuli: NDArray[Any]
+    ) -> Ints:
+        """`start`, among the trials that have this target and open with these stimuli."""
+        evidence = 0.0
+        for step, stimulus in enumerate(stimuli):
+            evidence = self.advance(evidence, stimulus, step)
+        chances = self.posterior(evidence, len(stimuli)) + np.finfo(float).tiny
+        if target is not None:
+            chances[1 - target :: 2] = 0
+        return rng.choice(len(chances), count, p=chances / chances.sum())
 
     def draw(self, rng: np.random.Generator, hidden: Any, step: Any) -> tuple[Any, Any]:
         """The stimulus after `step` others, and the hidden state that it leaves."""

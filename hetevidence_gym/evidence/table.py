@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
-from hetevidence_gym.checks import InputError, known_keys, reals
+from hetevidence_gym.checks import InputError, reals
 from hetevidence_gym.evidence.gaussian import STUDY_MEAN, STUDY_SD
 from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, LN10, Evidence, Floats, Ints, Sampler
 
@@ -37,7 +37,12 @@ class TableEvidence(Evidence, kind="table"):
 
     def __init__(self, task: "Task", p_a: ArrayLike, p_b: ArrayLike) -> None:
         super().__init__(task)
-        self.p_a, self.p_b = (np.asarray(each, float) / np.sum(each) for each in (p_a, p_b))
+        columns = [np.asarray(each, float) for each in (p_a, p_b)]
+        if columns[0].shape != columns[1].shape:
+            raise InputError("evidence p_a and p_b must have the same length, one entry a stimulus")
+        if not all(each.ndim == 1 and each.any() and each.min() >= 0 for each in columns):
+            raise InputError("evidence p_a and p_b must be lists of chances, none of them below 0")
+        self.p_a, self.p_b = (each / each.sum() for each in columns)
         self.stimulus_count = count = len(self.p_a)
         self.picture = "beads" if count == 2 else "shapes"
         self.possible = (self.p_a > 0) | (self.p_b > 0)
@@ -62,13 +67,12 @@ class TableEvidence(Evidence, kind="table"):
 
     @classmethod
     def checked(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        known_keys("evidence key", arguments, ("p_a", "p_b"))
+        arguments = super().checked(arguments)
         columns = {
-            name: reals(f"evidence {name}", arguments.get(name), 0, 1, MAX_STIMULI)
+            name: reals(f"evidence {name}", arguments[name], 0, 1, MAX_STIMULI)
             for name in ("p_a", "p_b")
+            if name in arguments  # a subclass may work them out for itself
         }
-        if len(columns["p_a"]) != len(columns["p_b"]):
-            raise InputError("evidence p_a and p_b must have the same length, one entry a stimulus")
         for name, column in columns.items():
             if abs((total := sum(column)) - 1) > _MOST_ROUNDING:
                 raise InputError(f"evidence {name} must sum to 1, but sums to {total:.6g}")
@@ -77,7 +81,7 @@ class TableEvidence(Evidence, kind="table"):
                     f"evidence {name} sums to {total:.6g}; it is scaled to 1", stacklevel=6
                 )
                 columns[name] = tuple(each / total for each in column)
-        return columns
+        return arguments | columns
 
     @property
     def count(self) -> int:
@@ -174,9 +178,15 @@ class DependentTable(TableEvidence):
                 )
         super().__init__(task, p_a, p_b)
 
-    @classmethod
-    def checked(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(arguments)
+    def start_given(
+        self, rng: np.random.Generator, count: int, target: int | None, stimuli: NDArray[Any]
+    ) -> Ints:
+        """Only the target is made to suit the stimuli, so no sample can be drawn after them."""
+        targets = super().start_given(rng, count, target, stimuli)
+        hidden = self.start(rng, count)
+        while len(wrong := np.flatnonzero(hidden & 1 != targets)):
+            hidden[wrong] = self.start(rng, len(wrong))
+        return np.asarray(hidden)
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, hidden: Any, step: Any) -> tuple[Any, Any]: ...
