@@ -5,9 +5,11 @@ import shutil
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+# For mutate.py, which needs to know only that a test fails.
+settings.register_profile("unshrunk", settings.get_profile("quick"), phases=[Phase.generate])
 settings.load_profile("quick")
 
 

@@ -82,6 +82,16 @@ def test_a_poor_run_says_so(run, tmp_path):
     assert "far from the optimum" in errors
 
 
+def test_fit_shows_the_networks_bound_beside_the_subjects(run, agent, tmp_path):
+    run("evaluate", "sprt", "--deadline", 4, "--trials", 100, "--out", tmp_path / "sprt")
+    flags = "--deadline", 4, "--models", "constant", "--flaws", "none", "--out", tmp_path / "fit"
+    _, out, _ = run("fit", tmp_path / "sprt/trials.csv", "--agent", agent, *flags)
+    models = json.loads((tmp_path / "fit/result.json").read_text())["fit"]["models"]
+    bound = models["network"]["as_subject"]["bound_log10"]
+    shown = out.partition("fitted to its own trials")[2].split()
+    assert shown[shown.index("bound_log10") + 1] == f"{bound['estimate']:.4f}"
+
+
 def test_fit_reads_what_evaluate_wrote(run, agent, tmp_path):
     run("evaluate", "sprt", "--deadline", 4, "--trials", 300, "--out", tmp_path / "sprt")
     status, out, _ = run(

@@ -162,3 +162,29 @@ def test_a_clearly_lower_peak_is_left_and_two_equal_ones_fail_the_check(starts):
     )
     failed = [each.check for each in fitted(*two_peaks(0), starts).checks if not each.passed]
     assert "starts agree" in failed
+
+
+def test_a_subject_whose_higher_peak_both_starts_miss_is_found():
+    # The first subject's likelihood has a low peak between the starts, and a high one beyond them.
+    peaks, heights = np.zeros((2, 8)), np.zeros((2, 8))
+    peaks[:], peaks[:, 0], heights[1, 0] = np.linspace(-2, 2, 8), (-0.6, 1.6), 30
+    precision = 100
+
+    def both(points):
+        return heights[:, None] - precision * (points[..., 0] - peaks[:, None]) ** 2 / 2
+
+    def gradient(points):
+        pulls = -precision * (points[..., 0] - peaks[:, None])
+        return (softmax(both(points), axis=0) * pulls).sum(axis=0)[..., None]
+
+    toy = Toy(lambda points: logsumexp(both(points), axis=0), gradient, precision)
+    found = [fitted(coins(), toy, (-1, -0.5), seed).points.means[0, 0] for seed in range(6)]
+    assert sum(each == pytest.approx(1.6, abs=0.1) for each in found) >= 5
+
+
+def test_convex_sites_leave_the_sds_a_proper_proposal():
+    ones, turned = np.ones(2), np.array([[0.0, 1], [1, 0]])
+    design = np.tile(np.eye(2), (400, 1, 1))
+    hierarchy = Hierarchy(design, 0 * ones, ones, np.arange(2), 0 * ones, ones)
+    sites = Sites(np.zeros((400, 2)), np.zeros((400, 2)), np.tile(0.3 * turned, (400, 1, 1)))
+    assert np.linalg.eigvalsh(Gaussian(hierarchy, sites, 0 * ones).log_sd_precision).min() > 0.99

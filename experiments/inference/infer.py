@@ -9,6 +9,7 @@ from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.inference.chain import Chain, Window
 from hetevidence_gym.experiments.inference.evidence import Corrections
 from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy, LogLikelihood
+from hetevidence_gym.experiments.inference.peaks import Landscape
 from hetevidence_gym.experiments.inference.posterior import Check, Posterior, draws_from
 from hetevidence_gym.experiments.inference.sites import Gaussian
 
@@ -71,6 +72,13 @@ def infer(
     if distance(*ends) > 2 * _LIMIT:
         behind = 5 * _DECISIVE + hierarchy.shape[0] / 2
         _leave_lower_peaks(chains, [Corrections(e, log_likelihood, 8, rng) for e in ends], behind)
+
+    if len(hierarchy.log_sd_mean):
+        # A centre lies below its own peak by about half the dimensions, which is no reason to move.
+        margin = _DECISIVE + hierarchy.shape[1] / 2
+        for chain in chains:
+            landscape = Landscape(chain.gaussian, log_likelihood)
+            chain.centre = landscape.higher_centres(chain.centre, margin, rng)
 
     windows, checked_peaks_at = [Window() for _ in chains], 0
     while True:

@@ -123,7 +123,8 @@ class Gaussian:
         """The prior's, plus Fisher's information."""
         explained = self._marginal_curvature * np.outer(self._sds, self._sds)
         has_sd = self.hierarchy.has_sd
-        information = 2 * has_sd.T @ (explained**2).sum(axis=0) @ has_sd
+        sizes, axes = np.linalg.eigh(2 * has_sd.T @ (explained**2).sum(axis=0) @ has_sd)
+        information = (axes * np.maximum(sizes, 0)) @ axes.T  # convex sites can take it below 0
         return np.asarray(information + np.diag(self.hierarchy.log_sd_spread**-2))
 
     @cached_property

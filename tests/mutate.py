@@ -1,0 +1,214 @@
+"""Plants one fault at a time in a copy of the source, and lists those that no test notices.
+
+cosmic-ray makes the faults. To keep the hour short, each is tried only against the tests that run
+its line, the quickest first, until one fails or `--seconds` have been spent. A fault that a slower
+test would have caught therefore counts as missed.
+"""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).parent.parent
+WORK = ROOT / "build" / "mutate"
+PACKAGES = ("hetevidence_gym", "agents", "normative", "experiments")
+AREAS = {
+    "env": ["hetevidence_gym/**/*.py"],
+    "solver": ["normative/*.py"],
+    "scoring": ["experiments/evaluation/*.py"],
+    "analyses": ["experiments/analyses/*.py"],
+    "sentences": ["experiments/reports/*findings.py", "experiments/reports/overview.py"],
+}
+# Swaps that a person might make. Most others, such as + for <<, only raise a TypeError.
+SLIPS = {
+    *("Add_Sub", "Sub_Add", "Mul_Div", "Div_Mul", "BitAnd_BitOr", "BitOr_BitAnd", "FloorDiv_Mul"),
+    *("Lt_GtE", "Gt_LtE", "LtE_Gt", "GtE_Lt", "Lt_LtE", "Gt_GtE", "LtE_Lt", "GtE_Gt"),
+    *("Eq_NotEq", "NotEq_Eq", "Is_IsNot", "IsNot_Is", "Delete_USub", "Delete_Not", "Delete_Invert"),
+    *("AddNot", "ReplaceTrueWithFalse", "ReplaceFalseWithTrue", "NumberReplacer"),
+    *("ReplaceAndWithOr", "ReplaceOrWithAnd", "ZeroIterationForLoop"),
+}
+
+
+def measure_tests(workers):
+    """Which tests run each line, and how long each takes."""
+    WORK.mkdir(parents=True, exist_ok=True)
+    covered = [f"--cov={name}" for name in ("hetevidence_gym", "normative", "experiments")]
+    options = ["--cov-context=test", "--cov-report=", f"--junitxml={WORK / 'times.xml'}"]
+    command = [sys.executable, "-m", "pytest", "-n", str(workers), "--dist", "worksteal"]
+    environment = os.environ | {"COVERAGE_FILE": str(WORK / "coverage")}
+    subprocess.run([*command, *covered, *options], cwd=ROOT, env=environment, check=True)
+
+
+def seconds_by_test():
+    return {
+        f"{case.get('classname').replace('.', '/')}.py::{case.get('name')}": float(case.get("time"))
+        for case in ElementTree.parse(WORK / "times.xml").iter("testcase")
+        if len(case) == 0  # neither failed nor skipped
+    }
+
+
+def possible_faults(path):
+    from cosmic_ray import plugins
+    from cosmic_ray.ast import ast_nodes, get_ast_from_path
+
+    nodes = list(ast_nodes(get_ast_from_path(path)))
+    for name in sorted(plugins.operator_names()):
+        if name.removeprefix("core/").split("Operator_")[-1] not in SLIPS:
+            continue
+        operator = plugins.get_operator(name)()
+        places = [(node, start) for node in nodes for start, _ in operator.mutation_positions(node)]
+        for occurrence, (node, (line, _)) in enumerate(places):
+            if not is_in_annotation(node):
+                yield {"path": path, "line": line, "operator": name, "occurrence": occurrence}
+
+
+def is_in_annotation(node):
+    while (parent := node.parent) is not None:
+        follows = getattr(node.get_previous_sibling(), "value", None)
+        if follows == "->" or (follows == ":" and parent.type in ("tfpdef", "annassign")):
+            return True
+        node = parent
+    return False
+
+
+def sample(count, seed):
+    """As many from each area, each with its source and the tests to try."""
+    from cosmic_ray import plugins
+    from cosmic_ray.mutating import mutate_code
+    from coverage import CoverageData
+
+    (coverage := CoverageData(WORK / "coverage")).read()
+    rng, seconds = random.Random(seed), seconds_by_test()
+    for area, patterns in AREAS.items():
+        paths = sorted(path for pattern in patterns for path in ROOT.glob(pattern))
+        faults = [fault for path in paths for fault in possible_faults(path)]
+        for fault in rng.sample(faults, count // len(AREAS)):
+            path, operator = fault["path"], plugins.get_operator(fault["operator"])()
+            source = mutate_code(path.read_text("utf-8"), operator, fault["occurrence"])
+            by_line = coverage.contexts_by_lineno(str(path))
+            yield {
+                "area": area,
+                "place": f"{path.relative_to(ROOT)}:{fault['line']}",
+                "was": path.read_text("utf-8").splitlines()[fault["line"] - 1].strip(),
+                "now": source.splitlines()[fault["line"] - 1].strip(),
+                "source": source,
+                "tests": tests_to_try(by_line, fault["line"], seconds),
+            }
+
+
+def tests_to_try(by_line, line, seconds):
+    """Each test function's quickest case comes before any function's second."""
+    contexts = set(by_line.get(line, ())) - {""}
+    if not contexts:  # a constant or a default, which any test of its file may use
+        contexts = set().union(*by_line.values())
+    tests = {context.rpartition("|")[0] for context in contexts}
+    # A shared fixture runs under the first test that uses it, but serves its whole file.
+    sharing = {each.partition("::")[0] for each in contexts if each.endswith("|setup")}
+    tests |= {test for test in seconds if test.partition("::")[0] in sharing}
+    cases, cost = Counter(), {}
+    for test in sorted(tests & seconds.keys(), key=lambda test: (seconds[test], test)):
+        cases[function := test.partition("[")[0]] += 1
+        cost[test] = (seconds[test] + 0.02) * cases[function]
+    return sorted(cost, key=cost.get)
+
+
+class InOrder:
+    """A pytest plugin that runs only these tests, and starts none after the time is up."""
+
+    def __init__(self, tests, seconds):
+        self._rank, self._left = {test: rank for rank, test in enumerate(tests)}, seconds
+
+    def pytest_collection_modifyitems(self, items):
+        kept = (item for item in items if item.nodeid in self._rank)
+        items[:] = sorted(kept, key=lambda item: self._rank[item.nodeid])
+
+    def pytest_runtest_logreport(self, report):
+        import pytest
+
+        self._left -= report.duration
+        if self._left < 0 and report.when == "teardown":
+            pytest.exit("out of time", 0)
+
+
+def prepare_worker(scratch):
+    """A copy of the checkout. The slow libraries load once, and each fault runs in a fork."""
+    copy = Path(tempfile.mkdtemp(dir=scratch))
+    for name in (*PACKAGES, "tests", "docs", "examples"):
+        shutil.copytree(ROOT / name, copy / name)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, copy)
+    (copy / ".venv").symlink_to(ROOT / ".venv")
+    for name in PACKAGES[1:]:
+        (copy / "hetevidence_gym" / name).symlink_to(copy / name)
+    os.chdir(copy)
+    sys.path.insert(0, str(copy))
+    os.environ.update(PYTHONPATH=str(copy), OMP_NUM_THREADS="1", PYTHONDONTWRITEBYTECODE="1")
+    sys.dont_write_bytecode = True
+    slow = "numba sb3_contrib torch._dynamo matplotlib.figure pandas pyarrow.compute scipy.stats"
+    for name in (*slow.split(), "scipy.signal", "hypothesis.strategies", "pytest", "cyclopts"):
+        __import__(name)
+
+
+def is_noticed(fault, seconds):
+    import pytest
+
+    if not fault["tests"]:
+        return False
+    path = Path(fault["place"].partition(":")[0])
+    original = path.read_bytes()
+    path.write_text(fault["source"], "utf-8")
+    if (child := os.fork()) == 0:
+        os.setsid()
+        signal.alarm(int(6 * seconds) + 60)  # a fault that makes a test hang is noticed
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        files = sorted({test.partition("::")[0] for test in fault["tests"]})
+        options = ["-x", "--tb=no", "--assert=plain", "--hypothesis-profile=unshrunk"]
+        plugin = InOrder(fault["tests"], seconds)
+        os._exit(pytest.main([*options, "-p", "no:cacheprovider", *files], [plugin]))
+    _, status = os.waitpid(child, 0)
+    path.write_bytes(original)
+    return status != 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--seconds", type=float, default=20, help="of tests, for each fault")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--reuse", action="store_true", help="keep the last run's map of tests")
+    given = parser.parse_args()
+    if not given.reuse:
+        measure_tests(given.workers)
+    faults, noticed = list(sample(given.count, given.seed)), defaultdict(list)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(given.workers, initializer=prepare_worker, initargs=[scratch]) as pool,
+    ):
+        trying = partial(is_noticed, seconds=given.seconds)
+        unchanged = faults[0] | {
+            "source": (ROOT / faults[0]["place"].partition(":")[0]).read_text()
+        }
+        if pool.submit(trying, unchanged).result():
+            sys.exit("the tests fail in the copy without any fault")
+        for fault, caught in zip(faults, pool.map(trying, faults), strict=True):
+            noticed[fault["area"]].append(caught)
+            if not caught:
+                print(f"{fault['place']}\n  - {fault['was']}\n  + {fault['now']}", flush=True)
+    print(json.dumps({area: f"{sum(each)} of {len(each)}" for area, each in noticed.items()}))
+
+
+if __name__ == "__main__":
+    main()
