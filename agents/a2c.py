@@ -15,9 +15,10 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import MaybeCallback
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.agents import surgery
 from hetevidence_gym.agents.base import RecurrentAlgorithm
-from hetevidence_gym.agents.batch import Batch
+from hetevidence_gym.agents.batch import NONE, Batch
 from hetevidence_gym.agents.callbacks import ProgressBar, StepReplay, listens_to_steps
 from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring
 from hetevidence_gym.agents.general_rollout import GeneralRollout
@@ -27,10 +28,11 @@ from hetevidence_gym.agents.policy import GruPolicy
 from hetevidence_gym.agents.settings import MAX_BUDGET, PRESETS
 from hetevidence_gym.agents.stock import fits_the_tree
 from hetevidence_gym.agents.threads import one_thread
-from hetevidence_gym.agents.vec_env import native_env
 from hetevidence_gym.checks import InputError, whole
+from hetevidence_gym.envs import native_env
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.task import SAMPLE, Task
+from hetevidence_gym.task import Task
+from hetevidence_gym.tasks import AnyTask
 from hetevidence_gym.timing import RunningRate
 
 _GUESSED_EPISODE_STEPS = 8  # until a batch has been played
@@ -42,8 +44,8 @@ _FEWEST_EPISODES_TO_SHARPEN = 100_000
 class RecurrentA2C(RecurrentAlgorithm):
     """Maximises log pi(a|s) A - vf_coef (R - V)² + ent_coef x entropy over whole episodes.
 
-    A plain `HetEvidence-v0`, scalar or vector, is played in large batches by the native vector
-    env. Any other env with discrete actions, wrapped ones included, is stepped as it was given.
+    Any of our envs, scalar or vector, is played in large batches by the native vector env.
+    Any other env with discrete actions, wrapped ones included, is stepped as it was given.
 
     Args:
         policy: "GruPolicy", or a subclass of it.
@@ -55,6 +57,7 @@ class RecurrentA2C(RecurrentAlgorithm):
     Attributes:
         learning_curve: A dict for each update: steps, episodes, mean_return, mean_length, entropy.
         reward_scale: The critic's values are in this unit of reward.
+        reward_offset: And they are measured from this. It is 0 but in some active tasks.
         sharpness: What the logits now stand multiplied by; see the setting `sharpening`.
         task: The task last trained on, if the env has one.
         cues: The conditions last trained on, if the env was `HetEvidenceCued-v0`.
@@ -68,7 +71,7 @@ class RecurrentA2C(RecurrentAlgorithm):
         return self._plain and fits_the_tree(self.policy)
 
     @property
-    def _tasks(self) -> list[Task]:
+    def _tasks(self) -> list[AnyTask]:
         return (
             list(self.cues.conditions.values()) if self.cues else [self.task] if self.task else []
         )
@@ -88,7 +91,7 @@ class RecurrentA2C(RecurrentAlgorithm):
         return surgery.with_cue_built_in(self, condition)
 
     def play(
-        self, task: Task, trials: int, seed: int, greedy: bool, most_samples: int
+        self, task: AnyTask, trials: int, seed: int, greedy: bool, most_samples: int
     ) -> tuple[Ints, Ints, Ints, Floats] | None:
         """What `predict` would do, by the fast path; None if this agent cannot take it."""
         custom = (
@@ -217,8 +220,8 @@ class RecurrentA2C(RecurrentAlgorithm):
         return NativeRollout(env, self.policy, rng)
 
     def _exploring(self) -> Exploring:
-        """Only on our own task is it known which action samples."""
-        if not self._tasks or self.action_space != spaces.Discrete(SAMPLE + 1):
+        """Only on our own task is it known which actions sample."""
+        if not self._tasks or self.action_space != spaces.Discrete(self._tasks[0].actions.count):
             return NO_EXPLORING
         return Exploring.at(
             1 - self._current_progress_remaining, self._episode_num, self.settings, self._tasks
@@ -228,10 +231,11 @@ class RecurrentA2C(RecurrentAlgorithm):
         """Returns the policy's mean entropy."""
         settings, policy = self.settings, self.policy
         if settings.scale_rewards and self._n_updates == 0:
-            self.reward_scale = float(np.abs(batch.reward).max()) or 1.0
+            self._set_scale_of_rewards(batch)
+        rewards = self._net_of_time(batch) - self.reward_offset * (batch.next_node == NONE)
         advantage = advantages(
             batch,
-            exploring.rewards(batch, self._net_of_time(batch)) / self.reward_scale,
+            exploring.rewards(batch, rewards) / self.reward_scale,
             batch.values.detach().cpu().numpy().astype(float),
             settings.gamma,
             settings.gae_lambda,
@@ -253,6 +257,14 @@ class RecurrentA2C(RecurrentAlgorithm):
         self.logger.record("train/value_loss", losses.value)
         self.logger.record("train/ent_coef", ent_coef)
         return losses.entropy * batch.episodes / max(int(batch.chosen.sum()), 1)
+
+    def _set_scale_of_rewards(self, batch: Batch) -> None:
+        is_final = batch.next_node == NONE
+        # Every active trial ends with one payoff, so what they all share cannot change the policy.
+        if isinstance(self.task, ActiveTask) and self.settings.gamma == 1 and is_final.any():
+            payoffs = batch.reward[is_final]
+            self.reward_offset = float(np.clip(0, payoffs.min(), payoffs.max()))
+        self.reward_scale = float(np.abs(batch.reward - self.reward_offset * is_final).max()) or 1.0
 
     def _net_of_time(self, batch: Batch) -> Floats:
         """In a timed task each second is charged at the rate that the policy itself now earns."""

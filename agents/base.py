@@ -24,10 +24,9 @@ from hetevidence_gym.agents.storage import Location, StoredAgent
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.agents.vec_env import HetEvidenceVecEnv, is_plain
 from hetevidence_gym.checks import InputError, known_keys, seed_value
-from hetevidence_gym.cued_env import HetEvidenceCuedVectorEnv
 from hetevidence_gym.cues import Cues
-from hetevidence_gym.task import Task
-from hetevidence_gym.vector import HetEvidenceVectorEnv
+from hetevidence_gym.envs import VECTOR_ENVS
+from hetevidence_gym.tasks import AnyTask
 
 _SETTINGS = [each.name for each in fields(Settings)]
 _SB3_ARGUMENTS = [
@@ -86,7 +85,8 @@ class RecurrentAlgorithm(BaseAlgorithm):
             raise InputError(f"policy must be 'GruPolicy' or a subclass of it, got {policy!r}")
         self.learning_curve: list[dict[str, float]] = []
         self.reward_scale = self.sharpness = 1.0
-        self.task: Task | None = None
+        self.reward_offset = 0.0
+        self.task: AnyTask | None = None
         self.cues: Cues | None = None
         # How its observations were normalised before it was saved, for `evaluate` and `replay`.
         self.stored_normalisation: Normalisation | None = None
@@ -107,7 +107,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
 
     def _attach(self, env: Any) -> None:
         env = maybe_make_env(env, self.verbose)
-        if type(env) in (HetEvidenceVectorEnv, HetEvidenceCuedVectorEnv):
+        if type(env) in VECTOR_ENVS:
             env = HetEvidenceVecEnv(env.num_envs, max_episode_steps=env.cap, **env.arguments())
         elif env is None or isinstance(env, gym.vector.VectorEnv):
             raise InputError(
@@ -130,7 +130,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
         self._vec_normalize_env = unwrap_vec_normalize(wrapped)
         self._plain = is_plain(env)
         task = wrapped.get_attr("task")[0] if wrapped.has_attr("task") else None
-        self.task = task if isinstance(task, Task) else None
+        self.task = task if isinstance(task, AnyTask) else None
         cues = wrapped.get_attr("cues")[0] if wrapped.has_attr("cues") else None
         self.cues = cues if isinstance(cues, Cues) else None
 
@@ -188,6 +188,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
             episodes=self._episode_num,
             updates=self._n_updates,
             reward_scale=self.reward_scale,
+            reward_offset=self.reward_offset,
             sharpness=self.sharpness,
             normalisation=Normalisation.of(attached) if attached else self.stored_normalisation,
             learning_curve=self.learning_curve,
@@ -263,6 +264,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
         self.task, self.cues, self.learning_curve = stored.task, stored.cues, stored.learning_curve
         self.num_timesteps, self._episode_num = stored.steps, stored.episodes
         self._n_updates, self.reward_scale = stored.updates, stored.reward_scale
+        self.reward_offset = stored.reward_offset
         self.stored_normalisation, self.sharpness = stored.normalisation, stored.sharpness
         self._setup_model()
         if prepare is not None:

@@ -65,7 +65,7 @@ class Cell:
     @torch.no_grad()
     @one_torch_thread()
     def probabilities(self, states: Array) -> Array:
-        """Of choosing A, choosing B and sampling."""
+        """Of each action."""
         policy, hidden = self._policy, self._tensor(states[:, : self.units])
         if self._is_ours:
             logits = policy.logits(hidden)

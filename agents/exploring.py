@@ -10,13 +10,16 @@ A policy that stops at once never sees what samples are worth, and so has no rea
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from hetevidence_gym.actions import Actions
 from hetevidence_gym.agents.batch import NONE, Batch
 from hetevidence_gym.agents.settings import Settings
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.task import Task
+from hetevidence_gym.tasks import AnyTask
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,11 @@ class Exploring:
     # How many times sooner than `exploring_fraction` the aids end. The entropy bonus must fall as
     # much sooner, or it would blur what they teach.
     haste: float = 1.0
+    actions: Actions = Task.actions
 
     @classmethod
     def at(
-        cls, progress: float, episodes: int, settings: Settings, tasks: list[Task]
+        cls, progress: float, episodes: int, settings: Settings, tasks: list[AnyTask]
     ) -> "Exploring":
         """`progress` is the share of training that is done, in this many `episodes`."""
         aided = settings.exploring_share or settings.barrier_coef or settings.cost_relief
@@ -50,6 +54,7 @@ class Exploring:
             # Held for the first half: a long run of samples is learned from its end backwards.
             settings.cost_relief * min(1, 2 * (1 - done)),
             haste,
+            tasks[0].actions,
         )
 
     def forced_samples(self, rng: np.random.Generator, episodes: int) -> Ints:
@@ -60,6 +65,13 @@ class Exploring:
 
     def rewards(self, batch: Batch, reward: Floats) -> Floats:
         return np.asarray(reward * (1 - self.cost_relief * (batch.next_node != NONE)))
+
+
+def forced_sources(actions: Actions, rng: np.random.Generator, count: int) -> Any:
+    """The actions of forced samples. Each asks any source with equal chance."""
+    if len(actions.sources) == 1:
+        return actions.first_source
+    return rng.integers(actions.first_source, actions.count, count)
 
 
 NO_EXPLORING = Exploring()

@@ -12,9 +12,8 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch.nn.utils.rnn import pack_sequence
 
 from hetevidence_gym.agents.batch import NONE, Batch, Outcomes, row_budget
-from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring
+from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring, forced_sources
 from hetevidence_gym.agents.policy import GruPolicy
-from hetevidence_gym.task import SAMPLE
 
 # Told of each step of the env, under SB3's names for the locals. Returns whether to go on.
 StepListener = Callable[[dict[str, Any]], bool]
@@ -67,7 +66,8 @@ class GeneralRollout:
                 noise = self._noise(len(features))
                 output, hidden = self._recur(features, hidden.to(features.dtype), noise)
                 logits = policy.logits(output).cpu().numpy()
-            actions = np.where(to_force > 0, SAMPLE, draw_actions(logits, self._rng))
+            sources = forced_sources(exploring.actions, self._rng, env.num_envs)
+            actions = np.where(to_force > 0, sources, draw_actions(logits, self._rng))
             to_force -= 1
             stepped: tuple[Any, ...] = env.step(actions + first_action)
             observations, rewards, dones, infos = stepped

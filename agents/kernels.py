@@ -218,14 +218,21 @@ def through_relu(hidden: Array, by_hidden: Array, by_b_1: Array) -> None:
 
 
 @_compiled
-def draw_three(logits: Array, node: Ints, uniform: Floats, actions: Ints) -> None:
-    """An action for each entry of `node`, from the softmax of that row of three logits."""
+def draw_actions(logits: Array, node: Ints, uniform: Floats, sums: Array, actions: Ints) -> None:
+    """An action for each entry of `node`, from the softmax of that row. `sums` is scratch."""
+    count = logits.shape[1]
+    for at in range(len(logits)):
+        top, total = logits[at, 0], _ZERO
+        for k in range(count):
+            top = max(top, logits[at, k])
+        for k in range(count):
+            total += math.exp(logits[at, k] - top)
+            sums[at, k] = total
     for row in range(len(node)):
-        a, b, c = logits[node[row], 0], logits[node[row], 1], logits[node[row], 2]
-        top = max(a, b, c)
-        a, b, c = math.exp(a - top), math.exp(b - top), math.exp(c - top)
-        position = uniform[row] * (a + b + c)
-        actions[row] = int(position >= a) + int(position >= a + b)
+        position, action = uniform[row] * sums[node[row], count - 1], 0
+        for k in range(count - 1):
+            action += position >= sums[node[row], k]
+        actions[row] = action
 
 
 @_compiled

@@ -6,12 +6,12 @@ import numpy as np
 
 from hetevidence_gym.agents import kernels
 from hetevidence_gym.agents.batch import NONE, Batch, Outcomes, row_budget
-from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring
+from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring, forced_sources
 from hetevidence_gym.agents.heads import FusedHeads, TorchHeads, can_fuse
 from hetevidence_gym.agents.policy import GruPolicy
 from hetevidence_gym.agents.tree import Numbering, Tree
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP
+from hetevidence_gym.task import NO_CHOICE, SAMPLE_CAP
 from hetevidence_gym.vector import Cohort, NativeVectorEnv
 
 _NODES_IN_PLAY = 2**17
@@ -55,9 +55,11 @@ class NativeRollout:
                 action = logits.argmax(axis=1)[local]
             else:
                 action = np.empty(len(live), np.intp)
-                kernels.draw_three(logits, local, self._rng.random(len(live)), action)
+                uniform, scratch = self._rng.random(len(live)), np.empty(logits.shape, np.float32)
+                kernels.draw_actions(logits, local, uniform, scratch, action)
             if step < last_forced:
-                action[forced[live] > step] = SAMPLE
+                sources = forced_sources(cohort.dynamics.actions, self._rng, len(live))
+                action = np.where(forced[live] > step, sources, action)
             outcome, running = cohort.step(action)
             for name, each in zip(
                 names, (live, node, action, outcome, running + rows), strict=False
@@ -73,14 +75,15 @@ class NativeRollout:
         sizes, steps = [len(each) for each in levels["node"]], levels.pop("outcome")
         episode, node, action, continued, child = map(np.concatenate, levels.values())
         reward = np.concatenate([each.reward for each in steps])
-        target = np.concatenate([each.hidden for each in steps]) & 1
+        hidden, dynamics = np.concatenate([each.hidden for each in steps]), cohort.dynamics
+        right = dynamics.is_right(dynamics.actions.choice_made_by(action), hidden)
         next_row, next_node = np.full((2, len(node)), NONE)
         next_node[continued] = child[episodes:]
         next_row[continued[: len(node) - episodes]] = np.arange(episodes, len(node))
         outcomes = Outcomes(
             returns=np.bincount(episode, reward).astype(float),
             lengths=np.bincount(episode),
-            success=np.bincount(episode, (action == target) & (next_node == NONE)).astype(float),
+            success=np.bincount(episode, right & (next_node == NONE)).astype(float),
             explored=forced > 0,
         )
         timed = steps[0].seconds is not None
@@ -112,9 +115,11 @@ class NativeRollout:
             hidden = np.concatenate([each.hidden for each in levels["outcome"]])
             stimuli = np.concatenate([each.stimulus * each.shown for each in levels["outcome"]])
             target, choice = np.full((2, size), NO_CHOICE)
-            target[episode], choice[episode] = hidden & 1, action  # the last row of each stays
+            # The last row of each trial stays.
+            target[episode] = cohort.dynamics.target(hidden)
+            choice[episode] = cohort.dynamics.actions.choice_made_by(action)
             samples = np.bincount(episode[continued], minlength=size)
-            choice[(choice == SAMPLE) | (samples == most_samples)] = NO_CHOICE
+            choice[samples == most_samples] = NO_CHOICE
             in_order = continued[np.argsort(episode[continued], kind="stable")]
             parts.append((target, choice, samples, stimuli[in_order].astype(float)))
             size = max(min(_NODES_IN_PLAY * size // len(episode), 2**14), 1)

@@ -25,7 +25,7 @@ from hetevidence_gym.checks import InputError, one_of, path_value
 from hetevidence_gym.cues import Cues
 from hetevidence_gym.files import Files, write_file
 from hetevidence_gym.formats import Format, Record
-from hetevidence_gym.task import Task
+from hetevidence_gym.tasks import AnyTask, any_task_from_dict
 
 Location = str | Path | io.BufferedIOBase
 
@@ -41,7 +41,11 @@ def _from_version_2(record: Record) -> Record:
     return record | {"settings": record["settings"] | UNSHARPENED, "cues": None, "sharpness": 1.0}
 
 
-FORMAT = Format("agent", (_from_version_1, _from_version_2))
+def _from_version_3(record: Record) -> Record:
+    return record | {"reward_offset": 0.0}
+
+
+FORMAT = Format("agent", (_from_version_1, _from_version_2, _from_version_3))
 RECORD, WEIGHTS, CURVE = "agent.json", "weights.safetensors", "learning_curve.csv"
 OPTIMIZER = "optimizer.safetensors"
 OBSERVATION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -53,7 +57,7 @@ _CLASS_HOMES = {"activation_fn": torch.nn, "optimizer_class": torch.optim}
 
 @dataclass(frozen=True)
 class StoredAgent:
-    task: Task | None
+    task: AnyTask | None
     cues: Cues | None
     preset: str
     settings: Settings
@@ -66,6 +70,7 @@ class StoredAgent:
     episodes: int
     updates: int
     reward_scale: float
+    reward_offset: float
     sharpness: float
     normalisation: Normalisation | None
     learning_curve: list[dict[str, float]]
@@ -99,6 +104,7 @@ class StoredAgent:
             "episodes": self.episodes,
             "updates": self.updates,
             "reward_scale": self.reward_scale,
+            "reward_offset": self.reward_offset,
             "sharpness": self.sharpness,
             "normalisation": self.normalisation and asdict(self.normalisation),
             "versions": {"hetevidence-gym": __version__} | {n: version(n) for n in _LIBRARIES},
@@ -119,7 +125,7 @@ class StoredAgent:
                 index, name = key.split(".", 1)
                 optimizer_state.setdefault(int(index), {})[name] = value.clone()
             return cls(
-                task=None if record["task"] is None else Task.from_dict(record["task"]),
+                task=None if record["task"] is None else any_task_from_dict(record["task"]),
                 cues=None if record["cues"] is None else Cues.of(**record["cues"]),
                 preset=one_of("preset", record["preset"], PRESETS),
                 settings=Settings(**record["settings"]),
@@ -135,6 +141,7 @@ class StoredAgent:
                 episodes=int(record["episodes"]),
                 updates=int(record["updates"]),
                 reward_scale=float(record["reward_scale"]),
+                reward_offset=float(record["reward_offset"]),
                 sharpness=float(record["sharpness"]),
                 normalisation=record["normalisation"] and Normalisation(**record["normalisation"]),
                 learning_curve=[

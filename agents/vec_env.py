@@ -12,10 +12,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.cued_env import HetEvidenceCuedEnv, HetEvidenceCuedVectorEnv
-from hetevidence_gym.env import HetEvidenceEnv
+from hetevidence_gym.envs import SCALAR_ENVS, native_env
 from hetevidence_gym.task import SAMPLE_CAP
-from hetevidence_gym.vector import HetEvidenceVectorEnv, NativeVectorEnv
+from hetevidence_gym.vector import NativeVectorEnv
 from hetevidence_gym.wrappers import vector_form_of
 
 
@@ -57,14 +56,9 @@ def _wrapped(env: VectorEnv, wrapper: Callable[..., Any]) -> VectorEnv:
     return outer
 
 
-def native_env(*positional: Any, **named: Any) -> Any:
-    kind = HetEvidenceCuedVectorEnv if "conditions" in named else HetEvidenceVectorEnv
-    return kind(*positional, **named)
-
-
 class HetEvidenceVecEnv(VecEnv):
     """`num_envs` trials at once, for any SB3 algorithm. Other arguments are those of `Task`,
-    or the `conditions` and `cue` of `HetEvidenceCued-v0`.
+    the `conditions` and `cue` of `HetEvidenceCued-v0`, or an `ActiveTask` as `task`.
 
     Args:
         wrappers: Classes from `hetevidence_gym.wrappers`, Gymnasium vector wrappers, or functions
@@ -134,7 +128,7 @@ def is_plain(env: Any) -> bool:
         return env.native.cap == SAMPLE_CAP and env.outer is env.native
     while type(env) in (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker):
         env = env.env
-    return type(env) in (HetEvidenceEnv, HetEvidenceCuedEnv)
+    return type(env) in SCALAR_ENVS
 
 
 def _rows(info: dict[str, Any], slots: NDArray[np.intp]) -> list[dict[str, Any]]:

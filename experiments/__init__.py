@@ -7,7 +7,7 @@ import lazy_loader
 
 from hetevidence_gym.checks import path_value
 
-__all__ = ["Evaluation", "Fit", "evaluate", "evaluate_by_condition", "fit", "report"]
+__all__ = ["ActiveFit", "Evaluation", "Fit", "evaluate", "evaluate_by_condition", "fit", "report"]
 
 if TYPE_CHECKING:
     from hetevidence_gym.experiments.evaluation.evaluate import (
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         evaluate,
         evaluate_by_condition,
     )
+    from hetevidence_gym.experiments.fitting.active.result import ActiveFit
     from hetevidence_gym.experiments.fitting.fit import fit
     from hetevidence_gym.experiments.fitting.result import Fit
 else:  # so that the command starts quickly
@@ -23,6 +24,7 @@ else:  # so that the command starts quickly
         submod_attrs={
             "evaluation.evaluate": ["Evaluation", "evaluate", "evaluate_by_condition"],
             "fitting.result": ["Fit"],
+            "fitting.active.result": ["ActiveFit"],
             "fitting.fit": ["fit"],
         },
     )

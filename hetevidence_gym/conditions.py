@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hetevidence_gym.checks import InputError, known_keys
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import Task, require_task
+from hetevidence_gym.tasks import AnyTask, any_task_from_dict
 
 ONLY_CONDITION = "all"
 MAX_CONDITIONS = 1_000
@@ -16,6 +17,13 @@ Conditions = dict[str, Task]
 
 def as_conditions(conditions: object) -> Conditions:
     """From a dict of Tasks, or of their arguments."""
+    tasks = as_any_conditions(conditions)
+    require_task(next(iter(tasks.values())))
+    return tasks
+
+
+def as_any_conditions(conditions: object) -> dict[str, Any]:
+    """All Tasks, or all ActiveTasks."""
     if not isinstance(conditions, Mapping) or not 1 <= len(conditions) <= MAX_CONDITIONS:
         raise InputError(
             f"task must be a Task, or a dict of 1 to {MAX_CONDITIONS:,} named ones; got "
@@ -24,9 +32,11 @@ def as_conditions(conditions: object) -> Conditions:
     tasks = {}
     for name, task in conditions.items():
         try:
-            tasks[str(name)] = task if isinstance(task, Task) else Task.from_dict(task)
+            tasks[str(name)] = task if isinstance(task, AnyTask) else any_task_from_dict(task)
         except InputError as error:
             raise InputError(f"{error} (in the condition {name!r})") from None
+    if len({isinstance(task, Task) for task in tasks.values()}) > 1:
+        raise InputError("the conditions must all be active tasks, or none")
     return tasks
 
 
@@ -57,6 +67,16 @@ def listed_conditions(description: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def read_design(path: Path, changes: Mapping[str, Any]) -> tuple[Task | Conditions, dict[str, str]]:
     """Its tasks and its `[effects]`. `changes` replace entries of `[task]`."""
+    tasks, effects = read_any_design(path, changes)
+    try:
+        require_task(next(iter(tasks.values())) if isinstance(tasks, dict) else tasks)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return tasks, effects
+
+
+def read_any_design(path: Path, changes: Mapping[str, Any]) -> tuple[Any, dict[str, str]]:
+    """`read_design`, whose tasks may be active."""
     design = read_toml(path)
     try:
         # A sweep's file is a design too; how its agents are trained makes no difference here.
@@ -77,7 +97,7 @@ def read_design(path: Path, changes: Mapping[str, Any]) -> tuple[Task | Conditio
         )
         shared, effects = toml_table(design, "task") | dict(changes), toml_table(design, "effects")
         if "conditions" not in design:
-            return Task.from_dict(shared), effects
+            return any_task_from_dict(shared), effects
         tasks: dict[str, Any] = {}
         for condition in listed_conditions(design):
             known_keys("key of a condition", condition, ("name", "task", "agent"))
@@ -87,6 +107,6 @@ def read_design(path: Path, changes: Mapping[str, Any]) -> tuple[Task | Conditio
             if both := own.keys() & changes.keys():
                 raise InputError(f"{min(both)} is set both by a flag and by the condition {name!r}")
             tasks[name] = shared | own
-        return as_conditions(tasks), effects
+        return as_any_conditions(tasks), effects
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

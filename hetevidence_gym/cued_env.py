@@ -12,6 +12,7 @@ from hetevidence_gym.cues import ONE_HOT, CuedDynamics, Cues
 from hetevidence_gym.env import HetEvidenceEnv, Observation
 from hetevidence_gym.evidence import Ints
 from hetevidence_gym.given import OPTIONS, GivenTrial, checked_options
+from hetevidence_gym.task import Task
 from hetevidence_gym.vector import Info, NativeVectorEnv
 
 _OPTIONS = ("condition", *OPTIONS)
@@ -43,7 +44,7 @@ class HetEvidenceCuedEnv(gym.Env[Any, Any]):
         self._envs = [HetEvidenceEnv(render_mode, task=t) for t in self.cues.conditions.values()]
         self.render_mode, self._condition = render_mode, 0
         self.action_space, self.observation_space = (
-            gym.spaces.Discrete(3),
+            gym.spaces.Discrete(Task.actions.count),
             self.cues.observation_space(),
         )
         self._timed = any(task.timing for task in self.cues.conditions.values())
@@ -78,7 +79,7 @@ class HetEvidenceCuedVectorEnv(NativeVectorEnv):
     """What `gym.make_vec("HetEvidenceCued-v0", ...)` returns. See `HetEvidenceVectorEnv`."""
 
     _options = _OPTIONS
-    _dynamics: CuedDynamics
+    dynamics: CuedDynamics
 
     def __init__(
         self,
@@ -101,7 +102,7 @@ class HetEvidenceCuedVectorEnv(NativeVectorEnv):
         return self.cues.to_dict()
 
     def _first_trials(self, options: Info) -> tuple[Ints, GivenTrial]:
-        return self._dynamics.start_given(self.np_random, self.num_envs, options)
+        return self.dynamics.start_given(self.np_random, self.num_envs, options)
 
     def _own_info(self) -> Info:
-        return {"condition": self._dynamics.condition(self._hidden)}
+        return {"condition": self.dynamics.condition(self._hidden)}

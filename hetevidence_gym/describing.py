@@ -4,7 +4,8 @@ import html
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from hetevidence_gym.task import Task
+from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.tasks import AnyTask
 
 _MOST_LISTED = 12
 
@@ -21,9 +22,22 @@ def value_text(value: Any) -> str:
     return "none" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
 
 
+def _active_text(task: ActiveTask) -> str:
+    sources = ", ".join(f"{each['name']} (cost {each['cost']:g})" for each in task.sources)
+    text = (
+        f"{len(task.pay)} hidden states; choices {', '.join(task.actions.choices)}, paying "
+        f"{task.pay.min():g} to {task.pay.max():g}; sources {sources}; deadline {task.deadline}"
+    )
+    if task.prior is None:
+        return f"{text}; assumed by default: an even prior"
+    return f"{text}; prior {value_text(task.prior)}"
+
+
 def task_text(
-    task: Task, assumed: Collection[str] | None = None, omit: Collection[str] = ()
+    task: AnyTask, assumed: Collection[str] | None = None, omit: Collection[str] = ()
 ) -> str:
+    if isinstance(task, ActiveTask):
+        return _active_text(task)
     assumed = task.assumed if assumed is None else assumed
     parts = {name: f"{name} {value_text(value)}" for name, value in task.to_dict().items()}
     if task.deadline is None and "at_deadline" in assumed and "deadline" not in omit:

@@ -8,8 +8,6 @@ from numpy.typing import NDArray
 
 from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task
 
-ACTIONS_HELP = "0 (choose A), 1 (choose B) or 2 (sample)"
-
 
 class Transition(NamedTuple):
     stimulus: Any  # means nothing unless shown
@@ -23,6 +21,8 @@ class Transition(NamedTuple):
 
 class Dynamics:
     """`hidden` is the evidence source's state. Its lowest bit is the target."""
+
+    actions = Task.actions
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -59,6 +59,12 @@ class Dynamics:
 
     def condition(self, hidden: Any) -> Any:
         return 0 * hidden
+
+    def target(self, hidden: Any) -> Any:
+        return hidden & 1
+
+    def is_right(self, choice: Any, hidden: Any) -> Any:
+        return choice == self.target(hidden)
 
     @property
     def stimulus_count(self) -> int | None:

@@ -1,7 +1,7 @@
 """`reset(options=...)`: playing a trial whose target or stimuli are given."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,14 @@ def checked_options(options: object, known: Sequence[str] = OPTIONS) -> dict[str
         raise InputError(f"options must be a dict of {', '.join(known)}; got {options!r}")
     known_keys("option of reset", options, known)
     return {name: value for name, value in options.items() if value is not None}
+
+
+class Given(Protocol):
+    def start(self, rng: np.random.Generator, count: int) -> Ints: ...
+
+    def imposed_on(
+        self, drawn: Transition, hidden: Any, samples: Any, playing: Any
+    ) -> Transition: ...
 
 
 class GivenTrial:

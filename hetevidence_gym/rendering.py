@@ -11,7 +11,7 @@ from hetevidence_gym.task import Task
 
 RENDER_MODES = ("ansi", "rgb_array")
 
-_HEIGHT, _WIDTH, _MARGIN = 160, 320, 16
+HEIGHT, WIDTH, MARGIN = 160, 320, 16
 _TARGET_COLOURS = ((0, 114, 178), (213, 94, 0))
 
 
@@ -33,16 +33,16 @@ def render_trial(
 
 def _picture(path: Floats, deadline: int | None, outcome: Mapping[str, Any]) -> NDArray[np.uint8]:
     """One bar a sample, up for B and down for A. At the end a stripe marks the target's side."""
-    image = np.full((_HEIGHT, _WIDTH, 3), 255, np.uint8)
-    middle = _HEIGHT // 2
-    slot = (_WIDTH - 2 * _MARGIN) / max(len(path), deadline or 0, 10)
-    pixels_per_unit = (middle - _MARGIN) / np.abs(path).max(initial=2.0)
+    image = np.full((HEIGHT, WIDTH, 3), 255, np.uint8)
+    middle = HEIGHT // 2
+    slot = (WIDTH - 2 * MARGIN) / max(len(path), deadline or 0, 10)
+    pixels_per_unit = (middle - MARGIN) / np.abs(path).max(initial=2.0)
     for index, evidence in enumerate(path):
-        left = _MARGIN + round(index * slot)
+        left = MARGIN + round(index * slot)
         top, bottom = sorted((middle, middle - round(evidence * pixels_per_unit)))
         right = left + max(1, round(0.8 * slot))
         image[top:bottom, left:right] = _TARGET_COLOURS[int(evidence > 0)]
-    image[middle, _MARGIN:-_MARGIN] = 0
+    image[middle, MARGIN:-MARGIN] = 0
     if outcome:
         rows = slice(0, 6) if outcome["target"] else slice(-6, None)
         image[rows] = _TARGET_COLOURS[outcome["target"]]

@@ -4,11 +4,14 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, wraps
-from typing import Any, NoReturn, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
+from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
+from hetevidence_gym.actions import NO_CHOICE as NO_CHOICE
+from hetevidence_gym.actions import Actions
 from hetevidence_gym.checks import InputError, is_list, known_keys, one_of, real, reals, whole
 from hetevidence_gym.evidence.source import (
     MAX_HAZARD,
@@ -20,7 +23,6 @@ from hetevidence_gym.evidence.source import (
 from hetevidence_gym.timing import checked_timing
 
 CHOOSE_A, CHOOSE_B, SAMPLE = 0, 1, 2
-NO_CHOICE = -1
 
 MAX_DEADLINE = 1_000
 # A safety cap on endless sampling: the trial is truncated, not terminated.
@@ -28,11 +30,16 @@ SAMPLE_CAP = 2 * MAX_DEADLINE
 MAX_DIFFICULTIES = 32
 MAX_SCALE = 100.0
 MAX_PAYOFF = 1e9
+ACTIVE_KEYS = {"payoffs", "sources", "family"}  # any of these makes a description an ActiveTask's
+ONLY_TWO_CHOICES = (
+    "this needs a Task, with two choices and one source. An ActiveTask works with "
+    "HetEvidenceActive-v0, solve, train, evaluate, sweep, report and fit"
+)
 
 _Class = TypeVar("_Class")
 
 
-class _FrozenDict(dict[str, Any]):
+class FrozenDict(dict[str, Any]):
     """Unlike a mapping proxy, this works with `json`, `copy` and `dataclasses.asdict`."""
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
@@ -41,7 +48,7 @@ class _FrozenDict(dict[str, Any]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _FrozenDict, (dict(self),)
+        return FrozenDict, (dict(self),)
 
 
 def _remembering_what_was_given(cls: type[_Class]) -> type[_Class]:
@@ -98,6 +105,8 @@ class Task:
     timing: Mapping[str, float] | None = None
     hazard: float = 0.0
 
+    actions: ClassVar[Actions] = Actions(("A", "B"), ("sample",))
+
     def __post_init__(self) -> None:
         evidence = checked_description(self.evidence)
         checked: dict[str, Any] = {
@@ -108,7 +117,7 @@ class Task:
             "reward": _by_side("reward", self.reward, 0),
             "penalty": _by_side("penalty", self.penalty, -MAX_PAYOFF),
             "hazard": real("hazard", self.hazard, 0, MAX_HAZARD) + 0.0,
-            "evidence": evidence if isinstance(evidence, str) else _FrozenDict(evidence),
+            "evidence": evidence if isinstance(evidence, str) else FrozenDict(evidence),
             "strength": _schedule("strength", self.strength, MAX_SCALE),
         }
         if self.deadline is not None:
@@ -144,12 +153,14 @@ class Task:
         vars(self)["min_samples"] = whole("min_samples", self.min_samples, 0, most)
         if self.timing is not None:
             timing = checked_timing(self.timing, self.deadline, self.min_samples)
-            vars(self)["timing"] = _FrozenDict(timing)
+            vars(self)["timing"] = FrozenDict(timing)
 
     @classmethod
     def from_dict(cls, arguments: Mapping[str, Any]) -> "Task":
         if not isinstance(arguments, Mapping):
             raise InputError(f"a task's arguments must be a dict, got {arguments!r}")
+        if ACTIVE_KEYS & arguments.keys():
+            raise InputError(ONLY_TWO_CHOICES)
         known_keys("task argument", arguments, [field.name for field in fields(cls)])
         return cls(**arguments)
 
@@ -180,6 +191,15 @@ class Task:
     def source(self) -> Evidence:
         """How samples are drawn, and what they say."""
         return build_evidence(self)
+
+    def observation_space(self) -> Box:
+        return self.source.observation_space()
+
+    def observe(self, stimulus: Any, shown: Any) -> Any:
+        return self.source.observe(stimulus, shown)
+
+    def is_right(self, choice: Any, target: Any) -> Any:
+        return (choice == target) & (choice != NO_CHOICE)
 
     @property
     def stake(self) -> float:
@@ -266,6 +286,8 @@ def task_from(task: Task | Mapping[str, Any] | None, changes: Mapping[str, Any])
 
 
 def require_task(task: object) -> None:
+    if hasattr(task, "sources"):
+        raise InputError(ONLY_TWO_CHOICES)
     if not isinstance(task, Task):
         raise InputError(f"task must be a Task, such as env.unwrapped.task; got {task!r}")
 
@@ -277,7 +299,7 @@ def _by_side(name: str, value: object, low: float) -> float | Mapping[str, float
     if given.keys() != {"a", "b"} or len(value) > 2:
         raise InputError(f"{name} by side must have the keys a and b, got {dict(value)!r}")
     a, b = (real(f"{name} {side}", given[side], low, MAX_PAYOFF) for side in "ab")
-    return a if a == b else _FrozenDict(a=a, b=b)
+    return a if a == b else FrozenDict(a=a, b=b)
 
 
 def _schedule(name: str, value: object, high: float) -> float | tuple[float, ...]:

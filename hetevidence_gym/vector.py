@@ -9,10 +9,10 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from hetevidence_gym.checks import InputError, one_of, whole
-from hetevidence_gym.dynamics import ACTIONS_HELP, Dynamics, Transition, dynamics_of
+from hetevidence_gym.dynamics import Dynamics, Transition, dynamics_of
 from hetevidence_gym.evidence import Ints
-from hetevidence_gym.given import OPTIONS, GivenTrial, checked_options
-from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task, task_from
+from hetevidence_gym.given import OPTIONS, Given, GivenTrial, checked_options
+from hetevidence_gym.task import NO_CHOICE, SAMPLE_CAP, Task, task_from
 
 MAX_ENVS = 1_000_000
 Array = NDArray[Any]
@@ -40,16 +40,16 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
         mode_name = getattr(autoreset_mode, "value", autoreset_mode)
         mode = AutoresetMode(one_of("autoreset_mode", mode_name, ("NextStep", "SameStep")))
         self.metadata = {"autoreset_mode": mode, "render_modes": []}
-        self.single_action_space = gym.spaces.Discrete(3)
+        self.single_action_space = gym.spaces.Discrete(dynamics.actions.count)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.cap = SAMPLE_CAP
         if max_episode_steps is not None:
             self.cap = min(SAMPLE_CAP, whole("max_episode_steps", max_episode_steps, 1, 2**31))
         self._same_step = mode is AutoresetMode.SAME_STEP
-        self._dynamics = dynamics
+        self.dynamics = dynamics
         self._hidden: Ints | None = None
-        self._given: GivenTrial | None = None
+        self._given: Given | None = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
         if options and "reset_mask" in options:
@@ -58,19 +58,19 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
         if options := checked_options(options, self._options):
             self._hidden, self._given = self._first_trials(options)
         else:
-            self._hidden, self._given = self._dynamics.start(self.np_random, self.num_envs), None
+            self._hidden, self._given = self.dynamics.start(self.np_random, self.num_envs), None
         self._in_first_trial = np.ones(self.num_envs, bool)
         self._samples = np.zeros(self.num_envs, np.intp)
         self._awaiting_reset = np.empty(0, np.intp)
         nothing = np.zeros(self.num_envs, np.intp)
-        observation = self._dynamics.observe(nothing, nothing, self._hidden)
+        observation = self.dynamics.observe(nothing, nothing, self._hidden)
         return observation, self._info(nothing, np.zeros(self.num_envs))
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         if self._hidden is None:
             raise gym.error.ResetNeeded("no trials are running: call reset() before step()")
         actions = self._checked(actions)
-        transition = self._dynamics.step(self.np_random, self._hidden, self._samples, actions)
+        transition = self.dynamics.step(self.np_random, self._hidden, self._samples, actions)
         if self._given is not None:
             before = self._hidden, self._samples, self._in_first_trial
             transition = self._given.imposed_on(transition, *before)
@@ -85,7 +85,7 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
         truncated = self._samples == self.cap
         over = terminated | truncated
         finished = np.flatnonzero(over)
-        observation = self._dynamics.observe(stimulus, shown, self._hidden)
+        observation = self.dynamics.observe(stimulus, shown, self._hidden)
         info = self._info(stimulus * shown, seconds)
         if len(finished):
             info |= self._outcomes(actions, terminated, over, finished)
@@ -99,42 +99,42 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
                 "_final_info": over,
             }
             self._restart(finished)
-            observation[finished] = self._dynamics.observe(0 * finished, 0, self._hidden[finished])
+            observation[finished] = self.dynamics.observe(0 * finished, 0, self._hidden[finished])
             seconds = None if seconds is None else seconds * ~over
             info = self._info(stimulus * (shown & ~over), seconds) | final
         return observation, reward, terminated, truncated, info
 
     def action_masks(self) -> NDArray[np.bool_]:
-        return self._dynamics.action_mask(self._samples, self._hidden).astype(bool)
+        return self.dynamics.action_mask(self._samples, self._hidden).astype(bool)
 
     def cohort(self, trials: int) -> "Cohort":
         """New trials to play to their end without resets, drawn from this env's random stream."""
-        return Cohort(self._dynamics, self.np_random, trials)
+        return Cohort(self.dynamics, self.np_random, trials)
 
     def _checked(self, actions: Array) -> Ints:
-        actions = np.asarray(actions)
+        actions, known = np.asarray(actions), self.dynamics.actions
         if actions.shape != (self.num_envs,):
             raise InputError(f"actions must have shape ({self.num_envs},), got {actions.shape}")
         if actions.dtype.kind not in "iu":
-            raise InputError(f"actions must be integers, {ACTIONS_HELP}; got {actions.dtype}")
+            raise InputError(f"actions must be integers, {known}; got {actions.dtype}")
         for extreme in (actions.min(), actions.max()):
-            if not 0 <= extreme <= SAMPLE:
-                raise InputError(f"each action must be {ACTIONS_HELP}, got {extreme}")
+            if not 0 <= extreme < known.count:
+                raise InputError(f"each action must be {known}, got {extreme}")
         return actions.astype(np.intp, copy=False)
 
     def _restart(self, rows: Ints) -> None:
         assert self._hidden is not None
-        self._hidden[rows] = self._dynamics.start(self.np_random, len(rows))
+        self._hidden[rows] = self.dynamics.start(self.np_random, len(rows))
         self._samples[rows] = 0
 
     def _info(self, stimulus: Array, seconds: Any) -> Info:
         info = {
             "samples": self._samples.copy(),
             "stimulus": stimulus.astype(float),
-            "action_mask": self._dynamics.action_mask(self._samples, self._hidden),
+            "action_mask": self.dynamics.action_mask(self._samples, self._hidden),
         }
         info |= self._own_info()
-        if self._dynamics.timed:
+        if self.dynamics.timed:
             info["seconds"] = seconds
         return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
 
@@ -142,7 +142,7 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
         """What makes another env like this one, but for its size and resets."""
         raise NotImplementedError
 
-    def _first_trials(self, options: Info) -> tuple[Ints, GivenTrial]:
+    def _first_trials(self, options: Info) -> tuple[Ints, Given]:
         """Every env's hidden state under the options of `reset`, and the trial that they give."""
         raise NotImplementedError
 
@@ -152,10 +152,12 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
     def _outcomes(self, actions: Ints, terminated: Array, over: Array, finished: Ints) -> Info:
         assert self._hidden is not None
         target, choice = np.full((2, self.num_envs), NO_CHOICE)
-        target[finished] = self._hidden[finished] & 1
-        last = actions[finished]
-        choice[finished] = np.where(terminated[finished] & (last != SAMPLE), last, NO_CHOICE)
-        outcomes = {"target": target, "choice": choice, "is_success": over & (choice == target)}
+        dynamics = self.dynamics
+        target[finished] = dynamics.target(self._hidden[finished])
+        made = dynamics.actions.choice_made_by(actions[finished])
+        choice[finished] = np.where(terminated[finished], made, NO_CHOICE)
+        right = dynamics.is_right(choice, self._hidden)
+        outcomes = {"target": target, "choice": choice, "is_success": right}
         return outcomes | {f"_{key}": over.copy() for key in outcomes}
 
 
@@ -200,7 +202,7 @@ class Cohort:
     """Trials that start together. Each step takes one action for each one still running."""
 
     def __init__(self, dynamics: Dynamics, rng: np.random.Generator, trials: int) -> None:
-        self._dynamics, self._rng = dynamics, rng
+        self.dynamics, self._rng = dynamics, rng
         self._hidden = dynamics.start(rng, trials)
         self.conditions = dynamics.condition(self._hidden)
         self._stimulus, self._shown = np.zeros(trials, np.intp), np.zeros(trials, bool)
@@ -208,7 +210,7 @@ class Cohort:
 
     def step(self, actions: Ints) -> tuple[Transition, Ints]:
         """What happened to each trial, and the positions of those that go on."""
-        transition = self._dynamics.step(self._rng, self._hidden, self._samples, actions)
+        transition = self.dynamics.step(self._rng, self._hidden, self._samples, actions)
         running = (~transition.terminated).nonzero()[0]
         self._hidden = transition.hidden[running]
         self._stimulus, self._shown = transition.stimulus[running], transition.shown[running]
@@ -217,13 +219,13 @@ class Cohort:
 
     def observations(self, rows: Ints) -> Array:
         """The latest, for these of the running trials."""
-        return self._dynamics.observe(self._stimulus[rows], self._shown[rows], self._hidden[rows])
+        return self.dynamics.observe(self._stimulus[rows], self._shown[rows], self._hidden[rows])
 
     @property
     def kinds_of_observation(self) -> int:
         """How many could follow one history at this step; 0 if there is no end to them."""
-        count = self._dynamics.stimulus_count
-        return self._dynamics.conditions if self._samples == 0 else count + 1 if count else 0
+        count = self.dynamics.stimulus_count
+        return self.dynamics.conditions if self._samples == 0 else count + 1 if count else 0
 
     def observation_kinds(self) -> Ints:
         """Which of those each running trial has."""

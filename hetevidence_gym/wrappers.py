@@ -1,5 +1,6 @@
 """Wrappers that give a stock agent what it needs. Each has a scalar and a vector form."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, SupportsFloat
 
@@ -10,9 +11,11 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, whole
 from hetevidence_gym.cues import Cues
 from hetevidence_gym.task import SAMPLE_CAP, Task
+from hetevidence_gym.tasks import AnyTask
 from hetevidence_gym.timing import RunningRate
 
 __all__ = [
@@ -34,21 +37,22 @@ _STEPS_PER_UNIT = 10
 class _Played:
     """What the env inside the wrappers plays: one task, or the conditions of `cues`."""
 
-    tasks: list[Task]
+    tasks: list[Any]
     cues: Cues | None = None
 
     @classmethod
     def by(cls, env: gym.Env | VectorEnv) -> "_Played":
-        if isinstance(task := _shared(env, "task"), Task):
+        if isinstance(task := _shared(env, "task"), AnyTask):
             return cls([task])
         if isinstance(cues := _shared(env, "cues"), Cues):
             return cls(list(cues.conditions.values()), cues)
         raise InputError(
-            "this wrapper needs HetEvidence-v0 or HetEvidenceCued-v0 from gym.make or gym.make_vec"
+            "this wrapper needs HetEvidence-v0, HetEvidenceCued-v0 or HetEvidenceActive-v0 from "
+            "gym.make or gym.make_vec"
         )
 
     def observation_space(self) -> Box:
-        return (self.cues or self.tasks[0].source).observation_space()
+        return (self.cues or self.tasks[0]).observation_space()
 
 
 def _shared(env: gym.Env | VectorEnv, name: str) -> Any:
@@ -67,12 +71,10 @@ def _shared(env: gym.Env | VectorEnv, name: str) -> Any:
 class _Memory(Protocol):
     """Keeps a few numbers for each trial, all 0 at its start, and builds observations from them."""
 
-    size: ClassVar[int]
+    size: int
 
     @property
     def space(self) -> Box: ...
-
-    def __init__(self, played: _Played, inner_space: gym.Space) -> None: ...
 
     def advance(
         self, kept: Array, observation: Array, action: Array, reward: Array, condition: Any
@@ -82,11 +84,9 @@ class _Memory(Protocol):
 
 
 class _EvidenceAndStep:
-    size: ClassVar[int] = 2
+    size = 2
 
     def __init__(self, played: _Played, inner_space: gym.Space) -> None:
-        if inner_space != played.observation_space():
-            raise InputError("SufficientState must come before wrappers that change observations")
         self._tasks = played.tasks
         sums = {repr((task.evidence, task.strength, task.hazard)) for task in self._tasks}
         if played.cues is not None and played.cues.uncued and len(sums) > 1:
@@ -124,20 +124,46 @@ class _EvidenceAndStep:
         return np.concatenate([kept / (1, _STEPS_PER_UNIT), cue], axis=-1, dtype=np.float32)
 
 
-class _ActionAndReward:
-    size: ClassVar[int] = 4
+class _BeliefAndStep:
+    """It keeps the count of each outcome."""
 
+    def __init__(self, task: ActiveTask) -> None:
+        self._task, self.size = task, len(task.source_of)
+        high = np.append(np.ones(len(task.pay)), SAMPLE_CAP / _STEPS_PER_UNIT).astype(np.float32)
+        self.space = Box(0 * high, high)
+
+    def advance(
+        self, kept: Array, observation: Array, action: Array, reward: Array, condition: Any
+    ) -> Array:
+        return kept + observation
+
+    def observe(self, kept: Array, observation: Array) -> Array:
+        step = kept.sum(axis=-1, keepdims=True) / _STEPS_PER_UNIT
+        return np.concatenate([self._task.beliefs(kept), step], axis=-1, dtype=np.float32)
+
+
+def _sufficient_state(played: _Played, inner_space: gym.Space) -> _Memory:
+    if inner_space != played.observation_space():
+        raise InputError("SufficientState must come before wrappers that change observations")
+    if isinstance(played.tasks[0], ActiveTask):
+        return _BeliefAndStep(played.tasks[0])
+    return _EvidenceAndStep(played, inner_space)
+
+
+class _ActionAndReward:
     def __init__(self, played: _Played, inner_space: gym.Space) -> None:
         if not isinstance(inner_space, Box) or len(inner_space.shape) != 1:
             raise InputError("PreviousActionReward needs observations that are flat arrays")
-        low = np.append(inner_space.low, (0, 0, 0, -2 * SAMPLE_CAP * _LARGE))
-        high = np.append(inner_space.high, (1, 1, 1, _LARGE))
+        count = played.tasks[0].actions.count
+        self.size, self._one_hot = count + 1, np.eye(count)
+        low = np.concatenate([inner_space.low, np.zeros(count), [-2 * SAMPLE_CAP * _LARGE]])
+        high = np.concatenate([inner_space.high, np.ones(count), [_LARGE]])
         self.space = Box(low.astype(np.float32), high.astype(np.float32))
 
     def advance(
         self, kept: Array, observation: Array, action: Array, reward: Array, condition: Any
     ) -> Array:
-        return np.concatenate([np.eye(3)[action], reward[..., None]], axis=-1)
+        return np.concatenate([self._one_hot[action], reward[..., None]], axis=-1)
 
     def observe(self, kept: Array, observation: Array) -> Array:
         return np.concatenate([observation, kept], axis=-1, dtype=np.float32)
@@ -151,11 +177,11 @@ def _of_the_step(info: Info, key: str) -> Any:
 
 
 class _VectorForm(VectorWrapper):
-    _memory_class: ClassVar[type[_Memory]]
+    _new_memory: ClassVar[Callable[..., _Memory]]  # from a _Played and the inner space
 
     def __init__(self, env: VectorEnv) -> None:
         super().__init__(env)
-        self._memory = self._memory_class(_Played.by(env), env.single_observation_space)
+        self._memory = type(self)._new_memory(_Played.by(env), env.single_observation_space)
         self.single_observation_space = self._memory.space
         self.observation_space = batch_space(self._memory.space, env.num_envs)
         self._mode = env.metadata["autoreset_mode"]
@@ -195,7 +221,7 @@ class _ScalarForm(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         gym.Wrapper.__init__(self, env)
-        self._memory = self.vector_form._memory_class(_Played.by(env), env.observation_space)
+        self._memory = self.vector_form._new_memory(_Played.by(env), env.observation_space)
         self.observation_space = self._memory.space
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
@@ -213,19 +239,20 @@ class _ScalarForm(gym.Wrapper, gym.utils.RecordConstructorArgs):
 class VectorSufficientState(_VectorForm):
     """`SufficientState` for `gym.make_vec`."""
 
-    _memory_class = _EvidenceAndStep
+    _new_memory = _sufficient_state
 
 
 class VectorPreviousActionReward(_VectorForm):
     """`PreviousActionReward` for `gym.make_vec`."""
 
-    _memory_class = _ActionAndReward
+    _new_memory = _ActionAndReward
 
 
 class SufficientState(_ScalarForm):
     """Observe `[summed evidence in log10 units, samples taken / 10]`, which the optimum needs.
 
-    On the cued env, the cue follows them.
+    On the cued env, the cue follows them. On the active env, the chance of each hidden state takes
+    the place of the summed evidence.
     """
 
     vector_form = VectorSufficientState

@@ -1,23 +1,34 @@
 """What an ideal observer believes and does, and the exact behaviour of any simpler rule."""
 
+from hetevidence_gym.normative.active.references import InTurn, Msprt, OneStepValue, best_msprt
+from hetevidence_gym.normative.active.rules import ActiveBehaviour, ActiveRule
+from hetevidence_gym.normative.active.solution import ActiveSolution
 from hetevidence_gym.normative.behaviour import Behaviour
 from hetevidence_gym.normative.belief import Belief
 from hetevidence_gym.normative.bellman import ConvergenceError
 from hetevidence_gym.normative.references import Sprt, best_constant_bound, best_fixed_samples
 from hetevidence_gym.normative.rules import BoundRule, FixedSamples, Rule
-from hetevidence_gym.normative.solution import Bounds, Solution, solve
+from hetevidence_gym.normative.solution import Bounds, Solution
+from hetevidence_gym.normative.solving import solve
 
 __all__ = [
+    "ActiveBehaviour",
+    "ActiveRule",
+    "ActiveSolution",
     "Behaviour",
     "Belief",
     "BoundRule",
     "Bounds",
     "ConvergenceError",
     "FixedSamples",
+    "InTurn",
+    "Msprt",
+    "OneStepValue",
     "Rule",
     "Solution",
     "Sprt",
     "best_constant_bound",
     "best_fixed_samples",
+    "best_msprt",
     "solve",
 ]

@@ -19,7 +19,7 @@ from hetevidence_gym.normative.rules import (
     side_of,
     stop_then_choose,
 )
-from hetevidence_gym.normative.solution import solve
+from hetevidence_gym.normative.solving import solve
 from hetevidence_gym.task import SAMPLE_CAP, Task, require_task
 
 
@@ -108,6 +108,7 @@ def best_constant_bound(task: Task) -> BoundRule:
 
 def best_fixed_samples(task: Task) -> FixedSamples:
     """The number of samples, settled before the trial, with the highest return or rate."""
+    require_task(task)
     grid, belief, prices = Grid(task), Belief(task), Prices(task)
     most = SAMPLE_CAP - 1 if task.deadline is None else task.deadline
     mass, first, best, best_score, paid = np.ones(1), 0, 0, -math.inf, 0.0

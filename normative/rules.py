@@ -13,7 +13,7 @@ from hetevidence_gym.checks import is_list, real, reals, whole
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.normative.behaviour import Behaviour, exact_behaviour
 from hetevidence_gym.normative.belief import Belief
-from hetevidence_gym.task import SAMPLE_CAP, Task
+from hetevidence_gym.task import SAMPLE_CAP, Task, require_task
 
 # Sums of weights that should equal a bound miss it by rounding.
 ROUNDING = 1e-9
@@ -27,6 +27,7 @@ class Rule(ABC):
     settles_at: int | None = None
 
     def __init__(self, task: Task) -> None:
+        require_task(task)
         self.task = task
         self.belief = Belief(task)
         self.observation_space = task.source.observation_space()

@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import expit, logsumexp, softmax
 
-from hetevidence_gym.checks import InputError, real, whole
+from hetevidence_gym.checks import InputError, whole
 from hetevidence_gym.describing import notebook_html, task_text
 from hetevidence_gym.evidence import LN10, Floats
 from hetevidence_gym.normative.bellman import MAX_BACKUPS, TIE, Bellman, Stage, require_optimum
 from hetevidence_gym.normative.grid import Grid
 from hetevidence_gym.normative.prices import Prices
 from hetevidence_gym.normative.rules import Rule, side_of, stop_then_choose
-from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task, require_task
+from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task
 
 _RESOLUTION_LOG10 = 0.00625
 _FIRST_STEPS = 32  # of a task that never settles; later ones are solved when asked for
@@ -196,14 +196,7 @@ class OptimalRule(Rule):
         return self.task_allows(stop_then_choose(1.0 * stops, side_of(for_b - for_a)), step)
 
 
-def solve(task: Task, temperature: float = 0.0) -> Solution:
-    """Solve `task` in elapsed time.
-
-    A positive `temperature` gives the soft-optimal policy, which maximises return plus
-    `temperature` x the entropy of each action: A2C's own objective at that entropy weight.
-    """
-    require_task(task)
-    temperature = real("temperature", temperature, 0, 1e9)
+def solve_two_choices(task: Task, temperature: float) -> Solution:
     rate = 0.0 if task.timing is None else _best_rate(task)
     return Solution(Bellman(Prices(task, rate), temperature, Grid(task, _RESOLUTION_LOG10)))
 

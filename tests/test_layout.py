@@ -43,7 +43,7 @@ def test_every_package_is_listed_for_the_wheel():
         for folder in ("agents", "normative", "experiments")
         for path in (ROOT / folder).rglob("*.py")
     }
-    assert set(listed) == found | {"hetevidence_gym", "hetevidence_gym.evidence"}
+    assert set(listed) == found | {"hetevidence_gym", f"{OURS}active", f"{OURS}evidence"}
 
 
 # Each may import those before it.

@@ -1,5 +1,16 @@
 """Functions from tables to tables. docs/analyses.md lists them, and `figures` draws them."""
 
+from hetevidence_gym.experiments.analyses.active import (
+    active_references,
+    confidence_at_stopping,
+    looks_by_rank,
+    regret_by_cause,
+    source_use,
+    stopping_regions,
+    stops_by_belief,
+    sure_option_outcomes,
+    sure_option_use,
+)
 from hetevidence_gym.experiments.analyses.bounds import bound_by_step, bounds_by_side, fitted_flaws
 from hetevidence_gym.experiments.analyses.choices import (
     accuracy_by_evidence,
@@ -33,10 +44,12 @@ from hetevidence_gym.experiments.fitting.bound.exact import fit_constant_bound
 
 __all__ = [
     "accuracy_by_evidence",
+    "active_references",
     "bound_by_step",
     "bound_shape_map",
     "bounds_by_side",
     "causal_push",
+    "confidence_at_stopping",
     "critic_values",
     "decision_times",
     "evidence_at_decision",
@@ -46,19 +59,26 @@ __all__ = [
     "jacobians",
     "learning_curve",
     "linear_readout",
+    "looks_by_rank",
     "optimal_bound",
     "position_weights",
     "principal_components",
     "psychometric",
     "reference_table",
+    "regret_by_cause",
     "regret_map",
     "replay",
     "sampling_probability",
     "slow_points",
+    "source_use",
     "stimulus_moves",
     "stimulus_table",
     "stimulus_weights",
+    "stopping_regions",
+    "stops_by_belief",
     "study_thresholds",
+    "sure_option_outcomes",
+    "sure_option_use",
     "unit_lesions",
     "verdict",
 ]

@@ -8,11 +8,13 @@ import pandas as pd
 from hetevidence_gym.evidence import Ints
 from hetevidence_gym.experiments.analyses.intervals import binned, means, proportions
 from hetevidence_gym.experiments.evaluation.scoring import action_gaps
+from hetevidence_gym.experiments.trials.active import as_any_trials
 from hetevidence_gym.experiments.trials.dataset import by_condition
 from hetevidence_gym.experiments.trials.intervals import Z95, wilson
 from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import CHOOSE_B, NO_CHOICE, SAMPLE, Task
+from hetevidence_gym.tasks import AnyTask
 
 
 def last_free_step(task: Task, steps: Ints) -> int:
@@ -74,9 +76,9 @@ def psychometric(trials: TrialTable, task: Task) -> pd.DataFrame:
 
 
 @by_condition
-def decision_times(trials: TrialTable, task: Task) -> pd.DataFrame:
+def decision_times(trials: TrialTable, task: AnyTask) -> pd.DataFrame:
     """The share of trials that end after each number of samples."""
-    counts = np.bincount(as_trials(trials, task).samples)
+    counts = np.bincount(as_any_trials(trials, task).samples)
     low, high = wilson(counts, counts.sum())
     table = {"samples": np.arange(len(counts)), "count": counts, "share": counts / counts.sum()}
     return pd.DataFrame(table | {"low": low, "high": high})

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from gymnasium.spaces import Discrete
 from scipy import linalg
 
 from hetevidence_gym.checks import InputError, whole
@@ -44,7 +45,7 @@ class _Averaged:
             from hetevidence_gym.agents import Cell
 
             self._step = Cell(network).step
-            require_same_spaces(network, source.observation_space())
+            require_same_spaces(network, source.observation_space(), Discrete(task.actions.count))
             self._observations = normaliser_of(network, 0 * self._observations)(self._observations)
 
     def after_each(self, states: Floats) -> Floats:

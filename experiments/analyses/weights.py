@@ -14,9 +14,10 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
 from hetevidence_gym.evidence import LN10, Floats, Ints
+from hetevidence_gym.experiments.trials.base import positions_within
 from hetevidence_gym.experiments.trials.dataset import by_condition
 from hetevidence_gym.experiments.trials.intervals import Z95
-from hetevidence_gym.experiments.trials.table import TrialTable, as_trials, positions_within
+from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
 from hetevidence_gym.task import NO_CHOICE, Task
 
 _RIDGE = 0.1

@@ -57,8 +57,7 @@ def read_fixed(
         if unused := [name for name in cells.columns if name and name not in roles.values()]:
             notes.append(f"these columns of {path.name} are not used: {', '.join(unused)}")
         words = {
-            name: Vocabulary(task.source, stimulus_names, ("A", "B"), ())
-            for name, task in tasks.items()
+            name: Vocabulary(task, stimulus_names, ("A", "B"), ()) for name, task in tasks.items()
         }
         table = cells[list(roles.values())].set_axis(list(roles), axis=1).fillna("")
         for number, row in zip(table.index, table.to_dict("records"), strict=True):

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from hetevidence_gym.checks import InputError, whole
-from hetevidence_gym.conditions import ONLY_CONDITION, read_design
+from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.checks import InputError, one_of, whole
+from hetevidence_gym.conditions import ONLY_CONDITION, read_any_design, read_design
 from hetevidence_gym.describing import task_text
 from hetevidence_gym.evidence.source import NAMED
 from hetevidence_gym.experiments.cli.output import messages
 from hetevidence_gym.task import Task, task_from
+from hetevidence_gym.tasks import AnyTask
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result alone, as JSON, on stdout.")]
 Workers = Annotated[int | None, Parameter(help="Processes to use; one a core by default.")]
@@ -112,23 +114,25 @@ def _given(flags: Any) -> dict[str, Any]:
     }
 
 
-def _changed(flags: Any, base: Task | None) -> Task:
+def _changed(flags: Any, base: Any) -> Any:
+    if isinstance(base, ActiveTask):
+        return ActiveTask.from_dict(base.to_dict() | _given(flags))
     return task_from(base, _given(flags))
 
 
-def _task_of(flags: Any, base: Task | None = None) -> Task:
+def _task_of(flags: Any, base: AnyTask | None = None) -> Any:
     task = _changed(flags, base)
     messages.print(f"task: {task_text(task)}")
     return task
 
 
 def _conditions_of(
-    flags: Any, design: Path | None, base: Task | None = None
-) -> tuple[Task | dict[str, Task], dict[str, str]]:
-    """With the design's effects. A flag replaces what all its conditions share."""
+    flags: Any, design: Path | None, base: Task | None = None, or_active: bool = False
+) -> tuple[Any, dict[str, str]]:
+    """A task or named ones, with the design's effects. A flag replaces what all of them share."""
     if design is None:
         return _task_of(flags, base), {}
-    tasks, effects = read_design(design, _given(flags))
+    tasks, effects = (read_any_design if or_active else read_design)(design, _given(flags))
     for name, task in tasks.items() if isinstance(tasks, dict) else [("task", tasks)]:
         messages.print(f"{name}: {task_text(task)}")
     return tasks, effects
@@ -139,6 +143,16 @@ def _named_conditions(flags: Any, design: Path) -> dict[str, Task]:
     return tasks if isinstance(tasks, dict) else {ONLY_CONDITION: tasks}
 
 
+def _one_condition(flags: Any, design: Path | None, condition: str | None) -> Any:
+    tasks, _ = _conditions_of(flags, design, or_active=True)
+    if isinstance(tasks, dict):
+        only = next(iter(tasks)) if len(tasks) == 1 else None
+        return tasks[one_of("--condition", condition or only, tasks)]
+    if condition is not None:
+        raise InputError("--condition is for a design with conditions, or an agent trained on one")
+    return tasks
+
+
 if TYPE_CHECKING:
 
     class TaskFlags:
@@ -146,6 +160,7 @@ if TYPE_CHECKING:
         task = _task_of
         conditions = _conditions_of
         named_conditions = _named_conditions
+        one_condition = _one_condition
 
 else:
     # A flag for each argument of `Task`, with its help.
@@ -158,6 +173,7 @@ else:
             "task": _task_of,
             "conditions": _conditions_of,
             "named_conditions": _named_conditions,
+            "one_condition": _one_condition,
         },
         frozen=True,
     )

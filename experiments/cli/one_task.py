@@ -1,11 +1,13 @@
 """`solve`, `train` and `evaluate`."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, one_of
 from hetevidence_gym.conditions import read_toml
 from hetevidence_gym.cues import ONE_HOT, UNCUED_OPTIMUM, Cues
@@ -21,19 +23,30 @@ from hetevidence_gym.files import require_unused, write_folder
 from hetevidence_gym.formats import Format
 
 
-def solve(*, flags: TaskFlags = NO_FLAGS, out: Path | None = None, as_json: Json = False) -> None:
+def solve(
+    *,
+    flags: TaskFlags = NO_FLAGS,
+    design: Design = None,
+    condition: str | None = None,
+    out: Path | None = None,
+    as_json: Json = False,
+) -> None:
     """Find the exact optimum of one task.
 
     Args:
-        out: A new folder for solution.json and bounds.csv.
+        condition: Which of the design's conditions.
+        out: A new folder for solution.json, and bounds.csv or an active task's references.csv.
     """
     from hetevidence_gym.experiments import analyses
     from hetevidence_gym.experiments.evaluation.scoring import solution_of
     from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 
-    task = flags.task()
+    task = flags.one_condition(design, condition)
     if out is not None:
         require_unused(out)
+    if isinstance(task, ActiveTask):
+        _solve_active(task, out, as_json)
+        return
     solution = solution_of(task)
     bounds = analyses.optimal_bound(task, 20 if task.deadline is None else task.deadline)
     result = {
@@ -56,6 +69,29 @@ def solve(*, flags: TaskFlags = NO_FLAGS, out: Path | None = None, as_json: Json
     print(f"value {solution.value:.6f}, accuracy {solution.accuracy:.4f}, ", end="")
     print(f"mean samples {solution.mean_samples:.3f}\n\nSample while between the bounds:")
     print_table(bounds.drop(columns="bound_log10"))
+
+
+def _solve_active(task: ActiveTask, out: Path | None, as_json: bool) -> None:
+    from hetevidence_gym.experiments.analyses import active_references
+    from hetevidence_gym.experiments.evaluation.scoring import solution_of
+    from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+
+    optimum = solution_of(task)
+    exact, references = optimum.policy.behaviour, active_references(task)
+    result = {"task": task.to_dict(), "states": optimum.space.count} | asdict(exact)
+    result |= {"value": optimum.value, "decision_times": exact.decision_times.tolist()}
+    if out is not None:
+        record = Format("active-solution").encode(result)
+        write_folder(out, {"solution.json": record, "references.csv": csv_bytes(references)})
+    if as_json:
+        print_json(result | {"references": references})
+        return
+    print(f"value {optimum.value:.6f}, accuracy {exact.accuracy:.4f}, ", end="")
+    print(f"mean samples {exact.mean_samples:.3f}")
+    for title, shares in (("samples a trial", exact.looks), ("choices", exact.choices)):
+        print(f"{title}: {', '.join(f'{name} {share:.3f}' for name, share in shares.items())}")
+    print("\nBeside simpler rules:")
+    print_table(references, digits=5)
 
 
 def _print_score(score: Mapping[str, Any]) -> None:
@@ -98,7 +134,11 @@ def train(
         trials: How many trials to evaluate on.
         seed: Fixes the run.
     """
-    task, _ = flags.conditions(design)
+    task, _ = flags.conditions(design, or_active=True)
+    if isinstance(task, dict) and isinstance(next(iter(task.values())), ActiveTask):
+        raise InputError(
+            "one network cannot be cued among active tasks; sweep trains one for each condition"
+        )
     require_unused(out)
     from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum
     from hetevidence_gym.experiments.sweeps.plan import make_run
@@ -159,6 +199,7 @@ def evaluate(
     agent: str,
     *,
     flags: TaskFlags = NO_FLAGS,
+    design: Design = None,
     condition: str | None = None,
     trials: int = 100_000,
     greedy: bool = False,
@@ -169,8 +210,10 @@ def evaluate(
     """Score an agent against the optimum, on its own task unless flags change it.
 
     Args:
-        agent: A folder from train, a .zip from save, or optimal, sprt, constant or fixed.
-        condition: For a cued agent, which. If its cue is numbers, flags may then change those.
+        agent: A folder from train, a .zip from save, or optimal, sprt, constant or fixed. On an
+            active task the rules are optimal, sprt, one-step and in-turn.
+        condition: Which of the design's, or of a cued agent's. If its cue is numbers, flags may
+            then change those.
         trials: How many trials to run.
         greedy: Take the likeliest action instead of sampling one.
         seed: Fixes the run.
@@ -182,21 +225,27 @@ def evaluate(
     from hetevidence_gym.experiments.evaluation.evaluate import evaluate as run_evaluation
     from hetevidence_gym.experiments.evaluation.results import result_files
 
-    references: dict[str, Callable[..., normative.Rule]] = {
+    references: dict[str, Callable[..., Any]] = {
         "optimal": lambda task: normative.solve(task).policy,
-        "sprt": normative.Sprt,
+        "sprt": lambda task: (
+            normative.Msprt(task) if isinstance(task, ActiveTask) else normative.Sprt(task)
+        ),
         "constant": normative.best_constant_bound,
         "fixed": normative.best_fixed_samples,
+        "one-step": normative.OneStepValue,
+        "in-turn": normative.InTurn,
     }
     decider: Any
     if agent in references and not Path(agent).exists():
-        task, name, stored = flags.task(), agent, {}
+        task, name, stored = flags.one_condition(design, condition), agent, {}
         decider = references[agent](task)
     else:
         from hetevidence_gym.agents import load_agent
 
         decider = load_agent(agent)
         if decider.cues is not None:
+            if design is not None:
+                raise InputError("a cued agent has its own conditions, so leave out --design")
             name = one_of("--condition", condition, decider.cues.conditions)
             wanted = flags.changed(decider.cues.conditions[name])
             by_name = not decider.cues.numbers or wanted == decider.cues.conditions[name]
@@ -205,9 +254,13 @@ def evaluate(
             decider, condition = decider.for_condition(name if by_name else wanted), None
         if decider.task is None:
             raise InputError(f"the agent in {agent} was not trained on HetEvidence-v0")
-        task, name, stored = flags.task(decider.task), "network", decider.stored().files()
-    if condition is not None:
-        raise InputError("--condition is for an agent from train --design")
+        if design is not None:
+            task = flags.one_condition(design, condition)
+        elif condition is not None:
+            raise InputError("--condition is for an agent from train --design, or with a --design")
+        else:
+            task = flags.task(decider.task)
+        name, stored = "network", decider.stored().files()
     result = run_evaluation(decider, task, trials, seed, greedy=greedy, name=name)
     if out is not None:
         content = {"name": name, "score": result.summary()}

@@ -27,12 +27,18 @@ from hetevidence_gym.experiments.cli.output import (
     print_table,
     progress_bar,
 )
-from hetevidence_gym.experiments.cli.questions import NO_QUESTIONS, Questions, answer, print_answers
+from hetevidence_gym.experiments.cli.questions import (
+    NO_QUESTIONS,
+    Questions,
+    answer,
+    answer_active,
+    print_answers,
+)
 from hetevidence_gym.experiments.examples import EXAMPLES
 from hetevidence_gym.files import require_unused
 
 if TYPE_CHECKING:
-    from hetevidence_gym.experiments import Fit
+    from hetevidence_gym.experiments import ActiveFit, Fit
 
 
 def _names(text: str | None) -> list[str] | None:
@@ -149,14 +155,15 @@ def fit(
     task: Any = None
     formulas: dict[str, str] = {}
     if not is_experiment(file) or design is not None or flags != NO_FLAGS:
-        task, formulas = flags.conditions(design, example.task if example else None)
+        task, formulas = flags.conditions(design, example.task if example else None, or_active=True)
     formulas = (example.effects if example else {}) | formulas | _effects(effects)
     if out is not None:
         require_unused(out)
     asked = questions.parsed()
+    from hetevidence_gym.experiments import ActiveFit
     from hetevidence_gym.experiments import fit as fit_models
 
-    result = fit_models(
+    result: Any = fit_models(
         example.path if example else [file, *more_files] if more_files else file,
         task,
         **reading.arguments(),
@@ -182,11 +189,14 @@ def fit(
         doubts = result.method["doubts"]
         notes = [*doubts, *example.notes, *result.warnings[len(doubts) :]]
         result = replace(result, warnings=notes, method=result.method | example.names)
-    refusals = answer(result, asked)
+    is_active = isinstance(result, ActiveFit)
+    contrasts, refusals = answer_active(result, asked) if is_active else ([], answer(result, asked))
     for warning in result.warnings:
         messages.print(f"warning: {warning}")
     if as_json:
-        print_json(result.summary())
+        print_json(result.summary() | ({"contrasts": contrasts} if is_active else {}))
+    elif is_active:
+        _print_active_fit(result, contrasts)
     else:
         _print_fit(result)
     if out is not None:
@@ -198,6 +208,25 @@ def fit(
         messages.print(f"Wrote {page}")
     if refusals:  # only now, so that a slip in a question does not lose the fit
         raise InputError("; ".join(refusals))
+
+
+def _print_active_fit(result: "ActiveFit", contrasts: list[dict[str, Any]]) -> None:
+    import pandas as pd
+
+    print(
+        f"{result.trial_count:,} trials by {len(result.subjects):,} subjects: mean samples "
+        f"{result.mean_samples:.2f}, regret {result.regret:.4f}"
+    )
+    tables = {
+        "Regret a trial, by its cause": result.regret_sources,
+        "The soft-optimal model, with 95% intervals": result.estimates,
+        "Effects": result.effects,
+        "Contrasts": pd.DataFrame(contrasts),
+    }
+    for title, table in tables.items():
+        if len(table):
+            print(f"\n{title}:")
+            print_table(table.drop(columns="model", errors="ignore"))
 
 
 def _print_fit(result: "Fit") -> None:

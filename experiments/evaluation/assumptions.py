@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.evaluation.scoring import solution_of, values_at_start
+from hetevidence_gym.experiments.trials.active import ActiveTrials
 from hetevidence_gym.experiments.trials.table import Trials
-from hetevidence_gym.task import Task
+from hetevidence_gym.tasks import AnyTask
 
 WRAPPERS_ASSUMED = (
     "regret is against the optimum of the plain task, so it assumes that the wrappers neither "
@@ -23,19 +24,18 @@ class ReturnCheck:
     In a timed task, that is after its time is charged at the best rate.
     """
 
-    task: Task
+    task: AnyTask
     count: int = 0
     earned: float = 0.0
     _surplus: float = 0.0
     _squares: float = 0.0
 
-    def add(self, trials: Trials, regrets: Floats) -> "ReturnCheck":
+    def add(self, trials: Trials | ActiveTrials, regrets: Floats) -> "ReturnCheck":
         # Leaving out only the trials that lack a return would select among them.
         if not np.isnan(returns := trials.returns).any():
-            optimum = solution_of(self.task)
-            surplus = returns + regrets - optimum.values(trials.head_start, 0)
-            if optimum.rate is not None:
-                surplus -= optimum.rate * self.task.seconds(trials.samples, ~trials.correct)
+            surplus = returns + regrets - values_at_start(trials)
+            if isinstance(trials, Trials) and (rate := solution_of(trials.task).rate) is not None:
+                surplus -= rate * trials.task.seconds(trials.samples, ~trials.correct)
             self.count += len(trials)
             self.earned += returns.sum()
             self._surplus += surplus.sum()

@@ -25,7 +25,8 @@ from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import Score, Tally, solution_of, trial_regrets
 from hetevidence_gym.experiments.evaluation.seeing import is_our_network
 from hetevidence_gym.files import write_folder
-from hetevidence_gym.task import SAMPLE_CAP, Task, require_task
+from hetevidence_gym.task import SAMPLE_CAP
+from hetevidence_gym.tasks import AnyTask, require_any_task
 
 MAX_TRIALS = 20_000_000
 _PILOT_TRIALS = 100
@@ -53,7 +54,7 @@ class Evaluation(Score):
 
     never_stops: bool
     actions: str
-    task: Task
+    task: AnyTask
     seed: int
     trials: pd.DataFrame = field(repr=False, compare=False)
     notes: list[str] = field(default_factory=list, compare=False)
@@ -82,7 +83,7 @@ class Evaluation(Score):
 
 def evaluate(
     agent: Any,
-    task: Task,
+    task: AnyTask,
     trials: int = 100_000,
     seed: int = 0,
     *,
@@ -105,7 +106,7 @@ def evaluate(
     """
     if isinstance(task, Cues):
         raise InputError("these are the conditions of a cued env: use evaluate_by_condition")
-    require_task(task)
+    require_any_task(task)
     return _evaluated(agent, _arena(task, wrappers, max_samples), trials, seed, greedy, name)
 
 
@@ -135,7 +136,7 @@ def evaluate_by_condition(
     return scores
 
 
-def _arena(task: Task, wrappers: Wrappers, max_samples: int | None) -> Arena:
+def _arena(task: AnyTask, wrappers: Wrappers, max_samples: int | None) -> Arena:
     if max_samples is None:
         still_running = 1 - solution_of(task).decision_times.cumsum()
         longest = max(100, int((still_running > 1e-9).sum()), task.deadline or 0)

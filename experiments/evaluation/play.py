@@ -14,19 +14,20 @@ import pandas as pd
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from hetevidence_gym.checks import InputError, is_list
-from hetevidence_gym.cued_env import HetEvidenceCuedEnv, HetEvidenceCuedVectorEnv
 from hetevidence_gym.cues import Cues
 from hetevidence_gym.dynamics import dynamics_of
-from hetevidence_gym.env import HetEvidenceEnv
+from hetevidence_gym.envs import native_env, scalar_env
 from hetevidence_gym.experiments.evaluation.seeing import (
     is_our_network,
     normaliser_of,
     require_same_spaces,
 )
+from hetevidence_gym.experiments.trials.active import ActiveTrials, trials_of
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Rule
-from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task
-from hetevidence_gym.vector import Cohort, HetEvidenceVectorEnv
+from hetevidence_gym.task import NO_CHOICE, SAMPLE_CAP
+from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.vector import Cohort
 from hetevidence_gym.wrappers import VectorChargeForTime, vector_form_of
 
 Wrappers = Sequence[Callable[..., Any]]
@@ -72,17 +73,17 @@ def wrapped(env: gym.Env, wrappers: Wrappers) -> gym.Env:
 class Arena:
     """The env that an agent is played in. With `cues`, `task` is their `only` condition."""
 
-    task: Task
+    task: AnyTask
     wrappers: Wrappers
     cap: int  # samples at which a trial is cut off
     cues: Cues | None = None
 
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        return {"task": self.task} if self.cues is None else self.cues.to_dict()
+
     def scalar_env(self) -> gym.Env:
-        inner = (
-            HetEvidenceEnv(task=self.task)
-            if self.cues is None
-            else HetEvidenceCuedEnv(**self.cues.to_dict())
-        )
+        inner = scalar_env(**self._arguments)
         return wrapped(gym.wrappers.TimeLimit(inner, self.cap), self.wrappers)
 
     def vector_env(self, trials: int) -> VectorEnv:
@@ -90,11 +91,7 @@ class Arena:
         if len(forms) < len(self.wrappers):
             return SyncVectorEnv([self.scalar_env] * min(trials, _SYNC_SLOTS))
         slots = min(trials, _NATIVE_SLOTS)
-        env: VectorEnv
-        if self.cues is None:
-            env = HetEvidenceVectorEnv(slots, max_episode_steps=self.cap, task=self.task)
-        else:
-            env = HetEvidenceCuedVectorEnv(slots, max_episode_steps=self.cap, **self.cues.to_dict())
+        env: VectorEnv = native_env(slots, max_episode_steps=self.cap, **self._arguments)
         for form in forms:
             env = form(env)
         return env
@@ -102,22 +99,24 @@ class Arena:
 
 @dataclass(frozen=True)
 class Played:
-    trials: Trials
+    trials: Trials | ActiveTrials
     paid: float  # in all, through the wrappers
     # The wrappers kept the task's kind of observation, but showed other stimuli than it drew.
     shown_otherwise: bool
 
 
-def _shows_otherwise(task: Task, space: gym.Space, observation: Any, info: dict[str, Any]) -> bool:
+def _shows_otherwise(
+    task: AnyTask, space: gym.Space, observation: Any, info: dict[str, Any]
+) -> bool:
     """Of a step that took a sample."""
-    if space != task.source.observation_space():
+    if space != task.observation_space():
         return False
     stimulus = np.asarray(info["stimulus"])
-    drawn = task.source.observe(stimulus, task.shows_at(np.asarray(info["samples"]) - 1))
+    drawn = task.observe(stimulus, task.shows_at(np.asarray(info["samples"]) - 1))
     return not np.allclose(observation, drawn, atol=1e-5)
 
 
-def _require_every_sample(trials: Trials) -> Trials:
+def _require_every_sample(trials: Trials | ActiveTrials) -> Trials | ActiveTrials:
     if trials.samples.sum() != len(trials.stimuli):
         raise InputError("wrappers: one took several samples in a step, so they cannot be recorded")
     return trials
@@ -129,7 +128,7 @@ def play_batched(agent: Any, arena: Arena, trials: int, seed: int, greedy: bool)
     require_same_spaces(agent, env.single_observation_space, env.single_action_space)
     is_plain = not wrappers and arena.cues is None and is_our_network(agent)
     if is_plain and (own := agent.play(task, trials, seed, greedy, arena.cap)):
-        table = Trials(task, *own)
+        table = trials_of(task, *own)
         return Played(table, float(np.nansum(table.returns)), False)
     takes_masks = "action_masks" in inspect.signature(agent.predict).parameters
     # SB3's DQN explores in all rows of a batch or in none, which would tie the trials together
@@ -160,7 +159,9 @@ def play_batched(agent: Any, arena: Arena, trials: int, seed: int, greedy: bool)
         actions, state = answer
         if exploration:
             actions = np.where(
-                rng.random(slots) < exploration, rng.integers(3, size=slots), actions
+                rng.random(slots) < exploration,
+                rng.integers(task.actions.count, size=slots),
+                actions,
             )
         taken_before = info["samples"]
         observation, reward, terminated, truncated, info = env.step(np.asarray(actions))
@@ -181,7 +182,7 @@ def play_batched(agent: Any, arena: Arena, trials: int, seed: int, greedy: bool)
             trial[ended] += slots
     env.close()
     order = np.argsort(np.concatenate(owners), kind="stable")
-    table = Trials(task, target, choice, samples, np.concatenate(stimuli)[order])
+    table = trials_of(task, target, choice, samples, np.concatenate(stimuli)[order])
     return Played(_require_every_sample(table), paid, otherwise)
 
 
@@ -195,10 +196,8 @@ def play_greedily(rule: Rule, trials: int, seed: int) -> Trials:
         index, sums = pd.factorize(evidence.round(10))
         action = rule.task_allows(rule.probabilities(sums, step), step).argmax(axis=1)[index]
         outcome, running = cohort.step(action)
-        target[live], choice[live] = (
-            outcome.hidden & 1,
-            np.where(action == SAMPLE, NO_CHOICE, action),
-        )
+        target[live] = cohort.dynamics.target(outcome.hidden)
+        choice[live] = task.actions.choice_made_by(action)
         owners.append(live := live[running])
         stimuli.append((outcome.stimulus * outcome.shown)[running])
         if not len(live):
@@ -213,7 +212,7 @@ def play_one_by_one(function: Callable[[Any], Any], arena: Arena, trials: int, s
     """Trials in order, so that a function may keep its own memory of the current one."""
     task, wrappers, env = arena.task, arena.wrappers, arena.scalar_env()
     outcomes, stimuli, paid, otherwise = [], [], 0.0, False
-    may_differ = bool(wrappers) and env.observation_space == task.source.observation_space()
+    may_differ = bool(wrappers) and env.observation_space == task.observation_space()
     for trial in range(trials):
         observation, info = env.reset(seed=None if trial else seed)
         terminated = truncated = False
@@ -230,5 +229,5 @@ def play_one_by_one(function: Callable[[Any], Any], arena: Arena, trials: int, s
         )
     env.close()
     target, choice, samples = np.array(outcomes, np.intp).T
-    table = Trials(task, target, choice, samples, np.array(stimuli, float))
+    table = trials_of(task, target, choice, samples, np.array(stimuli, float))
     return Played(_require_every_sample(table), paid, otherwise)

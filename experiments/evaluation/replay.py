@@ -8,20 +8,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hetevidence_gym.actions import Actions
 from hetevidence_gym.checks import InputError, seed_value
-from hetevidence_gym.env import HetEvidenceEnv
+from hetevidence_gym.envs import scalar_env
 from hetevidence_gym.experiments.evaluation.play import Wrappers, checked_wrappers, seeded, wrapped
 from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_spaces
-from hetevidence_gym.experiments.trials.table import Trials, TrialTable, as_trials
+from hetevidence_gym.experiments.trials.active import ActiveTrials, as_any_trials
+from hetevidence_gym.experiments.trials.table import Trials, TrialTable
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import SAMPLE, Task
+from hetevidence_gym.tasks import AnyTask
 
 Array = NDArray[Any]
 # A batch is never so small that its axis could be taken for that of a state's layers.
 _FEWEST_ROWS, _MOST_ROWS = 17, 1_024
 
 
-def _observations(trials: Trials, wrappers: Wrappers) -> tuple[Array, gym.Space]:
+def _observations(trials: Trials | ActiveTrials, wrappers: Wrappers) -> tuple[Array, gym.Space]:
     """One for each of `trials.decisions`."""
     task, decisions = trials.task, trials.decisions
     if trials.head_start.any():
@@ -29,18 +31,39 @@ def _observations(trials: Trials, wrappers: Wrappers) -> tuple[Array, gym.Space]
     if not wrappers:
         latest = np.append(trials.stimuli, 0)[trials.starts[decisions.trial] + decisions.step - 1]
         shown = (decisions.step > 0) & task.shows_at(decisions.step - 1)
-        return task.source.observe(latest, shown), task.source.observation_space()
-
-    env, seen = wrapped(HetEvidenceEnv(task=task), wrappers), []
-    for start, count in zip(trials.starts, np.bincount(decisions.trial), strict=False):
+        return task.observe(latest, shown), task.observation_space()
+    env, seen, counts = wrapped(scalar_env(task=task), wrappers), [], np.bincount(decisions.trial)
+    stimuli, options = trials.stimuli, {}
+    if isinstance(trials, ActiveTrials):  # no observation depends on which target this is
+        stimuli, options = stimuli - trials.task.first_outcome[trials.sources], {"target": 0}
+    for start, first, count in zip(trials.starts, counts.cumsum() - counts, counts, strict=False):
         if count == 0:
             continue
-        shown = trials.stimuli[start : start + count - 1][: task.deadline]
-        seen.append(np.array(env.reset(options={"stimuli": shown})[0]))
-        seen += [np.array(env.step(SAMPLE)[0]) for _ in range(count - 1)]
+        shown = stimuli[start : start + count - 1][: task.deadline]
+        seen.append(np.array(env.reset(options=options | {"stimuli": shown})[0]))
+        for action in decisions.action[first : first + count - 1].tolist():
+            seen.append(np.array(env.step(action)[0]))
     if seen[0].dtype == object:
         raise InputError("wrappers: replay needs observations that are arrays")
     return np.array(seen), env.observation_space
+
+
+def _what_is_known(trials: Trials | ActiveTrials) -> dict[str, Array]:
+    """At each decision, to an ideal observer."""
+    if isinstance(trials, ActiveTrials):
+        beliefs = trials.at_decisions(lambda states: states.beliefs.astype(np.float32))
+        return {f"belief_{name}": beliefs[:, i] for i, name in enumerate(trials.task.state_names)}
+    evidence, step = trials.decisions.evidence_log10, trials.decisions.step
+    return {
+        "evidence_log10": evidence,
+        "log10_odds": Belief(trials.task).log10_odds(evidence, step),
+    }
+
+
+def _output_names(actions: Actions) -> list[str]:
+    sources = [f"sample_{name}" for name in actions.sources]
+    names = [*actions.choices, *(sources if len(sources) > 1 else ["sample"])]
+    return [*(f"p_{name.lower()}" for name in names), "value"]
 
 
 def _arrays_in(state: Any, rows: int) -> list[Array]:
@@ -72,7 +95,7 @@ class _AnyDecider:
         )
         state = np.hstack([np.empty((rows, 0)), *_arrays_in(self._state, rows)])
         self.names = [f"h{unit}" for unit in range(state.shape[1])]
-        return np.full((rows, 4), np.nan), state
+        return np.full((rows, 1), np.nan), state
 
 
 class _Network:
@@ -94,7 +117,8 @@ class _Network:
             if self._agent.policy.shared_lstm
             else self._critic(observations, first)
         )
-        outputs = cell.probabilities(output), values * getattr(self._agent, "reward_scale", 1.0)
+        values = values * getattr(self._agent, "reward_scale", 1.0)
+        outputs = cell.probabilities(output), values + getattr(self._agent, "reward_offset", 0.0)
         return np.column_stack(outputs), np.hstack([output, self._state[:, cell.units :]])
 
     def _critic(self, observations: Array, first: bool) -> Array:
@@ -115,7 +139,7 @@ class _Network:
 def replay(
     agent: Any,
     trials: TrialTable,
-    task: Task,
+    task: AnyTask,
     hidden: bool = True,
     *,
     wrappers: Wrappers = (),
@@ -131,19 +155,19 @@ def replay(
         wrappers: What the agent was trained behind, as for `evaluate`.
         seed: Fixes any noise in the agent.
     """
-    table, trials = trials, as_trials(trials, task)
+    table, played = trials, as_any_trials(trials, task)
     if not hasattr(agent, "predict"):
         raise InputError(f"agent must be a network, or have a predict method; got {agent!r}")
-    observations, space = _observations(trials, checked_wrappers(wrappers))
-    require_same_spaces(agent, space)
+    observations, space = _observations(played, checked_wrappers(wrappers))
+    require_same_spaces(agent, space, gym.spaces.Discrete(task.actions.count))
     observations = normaliser_of(agent, observations[:1])(observations)
     cell = getattr(getattr(agent, "policy", None), "lstm_actor", None)
     reader = _Network(agent) if getattr(cell, "num_layers", 0) == 1 else _AnyDecider(agent)
 
-    decisions = trials.decisions
+    decisions, names = played.decisions, _output_names(task.actions)
     counts = np.bincount(decisions.trial)
     starts, order = counts.cumsum() - counts, np.argsort(-counts, kind="stable")
-    outputs, kept = np.empty((len(decisions.step), 4)), np.empty((len(decisions.step), 0))
+    outputs, kept = np.empty((len(decisions.step), len(names))), np.empty((len(decisions.step), 0))
     with seeded(agent, seed_value(seed)):
         for first in range(0, np.count_nonzero(counts), _MOST_ROWS):
             batch = order[first : first + _MOST_ROWS]
@@ -163,16 +187,15 @@ def replay(
     if not reader.names and np.isnan(outputs).all():
         raise InputError("this agent's predict returns no state, so there is nothing to record")
 
-    labels = {"trial": np.arange(len(trials)) + 1}
+    labels = {"trial": np.arange(len(played)) + 1}
     if isinstance(table, pd.DataFrame):
         labels |= {name: table[name].to_numpy() for name in ("trial", "subject") if name in table}
     columns = {
         "trial": labels["trial"][decisions.trial],
         "step": decisions.step,
-        "evidence_log10": decisions.evidence_log10,
-        "log10_odds": Belief(task).log10_odds(decisions.evidence_log10, decisions.step),
+        **_what_is_known(played),
         "action": decisions.action,
-        **dict(zip(("p_a", "p_b", "p_sample", "value"), outputs.T, strict=True)),
+        **dict(zip(names, outputs.T, strict=True)),
     }
     if "subject" in labels and len(set(labels["subject"])) > 1:
         columns["subject"] = labels["subject"][decisions.trial]

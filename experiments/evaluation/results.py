@@ -15,7 +15,8 @@ from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes, unescaped
 from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.files import Files
 from hetevidence_gym.formats import DamagedError, Format, Record, fingerprint
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import Task, require_task
+from hetevidence_gym.tasks import AnyTask, any_task_from_dict
 
 
 def _from_version_1(record: Record) -> Record:
@@ -32,19 +33,19 @@ def _from_version_2(record: Record) -> Record:
 
 FORMAT = Format("result", (_from_version_1, _from_version_2), sealed_from=2)
 RECORD, TRIALS, CHECKPOINTS = "result.json", "trials.csv", "checkpoints.csv"
-FAR_FROM_OPTIMUM = 0.01  # regret, as a share of reward + penalty
+FAR_FROM_OPTIMUM = 0.01  # regret, as a share of the task's stake
 
 
 def result_files(
-    task: Task | Mapping[str, Task],
+    task: AnyTask | Mapping[str, AnyTask],
     trials: pd.DataFrame,
     content: Mapping[str, Any],
     others: Files | None = None,
 ) -> Files:
     """`content` has at least a `name` and a `score`. The record lists every file's checksum."""
     files = {TRIALS: csv_bytes(trials), **(others or {})}
-    named = {} if isinstance(task, Task) else task
-    first = task if isinstance(task, Task) else next(iter(task.values()))
+    named = {} if isinstance(task, AnyTask) else task
+    first = task if isinstance(task, AnyTask) else next(iter(task.values()))
     record = {
         "version": __version__,
         "task": first.to_dict(),
@@ -59,14 +60,14 @@ def result_files(
     return files | {RECORD: FORMAT.encode(record)}
 
 
-def is_far_from_optimum(regret: float, task: Task) -> bool:
+def is_far_from_optimum(regret: float, task: AnyTask) -> bool:
     return regret > FAR_FROM_OPTIMUM * task.stake
 
 
 @dataclass(frozen=True)
 class Result:
     folder: Path
-    task: Task
+    any_task: AnyTask
     record: dict[str, Any]
     condition: str | None = None  # of a fit, if this stands for that condition alone
 
@@ -83,7 +84,7 @@ class Result:
                     raise DamagedError(f"{folder / name} is missing")
                 if hashlib.sha256((folder / name).read_bytes()).hexdigest() != checksum:
                     raise DamagedError(f"{folder / name} is damaged or was edited")
-            result = cls(folder, Task.from_dict(record["task"]), record)
+            result = cls(folder, any_task_from_dict(record["task"]), record)
             if record["format_version"] == 1 and not result._agrees_with_its_files():
                 raise DamagedError(f"{path} was edited: it disagrees with the files beside it")
         except DamagedError:
@@ -91,6 +92,12 @@ class Result:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise DamagedError(f"{path} is damaged: {error} is missing or misshapen") from error
         return result
+
+    @property
+    def task(self) -> Task:
+        require_task(self.any_task)
+        assert isinstance(self.any_task, Task)
+        return self.any_task
 
     @property
     def has_agent(self) -> bool:
@@ -113,7 +120,8 @@ class Result:
         return table[~table["subject"].isin(fit.get("method", {}).get("set_aside", ()))]
 
     def by_condition(self) -> list[tuple[str, "Result"]]:
-        scores = self.record.get("fit", {}).get("conditions", ())
+        fit = self.record.get("fit") or self.record.get("active_fit", {})
+        scores = fit.get("conditions", ())
         if len(scores) < 2 and not self.record["conditions"]:
             return [(self.record["name"], self)]
         named, parts = {each["name"]: each for each in self.record["conditions"]}, []
@@ -123,7 +131,9 @@ class Result:
             parts.append(
                 (
                     score["condition"],
-                    Result(self.folder, Task.from_dict(own["task"]), record, score["condition"]),
+                    Result(
+                        self.folder, any_task_from_dict(own["task"]), record, score["condition"]
+                    ),
                 )
             )
         return parts

@@ -7,35 +7,59 @@ charged at the best rate, so the rate achieved is the best less regret a second.
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, reduce
+from typing import Any, overload
 
 import numpy as np
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.trials.active import ActiveTrials
 from hetevidence_gym.experiments.trials.table import Trials
-from hetevidence_gym.normative import Belief, Solution, solve
-from hetevidence_gym.task import NO_CHOICE, SAMPLE, Task, require_task
+from hetevidence_gym.normative import ActiveSolution, Belief, Solution, solve
+from hetevidence_gym.task import NO_CHOICE, SAMPLE, Task
+from hetevidence_gym.tasks import AnyTask, require_any_task
 
 TIMED = ("rate", "rate_se", "optimal_rate", "mean_seconds")  # the parts of a Score that need timing
 _remembered = lru_cache(maxsize=32)(solve)
+_remembered_active = lru_cache(maxsize=2)(solve)  # one can take hundreds of megabytes
 
 
-def solution_of(task: Task) -> Solution:
-    require_task(task)
-    return _remembered(task)
+@overload
+def solution_of(task: Task) -> Solution: ...
+@overload
+def solution_of(task: ActiveTask) -> ActiveSolution: ...
+def solution_of(task: AnyTask) -> Any:
+    require_any_task(task)
+    return _remembered_active(task) if isinstance(task, ActiveTask) else _remembered(task)
 
 
-def action_gaps(trials: Trials) -> Floats:
-    """What each of `trials.decisions` lost. If the stop was imposed, only the side can lose."""
+def values_at_start(trials: Trials | ActiveTrials) -> Floats:
+    if isinstance(trials, ActiveTrials):
+        return np.full(len(trials), solution_of(trials.task).value)
+    return solution_of(trials.task).values(trials.head_start, 0)
+
+
+def action_values(trials: Trials | ActiveTrials) -> Floats:
+    """At each of `trials.decisions`. If the stop was imposed, only the side can lose."""
+    if isinstance(trials, ActiveTrials):
+        optimum = solution_of(trials.task)
+        return optimum.action_values_at(trials.decisions.step, trials.decisions.state)
     decisions = trials.decisions
     values = solution_of(trials.task).action_values(decisions.evidence_log10, decisions.step)
     imposed = trials.imposed[decisions.trial]
     values[imposed, SAMPLE] = values[imposed, :SAMPLE].max(axis=1)
-    best = np.maximum(np.maximum(values[:, 0], values[:, 1]), values[:, 2])
-    return np.asarray(best - values[np.arange(len(values)), decisions.action])
+    return values
 
 
-def trial_regrets(trials: Trials) -> Floats:
+def action_gaps(trials: Trials | ActiveTrials) -> Floats:
+    """What each of `trials.decisions` lost."""
+    values = action_values(trials)
+    best = reduce(np.maximum, values.T)  # quicker than a maximum along so short an axis
+    return np.asarray(best - values[np.arange(len(values)), trials.decisions.action])
+
+
+def trial_regrets(trials: Trials | ActiveTrials) -> Floats:
     return np.concatenate(
         [np.bincount(b.decisions.trial, action_gaps(b), len(b)) for b in trials.blocks()],
         dtype=float,
@@ -88,22 +112,22 @@ class Tally:
     """Scores trials block by block."""
 
     def __init__(self) -> None:
-        self._by_task = Counter[Task]()
+        self._by_task = Counter[AnyTask]()
         self._worth_of_head_starts = 0.0
         self._regrets: list[Floats] = []
         self._timed: list[Floats] = []  # each trial's seconds, and what they could earn
         self.trials = self.unfinished = 0
         self._correct = self._with_target = self._samples = self._timeouts = 0
 
-    def add(self, trials: Trials, regrets: Floats) -> "Tally":
+    def add(self, trials: Trials | ActiveTrials, regrets: Floats) -> "Tally":
         self._regrets.append(regrets)
-        if trials.task.timing is not None and not trials.imposed.any():
+        if isinstance(trials, Trials) and trials.task.timing and not trials.imposed.any():
             self._timed.append(
                 np.outer((1.0, solution_of(trials.task).prices.rate), expected_seconds(trials))
             )
         self.trials += len(trials)
         self._by_task[trials.task] += len(trials)
-        if trials.head_start.any():
+        if isinstance(trials, Trials) and trials.head_start.any():
             values = solution_of(trials.task).values
             self._worth_of_head_starts += float((values(trials.head_start, 0) - values(0, 0)).sum())
         self.unfinished += int(trials.unfinished.sum())

@@ -9,9 +9,6 @@ import gymnasium as gym
 import numpy as np
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.task import SAMPLE
-
-_ACTIONS = gym.spaces.Discrete(SAMPLE + 1)
 
 
 def is_our_network(agent: Any) -> bool:
@@ -20,7 +17,7 @@ def is_our_network(agent: Any) -> bool:
     return agents is not None and isinstance(agent, agents.RecurrentA2C)
 
 
-def require_same_spaces(agent: Any, observations: gym.Space, actions: gym.Space = _ACTIONS) -> None:
+def require_same_spaces(agent: Any, observations: gym.Space, actions: gym.Space) -> None:
     """Of an agent that states its own."""
     expected = getattr(agent, "observation_space", None)
     if isinstance(expected, gym.Space) and expected != observations:

@@ -1,5 +1,12 @@
 """`draw_x(ax, table)` draws the table of the analysis `x` on a matplotlib Axes."""
 
+from hetevidence_gym.experiments.figures.active import (
+    draw_looks_by_rank,
+    draw_regret_by_cause,
+    draw_source_use,
+    draw_stopping_regions,
+    draw_sure_option_use,
+)
 from hetevidence_gym.experiments.figures.choices import (
     draw_accuracy_by_evidence,
     draw_bound_by_seed,
@@ -55,21 +62,26 @@ __all__ = [
     "draw_evidence_at_decision",
     "draw_learning_curve",
     "draw_linear_readout",
+    "draw_looks_by_rank",
     "draw_model_frequencies",
     "draw_optimal_bound",
     "draw_position_weights",
     "draw_power",
     "draw_principal_components",
     "draw_psychometric",
+    "draw_regret_by_cause",
     "draw_regret_map",
     "draw_regret_sources",
     "draw_sampling_probability",
     "draw_slow_points",
+    "draw_source_use",
     "draw_stimulus_moves",
     "draw_stimulus_table",
     "draw_stimulus_weights",
+    "draw_stopping_regions",
     "draw_study_thresholds",
     "draw_subject_estimates",
+    "draw_sure_option_use",
     "draw_unit_lesions",
     "draw_verdict",
 ]

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, is_list, one_of
-from hetevidence_gym.conditions import as_conditions
+from hetevidence_gym.conditions import as_any_conditions, as_conditions
 from hetevidence_gym.experiments.fitting.comparison import NETWORK
 from hetevidence_gym.experiments.observers.accumulators import Leaky
 from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, DEFAULT_MODELS, as_model
@@ -23,6 +24,22 @@ from hetevidence_gym.experiments.reading.records import (
     is_experiment,
 )
 from hetevidence_gym.task import Task
+
+
+def active_tasks(task: Any) -> Any:
+    """The task, or the named ones, if they are active; otherwise None."""
+    if isinstance(task, Mapping):
+        tasks = as_any_conditions(task)
+        return tasks if isinstance(next(iter(tasks.values())), ActiveTask) else None
+    return task if isinstance(task, ActiveTask) else None
+
+
+def refuse_for_active(**given: object) -> None:
+    if unusable := [name for name, is_given in given.items() if is_given]:
+        raise InputError(
+            f"{unusable[0]} does not apply to an active task, which has one model, soft-optimal. "
+            "To leave out its lapse or stay, fix that at 0"
+        )
 
 
 def read_data(

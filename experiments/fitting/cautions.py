@@ -7,7 +7,7 @@ from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments.fitting.comparison import failed_models, gaps
 from hetevidence_gym.experiments.fitting.estimates import MOSTLY_PRIOR
 from hetevidence_gym.experiments.fitting.fitted import Fitted
-from hetevidence_gym.experiments.fitting.problem import MOST_CONFOUND_TERMS, confound_terms
+from hetevidence_gym.experiments.fitting.layout import MOST_CONFOUND_TERMS, confound_terms
 from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL
 from hetevidence_gym.experiments.observers.parameter import CONFOUND, DETAIL
 from hetevidence_gym.experiments.trials.dataset import Dataset

@@ -7,8 +7,9 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.trials.base import positions_within
 from hetevidence_gym.experiments.trials.dataset import Dataset
-from hetevidence_gym.experiments.trials.table import Trials, positions_within
+from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import NO_CHOICE, SAMPLE
 

@@ -1,27 +1,36 @@
 """A contrast: a sum of one parameter's terms, such as the difference between two conditions."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.fitting.draws import ParameterDraws
+from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 
 
 def contrast_draws(draws: ParameterDraws, expression: object) -> Floats:
+    references = {} if draws.free.terms is None else draws.free.terms.references
+    return contrast_of(draws.free.parameter.name, draws.effects, references, expression)
+
+
+def contrast_of(
+    name: str, effects: Mapping[str, Floats], references: Mapping[str, str], expression: object
+) -> Floats:
+    """From the draws of each term of the parameter `name`, and each variable's reference level."""
     from formulaic.utils.constraints import LinearConstraints
 
-    name, terms = draws.free.parameter.name, dict(draws.effects)
-    if not terms or draws.free.terms is None:
+    if not (terms := dict(effects)):
         raise InputError(f"{name} has no effects to contrast; give it a formula in the fit")
     listed = ", ".join(terms)
     if not isinstance(expression, str):
         raise InputError(f"a contrast must be text, made of {listed}; got {expression!r}")
     # A reference level differs from itself by nothing.
-    for variable, level in draws.free.terms.references.items():
+    for variable, level in references.items():
         if any(term.startswith(f"{variable}[T.") for term in terms):
-            terms[f"{variable}[T.{level}]"] = np.zeros(len(draws.mean))
+            terms[f"{variable}[T.{level}]"] = 0 * terms[INTERCEPT]
     symbols = {term: f"t{index}" for index, term in enumerate(terms)}
     pattern = "|".join(map(re.escape, sorted(terms, key=len, reverse=True)))
     pattern = rf"`?(?<![\w.:])({pattern})(?![\w\[:])`?"

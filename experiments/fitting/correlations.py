@@ -13,8 +13,8 @@ import pandas as pd
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.fitting.formulas import column_for, columns_named
+from hetevidence_gym.experiments.fitting.layout import FreeParameter
 from hetevidence_gym.experiments.fitting.model_fit import ModelFit, fit_model
-from hetevidence_gym.experiments.fitting.problem import FreeParameter
 from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL
 from hetevidence_gym.experiments.inference.hierarchy import SHARED
 from hetevidence_gym.experiments.inference.posterior import draws_from

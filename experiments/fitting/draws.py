@@ -12,8 +12,8 @@ from scipy.linalg import qr
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
-from hetevidence_gym.experiments.fitting.model_fit import ModelFit
-from hetevidence_gym.experiments.fitting.problem import FreeParameter
+from hetevidence_gym.experiments.fitting.layout import FreeParameter
+from hetevidence_gym.experiments.fitting.model_fit import Solved
 from hetevidence_gym.experiments.inference.hierarchy import SHARED
 
 MEAN = "mean"
@@ -26,7 +26,7 @@ _NODE_WEIGHTS /= _NODE_WEIGHTS.sum()
 class ParameterDraws:
     """Of one parameter. The first axis of every array is the draw."""
 
-    fit: ModelFit
+    fit: Solved
     free: FreeParameter
 
     @cached_property
@@ -105,7 +105,7 @@ class ParameterDraws:
         return np.minimum(self._coefficients.var(axis=0) / prior_sd**2, 1)
 
 
-def draws_by_parameter(fit: ModelFit) -> dict[str, ParameterDraws]:
+def draws_by_parameter(fit: Solved) -> dict[str, ParameterDraws]:
     return {each.parameter.name: ParameterDraws(fit, each) for each in fit.problem.free}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.fitting.draws import ParameterDraws
-from hetevidence_gym.experiments.fitting.model_fit import ModelFit
+from hetevidence_gym.experiments.fitting.model_fit import Solved
 from hetevidence_gym.experiments.inference.hierarchy import SHARED
 from hetevidence_gym.experiments.observers.parameter import Parameter
 from hetevidence_gym.experiments.observers.transforms import Logarithmic
@@ -46,7 +46,7 @@ def _judged(parameter: Parameter, row: Row, prior_share: float) -> Row:
     return row | {"identified": identified, "prior_share": float(prior_share)}
 
 
-def _fixed(fit: ModelFit) -> dict[str, Row]:
+def _fixed(fit: Solved) -> dict[str, Row]:
     """What the user fixed is listed too, so that a table describes the whole model."""
     return {
         name: dict.fromkeys(("estimate", "low", "high"), value)
@@ -56,7 +56,7 @@ def _fixed(fit: ModelFit) -> dict[str, Row]:
     }
 
 
-def means(fit: ModelFit, draws: Mapping[str, ParameterDraws]) -> dict[str, Row]:
+def means(fit: Solved, draws: Mapping[str, ParameterDraws]) -> dict[str, Row]:
     """Of each parameter, over the trials and the population."""
     return {
         name: _judged(each.free.parameter, interval(each.mean), each.prior_shares[0])
@@ -76,7 +76,7 @@ def effects(draws: Mapping[str, ParameterDraws]) -> list[Row]:
     ]
 
 
-def variation(fit: ModelFit, draws: Mapping[str, ParameterDraws]) -> list[Row]:
+def variation(fit: Solved, draws: Mapping[str, ParameterDraws]) -> list[Row]:
     """The SD across subjects of whatever may differ between them."""
     shares = fit.posterior.log_sds.var(axis=0) / fit.problem.hierarchy.log_sd_spread**2
     rows = []
@@ -88,7 +88,7 @@ def variation(fit: ModelFit, draws: Mapping[str, ParameterDraws]) -> list[Row]:
     return rows
 
 
-def of_subjects(fit: ModelFit) -> list[dict[str, Row]]:
+def of_subjects(fit: Solved) -> list[dict[str, Row]]:
     """Of each parameter, over each subject's own trials.
 
     A subject is drawn towards the whole population and not towards its group, or a test of groups
@@ -118,7 +118,7 @@ def of_subjects(fit: ModelFit) -> list[dict[str, Row]]:
     return [rows | _fixed(fit) for rows in found]
 
 
-def _open_one_sided_levels(fit: ModelFit, found: list[dict[str, Row]]) -> None:
+def _open_one_sided_levels(fit: Solved, found: list[dict[str, Row]]) -> None:
     """A subject who always waits shows only that its bound is high. The rest would be the prior."""
     if (level := fit.problem.level) is None:
         return

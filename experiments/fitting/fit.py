@@ -4,17 +4,21 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, flag, one_of, seed_value, whole
 from hetevidence_gym.experiments.fitting import arguments, careless, cautions, predictive, preparing
 from hetevidence_gym.experiments.fitting import responses as further
+from hetevidence_gym.experiments.fitting.active.fit import fit_active
+from hetevidence_gym.experiments.fitting.active.result import ActiveFit
 from hetevidence_gym.experiments.fitting.bound.reading import Reading
 from hetevidence_gym.experiments.fitting.bound.shape import BoundShape
 from hetevidence_gym.experiments.fitting.checks import as_imposed, check
@@ -25,21 +29,24 @@ from hetevidence_gym.experiments.fitting.model_fit import EP, NUTS, SAMPLERS
 from hetevidence_gym.experiments.fitting.network import as_subject
 from hetevidence_gym.experiments.fitting.result import Fit
 from hetevidence_gym.experiments.fitting.scores import scores_of
-from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
+from hetevidence_gym.experiments.fitting.study import MAX_SUBJECTS, OF_THE_LEVEL, Study
 from hetevidence_gym.experiments.inference.nuts import require_nutpie
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.processes import MAX_WORKERS, OnProgress
 from hetevidence_gym.experiments.reading.layouts import TRAITS, Options, Source
 from hetevidence_gym.experiments.trials.dataset import Dataset, Tasks, as_dataset
 
-MAX_SUBJECTS = 10_000
 _FOLDS, _SUBJECT_FOLDS = 5, 2
 _MOST_TRAITS_CORRELATED = 12  # unasked
 
 
-def fit(
+@overload
+def fit(data: Source, task: ActiveTask, **options: Any) -> ActiveFit: ...
+@overload
+def fit(data: Source, task: Tasks | None = None, **options: Any) -> Fit: ...
+def fit(  # type: ignore[misc]
     data: Source,
-    task: Tasks | None = None,
+    task: Tasks | ActiveTask | None = None,
     *,
     columns: Mapping[str, str] | None = None,
     stimulus_names: Sequence[object] | None = None,
@@ -68,14 +75,14 @@ def fit(
     exclude: Sequence[str] = (),
     keep_careless: bool = False,
     responses: Sequence[str] = (),
-) -> Fit:
+) -> Fit | ActiveFit:
     """Fit models of when and how subjects stop. docs/fitting.md has examples.
 
     Args:
         data: A DataFrame, or a CSV, TSV, xlsx or Parquet file, in any layout of docs/files.md; a
             list or a folder of such files; or the folder of an experiment that ran in the browser.
         task: A Task, or a dict of them by the names in the `condition` column. An experiment's
-            folder knows its own.
+            folder knows its own. Active tasks give an `ActiveFit`; see docs/active.md.
         columns: Your name for each column that differs, as in {"choice": "response"}.
         stimulus_names: Your names for stimuli 0, 1, ... in order.
         choice_labels: Your labels for A and B, in the choice and target columns.
@@ -106,19 +113,12 @@ def fit(
         responses: Further columns to explain: "confidence" and, in a paced task, "rt".
     """
     seed, workers = seed_value(seed), whole("workers", workers, 1, MAX_WORKERS)
-    grus, models = arguments.grus_apart(models, held_out)
-    chosen = arguments.checked_models(models)
     asked_effects = arguments.checked_mapping("effects", effects, "formulas")
     fixed = arguments.checked_mapping("fixed", fixed, "values")
     priors = arguments.checked_priors(priors)
-    agent = arguments.checked_agent(agent)
     if one_of("sampler", sampler, SAMPLERS) == NUTS:
         require_nutpie()
     responses = further.checked_responses(responses)
-    if responses and (grus or agent is not None):
-        raise InputError(
-            "a network gives no confidence or rt, so it cannot be scored with responses"
-        )
     options = Options(
         columns,
         stimulus_names,
@@ -133,7 +133,41 @@ def fit(
         participants,
         responses,
     )
-    task, table, notes, paid = arguments.read_data(data, task, options)
+    bar = partial(
+        tqdm, total=100, desc="fitting", disable=not progress_bar, leave=False, bar_format=_BAR
+    )
+    if (active := arguments.active_tasks(task)) is not None:
+        arguments.refuse_for_active(
+            agent=agent is not None,
+            models=models is not None and list(models) != ["soft-optimal"],
+            flaws=flaws is not True,
+            stimulus_weights=stimulus_weights,
+            held_out=held_out,
+            stopped=stopped == "imposed",
+            cumulative=cumulative,
+            responses=responses,
+        )
+        with bar() as shown:
+            return fit_active(
+                data,
+                active,
+                options,
+                effects=None if effects is None else asked_effects,
+                fixed=fixed,
+                priors=priors,
+                exclude=exclude,
+                pooled=flag("pooled", pooled),
+                sampler=sampler,
+                seed=seed,
+                on_progress=lambda done: shown.update(100 * done - shown.n),
+            )
+    grus, models = arguments.grus_apart(models, held_out)
+    chosen, agent = arguments.checked_models(models), arguments.checked_agent(agent)
+    if responses and (grus or agent is not None):
+        raise InputError(
+            "a network gives no confidence or rt, so it cannot be scored with responses"
+        )
+    tasks, table, notes, paid = arguments.read_data(data, task, options)
     traits = table.attrs.pop(TRAITS, [])
     table, of_exclusions = preparing.without_excluded(table, exclude)
     subjects = whole("the number of subjects", table["subject"].nunique(), 1, MAX_SUBJECTS)
@@ -141,7 +175,7 @@ def fit(
     holds_out = bool(grus) or not is_population if held_out is None else flag("held_out", held_out)
     asked_effects, of_formulas = preparing.plain_formulas(asked_effects, is_population)
     table, of_history = with_history(table, asked_effects.values())
-    dataset = as_dataset(table, task)
+    dataset = as_dataset(table, tasks)
     if not any(len(trials.decisions.step) for _, trials in dataset.parts.values()):
         raise InputError("the trials hold no decisions: none has a sample or a choice")
 
@@ -169,22 +203,17 @@ def fit(
     preparing.require_known_parameters(study, chosen, asked_effects)
     doubts += of_careless
     notes = of_exclusions + notes + of_formulas + of_history + of_responses + of_terms + changes
-    notes += preparing.about_the_tasks(dataset, task, agent)
+    notes += preparing.about_the_tasks(dataset, tasks, agent)
     # The wide model keeps every flaw, but for what the user fixed or gave a prior.
     reading = Reading.of(
         study.data, checks, len(study.data), threads=workers, fixed=fixed, priors=priors
     )
 
     rng = np.random.default_rng(seed)
-    with (
-        threadpool_limits(1),
-        tqdm(
-            total=100, desc="fitting", disable=not progress_bar, leave=False, bar_format=_BAR
-        ) as bar,
-    ):
+    with threadpool_limits(1), bar() as shown:
 
         def stage(start: float, end: float) -> OnProgress:
-            return lambda done: bar.update(start + (end - start) * done - bar.n)
+            return lambda done: shown.update(start + (end - start) * done - shown.n)
 
         fitted = Fitted.of(study, chosen, seed, stage(0, 60), sampler)
         best = fitted.fits[fitted.best].problem.model
@@ -227,7 +256,7 @@ def fit(
         **score,
         best_model=fitted.best,
         warnings=list(dict.fromkeys(doubts + notes)),
-        task=task,
+        task=tasks,
         trials=table,
         _models=records,
         _subjects=by_subject,

@@ -3,15 +3,17 @@
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.special import logsumexp
 
 from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.experiments.fitting.layout import Layout
 from hetevidence_gym.experiments.fitting.likelihood import StudyLikelihood
 from hetevidence_gym.experiments.fitting.problem import Problem
 from hetevidence_gym.experiments.fitting.study import Block, Study
+from hetevidence_gym.experiments.inference.hierarchy import LogLikelihood
 from hetevidence_gym.experiments.inference.infer import infer
 from hetevidence_gym.experiments.inference.nuts import sampled
 from hetevidence_gym.experiments.inference.posterior import Posterior, without_part
@@ -20,6 +22,17 @@ from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
 
 EP, NUTS = SAMPLERS = "ep", "nuts"
 _HELD_OUT_DRAWS = 16
+
+
+class Solved(Protocol):
+    """All that estimates are read from."""
+
+    @property
+    def problem(self) -> Layout: ...
+    @property
+    def posterior(self) -> Posterior: ...
+    @property
+    def likelihood(self) -> LogLikelihood: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,18 +78,24 @@ def fit_model(
     on_progress: OnProgress = ignore_progress,
     sampler: str = EP,
 ) -> ModelFit:
-    """Each model has random numbers of its own, so no other model can change its fit."""
     problem = Problem(study, model)
-    rng = np.random.default_rng([seed, zlib.crc32(model.name.encode())])
     likelihood = StudyLikelihood(problem)
+    return ModelFit(problem, posterior_of(problem, likelihood, seed, on_progress, sampler))
+
+
+def posterior_of(
+    problem: Layout, likelihood: LogLikelihood, seed: int, on_progress: OnProgress, sampler: str
+) -> Posterior:
+    """Each model has random numbers of its own, so no other model can change its fit."""
+    rng = np.random.default_rng([seed, zlib.crc32(problem.name.encode())])
     try:
         posterior = infer(problem.hierarchy, likelihood, problem.starts, rng, on_progress)
     except np.linalg.LinAlgError as error:
         raise FloatingPointError(
-            f"the fit of {model.name} broke down ({error}). Some trial may be all but impossible "
+            f"the fit of {problem.name} broke down ({error}). Some trial may be all but impossible "
             "under it; allow for lapses, or for fewer other flaws"
         ) from None
     if sampler == NUTS:
         posterior = sampled(problem.hierarchy, likelihood, posterior, rng, on_progress)
     on_progress(1)
-    return ModelFit(problem, posterior)
+    return posterior

@@ -88,6 +88,8 @@ class Fit(Score):
             trusted: Allow formulas that call more than the usual functions, and so run as Python.
         """
         stored = Result.open(path_value("folder", folder))
+        if "active_fit" in stored.record:
+            raise InputError(f"{folder} holds a fit of an active task; open it with ActiveFit.load")
         if "fit" not in stored.record:
             raise InputError(f"{folder} holds a result, but not a fit")
         record, files = stored.record["fit"], stored.record["sha256"]

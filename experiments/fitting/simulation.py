@@ -14,8 +14,9 @@ from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.study import Block
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.player import Player, TrialStates
+from hetevidence_gym.experiments.trials.base import positions_within
 from hetevidence_gym.experiments.trials.dataset import Dataset
-from hetevidence_gym.experiments.trials.table import BLANK, Trials, as_trials, positions_within
+from hetevidence_gym.experiments.trials.table import BLANK, Trials, as_trials
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP
 

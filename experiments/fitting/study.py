@@ -19,6 +19,7 @@ from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.table import Trials
 
 OF_THE_LEVEL = "bound_log10"  # the formula under this name serves each model's own level
+MAX_SUBJECTS = 10_000
 _LATE_SHARE = 0.99
 
 

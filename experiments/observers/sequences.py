@@ -10,7 +10,8 @@ import numpy as np
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.observers import arrays
 from hetevidence_gym.experiments.observers.parts import Samples, fading
-from hetevidence_gym.experiments.trials.table import Trials, positions_within
+from hetevidence_gym.experiments.trials.base import positions_within
+from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import NO_CHOICE
 

@@ -11,7 +11,7 @@ from hetevidence_gym.experiments.observers.likelihood import Worked, worked_out
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.parts import Values
 from hetevidence_gym.experiments.observers.sequences import Sequences
-from hetevidence_gym.experiments.trials.table import positions_within
+from hetevidence_gym.experiments.trials.base import positions_within
 
 
 def step_table(model: Model, seen: Sequences, values: Values, cell: Ints) -> pd.DataFrame:

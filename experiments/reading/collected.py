@@ -270,7 +270,8 @@ def _answers(steps: Steps, questions: list[dict[str, Any]]) -> dict[str, Any]:
         elif question["kind"] == "scale":
             answer = _number(answer, 1, len(options))
         else:
-            answer = options[int(answer) - 1] if _number(answer, 1, len(options)) > 0 else ""
+            position = _number(answer, 1, len(options))
+            answer = options[int(position) - 1] if position > 0 else ""
         found[question["name"]] = answer
     return found
 

@@ -32,10 +32,11 @@ _LOOKS_LIKE = {
 
 
 class Header:
-    def __init__(self, columns: Mapping[str, str]) -> None:
+    def __init__(self, columns: Mapping[str, str], more_roles: Sequence[str] = ()) -> None:
         if not isinstance(columns, Mapping):
             raise InputError(f"columns must be a dict from roles to your names, got {columns!r}")
-        known_keys("column role", columns, ROLES)
+        self._roles = (*ROLES, *more_roles)
+        known_keys("column role", columns, self._roles)
         self.given = {role: normalised(name) for role, name in columns.items()}
         prefix = self.given.get("stimuli") or self.given.get("stimulus")
         stem = re.escape(prefix.rstrip("_")) if prefix else "(?:stimulus|stimuli|stim|s)"
@@ -43,7 +44,7 @@ class Header:
 
     def roles(self, names: Sequence[str]) -> dict[str, str]:
         free, found = [name for name in names if name not in self.given.values()], {}
-        for role in ROLES:
+        for role in self._roles:
             usual = (name for name in free if re.fullmatch(_USUAL_NAMES.get(role, role), name))
             found[role] = role if role in free else next(usual, "")
         return {role: name for role, name in (found | self.given).items() if name and name in names}

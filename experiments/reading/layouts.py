@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, flag, is_list, known_keys, one_of, path_value, real
 from hetevidence_gym.experiments.reading.header import ROLES, WITHIN, Header, overlooked
 from hetevidence_gym.experiments.reading.participants import joined, read_participants
@@ -31,12 +32,15 @@ from hetevidence_gym.experiments.reading.vocabulary import (
     count,
     key,
     refuse,
+    stimulus_count,
     translated,
 )
-from hetevidence_gym.experiments.trials.dataset import as_dataset
+from hetevidence_gym.experiments.trials.active import SOURCES
+from hetevidence_gym.experiments.trials.dataset import as_any_dataset
 from hetevidence_gym.experiments.trials.labels import about_slips, is_missing, label_key, merged
 from hetevidence_gym.experiments.trials.table import COLUMNS, START, STOPS
-from hetevidence_gym.task import SAMPLE_CAP, Task
+from hetevidence_gym.task import SAMPLE_CAP
+from hetevidence_gym.tasks import AnyTask
 
 TRAITS = "traits"  # in the `attrs` of a table that was read: the columns from `participants`
 Source: TypeAlias = str | Path | Sequence[str | Path] | pd.DataFrame
@@ -65,18 +69,17 @@ class Options:
 
 
 class _Reader:
-    def __init__(self, task: Task | Mapping[str, Task], options: Options) -> None:
-        self.options, self.header = options, Header(options.columns or {})
-        tasks = [task] if isinstance(task, Task) else list(task.values())
+    def __init__(self, task: AnyTask | Mapping[str, AnyTask], options: Options) -> None:
+        tasks = [task] if isinstance(task, AnyTask) else list(task.values())
+        of_sources = (SOURCES, "source") if isinstance(tasks[0], ActiveTask) else ()
+        self.options, self.header = options, Header(options.columns or {}, of_sources)
         # Any stimulus of a shorter table is one of a longer, and any index is a number.
-        source = max(
-            (each.source for each in tasks), key=lambda each: each.stimulus_count or np.inf
-        )
+        widest = max(tasks, key=lambda each: stimulus_count(each) or np.inf)
         self.words = Vocabulary(
-            source, options.stimulus_names, options.choice_labels, options.missing
+            widest, options.stimulus_names, options.choice_labels, options.missing
         )
         self.deadline = max((each.deadline or SAMPLE_CAP) for each in tasks)
-        self.designed = () if isinstance(task, Task) else tuple(task)
+        self.designed = () if isinstance(task, AnyTask) else tuple(task)
         self.notes: list[str] = []
         self.traits: list[str] = []
 
@@ -106,16 +109,22 @@ class _Reader:
         others = self._others(cells, used, attributes)
         table = self._labelled(table.fillna("")).assign(**others)
         if "stimulus" in roles:
-            table, notes = to_trial_rows(table)
+            table, notes = to_trial_rows(table, [c for c in ("stimulus", "source") if c in roles])
             self.notes += notes
             listed = table.pop("stimulus").tolist()
         elif numbered:
             listed = cells[numbered].fillna("").to_numpy(object).tolist()
         else:
             listed = self._listed(table)
+        if "source" in roles and SOURCES not in roles:
+            own = table.pop("source")
+            table[SOURCES] = own.str.join(" ") if "stimulus" in roles else own
+        if roles.keys() & {SOURCES, "source"}:
+            table[SOURCES] = translated(table[SOURCES], self.words.sources)
         self._check_codes_for_missing(cells, roles)
         table = self._finished(self._with_traits(self._with_stimuli(table, listed)))
         kept = [name for name in table if name not in (*COLUMNS, "condition", "stopped")]
+        kept = [name for name in kept if name != SOURCES or name in others]
         unfitted = {"rt", "confidence"} - set(self.options.responses)
         if unused := [name for name in kept if name in others or name in unfitted]:
             self.notes.append(
@@ -419,13 +428,13 @@ def _cells(source: Source, header: Header, options: Options) -> pd.DataFrame:
 
 
 def read_trial_table(
-    source: Source, task: Task | Mapping[str, Task], options: Options
+    source: Source, task: AnyTask | Mapping[str, AnyTask], options: Options
 ) -> tuple[pd.DataFrame, list[str]]:
     """The checked trial table, and notes on anything that was assumed or left out."""
     reader = _Reader(task, options)
     try:
         table = reader.table(_cells(source, reader.header, options))
-        data = as_dataset(table, task)
+        data = as_any_dataset(table, task)
     except InputError as error:
         is_one_path = isinstance(source, str | Path)
         raise InputError(f"{source}: {error}" if is_one_path else error) from None

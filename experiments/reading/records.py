@@ -81,7 +81,7 @@ class Experiment:
         """In today's form; None unless it is one of this study's."""
         if not isinstance(given, dict) or given.get("format_version") not in (1, _STEP_VERSION):
             return None
-        record = {"run": "", "session": 1} | given
+        record: dict[str, Any] = {"run": "", "session": 1} | given
         is_ours = (
             (record.get("format"), record.get("experiment")) == (_STEP_FORMAT, self.record["id"])
             and all(isinstance(record.get(name), str) for name in ("participant", "step", "run"))

@@ -1,5 +1,7 @@
 """From a row a sample to a row a trial."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -11,10 +13,13 @@ from hetevidence_gym.experiments.trials.table import START
 _ONE_A_TRIAL = ("target", "choice", "samples", "stopped", START)
 
 
-def to_trial_rows(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """`stimulus` becomes a list. What belongs to a trial may stand on any of its rows, or on all.
+def to_trial_rows(
+    table: pd.DataFrame, listed: Sequence[str] = ("stimulus",)
+) -> tuple[pd.DataFrame, list[str]]:
+    """Each `listed` column becomes a list a trial.
 
-    Another column that differs within a trial keeps all its values, with spaces between them.
+    What belongs to a trial may stand on any of its rows, or on all. Another column
+    that differs within a trial keeps all its values, with spaces between them.
     """
     within = [name for name in WITHIN if name in table]
     table = _with_labels_on_every_row(table, within[1:])
@@ -33,7 +38,7 @@ def to_trial_rows(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     def lists(column: str) -> list[list[str]]:
         return [part.tolist() for part in np.split(table[column].to_numpy(object), starts[1:])]
 
-    for column in table.columns.difference(["stimulus", "trial", *within]):
+    for column in table.columns.difference([*listed, "trial", *within]):
         given = table[column].where(table[column] != "")
         first = given.groupby(trial).first().fillna("").to_numpy(object)
         unlike = np.flatnonzero((given.fillna("") != "") & (given.fillna("") != first[trial]))
@@ -44,7 +49,9 @@ def to_trial_rows(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         if len(unlike):
             varying.append(column)
     _refuse_trials_pasted_twice(table, trial, starts, varying)
-    result["stimulus"], notes = pd.Series(lists("stimulus"), result.index, object), []
+    for column in listed:
+        result[column] = pd.Series(lists(column), result.index, object)
+    notes = []
     if "samples" not in table and (seen := _seen_by_the_choice(table, trial, starts)) is not None:
         result["samples"] = seen.astype(str)
         notes.append(

@@ -10,10 +10,12 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, is_list
-from hetevidence_gym.evidence import Evidence
 from hetevidence_gym.experiments.reading.sheets import number_in
 from hetevidence_gym.experiments.trials.table import BLANK
+from hetevidence_gym.task import Task
+from hetevidence_gym.tasks import AnyTask
 
 NOTHING = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-")
 _NO_CHOICE = (*NOTHING, "timeout", "sample")
@@ -60,32 +62,47 @@ def _lookup(argument: str, labels: object, meanings: Sequence[str]) -> dict[str,
     return dict(zip(keys, meanings, strict=True))
 
 
+def stimulus_count(task: AnyTask) -> int | None:
+    """Of the source that has most. None if samples are numbers."""
+    if isinstance(task, ActiveTask):
+        return int(np.bincount(task.source_of).max())
+    return task.source.stimulus_count
+
+
 class Vocabulary:
     def __init__(
         self,
-        source: Evidence,
+        task: AnyTask,
         stimulus_names: Sequence[object] | None,
         choice_labels: Sequence[object],
         missing: Sequence[object],
     ) -> None:
         missing = missing if is_list(missing) else [missing]
         codes = {key(each) for each in missing}
-        sides = _lookup("choice_labels", choice_labels, "AB")
-        if codes & sides.keys():
+        choices = _lookup("choice_labels", choice_labels, task.actions.choices)
+        if codes & choices.keys():
             raise InputError("a code for missing is also one of choice_labels")
-        self._sides = dict.fromkeys((*_NO_CHOICE, *codes), "") | sides
-        self._nothing, self._labels = {*NOTHING, *codes}, " or ".join(map(str, choice_labels))
-        self._source, self._stimuli, self._known = source, None, "a number"
+        labels = list(map(str, choice_labels))
+        self._meanings = {"choice": (labels, choices), "target": (labels, choices)}
+        if isinstance(task, ActiveTask):
+            label_of = dict(zip(task.actions.choices, labels, strict=True))
+            states = [label_of.get(name, name) for name in task.state_names]
+            self._meanings["target"] = (
+                states,
+                _lookup("the hidden states", states, task.state_names),
+            )
+        self._no_choice = dict.fromkeys((*_NO_CHOICE, *codes), "")
+        self._nothing = {*NOTHING, *codes}
+        self._task, self._stimuli, self._known = task, None, "a number"
         self._letters: set[str] = set()
         self._spaced = False
-        if source.stimulus_count is not None:
-            indices = [str(index) for index in range(source.stimulus_count)]
+        if (stimuli := stimulus_count(task)) is not None:
+            indices = [str(index) for index in range(stimuli)]
             names = indices if stimulus_names is None else stimulus_names
             self._stimuli = _lookup("stimulus_names", names, indices)
             spelt = [str(name).strip().casefold() for name in names]
-            self._known = (
-                f"one of {', '.join(map(str, names))} (see --stimulus-names and --evidence)"
-            )
+            self._known = f"one of {', '.join(map(str, names))} (see --stimulus-names"
+            self._known += ")" if isinstance(task, ActiveTask) else " and --evidence)"
             self._letters = set(spelt) if all(len(name) == 1 for name in spelt) else set()
             self._spaced = any(" " in name for name in spelt)
         elif stimulus_names is not None:
@@ -96,13 +113,25 @@ class Vocabulary:
         self._stimulus = lru_cache(maxsize=1024)(self._translate)
 
     def side(self, column: str) -> Callable[[str], str]:
+        """For the choice or the target."""
+        labels, meanings = self._meanings[column]
+        expected = " or ".join(labels if len(labels) <= 12 else [*labels[:12], "…"])
+
         def translate(cell: str) -> str:
-            if (side := self._sides.get(key(cell))) is None:
+            if (side := (self._no_choice | meanings).get(key(cell))) is None:
                 hint = "see --choice-labels and --missing"
-                raise InputError(f"{column} is {cell!r}; expected {self._labels} ({hint})")
+                raise InputError(f"{column} is {cell!r}; expected {expected} ({hint})")
             return side
 
         return translate
+
+    def sources(self, cell: str) -> str:
+        """Our spelling of those that it lists. A word that is none is kept, to be refused later."""
+        names = {name.casefold(): name for name in self._task.actions.sources}
+        words = [word for word in re.split(r"[\s,;|'\"\[\]]+", cell) if word]
+        if len(words) == 1 and set(words[0].casefold()) <= names.keys():  # such as ABCA
+            words = list(words[0]) if words[0].casefold() not in names else words
+        return " ".join(names.get(word.casefold(), word) for word in words)
 
     def _translate(self, word: str) -> str | None:
         """Empty for a word that stands for nothing, and None for an unknown one."""
@@ -153,7 +182,8 @@ class Vocabulary:
         moves = np.diff(totals, prepend=0)
         if self._stimuli is None:
             return " ".join(map(repr, moves.round(9).tolist())), False
-        weights, _ = self._source.outcomes(np.ones(1))
+        assert isinstance(self._task, Task)
+        weights, _ = self._task.source.outcomes(np.ones(1))
         is_count = len(weights) == 2 and bool((np.abs(moves) == 1).all())
         misses = np.abs(moves[:, None] - (np.sign(weights) if is_count else weights))
         for index in np.flatnonzero((misses < 2 * _TOLERANCE_LOG10).sum(axis=1) != 1)[:1]:

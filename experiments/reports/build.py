@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, known_keys
 from hetevidence_gym.experiments.analyses.effects import BOUND
 from hetevidence_gym.experiments.evaluation.results import FAR_FROM_OPTIMUM, RECORD, Result
+from hetevidence_gym.experiments.fitting.active.result import RECORD_KEY
 from hetevidence_gym.experiments.processes import (
     OnProgress,
     call_all,
@@ -18,6 +20,7 @@ from hetevidence_gym.experiments.processes import (
     workers_kept,
 )
 from hetevidence_gym.experiments.reports import findings, methods, overview, task_exhibits
+from hetevidence_gym.experiments.reports.active import active_page
 from hetevidence_gym.experiments.reports.catalogue import (
     CALLS,
     CHOICES,
@@ -81,6 +84,11 @@ def write_report(
         known_keys("condition", [condition], [name for name, _ in results])
         title, whole = f"{title}: {condition}", None
         results = [(name, each) for name, each in results if name == condition]
+    if isinstance(results[0][1].any_task, ActiveTask):
+        page = active_page(title, whole, results)
+        is_fit = RECORD_KEY in results[0][1].record
+        page.notices += _about_missing(missing) + ([] if is_fit else _notices(run_table(results)))
+        return page.write(folder, condition), missing
     of_fit = FitReport(whole) if whole is not None and "fit" in whole.record else None
     stopping = not all(each.is_all_imposed for _, each in results)
     grouped = defaultdict(list)
@@ -118,8 +126,7 @@ def write_report(
     page.sections = {name: [] for name in (_SCORES, SUBJECTS, VERDICT, CHOICES, NETWORK, _OPTIMUM)}
     for (section, _), made in zip(exhibits, drawn, strict=True):
         page.sections[section] += made
-    if missing:
-        page.notices.append(f"This report is partial. Missing: {findings.listed(missing, 20)}.")
+    page.notices += _about_missing(missing)
     page.findings = findings.score_findings(summary, conditions)
     if of_fit is None:
         notes = (note for _, each in results for note in each.record["score"].get("notes", ()))
@@ -204,6 +211,10 @@ def _open(folder: Path) -> tuple[str, Result | None, list[tuple[str, Result]], l
         )
     result = Result.open(folder)
     return f"Report on {result.record['name']}", result, result.by_condition(), []
+
+
+def _about_missing(missing: list[str]) -> list[str]:
+    return [f"This report is partial. Missing: {findings.listed(missing, 20)}."] if missing else []
 
 
 def _notices(runs: pd.DataFrame) -> list[str]:

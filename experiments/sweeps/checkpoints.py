@@ -13,7 +13,6 @@ from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.results import CHECKPOINTS
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import Files
-from hetevidence_gym.task import Task
 
 _TRIALS, _LAST_STEP = 10_000, 30
 
@@ -23,7 +22,7 @@ class Checkpoints(BatchCallback):
 
     model: Any
 
-    def __init__(self, count: int, task: Task, seed: int) -> None:
+    def __init__(self, count: int, task: Any, seed: int) -> None:
         super().__init__()
         self._due, self._task, self._seed = list(np.linspace(0, 1, count + 1)[1:] ** 2), task, seed
         self._tables: list[pd.DataFrame] = []

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.agents.settings import EARLIER_DEFAULTS, MAX_BUDGET, settings_from
 from hetevidence_gym.checks import InputError, known_keys, seed_value, whole
 from hetevidence_gym.conditions import listed_conditions, read_toml, toml_table
@@ -16,8 +17,9 @@ from hetevidence_gym.experiments.evaluation.evaluate import MAX_TRIALS
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.sweeps.folder import MAX_RUNS, Entry, stored_runs
 from hetevidence_gym.experiments.sweeps.run import MAX_CHECKPOINTS, Run
+from hetevidence_gym.normative.active.states import StateSpace
 from hetevidence_gym.normative.bellman import require_optimum
-from hetevidence_gym.task import Task
+from hetevidence_gym.tasks import AnyTask, any_task_from_dict
 
 SHIPPED = {path.stem: path for path in Path(__file__).parent.glob("*.toml")}
 _GROUPS = ("task", "agent")
@@ -44,7 +46,7 @@ def read_description(path: Path) -> dict[str, Any]:
 
 
 def make_run(
-    task: Task, agent: Mapping[str, Any], seed: int, trials: int, release: str | None = None
+    task: AnyTask, agent: Mapping[str, Any], seed: int, trials: int, release: str | None = None
 ) -> Run:
     """`agent` holds fields of `Settings`, and may hold `preset`, `steps` and `checkpoints`."""
     changes = dict(agent)
@@ -52,7 +54,14 @@ def make_run(
     checkpoints = whole("checkpoints", changes.pop("checkpoints", 0), 0, MAX_CHECKPOINTS)
     if steps is not None and "episodes" in changes:
         raise InputError("give steps or episodes, not both")
-    require_optimum(task)
+    if isinstance(task, ActiveTask):
+        StateSpace(task)  # refuses one that is too large to score
+        if checkpoints:
+            raise InputError(
+                "checkpoints record a bound, which an active task lacks; use a CheckpointCallback"
+            )
+    else:
+        require_optimum(task)
     if task.timing is not None:
         solution_of(task)  # only solving shows whether any rate is positive
     return Run(
@@ -142,10 +151,12 @@ def make_plan(description: Mapping[str, Any], release: str | None = None) -> Pla
         task, agent = (toml_table(description, group) | own[group] for group in _GROUPS)
         try:
             trials = description.get("trials", 100_000)
-            checked = Task.from_dict(task)
+            checked = any_task_from_dict(task)
             runs += [(name, make_run(checked, agent, seed, trials, release)) for seed in seeds]
         except InputError as error:
             raise InputError(f"{error} (in the condition {name!r})" if labels else error) from None
+    if len({type(run.task) for _, run in runs}) > 1:
+        raise InputError("a sweep's conditions must all be active tasks, or none")
     name, times = Counter(name for name, _ in runs).most_common(1)[0]
     if times > len(seeds):
         raise InputError(f"the condition {name!r} occurs twice; give each its own name or values")

@@ -7,7 +7,7 @@ from hetevidence_gym.agents.settings import Settings
 from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
 from hetevidence_gym.files import Files
 from hetevidence_gym.formats import fingerprint
-from hetevidence_gym.task import Task
+from hetevidence_gym.tasks import AnyTask
 
 MAX_CHECKPOINTS = 100
 # How many fields each had in the first release. A later one counts only if it differs from what
@@ -19,7 +19,7 @@ _FIRST_RELEASE_FIELDS = {"task": 10, "settings": 21}
 class Run:
     """All that a result depends on."""
 
-    task: Task
+    task: AnyTask
     preset: str
     settings: Settings
     steps: int | None  # replaces settings.episodes as the length of training

@@ -18,7 +18,7 @@ def _row(condition: str, result: Result) -> dict[str, Any]:
     greedy, run = record.get("greedy_score", {}), record.get("run", {})
     task = {
         name: str(value) if isinstance(value, list | dict) else value
-        for name, value in result.task.to_dict().items()
+        for name, value in result.any_task.to_dict().items()
     }
     return {
         "condition": condition,
@@ -38,7 +38,7 @@ def _row(condition: str, result: Result) -> dict[str, Any]:
         "timeouts": score["timeouts"],
         "unfinished": score["unfinished"] + greedy.get("unfinished", 0),
         **{name: score.get(name) for name in _RATES},
-        "far_from_optimum": is_far_from_optimum(score["regret"], result.task),
+        "far_from_optimum": is_far_from_optimum(score["regret"], result.any_task),
     }
 
 

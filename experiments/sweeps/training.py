@@ -7,7 +7,7 @@ from dataclasses import asdict
 from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.agents.callbacks import BatchCallback
 from hetevidence_gym.agents.threads import one_thread
-from hetevidence_gym.env import HetEvidenceEnv
+from hetevidence_gym.envs import scalar_env
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
@@ -39,7 +39,7 @@ def trained_files(run: Run, on_progress: OnProgress = ignore_progress) -> Files:
     with _TURN, one_thread(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the agent")  # the score records unfinished trials
         solution_of(run.task)  # first, so that a task with no optimum fails before training
-        env, settings = HetEvidenceEnv(task=run.task), asdict(run.settings)
+        env, settings = scalar_env(task=run.task), asdict(run.settings)
         model = RecurrentA2C("GruPolicy", env, preset=run.preset, seed=run.seed, **settings)
         checkpoints = Checkpoints(run.checkpoints, run.task, run.seed)
         model.learn(run.steps, [Progress(on_progress), checkpoints])

@@ -9,11 +9,18 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.conditions import MAX_CONDITIONS, ONLY_CONDITION, as_conditions
+from hetevidence_gym.conditions import (
+    MAX_CONDITIONS,
+    ONLY_CONDITION,
+    as_any_conditions,
+    as_conditions,
+)
 from hetevidence_gym.evidence import Ints
+from hetevidence_gym.experiments.trials.active import as_any_trials
 from hetevidence_gym.experiments.trials.labels import label_key
-from hetevidence_gym.experiments.trials.table import Trials, as_trials
-from hetevidence_gym.task import Task
+from hetevidence_gym.experiments.trials.table import Trials
+from hetevidence_gym.task import Task, require_task
+from hetevidence_gym.tasks import AnyTask
 
 Tasks: TypeAlias = Task | Mapping[str, Any]
 
@@ -95,9 +102,17 @@ def _condition_names(table: pd.DataFrame, tasks: Mapping[str, Task] | None) -> p
 def as_dataset(table: Any, task: Tasks) -> Dataset:
     if isinstance(table, Dataset):
         return table
-    tasks = None if isinstance(task, Task) else as_conditions(task)
+    if isinstance(task, AnyTask):
+        require_task(task)
+    return as_any_dataset(table, task if isinstance(task, Task) else as_conditions(task))
+
+
+def as_any_dataset(table: Any, task: Any) -> Dataset:
+    """If the tasks are active, its parts hold `ActiveTrials`."""
+    tasks = None if isinstance(task, AnyTask) else as_any_conditions(task)
+    trials: Any
     if not isinstance(table, pd.DataFrame) or table.empty:
-        trials = as_trials(table, task)  # type: ignore[arg-type]
+        trials = as_any_trials(table, task)
         labels = pd.DataFrame({"subject": "subject", "condition": [ONLY_CONDITION] * len(trials)})
         return Dataset(labels, {ONLY_CONDITION: (np.arange(len(trials)), trials)})
     names = _condition_names(table, tasks).astype(object)
@@ -105,8 +120,8 @@ def as_dataset(table: Any, task: Tasks) -> Dataset:
     labels = table.assign(subject=subject, condition=names).reset_index(drop=True)
     found, parts = labels.groupby("condition", sort=False).indices, {}
     for name in (name for name in tasks or found if name in found):
-        own: Any = task if tasks is None else tasks[name]
-        parts[name] = found[name], as_trials(table.iloc[found[name]], own)
+        trials = as_any_trials(table.iloc[found[name]], task if tasks is None else tasks[name])
+        parts[name] = found[name], trials
     return Dataset(labels, parts)
 
 

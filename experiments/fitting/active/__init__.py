@@ -1,0 +1,1 @@
+"""Fitting subjects of an active task. `model` is the likelihood, and `fit` runs it."""

@@ -1,0 +1,85 @@
+"""Do the subjects follow the evidence, and does the fitted model do what they do?"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.fitting.active.model import ActiveLikelihood, ScoredBlock
+from hetevidence_gym.experiments.trials.dataset import Dataset
+from hetevidence_gym.normative.active.rules import TIE
+
+_MISFIT_SDS, _MISFIT_SHARE = 4, 0.03
+_FOLLOWING_SDS = 3
+
+
+def choices_follow_evidence(data: Dataset) -> bool:
+    """Whether the samples raised the expected pay of what was chosen, as they would not by chance.
+
+    It is true too where there are too few choices after a sample to tell.
+    """
+    gains = []
+    trials: Any
+    for _, trials in data.parts.values():
+        task, decisions = trials.task, trials.decisions
+        rows = np.flatnonzero((decisions.action < task.actions.first_source) & (decisions.step > 0))
+        moves = (
+            trials.at_decisions(lambda states: states.choice_values) - task.hidden_priors @ task.pay
+        )
+        gains.append((moves[rows, decisions.action[rows]] - moves[rows].mean(axis=1)) / task.stake)
+    gain = np.concatenate(gains)
+    gain = gain[np.abs(gain) > TIE]
+    return len(gain) < 50 or bool(gain.sum() > _FOLLOWING_SDS * np.linalg.norm(gain))
+
+
+def _events(block: ScoredBlock) -> dict[str, tuple[Any, Any]]:
+    """For each: the decisions at which it could happen, and the actions that it means there."""
+    decisions, actions = block.decisions, block.task.actions
+    every, is_open = np.arange(actions.count), block.task.shows_at(decisions.step)
+    events = {
+        f"stops after {step}": (decisions.step == step, every < actions.first_source)
+        for step in np.unique(decisions.step[is_open]).tolist()
+    }
+    for action, name in enumerate(actions.choices):
+        events[f"chooses {name}"] = np.ones(len(is_open), bool), every == action
+    if len(actions.sources) > 1:
+        for action, name in enumerate(actions.sources, actions.first_source):
+            events[f"samples {name}"] = is_open, every == action
+        events["stays with a source"] = (
+            is_open & (decisions.step > 0),
+            every == decisions.previous[:, None],
+        )
+    return events
+
+
+def predictions(likelihood: ActiveLikelihood, point: Floats, conditions: list[str]) -> pd.DataFrame:
+    """How often each event happened, and how often it should have in the very same states."""
+    rows = []
+    for condition, block in zip(conditions, likelihood.blocks, strict=True):
+        values = likelihood.values_in(block, point)
+        chances = block.chances(block.planned_chances(values), values)
+        taken = np.eye(chances.shape[1])[block.decisions.action]
+        for event, (where, means) in _events(block).items():
+            if not where.any():
+                continue
+            observed, expected = ((each * means).sum(axis=1)[where] for each in (taken, chances))
+            sd = np.sqrt(max((expected * (1 - expected)).sum(), 0) + 1)  # the 1 is for rare events
+            z = (observed - expected).sum() / sd
+            rows.append((condition, event, where.sum(), observed.mean(), expected.mean(), z))
+    return pd.DataFrame(rows, columns=["condition", "event", "count", "observed", "fitted", "z"])
+
+
+def misfit(table: pd.DataFrame) -> list[str]:
+    gaps = (table["observed"] - table["fitted"]).abs()
+    missed = table[(table["z"].abs() > _MISFIT_SDS) & (gaps > _MISFIT_SHARE)]
+    if missed.empty:
+        return []
+    worst = missed.loc[missed["z"].abs().idxmax()]
+    where = f" in {worst['condition']}" if table["condition"].nunique() > 1 else ""
+    return [
+        f"the soft-optimal model does not describe these subjects: {len(missed)} of {len(table)} "
+        f"rates are off, most of all '{worst['event']}'{where}, at {worst['observed']:.0%} of "
+        f"decisions against a fitted {worst['fitted']:.0%}. Do not read its parameters as theirs. "
+        "Regret does not depend on the model"
+    ]

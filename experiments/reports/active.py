@@ -1,0 +1,278 @@
+"""The report on an active task, for networks, any other agent, or subjects."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.describing import task_text
+from hetevidence_gym.experiments import analyses, figures
+from hetevidence_gym.experiments.analyses.active import has_items, has_sure_option
+from hetevidence_gym.experiments.analyses.intervals import across_seeds
+from hetevidence_gym.experiments.evaluation.evaluate import evaluate
+from hetevidence_gym.experiments.evaluation.results import Result
+from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.figures.layout import panel_grid
+from hetevidence_gym.experiments.fitting.active.result import RECORD_KEY, ActiveFit
+from hetevidence_gym.experiments.reports import active_findings as words
+from hetevidence_gym.experiments.reports.page import (
+    Exhibit,
+    Page,
+    figure_exhibit,
+    sentence,
+    table_exhibit,
+)
+from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
+from hetevidence_gym.experiments.trials.active import ActiveTrials, as_active_trials
+
+_OPTIMAL_TRIALS, _PANELS_IN_A_FIGURE = 50_000, 12
+_Panels = dict[str, Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class ActiveCondition:
+    """A *unit* is a seed's run, or a subject. Intervals are across units, if there are several."""
+
+    name: str
+    task: ActiveTask
+    table: pd.DataFrame  # with a column `unit`
+
+    @classmethod
+    def of(cls, name: str, results: list[Result]) -> "ActiveCondition":
+        task, tables = results[0].any_task, [each.trial_table() for each in results]
+        assert isinstance(task, ActiveTask)
+        if RECORD_KEY in results[0].record:
+            return cls(name, task, tables[0].assign(unit=tables[0]["subject"]))
+        return cls(name, task, pd.concat(t.assign(unit=i) for i, t in enumerate(tables)))
+
+    @cached_property
+    def trials(self) -> ActiveTrials:
+        return as_active_trials(self.table, self.task)
+
+    @cached_property
+    def optimal(self) -> ActiveTrials:
+        played = evaluate(solution_of(self.task).policy, self.task, _OPTIMAL_TRIALS)
+        return as_active_trials(played.trials, self.task)
+
+    def across_units(self, analysis: Callable[..., pd.DataFrame], key: str, value: str) -> Any:
+        units = self.table.groupby("unit", sort=False).indices.values()
+        tables = [analysis(self.trials.select(rows), self.task) for rows in units]
+        tables = [each for each in tables if len(each)] or tables[:1]
+        if len(tables) == 1:
+            return tables[0]
+        if self.table["unit"].dtype.kind != "i":  # a subject's own interval is no floor for a group
+            tables = [each.assign(low=np.nan, high=np.nan) for each in tables]
+        return across_seeds(tables, [key], value).assign(low=lambda each: each["low"].clip(0))
+
+    @cached_property
+    def causes(self) -> pd.DataFrame:
+        return self.across_units(analyses.regret_by_cause, "cause", "regret")
+
+    @cached_property
+    def ranks(self) -> pd.DataFrame:
+        return self.across_units(analyses.looks_by_rank, "rank", "share")
+
+    @cached_property
+    def references(self) -> pd.DataFrame:
+        return analyses.active_references(self.task)
+
+
+def active_page(title: str, whole: Result | None, results: list[tuple[str, Result]]) -> Page:
+    grouped = defaultdict(list)
+    for name, result in results:
+        grouped[name].append(result)
+    conditions = [ActiveCondition.of(name, each) for name, each in grouped.items()]
+    summary = condition_table(run_table(results))
+    fit = ActiveFit.load(whole.folder) if whole and RECORD_KEY in whole.record else None
+    who = words.who_played(results, fit)
+
+    page = Page(title, words.by_condition(conditions, lambda each: f"{task_text(each.task)}."))
+    page.summary = words.opening(summary, conditions, who)
+    page.findings = words.findings(conditions, who)
+    page.sections = {
+        "Scores": [_scores(summary), *_causes(conditions)],
+        "The model": [] if fit is None else _of_the_fit(fit),
+        "When it stops": [*_regions(conditions), *_times(conditions), *_sure(conditions)],
+        "Where it looks": [*_sources(conditions), *_ranks(conditions)],
+        "The task and its optimum": [_references(conditions), _tasks(conditions)],
+    }
+    if fit is None:
+        notes = (note for _, each in results for note in each.record["score"].get("notes", ()))
+        page.notices += map(sentence, dict.fromkeys(notes))
+    else:
+        doubts = fit.method["doubts"]
+        page.notices += map(sentence, doubts)
+        page.notes += [sentence(each) for each in fit.warnings if each not in doubts]
+        page.findings += [] if doubts else words.of_the_model(fit)
+        page.methods = words.methods(fit)
+    return page
+
+
+def _figures(
+    name: str, title: str, caption: str, panels: _Panels, tables: dict[str, pd.DataFrame]
+) -> list[Exhibit]:
+    exhibits, titles = [], list(panels)
+    for number, first in enumerate(range(0, len(titles), _PANELS_IN_A_FIGURE)):
+        some = titles[first : first + _PANELS_IN_A_FIGURE]
+        figure = panel_grid({each: panels[each] for each in some}, columns=3)
+        numbers = pd.concat([tables[each].assign(panel=each) for each in some])
+        own_name = f"{name}_{number + 1}" if number else name
+        exhibit = figure_exhibit(own_name, title, caption, figure, numbers)
+        exhibits.append(exhibit.encoded_as(("svg", "png", "pdf")))
+    return exhibits
+
+
+def _beside(own: pd.DataFrame, optimal: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([own.assign(series="decider"), optimal.assign(series="optimal policy")])
+
+
+def _stacked(conditions: list[ActiveCondition], of: Callable[..., pd.DataFrame]) -> pd.DataFrame:
+    tables = pd.concat({each.name: of(each) for each in conditions}, names=["condition"])
+    return tables.reset_index(level=0).reset_index(drop=True)
+
+
+def _scores(summary: pd.DataFrame) -> Exhibit:
+    caption = (
+        "Regret adds up, over a trial's actions, the expected return that each gave up against the "
+        "best action for the samples seen. Accuracy is the share of trials whose choice paid as "
+        "much as any could have, so a sure option usually counts against it."
+    )
+    return table_exhibit("scores", "Against the optimum", caption, summary, shown_scores(summary))
+
+
+def _causes(conditions: list[ActiveCondition]) -> list[Exhibit]:
+    caption = (
+        "Stopping is too soon where the best source was worth more than the best choice, and too "
+        "late where it was worth less. The rest is lost by taking another source or choice than "
+        "the best. The bars sum to the regret. Intervals are 95%, across subjects or seeds if "
+        "there are several."
+    )
+    tables = {each.name: each.causes for each in conditions}
+    panels = {n: partial(figures.draw_regret_by_cause, table=t) for n, t in tables.items()}
+    return _figures("regret_by_cause", "Where the regret comes from", caption, dict(panels), tables)
+
+
+def _regions(conditions: list[ActiveCondition]) -> list[Exhibit]:
+    caption = (
+        "A point in the triangle is a belief, and each corner is certainty of one hidden state. "
+        "The optimum stops in the coloured regions, and samples in the white. Circles are the "
+        "beliefs that the decider reached after so many samples: larger if it came there more "
+        "often, and darker the more often it stopped."
+    )
+    panels: _Panels = {}
+    tables = {}
+    for each in (each for each in conditions if len(each.task.pay) == 3):
+        stops = analyses.stops_by_belief(each.trials, each.task)
+        steps = np.quantile(each.trials.samples, [0.15, 0.5, 0.85], method="lower")
+        for step in np.unique(np.minimum(steps, max(each.task.deadline - 1, 0))).tolist():
+            title, regions = (
+                f"{each.name}, after {step}",
+                analyses.stopping_regions(each.task, step),
+            )
+            panels[title] = partial(figures.draw_stopping_regions, table=regions, stops=stops)
+            tables[title] = stops[stops["step"] == step]
+    return _figures("stopping_regions", "Where to stop", caption, panels, tables)
+
+
+def _times(conditions: list[ActiveCondition]) -> list[Exhibit]:
+    panels: _Panels = {}
+    tables = {}
+    for each in conditions:
+        own, exact = analyses.decision_times(each.trials, each.task), solution_of(each.task)
+        best = pd.DataFrame({"share": exact.decision_times}).rename_axis("samples").reset_index()
+        panels[each.name] = partial(figures.draw_decision_times, table=own, expected=best)
+        tables[each.name] = _beside(own, best)
+    return _figures("decision_times", "Samples taken", "All trials are pooled.", panels, tables)
+
+
+def _sure(conditions: list[ActiveCondition]) -> list[Exhibit]:
+    caption = (
+        "Among the trials that ended after so many samples, all pooled. A higher difficulty is a "
+        "hidden state that the samples tell less well from its rivals. The decider is not told it."
+    )
+    panels: _Panels = {}
+    tables = {}
+    for each in (each for each in conditions if has_sure_option(each.task)):
+        own, best = (analyses.sure_option_use(t, each.task) for t in (each.trials, each.optimal))
+        panels[each.name] = partial(figures.draw_sure_option_use, table=own, optimal=best)
+        tables[each.name] = _beside(own, best)
+    return _figures("sure_option", "Use of the sure option", caption, panels, tables)
+
+
+def _sources(conditions: list[ActiveCondition]) -> list[Exhibit]:
+    caption = (
+        "Each small bar is divided among the sources by how often each was asked. Confidence is "
+        "the chance, given the samples so far, that the likeliest choice pays most. Cells with "
+        "under 5 samples are left out. Where sources tie, the optimum takes them evenly."
+    )
+    tables = {
+        title: analyses.source_use(trials, each.task)
+        for each in conditions
+        if len(each.task.sources) > 1
+        for title, trials in ((each.name, each.trials), (f"{each.name}: optimum", each.optimal))
+    }
+    panels = {name: partial(figures.draw_source_use, table=t) for name, t in tables.items()}
+    return _figures("source_use", "Which source is asked", caption, dict(panels), tables)
+
+
+def _ranks(conditions: list[ActiveCondition]) -> list[Exhibit]:
+    caption = (
+        "Rank 1 is the item with the highest expected pay just before the look. A look at one of "
+        "several tied items is shared among their ranks."
+    )
+    panels: _Panels = {}
+    tables = {}
+    for each in (each for each in conditions if has_items(each.task)):
+        best = analyses.looks_by_rank(each.optimal, each.task)
+        panels[each.name] = partial(figures.draw_looks_by_rank, table=each.ranks, optimal=best)
+        tables[each.name] = _beside(each.ranks, best)
+    return _figures("looks_by_rank", "Looks by an item's rank", caption, panels, tables)
+
+
+def _references(conditions: list[ActiveCondition]) -> Exhibit:
+    caption = (
+        "Exact, with no simulation. The MSPRT stops once some choice is likely enough to be the "
+        "best. The one-step rule samples only if one more sample would pay by itself. With several "
+        "sources, looking in turn asks them in their listed order, and stops as well as it can."
+    )
+    table = _stacked(conditions, lambda each: each.references)
+    return table_exhibit("references", "Reference deciders", caption, table)
+
+
+def _tasks(conditions: list[ActiveCondition]) -> Exhibit:
+    def by_state(each: ActiveCondition) -> pd.DataFrame:
+        task = each.task
+        columns: dict[str, Any] = {"hidden state": task.state_names, "prior": task.hidden_priors}
+        columns |= {f"{name} pays": task.pay[:, i] for i, name in enumerate(task.actions.choices)}
+        for source in task.sources:
+            rows = [" ".join(f"{chance:.3g}" for chance in row) for row in source["p"]]
+            columns[f"{source['name']} shows"] = rows
+        return pd.DataFrame(columns)
+
+    caption = "A source's column lists the chance of each of its stimuli, from stimulus 0."
+    return table_exhibit("task", "The hidden states", caption, _stacked(conditions, by_state))
+
+
+def _of_the_fit(fit: ActiveFit) -> list[Exhibit]:
+    described = {
+        "estimates": ("Estimates", "The mean over subjects and trials, with its 95% interval."),
+        "effects": ("Effects", "Against each variable's reference level, with 95% intervals."),
+        "variation": ("How subjects differ", "The SD across subjects; of a log for temperature."),
+        "subjects": ("Each subject", "Regret a trial, and its parts."),
+        "predictions": (
+            "Does the model do what the subjects do?",
+            "Rates in the states that the subjects were in. z is their difference in SDs.",
+        ),
+        "diagnostics": ("The fit's own checks", "Each value must be within its limit."),
+    }
+    hidden = ["model", "prior_share", "timeouts", "unfinished", "regret_se"]
+    return [
+        table_exhibit(name, title, caption, table, table.drop(columns=hidden, errors="ignore"))
+        for name, (title, caption) in described.items()
+        if len(table := getattr(fit, name))
+    ]

@@ -1,0 +1,139 @@
+"""The sentences of the report on an active task."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from hetevidence_gym.experiments import analyses
+from hetevidence_gym.experiments.analyses.active import has_items, has_sure_option
+from hetevidence_gym.experiments.evaluation.results import Result
+from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.fitting.active.result import ActiveFit
+
+_MOST_CONDITIONS_TOLD = 6
+_NO_REGRET = 1e-6  # as a share of the stake
+_BY = {
+    "wrong source": "asking the wrong source",
+    "wrong choice": "choosing wrongly for what was seen",
+}
+
+
+def who_played(results: Sequence[tuple[str, Result]], fit: ActiveFit | None) -> str:
+    if fit is not None:
+        return "the subjects" if len(fit.subjects) > 1 else "the subject"
+    if not all(result.has_agent for _, result in results):
+        return "the agent"
+    return "the networks" if len(results) > len(dict(results)) else "the network"
+
+
+def _told(conditions: Sequence[Any], say: Callable[[Any], str | None]) -> list[str]:
+    """A sentence for each of the first few conditions that has one."""
+    said = [(each.name, text) for each in conditions[:_MOST_CONDITIONS_TOLD] if (text := say(each))]
+    if len(conditions) == 1:
+        return [text[0].upper() + text[1:] for _, text in said]
+    return [f"{name}: {text}" for name, text in said]
+
+
+def by_condition(conditions: Sequence[Any], say: Callable[[Any], str]) -> str:
+    return " ".join(_told(conditions, say))
+
+
+def opening(summary: pd.DataFrame, conditions: Sequence[Any], who: str) -> list[str]:
+    scores = summary.set_index("condition")
+
+    def say(condition: Any) -> str:
+        score, optimum = scores.loc[condition.name], solution_of(condition.task)
+        if (regret := score["regret"]) < _NO_REGRET * condition.task.stake:
+            return (
+                f"{who} lost nothing against the optimum, which earns {optimum.value:.4g} a trial."
+            )
+        worst = condition.causes.loc[condition.causes["regret"].idxmax()]
+        share = worst["regret"] / condition.causes["regret"].sum()
+        return (
+            f"{who} lost {regret:.2g} a trial against the optimum, which earns "
+            f"{optimum.value:.4g}. That is {regret / condition.task.stake:.2%} of the range of "
+            f"payoffs. The largest part, {share:.0%}, came from "
+            f"{_BY.get(worst['cause'], worst['cause'])}. A trial had {score['mean_samples']:.1f} "
+            f"samples, where the optimum takes {optimum.mean_samples:.1f}."
+        )
+
+    sentences = _told(conditions, say)
+    if len(conditions) > _MOST_CONDITIONS_TOLD:
+        sentences.append("The other conditions are in the tables and figures.")
+    return sentences
+
+
+def findings(conditions: Sequence[Any], who: str) -> list[str]:
+    def rules(condition: Any) -> str:
+        others = condition.references.iloc[1:].itertuples()
+        losses = "; ".join(f"{each.decider}, {each.regret:.2g}" for each in others)
+        return f"simpler rules lose this much a trial: {losses}."
+
+    def sources(condition: Any) -> str | None:
+        task, trials = condition.task, condition.trials
+        if len(task.sources) == 1:
+            return None
+        best = solution_of(task).policy.behaviour.looks
+        looks = ", ".join(
+            f"{(trials.sources == index).sum() / len(trials):.2f} from {name} ({best[name]:.2f})"
+            for index, name in enumerate(task.actions.sources)
+        )
+        return f"samples a trial, with the optimum's in brackets: {looks}."
+
+    def sure(condition: Any) -> str | None:
+        if not has_sure_option(condition.task):
+            return None
+        table = analyses.sure_option_outcomes(condition.trials, condition.task)
+        table = table.set_index("sure_option")
+        if len(table) < 2:
+            return f"{who} {'always' if 'taken' in table.index else 'never'} took the sure option."
+        taken, waived = table["leader_right"][["taken", "waived"]]
+        return (
+            f"{who} took the sure option in {table['count']['taken'] / table['count'].sum():.0%} "
+            f"of choices. The leading risky choice would have been right in {taken:.0%} of those, "
+            f"against {waived:.0%} where it was waived."
+        )
+
+    def ranks(condition: Any) -> str | None:
+        if not has_items(condition.task) or len(condition.ranks) < 3:
+            return None
+        best = analyses.looks_by_rank(condition.optimal, condition.task)["share"][:2].sum()
+        return (
+            f"{condition.ranks['share'][:2].sum():.0%} of looks went to the two leading items, "
+            f"against {best:.0%} of the optimum's, and {2 / len(condition.ranks):.0%} at random."
+        )
+
+    return [text for say in (sources, sure, ranks, rules) for text in _told(conditions, say)]
+
+
+def of_the_model(fit: ActiveFit) -> list[str]:
+    meanings = fit.method["meanings"]
+    return [
+        f"{meanings[row.parameter].capitalize()} ({row.parameter}) is {row.estimate:.3g}, with a "
+        f"95% interval from {row.low:.3g} to {row.high:.3g}."
+        for row in fit.estimates[fit.estimates["identified"]].itertuples()
+    ]
+
+
+def methods(fit: ActiveFit) -> list[str]:
+    method = fit.method
+    sampler = "NUTS" if method["sampler"] == "nuts" else "expectation propagation"
+    priors = "; ".join(
+        f"{name}, {prior['low']:.2g} to {prior['high']:.2g}"
+        for name, prior in method["priors"].items()
+    )
+    setup = [f"{name} was fixed at {value:g}." for name, value in method["fixed"].items()]
+    setup += [f"{name} depended on {formula}." for name, formula in method["effects"].items()]
+    if method["population"]:
+        setup.append("Subjects were drawn from a population, whose means and SDs were fitted.")
+    return [
+        "The optimum was found exactly, by backward induction over the counts of each source's "
+        "stimuli. Regret compares each action with it, and does not depend on any model.",
+        "The model is the soft-optimal policy at the subject's own temperature, with an extra cost "
+        "added to every sample. With several sources, the odds of the last one asked are "
+        "multiplied by exp(stay). A lapse is any action at random. At the deadline only choices "
+        "are open. " + " ".join(setup),
+        f"The posterior was found by {sampler}, with seed {method['seed']}. The middle 95% of each "
+        f"prior: {priors}.",
+    ]

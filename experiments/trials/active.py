@@ -1,0 +1,142 @@
+"""The trials of an active task. Their table has one more column, `sources`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.experiments.trials.base import BaseTrials, Cells, numbers_in
+from hetevidence_gym.experiments.trials.table import Trials, as_trials
+from hetevidence_gym.normative.active.states import States, StateSpace
+from hetevidence_gym.task import NO_CHOICE
+from hetevidence_gym.tasks import AnyTask
+
+SOURCES = "sources"
+
+
+class ActiveDecisions(NamedTuple):
+    """One entry for each action taken, trial after trial."""
+
+    trial: Ints
+    step: Ints
+    state: Ints  # its index, among those of its step
+    action: Ints
+    previous: Ints  # the action before, or -1
+
+
+@dataclass(frozen=True)
+class ActiveTrials(BaseTrials[ActiveTask]):
+    """`target` is the hidden state, and `stimuli` holds the numbers of outcomes."""
+
+    @cached_property
+    def outcomes(self) -> Ints:
+        return self.stimuli.astype(np.intp)
+
+    @cached_property
+    def sources(self) -> Ints:
+        return self.task.source_of[self.outcomes]
+
+    @cached_property
+    def space(self) -> StateSpace:
+        return StateSpace(self.task)
+
+    @property
+    def owners(self) -> Ints:
+        """The trial of each sample."""
+        return np.repeat(np.arange(len(self)), self.samples)
+
+    def _pay_less_costs(self) -> Floats:
+        task = self.task
+        pay = np.where(
+            self.choice == NO_CHOICE, task.timeout_pay, task.pay[self.target, self.choice]
+        )
+        return np.asarray(pay - np.bincount(self.owners, task.costs[self.sources], len(self)))
+
+    @cached_property
+    def decisions(self) -> ActiveDecisions:
+        trial, step, action, acted = self._actions(self.task.actions.first_source + self.sources)
+        state, running = np.zeros(len(trial), np.intp), np.arange(len(self))
+        counts: Any = np.zeros((len(self), self.space.kinds), np.int16)
+        for taken in range(self.samples.max(initial=0)):
+            running = running[self.samples[running] > taken]
+            at = self.starts[running] + taken
+            counts[running, self.space.kind_of[self.outcomes[at]]] += 1
+            state[at + running + 1] = self.space.index_of(counts[running])
+        previous = np.where(step > 0, np.roll(action, 1), -1)
+        return ActiveDecisions(*(each[acted] for each in (trial, step, state, action, previous)))
+
+    def at_decisions(self, of: Callable[[States], Any]) -> Any:
+        """What `of` gives for the state of each decision. It is asked once about each state."""
+        decisions = self.decisions
+        example = of(States(self.space, 0, np.zeros(1, np.intp)))
+        found = np.empty((len(decisions.step), *example.shape[1:]), example.dtype)
+        for step in np.unique(decisions.step).tolist():
+            rows = decisions.step == step
+            distinct, which = np.unique(decisions.state[rows], return_inverse=True)
+            found[rows] = np.concatenate([*map(of, self.space.in_parts(step, distinct))])[which]
+        return found
+
+    def to_table(self, subject: Any, first_trial: int = 1) -> pd.DataFrame:
+        task = self.task
+        sources = pa.array(task.actions.sources, pa.large_string()).take(self.sources)
+        stimuli = pc.cast(self.outcomes - task.first_outcome[self.sources], pa.large_string())
+        return self._table(subject, first_trial, task.state_names, sources=sources, stimuli=stimuli)
+
+
+def as_active_trials(table: pd.DataFrame | ActiveTrials, task: ActiveTask) -> ActiveTrials:
+    """Check a trial table against `task`. With one source, `sources` may be left out."""
+    if not isinstance(table, pd.DataFrame | ActiveTrials) or not isinstance(task, ActiveTask):
+        raise InputError("expected a trial table (a DataFrame) and then its ActiveTask")
+    if isinstance(table, ActiveTrials):
+        return table
+    names = task.actions.sources
+    has_sources = SOURCES in table or len(names) > 1
+    cells = Cells(table, task, [SOURCES] * has_sources + ["stimuli", "samples", "choice"])
+    source = np.zeros(cells.samples.sum(), np.intp)
+    if has_sources:
+        codes, words = cells.words(SOURCES)
+        source = pd.Index(names).get_indexer(words)[codes]
+        if len(bad := np.flatnonzero(source < 0)):
+            word = words[codes[bad[0]]]
+            cells.refuse_sample(bad[0], f"unknown source {word!r}; expected {', '.join(names)}")
+    codes, words = cells.words("stimuli")
+    outcomes = task.outcome_of(source, numbers_in(words)[codes])
+    if len(bad := np.flatnonzero(outcomes < 0)):
+        own = source[bad[0]]
+        shows = np.flatnonzero(task.chances[:, task.source_of == own].any(axis=0))
+        cells.refuse_sample(
+            bad[0],
+            f"the source {names[own]} cannot show the stimulus {words[codes[bad[0]]]!r}; it shows "
+            f"{', '.join(map(str, shows))}",
+        )
+    target = cells.numbered("target", task.state_names)
+    choice = cells.numbered("choice", task.actions.choices)
+    trials = ActiveTrials(task, target, choice, cells.samples, outcomes.astype(float))
+    _require_possible(trials, cells)
+    return trials
+
+
+def _require_possible(trials: ActiveTrials, cells: Cells) -> None:
+    task = trials.task
+    seen = np.zeros((len(trials), len(task.source_of)), bool)
+    seen[trials.owners, trials.outcomes] = True
+    distinct, which = np.unique(seen, axis=0, return_inverse=True)
+    if len(bad := np.flatnonzero(~task.can_happen(distinct)[which.ravel()])):
+        cells.refuse(bad[0], "no hidden state of this task could show all these stimuli")
+
+
+def trials_of(task: AnyTask, *arrays: Any) -> Trials | ActiveTrials:
+    """From each trial's target, choice and samples, and all their stimuli end to end."""
+    return ActiveTrials(task, *arrays) if isinstance(task, ActiveTask) else Trials(task, *arrays)
+
+
+def as_any_trials(table: Any, task: AnyTask) -> Trials | ActiveTrials:
+    return as_active_trials(table, task) if isinstance(task, ActiveTask) else as_trials(table, task)

@@ -1,0 +1,1 @@
+"""Tasks with any number of choices and of sources to look at. Start at `task`."""

@@ -1,0 +1,1 @@
+"""The optimum of an `ActiveTask`, and reference rules. Start at `states`, then `backup`."""

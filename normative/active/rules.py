@@ -1,0 +1,126 @@
+"""Deciders for an active task that depend on the counts alone. Each has exact behaviour."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.checks import InputError
+from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.normative.active.states import States, StateSpace
+
+TIE = 1e-12  # as a share of the range of payoffs
+
+
+@dataclass(frozen=True)
+class ActiveBehaviour:
+    """A rule's exact averages.
+
+    Attributes:
+        accuracy: The chance of a choice than which none would have paid more.
+        decision_times: The chance that the trial ends after t samples, from t = 0.
+        choices: The chance of each choice, by name.
+        looks: The mean number of samples from each source, by name.
+    """
+
+    value: float
+    accuracy: float
+    mean_samples: float
+    decision_times: Floats
+    choices: dict[str, float]
+    looks: dict[str, float]
+
+
+def evenly_among_best(values: Floats, tolerance: float) -> Floats:
+    """Ties are split, so that the order of the choices and sources makes no difference."""
+    best = values >= values.max(axis=1, keepdims=True) - tolerance
+    return np.asarray(best / best.sum(axis=1, keepdims=True))
+
+
+class ActiveRule(ABC):
+    """Subclass this and write `probabilities` to get `predict` and `behaviour`."""
+
+    def __init__(self, task: ActiveTask) -> None:
+        if not isinstance(task, ActiveTask):
+            raise InputError("this rule is for an ActiveTask, such as a design file can describe")
+        self.task, self.space = task, StateSpace(task)
+        self.observation_space = task.observation_space()
+        # Not a plain seed: an env with the same one would draw its targets from the same numbers.
+        self.rng = np.random.default_rng([0, 1])
+
+    @abstractmethod
+    def probabilities(self, states: States) -> Floats:
+        """(states, actions). `states` has the `step`, and `beliefs` and `choice_values`."""
+
+    def choose_or_look(self, states: States, stops: NDArray[np.bool_], merit: Floats) -> Floats:
+        """The choice that pays most, if it `stops` or time is up; or the source of most `merit`."""
+        tolerance = TIE * self.task.stake
+        stops = (stops | self.task.times_out_at(states.step))[:, None]
+        choices = evenly_among_best(states.choice_values, tolerance)
+        return np.hstack([stops * choices, ~stops * evenly_among_best(merit, tolerance)])
+
+    def greedy(self, states: States, values: Floats) -> Floats:
+        """By a value for each action. Choosing wins a tie with looking."""
+        choices, sources = np.split(values, [self.task.actions.first_source], axis=1)
+        stops = choices.max(axis=1) >= sources.max(axis=1) - TIE * self.task.stake
+        return self.choose_or_look(states, stops, sources)
+
+    @cached_property
+    def behaviour(self) -> ActiveBehaviour:
+        task, actions = self.task, self.task.actions
+        mass, value, accuracy = np.ones(1), 0.0, 0.0
+        ends, chosen = np.zeros(task.deadline + 1), np.zeros(len(actions.choices))
+        looks = np.zeros(len(actions.sources))
+        for step in range(task.deadline + 1):
+            later = np.zeros(self.space.size(min(step + 1, task.deadline)))
+            for states in self.space.in_parts(step, np.flatnonzero(mass)):
+                flows = mass[states.index, None] * self.probabilities(states)
+                choosing, looking = np.split(flows, [actions.first_source], axis=1)
+                value += float((choosing * states.choice_values).sum())
+                accuracy += float((choosing * (states.beliefs @ task.pays_most)).sum())
+                chosen += choosing.sum(axis=0)
+                ends[step] += choosing.sum()
+                if states.transitions is None:
+                    value += task.timeout_pay * float(looking.sum())
+                    ends[step] += looking.sum()
+                else:
+                    looks += looking.sum(axis=0)
+                    later += looking.ravel() @ states.transitions
+            mass = later
+        return ActiveBehaviour(
+            value - float(looks @ task.costs),
+            accuracy,
+            float(looks.sum()),
+            ends,
+            dict(zip(actions.choices, chosen.tolist(), strict=True)),
+            dict(zip(actions.sources, looks.tolist(), strict=True)),
+        )
+
+    def predict(
+        self,
+        observation: ArrayLike,
+        state: Ints | None = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = False,
+    ) -> tuple[Ints, Ints]:
+        """Act on one observation or a batch, as a recurrent SB3 model does. Pass `state` back."""
+        observations = np.asarray(observation)
+        counts = np.atleast_2d(observations).round().astype(np.intp)
+        if state is not None:
+            counts += state
+            if episode_start is not None:
+                counts[np.asarray(episode_start, bool).ravel()] = 0
+        steps, index = counts.sum(axis=1), self.space.index_of(self.space.by_kind(counts))
+        chances = np.empty((len(counts), self.task.actions.count))
+        for step in np.unique(steps).tolist():
+            distinct, which = np.unique(index[steps == step], return_inverse=True)
+            chances[steps == step] = self.probabilities(States(self.space, step, distinct))[which]
+        if deterministic:
+            actions = chances.argmax(axis=1)
+        else:
+            sums = chances.cumsum(axis=1)
+            actions = (self.rng.random((len(sums), 1)) >= sums / sums[:, -1:]).sum(axis=1)
+        return actions.reshape(observations.shape[:-1]), counts
