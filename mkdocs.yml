@@ -27,7 +27,7 @@ nav:
   - index.md
   - trial.md
   - glossary.md
-  - The task: [task.md, evidence.md, solver.md]
+  - The task: [task.md, evidence.md, solver.md, active.md]
   - Agents: [your-agent.md, agent.md, networks.md, sweeps.md]
   - Data: [fitting.md, files.md, models.md, experiments.md, after-a-fit.md, inference.md]
   - Experiments: [planning.md, running.md]

@@ -50,7 +50,8 @@ class RecurrentA2C(RecurrentAlgorithm):
     Args:
         policy: "GruPolicy", or a subclass of it.
         env: A Gymnasium env or its id, the native vector env, or an SB3 VecEnv.
-        preset: "default", or "study" for the published architecture and settings.
+        preset: "default", or "study" for the published architecture and settings. On an active
+            task the default is the preset "active".
         learning_rate: The starting rate, or an SB3 schedule.
         **settings: Any other field of `Settings`, in place of the preset's.
 

@@ -18,7 +18,7 @@ from torch.nn.utils import prune
 from hetevidence_gym.agents import storage
 from hetevidence_gym.agents.normalisation import Normalisation
 from hetevidence_gym.agents.policy import GruPolicy
-from hetevidence_gym.agents.settings import ARCHITECTURE, Settings, settings_from
+from hetevidence_gym.agents.settings import ARCHITECTURE, Settings, preset_for, settings_from
 from hetevidence_gym.agents.stock import has_own_hooks
 from hetevidence_gym.agents.storage import Location, StoredAgent
 from hetevidence_gym.agents.threads import one_thread
@@ -95,6 +95,8 @@ class RecurrentAlgorithm(BaseAlgorithm):
         if not _init_setup_model:
             return
         self._attach(env)
+        self.preset = preset_for(preset, self.task)
+        self.settings = settings_from(self.preset, settings)
         assert self.env is not None
         self.observation_space, self.action_space = (
             self.env.observation_space,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import flag, known_keys, one_of, real, whole
 from hetevidence_gym.task import MAX_DEADLINE
 
@@ -151,6 +152,9 @@ UNSHARPENED: dict[str, Any] = {"lasting_barrier": 0.0, "sharpening": 1.0}
 
 PRESETS = {
     "default": Settings(),
+    # A safe choice wins at once unless the risky ones stay open until the samples can be read, so
+    # the barrier starts far higher. What lasts of it is the same.
+    "active": Settings(episodes=4_800_000, barrier_coef=0.2, lasting_barrier=0.002),
     "study": Settings(
         episodes=1_500_000,
         batch_episodes=256,
@@ -200,10 +204,14 @@ EARLIER_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
+def preset_for(preset: str, task: object) -> str:
+    return "active" if preset == "default" and isinstance(task, ActiveTask) else preset
+
+
 def settings_from(preset: str, changes: Mapping[str, Any], release: str | None = None) -> Settings:
     """`release` names one of `EARLIER_DEFAULTS`, to fill in what `changes` leaves open."""
     settings = PRESETS[one_of("preset", preset, PRESETS)]
-    earlier = {} if release is None else EARLIER_DEFAULTS[release][preset]
+    earlier = {} if release is None else EARLIER_DEFAULTS[release].get(preset, {})
     # In the first release a final value did not follow a starting one down.
     finals = {name: each for name, each in earlier.items() if name.startswith("final_")}
     return replace(settings, **earlier).changed(finals | dict(changes))

@@ -30,7 +30,7 @@ from hetevidence_gym.experiments.processes import available_cores, call_all
 from hetevidence_gym.normative import solve
 from hetevidence_gym.normative.active.states import StateSpace
 
-KINDS = ("options", "sure option", "cheap and dear", "items", "any")
+KINDS = ("options", "sure option", "cheap and dear", "items", "options and a sure one", "any")
 
 
 def time_the_solver() -> None:
@@ -53,6 +53,10 @@ def drawn_task(kind: str, rng: np.random.Generator) -> ActiveTask:
             count = rng.integers(3, 6)
             task = ActiveTask.options(count, 1 / count + rng.uniform(0.15, 0.4), cost, deadline)
             return replace(task, prior=rng.dirichlet([8] * count))
+        case "options and a sure one":
+            task = drawn_task("options", rng)
+            sure = np.full(len(task.pay), rng.uniform(0.5, 0.85))
+            return replace(task, payoffs=np.column_stack([task.pay, sure]))
         case "sure option":
             p = rng.uniform(0.55, 0.8, rng.integers(1, 3))
             return ActiveTask.sure_option(p, rng.uniform(0.55, 0.85), cost, deadline)

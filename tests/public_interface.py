@@ -24,6 +24,7 @@ MODULES = [
 ]
 ENVS = ["hetevidence_gym.env.HetEvidenceEnv", "hetevidence_gym.vector.HetEvidenceVectorEnv"]
 ENVS += [f"hetevidence_gym.cued_env.HetEvidenceCued{kind}Env" for kind in ("", "Vector")]
+ENVS += [f"hetevidence_gym.active.env.HetEvidenceActive{kind}Env" for kind in ("", "Vector")]
 
 
 def arguments(function):

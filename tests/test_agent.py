@@ -87,8 +87,9 @@ def test_actions_are_drawn_from_the_softmax():
     shares = np.bincount(draw_actions(logits, np.random.default_rng(0))) / 100_000
     assert shares == pytest.approx([0.1, 0.2, 0.7], abs=0.006)
     actions, uniform = np.empty(1_000, np.intp), (np.arange(1_000) + 0.5) / 1_000
-    kernels.draw_three(logits.astype(np.float32), np.arange(1_000), uniform, actions)
-    assert np.bincount(actions).tolist() == [100, 200, 700]
+    logits = (np.log([[1, 1, 1, 1, 1], [0.1, 0.2, 0.4, 0.05, 0.25]]) + 3).astype(np.float32)
+    kernels.draw_actions(logits, np.ones(1_000, np.intp), uniform, logits.copy(), actions)
+    assert np.bincount(actions).tolist() == [100, 200, 400, 50, 250]
 
 
 @pytest.mark.parametrize("path", ["native", "general"])

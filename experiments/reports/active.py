@@ -119,7 +119,9 @@ def _figures(
     exhibits, titles = [], list(panels)
     for number, first in enumerate(range(0, len(titles), _PANELS_IN_A_FIGURE)):
         some = titles[first : first + _PANELS_IN_A_FIGURE]
-        figure = panel_grid({each: panels[each] for each in some}, columns=3)
+        figure = panel_grid(
+            {each: panels[each] for each in some}, columns=4 if len(some) == 4 else 3
+        )
         numbers = pd.concat([tables[each].assign(panel=each) for each in some])
         own_name = f"{name}_{number + 1}" if number else name
         exhibit = figure_exhibit(own_name, title, caption, figure, numbers)
@@ -210,14 +212,15 @@ def _sources(conditions: list[ActiveCondition]) -> list[Exhibit]:
         "the chance, given the samples so far, that the likeliest choice pays most. Cells with "
         "under 5 samples are left out. Where sources tie, the optimum takes them evenly."
     )
-    tables = {
-        title: analyses.source_use(trials, each.task)
-        for each in conditions
-        if len(each.task.sources) > 1
-        for title, trials in ((each.name, each.trials), (f"{each.name}: optimum", each.optimal))
-    }
-    panels = {name: partial(figures.draw_source_use, table=t) for name, t in tables.items()}
-    return _figures("source_use", "Which source is asked", caption, dict(panels), tables)
+    exhibits = []
+    # A figure a condition, since each has its own sources in the legend.
+    for number, each in enumerate(c for c in conditions if len(c.task.sources) > 1):
+        played = {each.name: each.trials, f"the optimum of {each.name}": each.optimal}
+        tables = {title: analyses.source_use(trials, each.task) for title, trials in played.items()}
+        panels: _Panels = {n: partial(figures.draw_source_use, table=t) for n, t in tables.items()}
+        name = f"source_use_{number + 1}" if number else "source_use"
+        exhibits += _figures(name, "Which source is asked", caption, panels, tables)
+    return exhibits
 
 
 def _ranks(conditions: list[ActiveCondition]) -> list[Exhibit]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from hetevidence_gym.experiments import analyses
@@ -32,7 +33,7 @@ def _told(conditions: Sequence[Any], say: Callable[[Any], str | None]) -> list[s
     said = [(each.name, text) for each in conditions[:_MOST_CONDITIONS_TOLD] if (text := say(each))]
     if len(conditions) == 1:
         return [text[0].upper() + text[1:] for _, text in said]
-    return [f"{name}: {text}" for name, text in said]
+    return [f"In “{name}”: {text}" for name, text in said]
 
 
 def by_condition(conditions: Sequence[Any], say: Callable[[Any], str]) -> str:
@@ -67,19 +68,20 @@ def opening(summary: pd.DataFrame, conditions: Sequence[Any], who: str) -> list[
 def findings(conditions: Sequence[Any], who: str) -> list[str]:
     def rules(condition: Any) -> str:
         others = condition.references.iloc[1:].itertuples()
-        losses = "; ".join(f"{each.decider}, {each.regret:.2g}" for each in others)
-        return f"simpler rules lose this much a trial: {losses}."
+        losses = "; ".join(f"{each.regret:.2g} by {each.decider}" for each in others)
+        return f"simpler rules would lose {losses}."
 
     def sources(condition: Any) -> str | None:
         task, trials = condition.task, condition.trials
         if len(task.sources) == 1:
             return None
         best = solution_of(task).policy.behaviour.looks
+        own = np.bincount(trials.sources, minlength=len(best)) / len(trials)
         looks = ", ".join(
-            f"{(trials.sources == index).sum() / len(trials):.2f} from {name} ({best[name]:.2f})"
-            for index, name in enumerate(task.actions.sources)
+            f"{count:.2f} from {name} (optimum {best[name]:.2f})"
+            for name, count in zip(task.actions.sources, own, strict=True)
         )
-        return f"samples a trial, with the optimum's in brackets: {looks}."
+        return f"a trial's samples were {looks}."
 
     def sure(condition: Any) -> str | None:
         if not has_sure_option(condition.task):

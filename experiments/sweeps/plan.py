@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.agents.settings import EARLIER_DEFAULTS, MAX_BUDGET, settings_from
+from hetevidence_gym.agents.settings import EARLIER_DEFAULTS, MAX_BUDGET, preset_for, settings_from
 from hetevidence_gym.checks import InputError, known_keys, seed_value, whole
 from hetevidence_gym.conditions import listed_conditions, read_toml, toml_table
 from hetevidence_gym.describing import value_text
@@ -50,7 +50,7 @@ def make_run(
 ) -> Run:
     """`agent` holds fields of `Settings`, and may hold `preset`, `steps` and `checkpoints`."""
     changes = dict(agent)
-    preset, steps = changes.pop("preset", "default"), changes.pop("steps", None)
+    preset, steps = preset_for(changes.pop("preset", "default"), task), changes.pop("steps", None)
     checkpoints = whole("checkpoints", changes.pop("checkpoints", 0), 0, MAX_CHECKPOINTS)
     if steps is not None and "episodes" in changes:
         raise InputError("give steps or episodes, not both")
