@@ -11,6 +11,7 @@ import os
 import random
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -69,11 +70,13 @@ def possible_faults(path):
         operator = plugins.get_operator(name)()
         places = [(node, start) for node in nodes for start, _ in operator.mutation_positions(node)]
         for occurrence, (node, (line, _)) in enumerate(places):
-            if not is_in_annotation(node):
+            if not is_in_a_signature(node):
                 yield {"path": path, "line": line, "operator": name, "occurrence": occurrence}
 
 
-def is_in_annotation(node):
+def is_in_a_signature(node):
+    if node.parent.type == "parameters":  # the * before keyword arguments
+        return True
     while (parent := node.parent) is not None:
         follows = getattr(node.get_previous_sibling(), "value", None)
         if follows == "->" or (follows == ":" and parent.type in ("tfpdef", "annassign")):
@@ -109,17 +112,22 @@ def sample(count, seed):
 
 def tests_to_try(by_line, line, seconds):
     """Each test function's quickest case comes before any function's second."""
-    contexts = set(by_line.get(line, ())) - {""}
-    if not contexts:  # a constant or a default, which any test of its file may use
+    contexts = set(by_line.get(line, ()))
+    if not contexts or "" in contexts:  # it ran at import, so any test of its file may use it
         contexts = set().union(*by_line.values())
     tests = {context.rpartition("|")[0] for context in contexts}
     # A shared fixture runs under the first test that uses it, but serves its whole file.
     sharing = {each.partition("::")[0] for each in contexts if each.endswith("|setup")}
     tests |= {test for test in seconds if test.partition("::")[0] in sharing}
+    # A test that looks quick may wait for a fixture, which its file's other tests paid for.
+    by_file = defaultdict(list)
+    for test, taken in seconds.items():
+        by_file[test.partition("::")[0]].append(taken)
+    waits = {name: statistics.mean(each) for name, each in by_file.items()}
     cases, cost = Counter(), {}
     for test in sorted(tests & seconds.keys(), key=lambda test: (seconds[test], test)):
         cases[function := test.partition("[")[0]] += 1
-        cost[test] = (seconds[test] + 0.02) * cases[function]
+        cost[test] = (seconds[test] + 0.02) * cases[function] + waits[test.partition("::")[0]]
     return sorted(cost, key=cost.get)
 
 
@@ -146,7 +154,7 @@ def prepare_worker(scratch):
     copy = Path(tempfile.mkdtemp(dir=scratch))
     for name in (*PACKAGES, "tests", "docs", "examples"):
         shutil.copytree(ROOT / name, copy / name)
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "CONTRIBUTING.md"):
         shutil.copy(ROOT / name, copy)
     (copy / ".venv").symlink_to(ROOT / ".venv")
     for name in PACKAGES[1:]:
@@ -160,7 +168,7 @@ def prepare_worker(scratch):
         __import__(name)
 
 
-def is_noticed(fault, seconds):
+def is_noticed(fault, seconds, quiet=True):
     import pytest
 
     if not fault["tests"]:
@@ -171,10 +179,10 @@ def is_noticed(fault, seconds):
     if (child := os.fork()) == 0:
         os.setsid()
         signal.alarm(int(6 * seconds) + 60)  # a fault that makes a test hang is noticed
-        for stream in (1, 2):
+        for stream in (1, 2) if quiet else ():
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         files = sorted({test.partition("::")[0] for test in fault["tests"]})
-        options = ["-x", "--tb=no", "--assert=plain", "--hypothesis-profile=unshrunk"]
+        options = ["-x", "-q", "--tb=no" if quiet else "--tb=short", "--assert=plain", "--hypothesis-profile=unshrunk"]
         plugin = InOrder(fault["tests"], seconds)
         os._exit(pytest.main([*options, "-p", "no:cacheprovider", *files], [plugin]))
     _, status = os.waitpid(child, 0)
@@ -201,7 +209,7 @@ def main():
         unchanged = faults[0] | {
             "source": (ROOT / faults[0]["place"].partition(":")[0]).read_text()
         }
-        if pool.submit(trying, unchanged).result():
+        if pool.submit(trying, unchanged, quiet=False).result():
             sys.exit("the tests fail in the copy without any fault")
         for fault, caught in zip(faults, pool.map(trying, faults), strict=True):
             noticed[fault["area"]].append(caught)

@@ -218,8 +218,11 @@ def test_timed_tokens_keep_the_tasks_clock(page, tmp_path):
         "[experiment]\nblocks = 1\nblock_seconds = 2\npractice_trials = 0\ncheck_attempts = 0",
     )
     start_the_first_block(page, from_disk(site))
-    page.wait_for_selector("text=1 s left")  # the clock runs within a round
-    assert page.locator("#left").is_visible()
+    # The clock runs within a round. Both are asked at once, since the round ends 0.2 s later.
+    page.wait_for_function(
+        "document.body.innerText.includes('1 s left') && document.querySelector('#left')"
+        "?.checkVisibility({visibilityProperty: true})"
+    )
     page.wait_for_selector("text=Too late")
     page.wait_for_timeout(300)
     assert page.locator("#feedback").is_visible()

@@ -109,6 +109,11 @@ def test_solve_still_writes_all_that_it_did(tmp_path):
     pd.testing.assert_frame_equal(now[then.columns], then)
 
 
+def public(arguments):
+    """A private argument keeps its place, but not its name."""
+    return ["_" if name.startswith("_") else name for name in arguments]
+
+
 @pytest.mark.parametrize("record", sorted(STORED.parent.glob("interface-*")), ids=lambda p: p.stem)
 def test_every_released_name_argument_and_flag_is_still_there(record):
     today = interface()
@@ -116,7 +121,7 @@ def test_every_released_name_argument_and_flag_is_still_there(record):
         assert name in today
         if then:
             now = today[name]
-            assert now["positional"][: len(then["positional"])] == then["positional"], name
+            assert public(now["positional"])[: len(then["positional"])] == public(then["positional"])
             assert set(then["keyword"]) <= {*now["keyword"], *now["positional"]}, name
             assert set(now["required"]) <= set(then["required"]), name
 
