@@ -36,12 +36,12 @@ currency = "GBP"
 #
 # `power` simulates noisy subjects whose *bound*, the evidence that they wait for, is 0.15 lower
 # when samples are dear. It fits each simulated experiment, and counts how often the effect is
-# found. Three repeats keep this quick, and give very wide intervals; leave `--repeats` out for a
+# found. Two repeats keep this quick, and give very wide intervals; leave `--repeats` out for a
 # real plan.
 
 # %%
 # !hetevidence power --design design.toml --effect condition:dear=-0.15 \
-#     --subjects 4,8 --trials 30 --repeats 3 --out power
+#     --subjects 4,8 --trials 20 --repeats 2 --out power
 
 # %%
 _, ax = plt.subplots(figsize=(6, 3), layout="constrained")

@@ -23,6 +23,18 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium)
 
 
+@pytest.fixture(scope="module")
+def brief_fits():
+    """For tests of what surrounds a fit: it ends once it passes its checks, and is less precise."""
+    from hetevidence_gym.experiments.inference import infer, peaks
+
+    usual = infer.Effort.for_cost
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(infer.Effort, "for_cost", lambda cost: usual(cost)._replace(usual_draws=0))
+        patch.setattr(peaks, "_RESTARTS", 0)
+        yield
+
+
 @pytest.fixture
 def two_models_to_recover(monkeypatch):
     """All five would be 25 fits."""

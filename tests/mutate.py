@@ -182,7 +182,13 @@ def is_noticed(fault, seconds, quiet=True):
         for stream in (1, 2) if quiet else ():
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         files = sorted({test.partition("::")[0] for test in fault["tests"]})
-        options = ["-x", "-q", "--tb=no" if quiet else "--tb=short", "--assert=plain", "--hypothesis-profile=unshrunk"]
+        options = [
+            "-x",
+            "-q",
+            "--tb=no" if quiet else "--tb=short",
+            "--assert=plain",
+            "--hypothesis-profile=unshrunk",
+        ]
         plugin = InOrder(fault["tests"], seconds)
         os._exit(pytest.main([*options, "-p", "no:cacheprovider", *files], [plugin]))
     _, status = os.waitpid(child, 0)

@@ -9,6 +9,8 @@ from hetevidence_gym.agents import load_agent
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.normative import solve
 
+pytestmark = pytest.mark.usefixtures("brief_fits")
+
 
 @pytest.fixture
 def run(capsys):

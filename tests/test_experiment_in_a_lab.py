@@ -30,6 +30,8 @@ from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.reading.collected import read_collected
 from hetevidence_gym.experiments.reading.records import Experiment
 
+pytestmark = pytest.mark.usefixtures("brief_fits")
+
 SHORT = DESIGN + "blocks = 1\nblock_trials = 2\npractice_trials = 0\n"
 ONE_BLOCK = (
     "[experiment]\nblocks = 1\npractice_trials = 0\ncheck_attempts = 0\nfeedback_seconds = 0\n"

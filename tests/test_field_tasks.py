@@ -21,6 +21,8 @@ from hetevidence_gym.experiments.observers import Observer
 from hetevidence_gym.normative import BoundRule, FixedSamples, Sprt, best_fixed_samples, solve
 from hetevidence_gym.wrappers import ChargeForTime, SufficientState, VectorChargeForTime
 
+pytestmark = pytest.mark.usefixtures("brief_fits")
+
 TOKENS = {"evidence": {"kind": "tokens", "count": 15}}
 CISEK = TOKENS | {"cost": 0, "penalty": 1}
 TIMING = {"sample": 0.2, "between": 0.5}

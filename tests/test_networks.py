@@ -18,6 +18,8 @@ from hetevidence_gym.experiments.observers import Observer
 from hetevidence_gym.normative import BoundRule, FixedSamples
 from hetevidence_gym.wrappers import PreviousActionReward, SufficientState
 
+pytestmark = pytest.mark.usefixtures("brief_fits")
+
 TASK = Task(cost=0.03, deadline=6)
 
 

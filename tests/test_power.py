@@ -14,6 +14,8 @@ from hetevidence_gym.experiments.planning.needed import subjects_needed
 from hetevidence_gym.experiments.planning.power import Simulation, power_table
 from hetevidence_gym.experiments.planning.subjects import Population
 
+pytestmark = pytest.mark.usefixtures("brief_fits")
+
 TASKS = {"cheap": Task(cost=0.01, deadline=6), "dear": Task(cost=0.04, deadline=6)}
 DESIGN = "[task]\ndeadline = 6\n" + "".join(
     f'[[conditions]]\nname = "{name}"\ntask = {{ cost = {task.cost} }}\n'

@@ -8,6 +8,8 @@ from hetevidence_gym.experiments.reading.layouts import Options, read_trial_tabl
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.experiments.trials.table import COLUMNS, as_trials
 
+pytestmark = pytest.mark.usefixtures("brief_fits")
+
 SHORT = Task(deadline=3)
 CLEAN = (
     "subject,trial,target,stimuli,samples,choice\ns1,1,A,0 3 1,2,A\ns1,2,B,7 4 5,3,\ns2,1,B,6,1,B\n"

@@ -12,6 +12,8 @@ from hetevidence_gym.experiments.reports.findings import answer
 from hetevidence_gym.experiments.sweeps.plan import SHIPPED
 from hetevidence_gym.normative import BoundRule, solve
 
+pytestmark = pytest.mark.usefixtures("brief_fits")
+
 NAME = "=1+$\\x$<script>alert(1)</script>"
 TASK = Task(deadline=10)
 STORED = Path(__file__).parent / "stored" / "version-1"
@@ -80,7 +82,7 @@ def sweep_page(tmp_path_factory):
     (folder / "six.toml").write_text(six, "utf-8")
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(SHIPPED, "reproduce", folder / "six.toml")
-        assert main(["reproduce", "--quick", "--out", str(folder / "out")]) == 0
+        assert main(["reproduce", "--quick", "--workers", "1", "--out", str(folder / "out")]) == 0
     return folder / "out" / "report.html"
 
 

@@ -11,13 +11,15 @@ from public_interface import interface
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import load_agent
-from hetevidence_gym.experiments import analyses, report
+from hetevidence_gym.experiments import Fit, analyses, report
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.reading.collected import read_collected
 from hetevidence_gym.experiments.sweeps.plan import make_run
 from hetevidence_gym.experiments.sweeps.power import PowerFolder
 from hetevidence_gym.formats import DamagedError, Format
+
+pytestmark = pytest.mark.usefixtures("brief_fits")
 
 STORED = Path(__file__).parent / "stored" / "version-1"
 
@@ -121,7 +123,9 @@ def test_every_released_name_argument_and_flag_is_still_there(record):
         assert name in today
         if then:
             now = today[name]
-            assert public(now["positional"])[: len(then["positional"])] == public(then["positional"])
+            assert public(now["positional"])[: len(then["positional"])] == public(
+                then["positional"]
+            )
             assert set(then["keyword"]) <= {*now["keyword"], *now["positional"]}, name
             assert set(now["required"]) <= set(then["required"]), name
 
@@ -157,4 +161,7 @@ def test_a_fit_with_a_posterior_opens_whole(tmp_path):
     stored = shutil.copytree(STORED.parent / "version-4" / "fit", tmp_path / "fit")
     fall = pd.read_csv(stored / "bound.csv").set_index("change").loc["late_fall"]
     assert f"falls late in a trial by {fall['estimate']:.2f}" in report(stored).read_text("utf-8")
-    assert set(pd.read_parquet(stored / "draws.parquet")["model"]) == {"constant"}
+    loaded = Fit.load(stored)
+    assert set(loaded.draws()["model"]) == {"constant"}
+    (then,) = pd.read_csv(stored / "models.csv")["log_likelihood"]
+    assert loaded.log_likelihood().sum() == pytest.approx(then, rel=0.02)
