@@ -28,11 +28,12 @@ from hetevidence_gym.agents.policy import GruPolicy
 from hetevidence_gym.agents.settings import MAX_BUDGET, PRESETS
 from hetevidence_gym.agents.stock import fits_the_tree
 from hetevidence_gym.agents.threads import one_thread
+from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, whole
 from hetevidence_gym.envs import native_env
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.task import Task
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.tasks import AnyTask, trials_in_an_episode
 from hetevidence_gym.timing import RunningRate
 
 _GUESSED_EPISODE_STEPS = 8  # until a batch has been played
@@ -51,12 +52,13 @@ class RecurrentA2C(RecurrentAlgorithm):
         policy: "GruPolicy", or a subclass of it.
         env: A Gymnasium env or its id, the native vector env, or an SB3 VecEnv.
         preset: "default", or "study" for the published architecture and settings. On an active
-            task the default is the preset "active".
+            task the default is the preset "active", and on blocks "blocks".
         learning_rate: The starting rate, or an SB3 schedule.
         **settings: Any other field of `Settings`, in place of the preset's.
 
     Attributes:
         learning_curve: A dict for each update: steps, episodes, mean_return, mean_length, entropy.
+            In a block, this and every setting count each trial as an episode.
         reward_scale: The critic's values are in this unit of reward.
         reward_offset: And they are measured from this. It is 0 but in some active tasks.
         sharpness: What the logits now stand multiplied by; see the setting `sharpening`.
@@ -100,6 +102,8 @@ class RecurrentA2C(RecurrentAlgorithm):
         )
         normalised = self.get_vec_normalize_env() or self.stored_normalisation
         if custom or normalised or "predict" in vars(self) or not fits_the_tree(self.policy):
+            return None
+        if isinstance(task, BlockTask):
             return None
         env = native_env(task=task)
         env.reset(seed=seed)
@@ -188,7 +192,8 @@ class RecurrentA2C(RecurrentAlgorithm):
             # A callback may have set another env, or put a hook on the policy.
             if played_on != (played_on := (self.env, self.uses_native_env)):
                 rollout = self._rollout(rng)
-            episodes = self.settings.batch_for(allowance / length if by_steps else allowance)
+            trials = self.settings.batch_for(allowance / length if by_steps else allowance)
+            episodes = -(-trials // trials_in_an_episode(self.task))
             exploring = self._exploring()
             if isinstance(rollout, GeneralRollout):
                 if (batch := rollout.collect(episodes, listener, exploring)) is None:
@@ -200,8 +205,8 @@ class RecurrentA2C(RecurrentAlgorithm):
                     replay.add(batch)
                 else:
                     self.num_timesteps += len(batch.action)
-            length = len(batch.action) / batch.episodes
-            self._episode_num += batch.episodes
+            length = len(batch.action) / batch.trials
+            self._episode_num += batch.trials
             if not all(map(listener, replay.steps(to_the_end=spent() >= budget))):
                 return
             self._progress_after_batch = spent() / budget
@@ -215,7 +220,7 @@ class RecurrentA2C(RecurrentAlgorithm):
     def _rollout(self, rng: np.random.Generator) -> NativeRollout | GeneralRollout:
         assert self.env is not None
         if not self.uses_native_env:
-            return GeneralRollout(self.env, self.policy, rng)
+            return GeneralRollout(self.env, self.policy, rng, isinstance(self.task, BlockTask))
         env = native_env(**self.cues.to_dict()) if self.cues else native_env(task=self.task)
         env.reset(seed=int(rng.integers(2**63)))
         return NativeRollout(env, self.policy, rng)
@@ -257,7 +262,7 @@ class RecurrentA2C(RecurrentAlgorithm):
         self.logger.record("train/policy_loss", losses.policy)
         self.logger.record("train/value_loss", losses.value)
         self.logger.record("train/ent_coef", ent_coef)
-        return losses.entropy * batch.episodes / max(int(batch.chosen.sum()), 1)
+        return losses.entropy * batch.trials / max(int(batch.chosen.sum()), 1)
 
     def _set_scale_of_rewards(self, batch: Batch) -> None:
         is_final = batch.next_node == NONE
@@ -274,7 +279,7 @@ class RecurrentA2C(RecurrentAlgorithm):
         explored, condition = batch.outcomes.explored, batch.condition[batch.episode]
         own = (~explored | explored.all())[batch.episode]
         earned, taken = (np.bincount(condition, x * own) for x in (batch.reward, batch.seconds))
-        kept = math.exp(-batch.episodes / _RATE_MEMORY_EPISODES / len(self._tasks))
+        kept = math.exp(-batch.trials / _RATE_MEMORY_EPISODES / len(self._tasks))
         rates = np.array(
             [self._running_rates[k].add(earned[k], taken[k], kept) for k in range(len(taken))]
         )
@@ -294,8 +299,8 @@ class RecurrentA2C(RecurrentAlgorithm):
             {
                 "steps": steps,
                 "episodes": self._episode_num,
-                "mean_return": float(returns.mean()),
-                "mean_length": float(lengths.mean()),
+                "mean_return": float(returns.mean()) / trials_in_an_episode(self.task),
+                "mean_length": float(lengths.mean()) / trials_in_an_episode(self.task),
                 "entropy": entropy,
             }
         )
@@ -306,15 +311,16 @@ class RecurrentA2C(RecurrentAlgorithm):
         ends = zip(returns[some].tolist(), lengths[some].tolist(), strict=True)
         self.ep_info_buffer.extend({"r": total, "l": length} for total, length in ends)
         if len(success := success[~np.isnan(success)]):
-            self.ep_success_buffer.extend(success[some].astype(bool).tolist())
+            self.ep_success_buffer.extend((success[some] > 0.5).tolist())
             self._success_rate = float(success.mean())
 
     def dump_logs(self) -> None:
         seconds = max((time.time_ns() - self.start_time) / 1e9, 1e-9)
         steps = self.num_timesteps - self._num_timesteps_at_start
         for latest in self.learning_curve[-1:]:
-            self.logger.record("rollout/ep_rew_mean", latest["mean_return"])
-            self.logger.record("rollout/ep_len_mean", latest["mean_length"])
+            trials = trials_in_an_episode(self.task)
+            self.logger.record("rollout/ep_rew_mean", latest["mean_return"] * trials)
+            self.logger.record("rollout/ep_len_mean", latest["mean_length"] * trials)
             self.logger.record("train/entropy_loss", -latest["entropy"])
         if self._success_rate is not None:
             self.logger.record("rollout/success_rate", self._success_rate)

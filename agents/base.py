@@ -110,7 +110,8 @@ class RecurrentAlgorithm(BaseAlgorithm):
     def _attach(self, env: Any) -> None:
         env = maybe_make_env(env, self.verbose)
         if type(env) in VECTOR_ENVS:
-            env = HetEvidenceVecEnv(env.num_envs, max_episode_steps=env.cap, **env.arguments())
+            limit = env.max_episode_steps
+            env = HetEvidenceVecEnv(env.num_envs, max_episode_steps=limit, **env.arguments())
         elif env is None or isinstance(env, gym.vector.VectorEnv):
             raise InputError(
                 f"env must be a Gymnasium env, an SB3 VecEnv or an unwrapped HetEvidence-v0 from "

@@ -41,12 +41,18 @@ class Batch:
     chosen: NDArray[np.bool_]  # by the policy, not forced by an exploring start
     reward: Floats
     seconds: Floats | None  # if the env says how long its steps take
-    next_row: Ints  # NONE at an episode's last action
-    next_node: Ints  # NONE if that action terminated it; a truncated episode is bootstrapped
+    # In a block no action changes a later trial, so credit stops at the end of each trial.
+    next_row: Ints  # NONE at a trial's last action
+    next_node: Ints  # NONE if that action ended the trial; a truncated one is bootstrapped
 
     @property
     def episodes(self) -> int:
         return self.level_sizes[0]
+
+    @property
+    def trials(self) -> int:
+        """As many as the episodes, unless those are blocks."""
+        return int(np.count_nonzero(self.next_row == NONE))
 
 
 def row_budget(episodes: int) -> int:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from tqdm.auto import tqdm
 
-from hetevidence_gym.agents.batch import NONE, Batch
+from hetevidence_gym.agents.batch import Batch
 
 
 class BatchCallback(BaseCallback):
@@ -51,11 +51,11 @@ class StepReplay:
 
     def add(self, batch: Batch) -> None:
         order, outcomes = np.argsort(batch.episode, kind="stable"), batch.outcomes
-        dones = batch.next_row[order] == NONE
+        dones = np.diff(batch.episode[order], append=-1) != 0
         infos = np.array([{} for _ in order])
         columns = outcomes.returns.tolist(), outcomes.lengths.tolist(), outcomes.success.tolist()
         for info, total, length, success in zip(infos[dones], *columns, strict=True):
-            info.update(episode={"r": total, "l": length}, is_success=bool(success))
+            info.update(episode={"r": total, "l": length}, is_success=success > 0.5)
         new = {
             "actions": batch.action[order],
             "rewards": batch.reward[order],

@@ -27,8 +27,10 @@ def draw_actions(logits: NDArray[Any], rng: np.random.Generator) -> NDArray[np.i
 @dataclass
 class _Episode:
     observations: list[NDArray[Any]]  # one more than the actions: the last is where it ended
-    forced: int  # samples, by an exploring start
+    forced: int  # samples in each of its trials, by an exploring start
     actions: list[int] = field(default_factory=list)
+    chosen: list[bool] = field(default_factory=list)
+    ends_trial: list[bool] = field(default_factory=list)  # in a block
     rewards: list[float] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
     noise: list[torch.Tensor] = field(default_factory=list)  # at each action, if there is any
@@ -39,8 +41,10 @@ class _Episode:
 
 
 class GeneralRollout:
-    def __init__(self, env: VecEnv, policy: GruPolicy, rng: np.random.Generator) -> None:
-        self._env, self._policy, self._rng = env, policy, rng
+    def __init__(
+        self, env: VecEnv, policy: GruPolicy, rng: np.random.Generator, in_blocks: bool = False
+    ) -> None:
+        self._env, self._policy, self._rng, self._in_blocks = env, policy, rng, in_blocks
         self._normaliser = unwrap_vec_normalize(env)
         self._fresh_observations: Any = None
 
@@ -78,6 +82,10 @@ class GeneralRollout:
             for slot in np.flatnonzero(quota):
                 episode, info = current[slot], infos[slot]
                 episode.actions.append(actions[slot])
+                episode.chosen.append(to_force[slot] < 0)
+                episode.ends_trial.append(self._in_blocks and info.get("target", -1) >= 0)
+                if episode.ends_trial[-1]:
+                    to_force[slot] = episode.forced
                 episode.rewards.append(rewards[slot])
                 episode.seconds.append(info.get("seconds", 0.0))
                 episode.condition = info.get("condition", 0)
@@ -144,8 +152,9 @@ class GeneralRollout:
         time = np.repeat(np.arange(len(sizes)), sizes)
         episode = np.arange(len(time)) - row_starts[time]
         last = time + 1 == lengths[episode]
-        terminal = last & np.array([each.terminated for each in episodes])[episode]
         position = (lengths.cumsum() - lengths)[episode] + time
+        terminal = last & np.array([each.terminated for each in episodes])[episode]
+        terminal |= np.concatenate([each.ends_trial for each in episodes])[position]
         forced = np.array([each.forced for each in episodes])
         return Batch(
             logits=policy.logits(hidden := torch.cat(outputs)),
@@ -161,9 +170,9 @@ class GeneralRollout:
             episode=episode,
             node=node_starts[time] + episode,
             action=np.concatenate([each.actions for each in episodes])[position],
-            chosen=time >= forced[episode],
+            chosen=np.concatenate([each.chosen for each in episodes])[position],
             reward=np.concatenate([each.rewards for each in episodes], dtype=float)[position],
             seconds=np.concatenate([each.seconds for each in episodes], dtype=float)[position],
-            next_row=np.where(last, NONE, row_starts[time + 1] + episode),
+            next_row=np.where(last | terminal, NONE, row_starts[time + 1] + episode),
             next_node=np.where(terminal, NONE, node_starts[time + 1] + episode),
         )

@@ -11,7 +11,7 @@ from hetevidence_gym.evidence import Floats
 
 
 class Losses(NamedTuple):
-    """Each is summed over the steps that the policy chose, and averaged over episodes."""
+    """Each is summed over the steps that the policy chose, and averaged over trials."""
 
     policy: float
     value: float
@@ -42,9 +42,9 @@ def backpropagate(batch: Batch, advantage: Floats, weights: Losses) -> Losses:
     logits = np.ascontiguousarray(batch.logits.detach().cpu().numpy(), np.float32)
     by_logits, (by_values, visits) = np.zeros_like(logits), np.zeros((2, len(logits)), np.float32)
     rows = batch.node, batch.action.astype(np.intp, copy=False), batch.chosen, advantage
-    scaled = np.array(weights) / batch.episodes
+    scaled = np.array(weights) / batch.trials
     totals = kernels.loss_gradients(logits, *rows, scaled, visits, by_logits, by_values)
     gradients = zip(outputs, (by_logits, by_values), strict=True)
     wanted = [(out, torch.from_numpy(by).to(out)) for out, by in gradients if out.requires_grad]
     torch.autograd.backward([out for out, _ in wanted], [by for _, by in wanted])
-    return Losses(*(each / batch.episodes for each in totals))
+    return Losses(*(each / batch.trials for each in totals))

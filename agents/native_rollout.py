@@ -35,8 +35,9 @@ class NativeRollout:
         heads.start()
 
         live, last_forced = np.arange(len(forced)), forced.max()
+        in_step = cohort.dynamics.trials_keep_in_step
         parents, above, rows = np.full(len(live), NONE), 1, 0
-        names = ("episode", "node", "action", "outcome", "running", "child")
+        names = ("episode", "node", "action", "outcome", "running", "is_forced", "child")
         levels: dict[str, list[Any]] = {name: [] for name in names}
         while len(live):
             base, step, kinds = tree.nodes, len(levels["node"]), cohort.kinds_of_observation
@@ -57,12 +58,13 @@ class NativeRollout:
                 action = np.empty(len(live), np.intp)
                 uniform, scratch = self._rng.random(len(live)), np.empty(logits.shape, np.float32)
                 kernels.draw_actions(logits, local, uniform, scratch, action)
-            if step < last_forced:
+            is_forced = forced[live] > cohort.samples
+            if last_forced > (step if in_step else 0):
                 sources = forced_sources(cohort.dynamics.actions, self._rng, len(live))
-                action = np.where(forced[live] > step, sources, action)
+                action = np.where(is_forced, sources, action)
             outcome, running = cohort.step(action)
             for name, each in zip(
-                names, (live, node, action, outcome, running + rows), strict=False
+                names, (live, node, action, outcome, running + rows, is_forced), strict=False
             ):
                 levels[name].append(each)
             rows += len(live)
@@ -73,17 +75,20 @@ class NativeRollout:
         cohort, forced = self._env.cohort(episodes), exploring.forced_samples(self._rng, episodes)
         levels = self._levels(cohort, forced, False, row_budget(episodes), SAMPLE_CAP)
         sizes, steps = [len(each) for each in levels["node"]], levels.pop("outcome")
-        episode, node, action, continued, child = map(np.concatenate, levels.values())
+        episode, node, action, continued, is_forced, child = map(np.concatenate, levels.values())
         reward = np.concatenate([each.reward for each in steps])
         hidden, dynamics = np.concatenate([each.hidden for each in steps]), cohort.dynamics
         right = dynamics.is_right(dynamics.actions.choice_made_by(action), hidden)
         next_row, next_node = np.full((2, len(node)), NONE)
         next_node[continued] = child[episodes:]
         next_row[continued[: len(node) - episodes]] = np.arange(episodes, len(node))
+        ends_trial = np.concatenate([dynamics.ends_trial(each) for each in steps])
+        next_row[ends_trial] = next_node[ends_trial] = NONE
         outcomes = Outcomes(
             returns=np.bincount(episode, reward).astype(float),
             lengths=np.bincount(episode),
-            success=np.bincount(episode, right & (next_node == NONE)).astype(float),
+            success=np.bincount(episode, right & ends_trial)
+            / np.bincount(episode, next_row == NONE),
             explored=forced > 0,
         )
         timed = steps[0].seconds is not None
@@ -94,7 +99,7 @@ class NativeRollout:
             episode=episode,
             node=node,
             action=action,
-            chosen=np.repeat(np.arange(len(sizes)), sizes) >= forced[episode],
+            chosen=~is_forced,
             reward=reward,
             seconds=np.concatenate([each.seconds for each in steps]) if timed else None,
             next_row=next_row,

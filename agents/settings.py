@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import flag, known_keys, one_of, real, whole
 from hetevidence_gym.task import MAX_DEADLINE
 
@@ -155,6 +156,7 @@ PRESETS = {
     # A safe choice wins at once unless the risky ones stay open until the samples can be read, so
     # the barrier starts far higher. What lasts of it is the same.
     "active": Settings(episodes=4_800_000, barrier_coef=0.2, lasting_barrier=0.002),
+    "blocks": Settings(episodes=4_800_000, batch_episodes=2_560),
     "study": Settings(
         episodes=1_500_000,
         batch_episodes=256,
@@ -205,7 +207,11 @@ EARLIER_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 def preset_for(preset: str, task: object) -> str:
-    return "active" if preset == "default" and isinstance(task, ActiveTask) else preset
+    if preset == "default" and isinstance(task, ActiveTask):
+        return "active"
+    if preset == "default" and isinstance(task, BlockTask):
+        return "blocks"
+    return preset
 
 
 def settings_from(preset: str, changes: Mapping[str, Any], release: str | None = None) -> Settings:

@@ -13,7 +13,6 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.envs import SCALAR_ENVS, native_env
-from hetevidence_gym.task import SAMPLE_CAP
 from hetevidence_gym.vector import NativeVectorEnv
 from hetevidence_gym.wrappers import vector_form_of
 
@@ -58,7 +57,7 @@ def _wrapped(env: VectorEnv, wrapper: Callable[..., Any]) -> VectorEnv:
 
 class HetEvidenceVecEnv(VecEnv):
     """`num_envs` trials at once, for any SB3 algorithm. Other arguments are those of `Task`,
-    the `conditions` and `cue` of `HetEvidenceCued-v0`, or an `ActiveTask` as `task`.
+    the `conditions` and `cue` of `HetEvidenceCued-v0`, or any kind of task as `task`.
 
     Args:
         wrappers: Classes from `hetevidence_gym.wrappers`, Gymnasium vector wrappers, or functions
@@ -125,7 +124,7 @@ class HetEvidenceVecEnv(VecEnv):
 def is_plain(env: Any) -> bool:
     """Whether nothing stands between the agent and the task but Gymnasium's own checks."""
     if type(env) is HetEvidenceVecEnv:
-        return env.native.cap == SAMPLE_CAP and env.outer is env.native
+        return env.native.max_episode_steps is None and env.outer is env.native
     while type(env) in (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker):
         env = env.env
     return type(env) in SCALAR_ENVS

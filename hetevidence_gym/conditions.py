@@ -7,7 +7,7 @@ from typing import Any
 
 from hetevidence_gym.checks import InputError, known_keys
 from hetevidence_gym.task import Task, require_task
-from hetevidence_gym.tasks import AnyTask, any_task_from_dict
+from hetevidence_gym.tasks import AnyTask, any_task_from_dict, require_one_kind
 
 ONLY_CONDITION = "all"
 MAX_CONDITIONS = 1_000
@@ -23,7 +23,7 @@ def as_conditions(conditions: object) -> Conditions:
 
 
 def as_any_conditions(conditions: object) -> dict[str, Any]:
-    """All Tasks, or all ActiveTasks."""
+    """All of one kind."""
     if not isinstance(conditions, Mapping) or not 1 <= len(conditions) <= MAX_CONDITIONS:
         raise InputError(
             f"task must be a Task, or a dict of 1 to {MAX_CONDITIONS:,} named ones; got "
@@ -35,8 +35,7 @@ def as_any_conditions(conditions: object) -> dict[str, Any]:
             tasks[str(name)] = task if isinstance(task, AnyTask) else any_task_from_dict(task)
         except InputError as error:
             raise InputError(f"{error} (in the condition {name!r})") from None
-    if len({isinstance(task, Task) for task in tasks.values()}) > 1:
-        raise InputError("the conditions must all be active tasks, or none")
+    require_one_kind(tasks.values())
     return tasks
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.tasks import AnyTask
 
 _MOST_LISTED = 12
@@ -38,6 +39,10 @@ def task_text(
 ) -> str:
     if isinstance(task, ActiveTask):
         return _active_text(task)
+    if isinstance(task, BlockTask):
+        block = f"blocks of {task.trials} trials, priors {value_text(task.priors)}"
+        trial = task_text(task.trial, assumed, {*omit, "prior_b"})
+        return f"{block}, switch {task.switch:g}; {trial}"
     assumed = task.assumed if assumed is None else assumed
     parts = {name: f"{name} {value_text(value)}" for name, value in task.to_dict().items()}
     if task.deadline is None and "at_deadline" in assumed and "deadline" not in omit:

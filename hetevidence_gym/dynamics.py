@@ -23,6 +23,7 @@ class Dynamics:
     """`hidden` is the evidence source's state. Its lowest bit is the target."""
 
     actions = Task.actions
+    trials_keep_in_step = True  # episodes that began together have all taken as many samples
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -65,6 +66,9 @@ class Dynamics:
 
     def is_right(self, choice: Any, hidden: Any) -> Any:
         return choice == self.target(hidden)
+
+    def ends_trial(self, transition: Transition) -> Any:
+        return transition.terminated
 
     @property
     def stimulus_count(self) -> int | None:

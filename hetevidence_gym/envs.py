@@ -4,15 +4,18 @@ from typing import Any
 
 from hetevidence_gym.active.env import HetEvidenceActiveEnv, HetEvidenceActiveVectorEnv
 from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.blocks.env import HetEvidenceBlocksEnv, HetEvidenceBlocksVectorEnv
+from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.cued_env import HetEvidenceCuedEnv, HetEvidenceCuedVectorEnv
 from hetevidence_gym.env import HetEvidenceEnv
-from hetevidence_gym.task import ACTIVE_KEYS
+from hetevidence_gym.task import ACTIVE_KEYS, BLOCK_KEYS
 from hetevidence_gym.vector import HetEvidenceVectorEnv
 
 _PLAIN = HetEvidenceEnv, HetEvidenceVectorEnv
 _CUED = HetEvidenceCuedEnv, HetEvidenceCuedVectorEnv
 _ACTIVE = HetEvidenceActiveEnv, HetEvidenceActiveVectorEnv
-SCALAR_ENVS, VECTOR_ENVS = zip(_PLAIN, _CUED, _ACTIVE, strict=True)
+_BLOCKS = HetEvidenceBlocksEnv, HetEvidenceBlocksVectorEnv
+SCALAR_ENVS, VECTOR_ENVS = zip(_PLAIN, _CUED, _ACTIVE, _BLOCKS, strict=True)
 
 
 def _classes(arguments: dict[str, Any]) -> tuple[Any, Any]:
@@ -20,6 +23,8 @@ def _classes(arguments: dict[str, Any]) -> tuple[Any, Any]:
         return _CUED
     if isinstance(arguments.get("task"), ActiveTask) or ACTIVE_KEYS & arguments.keys():
         return _ACTIVE
+    if isinstance(arguments.get("task"), BlockTask) or BLOCK_KEYS & arguments.keys():
+        return _BLOCKS
     return _PLAIN
 
 

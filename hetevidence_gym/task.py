@@ -31,6 +31,11 @@ MAX_DIFFICULTIES = 32
 MAX_SCALE = 100.0
 MAX_PAYOFF = 1e9
 ACTIVE_KEYS = {"payoffs", "sources", "family"}  # any of these makes a description an ActiveTask's
+BLOCK_KEYS = {"priors", "switch", "trials"}  # and any of these a BlockTask's
+ONLY_SINGLE_TRIALS = (
+    "this needs a Task, whose trials are independent. A BlockTask works with HetEvidenceBlocks-v0, "
+    "solve, train, evaluate, sweep and report"
+)
 ONLY_TWO_CHOICES = (
     "this needs a Task, with two choices and one source. An ActiveTask works with "
     "HetEvidenceActive-v0, solve, train, evaluate, sweep, report and fit"
@@ -161,6 +166,8 @@ class Task:
             raise InputError(f"a task's arguments must be a dict, got {arguments!r}")
         if ACTIVE_KEYS & arguments.keys():
             raise InputError(ONLY_TWO_CHOICES)
+        if BLOCK_KEYS & arguments.keys():
+            raise InputError(f"{min(BLOCK_KEYS & arguments.keys())}: {ONLY_SINGLE_TRIALS}")
         known_keys("task argument", arguments, [field.name for field in fields(cls)])
         return cls(**arguments)
 
@@ -288,6 +295,8 @@ def task_from(task: Task | Mapping[str, Any] | None, changes: Mapping[str, Any])
 def require_task(task: object) -> None:
     if hasattr(task, "sources"):
         raise InputError(ONLY_TWO_CHOICES)
+    if hasattr(task, "priors"):
+        raise InputError(ONLY_SINGLE_TRIALS)
     if not isinstance(task, Task):
         raise InputError(f"task must be a Task, such as env.unwrapped.task; got {task!r}")
 

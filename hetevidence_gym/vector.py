@@ -43,9 +43,11 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
         self.single_action_space = gym.spaces.Discrete(dynamics.actions.count)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
-        self.cap = SAMPLE_CAP
+        self.max_episode_steps, self.cap = None, SAMPLE_CAP  # the cap is on one trial's samples
         if max_episode_steps is not None:
-            self.cap = min(SAMPLE_CAP, whole("max_episode_steps", max_episode_steps, 1, 2**31))
+            self.max_episode_steps = whole("max_episode_steps", max_episode_steps, 1, 2**31)
+            if dynamics.trials_keep_in_step:
+                self.cap = min(SAMPLE_CAP, self.max_episode_steps)
         self._same_step = mode is AutoresetMode.SAME_STEP
         self.dynamics = dynamics
         self._hidden: Ints | None = None
@@ -60,7 +62,7 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
         else:
             self._hidden, self._given = self.dynamics.start(self.np_random, self.num_envs), None
         self._in_first_trial = np.ones(self.num_envs, bool)
-        self._samples = np.zeros(self.num_envs, np.intp)
+        self._samples, self._steps = np.zeros((2, self.num_envs), np.intp)
         self._awaiting_reset = np.empty(0, np.intp)
         nothing = np.zeros(self.num_envs, np.intp)
         observation = self.dynamics.observe(nothing, nothing, self._hidden)
@@ -76,6 +78,7 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
             transition = self._given.imposed_on(transition, *before)
             self._in_first_trial &= ~transition.terminated & (transition.samples < self.cap)
         stimulus, shown, reward, terminated, self._samples, self._hidden, seconds = transition
+        self._steps += 1
         if not self._same_step:
             restarting = self._awaiting_reset
             self._restart(restarting)
@@ -83,6 +86,8 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
             if seconds is not None:
                 seconds[restarting] = 0
         truncated = self._samples == self.cap
+        if self.max_episode_steps is not None:
+            truncated |= (self._steps == self.max_episode_steps) & ~terminated
         over = terminated | truncated
         finished = np.flatnonzero(over)
         observation = self.dynamics.observe(stimulus, shown, self._hidden)
@@ -125,7 +130,7 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
     def _restart(self, rows: Ints) -> None:
         assert self._hidden is not None
         self._hidden[rows] = self.dynamics.start(self.np_random, len(rows))
-        self._samples[rows] = 0
+        self._samples[rows] = self._steps[rows] = 0
 
     def _info(self, stimulus: Array, seconds: Any) -> Info:
         info = {
@@ -199,22 +204,25 @@ class HetEvidenceVectorEnv(NativeVectorEnv):
 
 
 class Cohort:
-    """Trials that start together. Each step takes one action for each one still running."""
+    """Episodes that start together. Each step takes one action for each one still running."""
 
     def __init__(self, dynamics: Dynamics, rng: np.random.Generator, trials: int) -> None:
         self.dynamics, self._rng = dynamics, rng
         self._hidden = dynamics.start(rng, trials)
         self.conditions = dynamics.condition(self._hidden)
         self._stimulus, self._shown = np.zeros(trials, np.intp), np.zeros(trials, bool)
-        self._samples = 0
+        self._steps = 0
+        self.samples: Any = 0  # in the running trials: one number, if they keep in step
 
     def step(self, actions: Ints) -> tuple[Transition, Ints]:
         """What happened to each trial, and the positions of those that go on."""
-        transition = self.dynamics.step(self._rng, self._hidden, self._samples, actions)
+        transition = self.dynamics.step(self._rng, self._hidden, self.samples, actions)
         running = (~transition.terminated).nonzero()[0]
         self._hidden = transition.hidden[running]
         self._stimulus, self._shown = transition.stimulus[running], transition.shown[running]
-        self._samples += 1
+        self._steps += 1
+        in_step = self.dynamics.trials_keep_in_step
+        self.samples = self._steps if in_step else transition.samples[running]
         return transition, running
 
     def observations(self, rows: Ints) -> Array:
@@ -225,8 +233,8 @@ class Cohort:
     def kinds_of_observation(self) -> int:
         """How many could follow one history at this step; 0 if there is no end to them."""
         count = self.dynamics.stimulus_count
-        return self.dynamics.conditions if self._samples == 0 else count + 1 if count else 0
+        return self.dynamics.conditions if self._steps == 0 else count + 1 if count else 0
 
     def observation_kinds(self) -> Ints:
         """Which of those each running trial has."""
-        return self.conditions if self._samples == 0 else (self._stimulus + 1) * self._shown
+        return self.conditions if self._steps == 0 else (self._stimulus + 1) * self._shown

@@ -12,6 +12,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, whole
 from hetevidence_gym.cues import Cues
 from hetevidence_gym.task import SAMPLE_CAP, Task
@@ -47,8 +48,7 @@ class _Played:
         if isinstance(cues := _shared(env, "cues"), Cues):
             return cls(list(cues.conditions.values()), cues)
         raise InputError(
-            "this wrapper needs HetEvidence-v0, HetEvidenceCued-v0 or HetEvidenceActive-v0 from "
-            "gym.make or gym.make_vec"
+            "this wrapper needs HetEvidence-v0, or another of ours, from gym.make or gym.make_vec"
         )
 
     def observation_space(self) -> Box:
@@ -142,11 +142,38 @@ class _BeliefAndStep:
         return np.concatenate([self._task.beliefs(kept), step], axis=-1, dtype=np.float32)
 
 
+class _EvidenceStepAndPrior:
+    """It keeps the evidence and the step, and then how the belief differs from the first."""
+
+    def __init__(self, task: BlockTask) -> None:
+        self._task, self.size = task, 2 + len(task.priors)
+        self._trial = _EvidenceAndStep(_Played([task.trial]), task.trial.observation_space())
+        low, high = np.append(self._trial.space.low, 0), np.append(self._trial.space.high, 1)
+        self.space = Box(low.astype(np.float32), high.astype(np.float32))
+
+    def advance(
+        self, kept: Array, observation: Array, action: Array, reward: Array, condition: Any
+    ) -> Array:
+        task, shown = self._task, observation[..., -2:]
+        ended = shown.any(axis=-1, keepdims=True)
+        within = self._trial.advance(kept[..., :2], observation, action, reward, 0)
+        learned = task.next_belief(task.first_belief + kept[..., 2:], shown.argmax(axis=-1))
+        change = np.where(ended, learned - task.first_belief, kept[..., 2:])
+        return np.concatenate([within * ~ended, change], axis=-1)
+
+    def observe(self, kept: Array, observation: Array) -> Array:
+        prior = self._task.prior_b_under(self._task.first_belief + kept[..., 2:])
+        within = self._trial.observe(kept[..., :2], observation[..., :-2])
+        return np.concatenate([within, prior[..., None]], axis=-1, dtype=np.float32)
+
+
 def _sufficient_state(played: _Played, inner_space: gym.Space) -> _Memory:
     if inner_space != played.observation_space():
         raise InputError("SufficientState must come before wrappers that change observations")
     if isinstance(played.tasks[0], ActiveTask):
         return _BeliefAndStep(played.tasks[0])
+    if isinstance(played.tasks[0], BlockTask):
+        return _EvidenceStepAndPrior(played.tasks[0])
     return _EvidenceAndStep(played, inner_space)
 
 
@@ -252,7 +279,7 @@ class SufficientState(_ScalarForm):
     """Observe `[summed evidence in log10 units, samples taken / 10]`, which the optimum needs.
 
     On the cued env, the cue follows them. On the active env, the chance of each hidden state takes
-    the place of the summed evidence.
+    the place of the summed evidence. In a block, the ideal learner's prior for B follows them.
     """
 
     vector_form = VectorSufficientState

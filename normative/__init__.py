@@ -6,6 +6,7 @@ from hetevidence_gym.normative.active.solution import ActiveSolution
 from hetevidence_gym.normative.behaviour import Behaviour
 from hetevidence_gym.normative.belief import Belief
 from hetevidence_gym.normative.bellman import ConvergenceError
+from hetevidence_gym.normative.blocks import BlockSolution
 from hetevidence_gym.normative.references import Sprt, best_constant_bound, best_fixed_samples
 from hetevidence_gym.normative.rules import BoundRule, FixedSamples, Rule
 from hetevidence_gym.normative.solution import Bounds, Solution
@@ -17,6 +18,7 @@ __all__ = [
     "ActiveSolution",
     "Behaviour",
     "Belief",
+    "BlockSolution",
     "BoundRule",
     "Bounds",
     "ConvergenceError",

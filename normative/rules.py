@@ -68,11 +68,16 @@ class Rule(ABC):
             evidence = source.advance(state[0], stimulus, state[1]) * same_trial
             step = (state[1] + 1) * same_trial
         chances = self.task_allows(self.probabilities(evidence, step), step)
-        if deterministic:
-            actions = chances.argmax(axis=1)
-        else:
-            actions = (self.rng.random((len(chances), 1)) >= chances[:, :2].cumsum(axis=1)).sum(1)
+        actions = actions_by(chances, None if deterministic else self.rng)
         return actions.reshape(observations.shape[:-1]), (evidence, step)
+
+
+def actions_by(chances: Floats, rng: np.random.Generator | None) -> Ints:
+    """One drawn from each row or, with no `rng`, the likeliest."""
+    if rng is None:
+        return np.asarray(chances.argmax(axis=1))
+    sums = chances.cumsum(axis=1)
+    return np.asarray((rng.random((len(sums), 1)) >= sums / sums[:, -1:]).sum(axis=1))
 
 
 def stop_then_choose(p_stop: Any, p_b: Any) -> Floats:

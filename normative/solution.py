@@ -191,9 +191,14 @@ class OptimalRule(Rule):
         values = self._solution.action_values(evidence_log10, step)
         if self._solution.temperature > 0:
             return self.task_allows(softmax(values / self._solution.temperature, axis=-1), step)
-        for_a, for_b, for_sample = np.moveaxis(values, -1, 0) / self.task.stake
-        stops = for_sample <= np.maximum(for_a, for_b) + TIE
-        return self.task_allows(stop_then_choose(1.0 * stops, side_of(for_b - for_a)), step)
+        return self.task_allows(greedy_chances(values / self.task.stake), step)
+
+
+def greedy_chances(action_values: Floats) -> Floats:
+    """From values in units of the stake. Choosing wins a tie with sampling."""
+    for_a, for_b, for_sample = np.moveaxis(action_values, -1, 0)
+    stops = for_sample <= np.maximum(for_a, for_b) + TIE
+    return stop_then_choose(1.0 * stops, side_of(for_b - for_a))
 
 
 def solve_two_choices(task: Task, temperature: float) -> Solution:

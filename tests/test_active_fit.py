@@ -92,7 +92,7 @@ def test_the_command_recovers_a_population_and_reports_it(people, tmp_path, caps
 def test_a_subject_that_the_model_does_not_describe_is_said_to_be():
     fixed = {"stay": 0, "lapse": 0.01}
     result = fit(evaluate(InTurn(TASK), TASK, 400).trials, TASK, fixed=fixed)
-    assert "does not describe these subjects" in result.warnings[0]
+    assert "does not describe these subjects" in " ".join(result.warnings)
     stays = result.predictions.set_index("event").loc["stays with a source"]
     assert (stays["observed"], stays["z"] < -4) == (0, True)
 

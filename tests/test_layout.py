@@ -43,7 +43,8 @@ def test_every_package_is_listed_for_the_wheel():
         for folder in ("agents", "normative", "experiments")
         for path in (ROOT / folder).rglob("*.py")
     }
-    assert set(listed) == found | {"hetevidence_gym", f"{OURS}active", f"{OURS}evidence"}
+    inner = ("active", "blocks", "evidence")
+    assert set(listed) == found | {"hetevidence_gym"} | {OURS + name for name in inner}
 
 
 # Each may import those before it.

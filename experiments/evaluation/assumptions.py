@@ -6,7 +6,7 @@ import numpy as np
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.scoring import solution_of, values_at_start
-from hetevidence_gym.experiments.trials.active import ActiveTrials
+from hetevidence_gym.experiments.trials.kinds import AnyTrials
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.tasks import AnyTask
 
@@ -30,7 +30,7 @@ class ReturnCheck:
     _surplus: float = 0.0
     _squares: float = 0.0
 
-    def add(self, trials: Trials | ActiveTrials, regrets: Floats) -> "ReturnCheck":
+    def add(self, trials: AnyTrials, regrets: Floats) -> "ReturnCheck":
         # Leaving out only the trials that lack a return would select among them.
         if not np.isnan(returns := trials.returns).any():
             surplus = returns + regrets - values_at_start(trials)

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym import wrappers as our_wrappers
+from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, path_value, seed_value, whole
 from hetevidence_gym.cues import UNCUED_OPTIMUM, Cues
 from hetevidence_gym.describing import notebook_html, task_text
 from hetevidence_gym.experiments.evaluation.assumptions import WRAPPERS_ASSUMED, ReturnCheck
+from hetevidence_gym.experiments.evaluation.intervening import Intervened, Intervention
 from hetevidence_gym.experiments.evaluation.play import (
     Arena,
     Wrappers,
@@ -26,7 +28,7 @@ from hetevidence_gym.experiments.evaluation.scoring import Score, Tally, solutio
 from hetevidence_gym.experiments.evaluation.seeing import is_our_network
 from hetevidence_gym.files import write_folder
 from hetevidence_gym.task import SAMPLE_CAP
-from hetevidence_gym.tasks import AnyTask, require_any_task
+from hetevidence_gym.tasks import AnyTask, require_any_task, trials_in_an_episode
 
 MAX_TRIALS = 20_000_000
 _PILOT_TRIALS = 100
@@ -91,6 +93,7 @@ def evaluate(
     wrappers: Wrappers = (),
     name: str = "agent",
     max_samples: int | None = None,
+    intervene: Intervention | None = None,
 ) -> Evaluation:
     """Run `trials` trials to their end and compare them with the exact optimum.
 
@@ -103,10 +106,16 @@ def evaluate(
         name: Fills the table's `subject` column.
         max_samples: A trial that takes this many is cut off as unfinished. The default is at
             least 200, and twice the longest trial that the optimum plays once in a billion.
+        intervene: Changes a network's state at each step, after it has read the observation and
+            before its policy reads it. docs/networks.md has an example.
+
+    Blocks are played whole, so their number of trials is rounded up.
     """
     if isinstance(task, Cues):
         raise InputError("these are the conditions of a cued env: use evaluate_by_condition")
     require_any_task(task)
+    if intervene is not None:
+        agent = Intervened(agent, task, intervene)
     return _evaluated(agent, _arena(task, wrappers, max_samples), trials, seed, greedy, name)
 
 
@@ -138,7 +147,8 @@ def evaluate_by_condition(
 
 def _arena(task: AnyTask, wrappers: Wrappers, max_samples: int | None) -> Arena:
     if max_samples is None:
-        still_running = 1 - solution_of(task).decision_times.cumsum()
+        trial = task.trial if isinstance(task, BlockTask) else task
+        still_running = 1 - solution_of(trial).decision_times.cumsum()
         longest = max(100, int((still_running > 1e-9).sum()), task.deadline or 0)
         max_samples = min(2 * longest, SAMPLE_CAP)
     cap = whole("max_samples", max_samples, (task.deadline or 0) + 1, SAMPLE_CAP)
@@ -154,13 +164,15 @@ def _evaluated(
     if not batched and not callable(agent):
         raise InputError(f"agent must have a predict method or be a function, got {agent!r}")
 
+    solution_of(task)  # first, so that a task with no optimum fails before it is played
     tally, tables, never_stops = Tally(), [], False
     check, paid, shown_otherwise = ReturnCheck(task), 0.0, False
     seeds = np.random.default_rng([seed, 2])
     size = _PILOT_TRIALS
     with seeded(agent, seed):
         while tally.trials < trials and not never_stops:
-            count, block_seed = min(size, trials - tally.trials), int(seeds.integers(2**62))
+            count = -(-min(size, trials - tally.trials) // trials_in_an_episode(task))
+            block_seed = int(seeds.integers(2**62))
             if batched:
                 played = play_batched(agent, arena, count, block_seed, greedy)
             else:
@@ -171,7 +183,7 @@ def _evaluated(
             check.add(block, regrets)
             paid += played.paid
             shown_otherwise |= played.shown_otherwise
-            never_stops = tally.unfinished > _GIVE_UP_SHARE * tally.trials
+            never_stops = tally.unfinished > _GIVE_UP_SHARE * tally.episodes
             size = int(_BLOCK_SAMPLES / (block.samples.mean() + 2))
     doubts = [check.disagreement()]
     if shown_otherwise:

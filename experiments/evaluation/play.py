@@ -17,16 +17,18 @@ from hetevidence_gym.checks import InputError, is_list
 from hetevidence_gym.cues import Cues
 from hetevidence_gym.dynamics import dynamics_of
 from hetevidence_gym.envs import native_env, scalar_env
+from hetevidence_gym.evidence import Ints
+from hetevidence_gym.experiments.evaluation.intervening import Intervened
 from hetevidence_gym.experiments.evaluation.seeing import (
     is_our_network,
     normaliser_of,
     require_same_spaces,
 )
-from hetevidence_gym.experiments.trials.active import ActiveTrials, trials_of
+from hetevidence_gym.experiments.trials.kinds import AnyTrials, trials_of
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Rule
 from hetevidence_gym.task import NO_CHOICE, SAMPLE_CAP
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.tasks import AnyTask, trials_in_an_episode
 from hetevidence_gym.vector import Cohort
 from hetevidence_gym.wrappers import VectorChargeForTime, vector_form_of
 
@@ -75,23 +77,27 @@ class Arena:
 
     task: AnyTask
     wrappers: Wrappers
-    cap: int  # samples at which a trial is cut off
+    cap: int  # samples at which a trial is cut off; a block has as many for each of its trials
     cues: Cues | None = None
 
     @property
     def _arguments(self) -> dict[str, Any]:
         return {"task": self.task} if self.cues is None else self.cues.to_dict()
 
+    @property
+    def _most_steps(self) -> int:
+        return self.cap * trials_in_an_episode(self.task)
+
     def scalar_env(self) -> gym.Env:
         inner = scalar_env(**self._arguments)
-        return wrapped(gym.wrappers.TimeLimit(inner, self.cap), self.wrappers)
+        return wrapped(gym.wrappers.TimeLimit(inner, self._most_steps), self.wrappers)
 
     def vector_env(self, trials: int) -> VectorEnv:
         forms = [form for wrapper in self.wrappers if (form := vector_form_of(wrapper))]
         if len(forms) < len(self.wrappers):
             return SyncVectorEnv([self.scalar_env] * min(trials, _SYNC_SLOTS))
         slots = min(trials, _NATIVE_SLOTS)
-        env: VectorEnv = native_env(slots, max_episode_steps=self.cap, **self._arguments)
+        env: VectorEnv = native_env(slots, max_episode_steps=self._most_steps, **self._arguments)
         for form in forms:
             env = form(env)
         return env
@@ -99,7 +105,7 @@ class Arena:
 
 @dataclass(frozen=True)
 class Played:
-    trials: Trials | ActiveTrials
+    trials: AnyTrials
     paid: float  # in all, through the wrappers
     # The wrappers kept the task's kind of observation, but showed other stimuli than it drew.
     shown_otherwise: bool
@@ -116,18 +122,60 @@ def _shows_otherwise(
     return not np.allclose(observation, drawn, atol=1e-5)
 
 
-def _require_every_sample(trials: Trials | ActiveTrials) -> Trials | ActiveTrials:
+def _require_every_sample(trials: AnyTrials) -> AnyTrials:
     if trials.samples.sum() != len(trials.stimuli):
         raise InputError("wrappers: one took several samples in a step, so they cannot be recorded")
     return trials
 
 
-def play_batched(agent: Any, arena: Arena, trials: int, seed: int, greedy: bool) -> Played:
-    """Each slot of a vector env plays a set number of trials, so short ones are not favoured."""
-    task, wrappers, env = arena.task, arena.wrappers, arena.vector_env(trials)
+class _Record:
+    """What each env of a vector env did. Env i plays episodes i, i + envs, and so on."""
+
+    def __init__(self, task: AnyTask, episodes: int, envs: int) -> None:
+        self._task, self._episodes, self._length = task, episodes, trials_in_an_episode(task)
+        self._episode, self._position = np.arange(envs), np.zeros(envs, np.intp)
+        size = episodes * self._length
+        self._outcomes = {key: np.full(size, NO_CHOICE) for key in ("target", "choice", "samples")}
+        self._outcomes["prior_b"] = np.full(size, np.nan)
+        self._owners: list[Ints] = []
+        self._stimuli: list[Any] = []
+
+    @property
+    def counted(self) -> Any:
+        """Whether each env still has an episode to play."""
+        return self._episode < self._episodes
+
+    def add(self, taken_before: Ints, info: dict[str, Any], over: Any) -> Ints:
+        """Returns the envs that took a sample in this step."""
+        trial = self._episode * self._length + self._position
+        sampled = np.flatnonzero(self.counted & (info["samples"] > taken_before))
+        self._owners.append(trial[sampled])
+        self._stimuli.append(info["stimulus"][sampled])
+        ended = np.flatnonzero(self.counted & (over | info.get("_target", False)))
+        # In a block, `samples` is by now the next trial's.
+        self._outcomes["samples"][trial[ended]] = np.maximum(info["samples"], taken_before)[ended]
+        for key in info.keys() & {"target", "choice", "prior_b"}:
+            known = ended[info[f"_{key}"][ended]]  # a trial cut off by a wrapper has none of these
+            self._outcomes[key][trial[known]] = info[key][known]
+        self._position[ended] += 1
+        self._position[over] = 0
+        self._episode[over] += len(over)
+        return sampled
+
+    def trials(self) -> AnyTrials:
+        played = np.flatnonzero(self._outcomes["samples"] >= 0)
+        target, choice, samples, prior_b = (each[played] for each in self._outcomes.values())
+        order = np.argsort(np.concatenate(self._owners), kind="stable")
+        arrays = target, choice, samples, np.concatenate(self._stimuli)[order]
+        return trials_of(self._task, *arrays, position=played % self._length, prior_b=prior_b)
+
+
+def play_batched(agent: Any, arena: Arena, episodes: int, seed: int, greedy: bool) -> Played:
+    """Each slot of a vector env plays a set number of episodes, so short ones are not favoured."""
+    task, wrappers, env = arena.task, arena.wrappers, arena.vector_env(episodes)
     require_same_spaces(agent, env.single_observation_space, env.single_action_space)
     is_plain = not wrappers and arena.cues is None and is_our_network(agent)
-    if is_plain and (own := agent.play(task, trials, seed, greedy, arena.cap)):
+    if is_plain and (own := agent.play(task, episodes, seed, greedy, arena.cap)):
         table = trials_of(task, *own)
         return Played(table, float(np.nansum(table.returns)), False)
     takes_masks = "action_masks" in inspect.signature(agent.predict).parameters
@@ -136,20 +184,20 @@ def play_batched(agent: Any, arena: Arena, trials: int, seed: int, greedy: bool)
     exploration = 0.0 if greedy else getattr(agent, "exploration_rate", 0.0)
     deterministic, rng = greedy or exploration > 0, np.random.default_rng([seed, 3])
     slots = env.num_envs
-    trial = np.arange(slots)  # slot i plays trials i, i + slots, ...
-    target, choice, samples = np.full((3, trials), NO_CHOICE)
-    owners, stimuli = [], []
+    record = _Record(task, episodes, slots)
     observation, info = env.reset(seed=seed)
     normalised, paid, otherwise = normaliser_of(agent, observation), 0.0, False
     state, starting, over = None, np.ones(slots, bool), np.zeros(slots, bool)
-    while trial.min() < trials:
-        masks = {"action_masks": info["action_mask"].astype(bool)} if takes_masks else {}
+    while record.counted.any():
+        extras = {"action_masks": info["action_mask"].astype(bool)} if takes_masks else {}
+        if isinstance(agent, Intervened):
+            extras["info"] = info
         answer = agent.predict(
             normalised(observation),
             state=state,
             episode_start=starting,
             deterministic=deterministic,
-            **masks,
+            **extras,
         )
         if not isinstance(answer, tuple) or np.shape(answer[0]) != (slots,):
             raise InputError(
@@ -166,24 +214,14 @@ def play_batched(agent: Any, arena: Arena, trials: int, seed: int, greedy: bool)
         taken_before = info["samples"]
         observation, reward, terminated, truncated, info = env.step(np.asarray(actions))
         starting, over = over, terminated | truncated
-        counted = trial < trials
-        sampled = np.flatnonzero(counted & (info["samples"] > taken_before))
-        paid += float(reward[counted].sum())
+        paid += float(reward[record.counted].sum())
+        sampled = record.add(taken_before, info, over)
         if wrappers and not otherwise and isinstance(observation, np.ndarray):
             latest = {key: info[key][sampled] for key in ("stimulus", "samples")}
             space = env.single_observation_space
             otherwise = _shows_otherwise(task, space, observation[sampled], latest)
-        owners.append(trial[sampled])
-        stimuli.append(info["stimulus"][sampled])
-        if len(ended := np.flatnonzero(counted & over)):
-            for record, key in ((target, "target"), (choice, "choice"), (samples, "samples")):
-                if key in info:  # a trial cut off by a wrapper has no target or choice
-                    record[trial[ended]] = np.where(info[f"_{key}"], info[key], NO_CHOICE)[ended]
-            trial[ended] += slots
     env.close()
-    order = np.argsort(np.concatenate(owners), kind="stable")
-    table = trials_of(task, target, choice, samples, np.concatenate(stimuli)[order])
-    return Played(_require_every_sample(table), paid, otherwise)
+    return Played(_require_every_sample(record.trials()), paid, otherwise)
 
 
 def play_greedily(rule: Rule, trials: int, seed: int) -> Trials:
@@ -208,26 +246,34 @@ def play_greedily(rule: Rule, trials: int, seed: int) -> Trials:
     return Trials(task, target, choice, np.bincount(owner, minlength=trials), in_order)
 
 
-def play_one_by_one(function: Callable[[Any], Any], arena: Arena, trials: int, seed: int) -> Played:
+def play_one_by_one(
+    function: Callable[[Any], Any], arena: Arena, episodes: int, seed: int
+) -> Played:
     """Trials in order, so that a function may keep its own memory of the current one."""
     task, wrappers, env = arena.task, arena.wrappers, arena.scalar_env()
-    outcomes, stimuli, paid, otherwise = [], [], 0.0, False
+    outcomes: list[tuple[float, ...]] = []
+    stimuli, paid, otherwise = [], 0.0, False
     may_differ = bool(wrappers) and env.observation_space == task.observation_space()
-    for trial in range(trials):
-        observation, info = env.reset(seed=None if trial else seed)
-        terminated = truncated = False
-        while not (terminated or truncated):
+    for episode in range(episodes):
+        observation, info = env.reset(seed=None if episode else seed)
+        over, position = False, 0
+        while not over:
             taken_before = info["samples"]
             observation, reward, terminated, truncated, info = env.step(function(observation))
-            paid += float(reward)
+            paid, over = paid + float(reward), terminated or truncated
             if info["samples"] > taken_before:
                 stimuli.append(info["stimulus"])
-                if may_differ and not otherwise and trial < _TRIALS_COMPARED:
+                if may_differ and not otherwise and len(outcomes) < _TRIALS_COMPARED:
                     otherwise = _shows_otherwise(task, env.observation_space, observation, info)
-        outcomes.append(
-            (info.get("target", NO_CHOICE), info.get("choice", NO_CHOICE), info["samples"])
-        )
+            if over or "target" in info:
+                ends = info.get("target", NO_CHOICE), info.get("choice", NO_CHOICE)
+                samples = max(info["samples"], taken_before)
+                outcomes.append((*ends, samples, position, info.get("prior_b", np.nan)))
+                position += 1
     env.close()
-    target, choice, samples = np.array(outcomes, np.intp).T
-    table = trials_of(task, target, choice, samples, np.array(stimuli, float))
+    columns = np.array(outcomes).T
+    *arrays, positions = columns[:-1].astype(np.intp)
+    table = trials_of(
+        task, *arrays, np.array(stimuli, float), position=positions, prior_b=columns[-1]
+    )
     return Played(_require_every_sample(table), paid, otherwise)

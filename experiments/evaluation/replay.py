@@ -13,8 +13,10 @@ from hetevidence_gym.checks import InputError, seed_value
 from hetevidence_gym.envs import scalar_env
 from hetevidence_gym.experiments.evaluation.play import Wrappers, checked_wrappers, seeded, wrapped
 from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_spaces
-from hetevidence_gym.experiments.trials.active import ActiveTrials, as_any_trials
-from hetevidence_gym.experiments.trials.table import Trials, TrialTable
+from hetevidence_gym.experiments.trials.active import ActiveTrials
+from hetevidence_gym.experiments.trials.blocks import BlockTrials
+from hetevidence_gym.experiments.trials.kinds import AnyTrials, as_any_trials
+from hetevidence_gym.experiments.trials.table import TrialTable
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.tasks import AnyTask
 
@@ -23,7 +25,7 @@ Array = NDArray[Any]
 _FEWEST_ROWS, _MOST_ROWS = 17, 1_024
 
 
-def _observations(trials: Trials | ActiveTrials, wrappers: Wrappers) -> tuple[Array, gym.Space]:
+def observations_in(trials: AnyTrials, wrappers: Wrappers) -> tuple[Array, gym.Space]:
     """One for each of `trials.decisions`."""
     task, decisions = trials.task, trials.decisions
     if trials.head_start.any():
@@ -31,8 +33,15 @@ def _observations(trials: Trials | ActiveTrials, wrappers: Wrappers) -> tuple[Ar
     if not wrappers:
         latest = np.append(trials.stimuli, 0)[trials.starts[decisions.trial] + decisions.step - 1]
         shown = (decisions.step > 0) & task.shows_at(decisions.step - 1)
+        if isinstance(trials, BlockTrials):
+            target = np.where(decisions.step == 0, trials.previous_target[decisions.trial], -1)
+            within = trials.task.trial.observe(latest, shown)
+            return trials.task.with_target(within, target), task.observation_space()
         return task.observe(latest, shown), task.observation_space()
-    env, seen, counts = wrapped(scalar_env(task=task), wrappers), [], np.bincount(decisions.trial)
+    if isinstance(trials, BlockTrials):
+        raise InputError("wrappers: blocks cannot be replayed through them")
+    env, counts = wrapped(scalar_env(task=task), wrappers), np.bincount(decisions.trial)
+    seen = []
     stimuli, options = trials.stimuli, {}
     if isinstance(trials, ActiveTrials):  # no observation depends on which target this is
         stimuli, options = stimuli - trials.task.first_outcome[trials.sources], {"target": 0}
@@ -48,12 +57,16 @@ def _observations(trials: Trials | ActiveTrials, wrappers: Wrappers) -> tuple[Ar
     return np.array(seen), env.observation_space
 
 
-def _what_is_known(trials: Trials | ActiveTrials) -> dict[str, Array]:
+def what_is_known(trials: AnyTrials) -> dict[str, Array]:
     """At each decision, to an ideal observer."""
     if isinstance(trials, ActiveTrials):
         beliefs = trials.at_decisions(lambda states: states.beliefs.astype(np.float32))
         return {f"belief_{name}": beliefs[:, i] for i, name in enumerate(trials.task.state_names)}
     evidence, step = trials.decisions.evidence_log10, trials.decisions.step
+    if isinstance(trials, BlockTrials):
+        prior = trials.ideal_prior_b[trials.decisions.trial]
+        odds = np.log10(prior / (1 - prior)) + Belief(trials.task.trial).log10_odds(evidence, step)
+        return {"evidence_log10": evidence, "log10_odds": odds, "ideal_prior_b": prior}
     return {
         "evidence_log10": evidence,
         "log10_odds": Belief(trials.task).log10_odds(evidence, step),
@@ -158,14 +171,14 @@ def replay(
     table, played = trials, as_any_trials(trials, task)
     if not hasattr(agent, "predict"):
         raise InputError(f"agent must be a network, or have a predict method; got {agent!r}")
-    observations, space = _observations(played, checked_wrappers(wrappers))
+    observations, space = observations_in(played, checked_wrappers(wrappers))
     require_same_spaces(agent, space, gym.spaces.Discrete(task.actions.count))
     observations = normaliser_of(agent, observations[:1])(observations)
     cell = getattr(getattr(agent, "policy", None), "lstm_actor", None)
     reader = _Network(agent) if getattr(cell, "num_layers", 0) == 1 else _AnyDecider(agent)
 
     decisions, names = played.decisions, _output_names(task.actions)
-    counts = np.bincount(decisions.trial)
+    counts = np.bincount(played.episode[decisions.trial])
     starts, order = counts.cumsum() - counts, np.argsort(-counts, kind="stable")
     outputs, kept = np.empty((len(decisions.step), len(names))), np.empty((len(decisions.step), 0))
     with seeded(agent, seed_value(seed)):
@@ -193,7 +206,7 @@ def replay(
     columns = {
         "trial": labels["trial"][decisions.trial],
         "step": decisions.step,
-        **_what_is_known(played),
+        **what_is_known(played),
         "action": decisions.action,
         **dict(zip(names, outputs.T, strict=True)),
     }

@@ -13,53 +13,63 @@ from typing import Any, overload
 import numpy as np
 
 from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.trials.active import ActiveTrials
+from hetevidence_gym.experiments.trials.blocks import BlockTrials
+from hetevidence_gym.experiments.trials.kinds import AnyTrials
 from hetevidence_gym.experiments.trials.table import Trials
-from hetevidence_gym.normative import ActiveSolution, Belief, Solution, solve
+from hetevidence_gym.normative import ActiveSolution, Belief, BlockSolution, Solution, solve
 from hetevidence_gym.task import NO_CHOICE, SAMPLE, Task
 from hetevidence_gym.tasks import AnyTask, require_any_task
 
 TIMED = ("rate", "rate_se", "optimal_rate", "mean_seconds")  # the parts of a Score that need timing
 _remembered = lru_cache(maxsize=32)(solve)
-_remembered_active = lru_cache(maxsize=2)(solve)  # one can take hundreds of megabytes
+_remembered_large = lru_cache(maxsize=2)(solve)  # one can take hundreds of megabytes
 
 
 @overload
 def solution_of(task: Task) -> Solution: ...
 @overload
 def solution_of(task: ActiveTask) -> ActiveSolution: ...
+@overload
+def solution_of(task: BlockTask) -> BlockSolution: ...
 def solution_of(task: AnyTask) -> Any:
     require_any_task(task)
-    return _remembered_active(task) if isinstance(task, ActiveTask) else _remembered(task)
+    return _remembered(task) if isinstance(task, Task) else _remembered_large(task)
 
 
-def values_at_start(trials: Trials | ActiveTrials) -> Floats:
+def values_at_start(trials: AnyTrials) -> Floats:
     if isinstance(trials, ActiveTrials):
         return np.full(len(trials), solution_of(trials.task).value)
+    if isinstance(trials, BlockTrials):
+        return solution_of(trials.task).values(trials.ideal_prior_b, 0.0, 0)
     return solution_of(trials.task).values(trials.head_start, 0)
 
 
-def action_values(trials: Trials | ActiveTrials) -> Floats:
+def action_values(trials: AnyTrials) -> Floats:
     """At each of `trials.decisions`. If the stop was imposed, only the side can lose."""
     if isinstance(trials, ActiveTrials):
         optimum = solution_of(trials.task)
         return optimum.action_values_at(trials.decisions.step, trials.decisions.state)
     decisions = trials.decisions
+    if isinstance(trials, BlockTrials):
+        state = trials.ideal_prior_b[decisions.trial], decisions.evidence_log10, decisions.step
+        return solution_of(trials.task).action_values(*state)
     values = solution_of(trials.task).action_values(decisions.evidence_log10, decisions.step)
     imposed = trials.imposed[decisions.trial]
     values[imposed, SAMPLE] = values[imposed, :SAMPLE].max(axis=1)
     return values
 
 
-def action_gaps(trials: Trials | ActiveTrials) -> Floats:
+def action_gaps(trials: AnyTrials) -> Floats:
     """What each of `trials.decisions` lost."""
     values = action_values(trials)
     best = reduce(np.maximum, values.T)  # quicker than a maximum along so short an axis
     return np.asarray(best - values[np.arange(len(values)), trials.decisions.action])
 
 
-def trial_regrets(trials: Trials | ActiveTrials) -> Floats:
+def trial_regrets(trials: AnyTrials) -> Floats:
     return np.concatenate(
         [np.bincount(b.decisions.trial, action_gaps(b), len(b)) for b in trials.blocks()],
         dtype=float,
@@ -115,17 +125,20 @@ class Tally:
         self._by_task = Counter[AnyTask]()
         self._worth_of_head_starts = 0.0
         self._regrets: list[Floats] = []
+        self._by_episode: list[Floats] = []  # each one's regret, and its number of trials
         self._timed: list[Floats] = []  # each trial's seconds, and what they could earn
-        self.trials = self.unfinished = 0
+        self.trials = self.episodes = self.unfinished = 0
         self._correct = self._with_target = self._samples = self._timeouts = 0
 
-    def add(self, trials: Trials | ActiveTrials, regrets: Floats) -> "Tally":
+    def add(self, trials: AnyTrials, regrets: Floats) -> "Tally":
         self._regrets.append(regrets)
+        self._by_episode.append(np.array([np.bincount(trials.episode, w) for w in (regrets, None)]))
         if isinstance(trials, Trials) and trials.task.timing and not trials.imposed.any():
             self._timed.append(
                 np.outer((1.0, solution_of(trials.task).prices.rate), expected_seconds(trials))
             )
         self.trials += len(trials)
+        self.episodes += self._by_episode[-1].shape[1]
         self._by_task[trials.task] += len(trials)
         if isinstance(trials, Trials) and trials.head_start.any():
             values = solution_of(trials.task).values
@@ -145,13 +158,20 @@ class Tally:
             trial_count=self.trials,
             optimal_value=best + self._worth_of_head_starts / self.trials,
             regret=float(regrets.mean()),
-            regret_se=float(regrets.std(ddof=1) / self.trials**0.5) if self.trials > 1 else None,
+            regret_se=self._error_of(regrets.mean()),
             accuracy=self._correct / self._with_target if self._with_target else None,
             mean_samples=self._samples / self.trials,
             timeouts=self._timeouts,
             unfinished=self.unfinished,
             **self._rates(regrets),
         )
+
+    def _error_of(self, mean: float) -> float | None:
+        """Across episodes, since the trials of a block are not independent."""
+        totals, counts = np.hstack(self._by_episode)
+        if len(totals) < 2:
+            return None
+        return float((totals - mean * counts).std(ddof=1) * len(totals) ** 0.5 / self.trials)
 
     def _rates(self, regrets: Floats) -> dict[str, float | None]:
         if len(self._timed) < len(self._regrets):

@@ -14,10 +14,8 @@ from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.trials.base import BaseTrials, Cells, numbers_in
-from hetevidence_gym.experiments.trials.table import Trials, as_trials
 from hetevidence_gym.normative.active.states import States, StateSpace
 from hetevidence_gym.task import NO_CHOICE
-from hetevidence_gym.tasks import AnyTask
 
 SOURCES = "sources"
 
@@ -131,12 +129,3 @@ def _require_possible(trials: ActiveTrials, cells: Cells) -> None:
     distinct, which = np.unique(seen, axis=0, return_inverse=True)
     if len(bad := np.flatnonzero(~task.can_happen(distinct)[which.ravel()])):
         cells.refuse(bad[0], "no hidden state of this task could show all these stimuli")
-
-
-def trials_of(task: AnyTask, *arrays: Any) -> Trials | ActiveTrials:
-    """From each trial's target, choice and samples, and all their stimuli end to end."""
-    return ActiveTrials(task, *arrays) if isinstance(task, ActiveTask) else Trials(task, *arrays)
-
-
-def as_any_trials(table: Any, task: AnyTask) -> Trials | ActiveTrials:
-    return as_active_trials(table, task) if isinstance(task, ActiveTask) else as_trials(table, task)

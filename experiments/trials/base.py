@@ -1,4 +1,4 @@
-"""What the trials of both kinds of task share, as arrays and as a table."""
+"""What the trials of every kind of task share, as arrays and as a table."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -41,6 +41,11 @@ class BaseTrials(Generic[_Task]):
     def starts(self) -> Ints:
         """Where each trial begins in `stimuli`."""
         return self.samples.cumsum() - self.samples
+
+    @cached_property
+    def episode(self) -> Ints:
+        """The episode that each trial was in, from 0."""
+        return np.arange(len(self))
 
     @property
     def imposed(self) -> NDArray[np.bool_]:
@@ -95,8 +100,8 @@ class BaseTrials(Generic[_Task]):
         return replace(self, target=target, choice=choice, samples=samples, stimuli=stimuli)
 
     def blocks(self, samples: int = 1_000_000) -> Iterator[Self]:
-        """Runs of trials with about this many samples, to keep per-step arrays small."""
-        block = (self.samples + 1).cumsum() // samples
+        """Runs of whole episodes with about this many samples, to keep per-step arrays small."""
+        block = (np.bincount(self.episode, self.samples + 1).cumsum() // samples)[self.episode]
         for rows in np.split(np.arange(len(self)), np.flatnonzero(np.diff(block)) + 1):
             yield self.select(rows)
 

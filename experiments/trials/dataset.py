@@ -16,7 +16,7 @@ from hetevidence_gym.conditions import (
     as_conditions,
 )
 from hetevidence_gym.evidence import Ints
-from hetevidence_gym.experiments.trials.active import as_any_trials
+from hetevidence_gym.experiments.trials.kinds import as_any_trials
 from hetevidence_gym.experiments.trials.labels import label_key
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.task import Task, require_task

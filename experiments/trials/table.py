@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.trials.base import BaseTrials, Cells, numbers_in, positions_within
-from hetevidence_gym.task import NO_CHOICE, ONLY_TWO_CHOICES, SAMPLE, Task
+from hetevidence_gym.task import NO_CHOICE, SAMPLE, Task, require_task
+from hetevidence_gym.tasks import AnyTask
 
 COLUMNS = ("subject", "trial", "target", "stimuli", "samples", "choice")
 BLANK, START = "blank", "start_log10"
@@ -106,8 +106,8 @@ TrialTable: TypeAlias = pd.DataFrame | Trials
 
 def as_trials(table: TrialTable, task: Task) -> Trials:
     """Check a trial table against `task`. Errors name a row by its label in the table's index."""
-    if isinstance(task, ActiveTask):
-        raise InputError(ONLY_TWO_CHOICES)
+    if isinstance(task, AnyTask):
+        require_task(task)
     if not isinstance(table, pd.DataFrame | Trials) or not isinstance(task, Task):
         raise InputError("expected a trial table (a DataFrame) and then its Task")
     if isinstance(table, Trials):

@@ -11,6 +11,7 @@ from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.normative.active.states import States, StateSpace
+from hetevidence_gym.normative.rules import actions_by
 
 TIE = 1e-12  # as a share of the range of payoffs
 
@@ -118,9 +119,5 @@ class ActiveRule(ABC):
         for step in np.unique(steps).tolist():
             distinct, which = np.unique(index[steps == step], return_inverse=True)
             chances[steps == step] = self.probabilities(States(self.space, step, distinct))[which]
-        if deterministic:
-            actions = chances.argmax(axis=1)
-        else:
-            sums = chances.cumsum(axis=1)
-            actions = (self.rng.random((len(sums), 1)) >= sums / sums[:, -1:]).sum(axis=1)
+        actions = actions_by(chances, None if deterministic else self.rng)
         return actions.reshape(observations.shape[:-1]), counts

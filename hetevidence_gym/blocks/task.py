@@ -1,0 +1,143 @@
+"""The description of a block of trials, and how its hidden prior moves and is learned."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import ArrayLike, NDArray
+
+from hetevidence_gym.actions import Actions
+from hetevidence_gym.checks import InputError, real, reals, whole
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.task import BLOCK_KEYS, Task, require_task
+
+MAX_PRIORS, MAX_TRIALS_IN_A_BLOCK = 16, 1_000
+_LEAST_PRIOR = 0.001
+
+
+@dataclass(frozen=True)
+class BlockTask:
+    """An episode is several trials. After each, its target is shown.
+
+    Args:
+        trial: The rules of each trial. Its `prior_b` is not used, so leave it out.
+        priors: The hidden chance that B is right starts as one of these, each as likely.
+        switch: Before each later trial, the chance that it moves to another of them.
+        trials: How many trials an episode has.
+    """
+
+    trial: Task = field(default_factory=Task)
+    priors: Sequence[float] = (0.1, 0.9)
+    switch: float = 0.05
+    trials: int = 20
+
+    actions: ClassVar[Actions] = Task.actions
+
+    def __post_init__(self) -> None:
+        require_task(self.trial)
+        if self.trial.prior_b != Task.prior_b:
+            raise InputError("in a block the prior is one of `priors`, so leave out prior_b")
+        vars(self).update(
+            priors=reals("priors", self.priors, _LEAST_PRIOR, 1 - _LEAST_PRIOR, MAX_PRIORS),
+            switch=real("switch", self.switch, 0, 1),
+            trials=whole("trials", self.trials, 1, MAX_TRIALS_IN_A_BLOCK),
+        )
+        if len(set(self.priors)) < max(len(self.priors), 2):
+            raise InputError(f"priors must be two or more different chances, got {self.priors}")
+        self.trial_with(self.priors[0])  # some evidence refuses a prior
+
+    @classmethod
+    def from_dict(cls, arguments: Mapping[str, Any]) -> "BlockTask":
+        """`priors`, `switch` and `trials`, side by side with the arguments of the trial's Task."""
+        own = {name: each for name, each in arguments.items() if name in BLOCK_KEYS}
+        of_a_trial = {name: each for name, each in arguments.items() if name not in own}
+        return cls(Task.from_dict(of_a_trial), **own)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.trial.to_dict() | self.given()
+
+    def given(self) -> dict[str, Any]:
+        """`to_dict` without the `assumed` arguments."""
+        own = {"priors": list(self.priors), "switch": self.switch, "trials": self.trials}
+        return self.trial.given() | own
+
+    def trial_with(self, prior_b: float) -> Task:
+        """One trial, for a decider who believes this."""
+        return Task.from_dict(self.trial.given() | {"prior_b": prior_b})
+
+    # How the prior moves. A *belief* has the chance of each of `priors` along its last axis.
+
+    def moved(self, rng: np.random.Generator, index: Any) -> Any:
+        """From one trial's position in `priors` to the next trial's."""
+        count, size = len(self.priors), np.shape(index) or None
+        switches = rng.random(size) < self.switch
+        return (index + switches * rng.integers(1, count, size)) % count
+
+    @property
+    def first_belief(self) -> Floats:
+        return np.full(len(self.priors), 1 / len(self.priors))
+
+    def next_belief(self, belief: Floats, target: ArrayLike) -> Floats:
+        """What an ideal learner believes in the next trial, once it is shown this one's target."""
+        priors = np.array(self.priors)
+        joint = belief * np.where(np.asarray(target)[..., None] == 1, priors, 1 - priors)
+        now = joint / joint.sum(axis=-1, keepdims=True)
+        return np.asarray(now * (1 - self.switch) + (1 - now) * self.switch / (len(priors) - 1))
+
+    def prior_b_under(self, belief: Floats) -> Floats:
+        return np.asarray(belief @ np.array(self.priors))
+
+    def p_b(self, prior_b: Any, evidence_log10: Any, step: Any) -> Floats:
+        """The chance that the target is B, in a trial that began with this prior."""
+        likelihood_ratio = 10 ** self.trial.source.log10_odds(evidence_log10, step).clip(-99, 99)
+        for_b = prior_b * likelihood_ratio
+        return np.asarray(for_b / (for_b + 1 - prior_b))
+
+    # What is seen.
+
+    def observation_space(self) -> Box:
+        inner = self.trial.observation_space()
+        low, high = np.append(inner.low, (0, 0)), np.append(inner.high, (1, 1))
+        return Box(low.astype(np.float32), high.astype(np.float32))
+
+    def with_target(self, observation: NDArray[np.float32], target: Any) -> NDArray[np.float32]:
+        """A trial's observation, and then `target` one-hot. A target of -1 is not shown."""
+        return np.concatenate([observation, self._one_hot[target]], axis=-1)
+
+    @cached_property
+    def _one_hot(self) -> NDArray[np.float32]:
+        return np.eye(3, 2, dtype=np.float32)
+
+    def observe(self, stimulus: Any, shown: Any) -> NDArray[np.float32]:
+        """Within a trial, where no target is shown."""
+        return self.with_target(self.trial.observe(stimulus, shown), np.full(np.shape(shown), -1))
+
+    # What holds in every trial.
+
+    @property
+    def assumed(self) -> list[str]:
+        return self.trial.assumed
+
+    @property
+    def deadline(self) -> int | None:
+        return self.trial.deadline
+
+    @property
+    def timing(self) -> Mapping[str, float] | None:
+        return self.trial.timing
+
+    @property
+    def stake(self) -> float:
+        return self.trial.stake
+
+    def shows_at(self, step: ArrayLike) -> Any:
+        return self.trial.shows_at(step)
+
+    def times_out_at(self, step: ArrayLike) -> Any:
+        return self.trial.times_out_at(step)
+
+    def is_right(self, choice: Any, target: Any) -> Any:
+        return self.trial.is_right(choice, target)
