@@ -156,7 +156,7 @@ PRESETS = {
     # A safe choice wins at once unless the risky ones stay open until the samples can be read, so
     # the barrier starts far higher. What lasts of it is the same.
     "active": Settings(episodes=4_800_000, barrier_coef=0.2, lasting_barrier=0.002),
-    "blocks": Settings(episodes=4_800_000, batch_episodes=2_560),
+    "blocks": Settings(episodes=2_400_000, batch_episodes=2_560),
     "study": Settings(
         episodes=1_500_000,
         batch_episodes=256,

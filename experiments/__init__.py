@@ -7,9 +7,22 @@ import lazy_loader
 
 from hetevidence_gym.checks import path_value
 
-__all__ = ["ActiveFit", "Evaluation", "Fit", "evaluate", "evaluate_by_condition", "fit", "report"]
+__all__ = [
+    "ActiveFit",
+    "Demonstrations",
+    "Evaluation",
+    "Fit",
+    "Scores",
+    "demonstrations",
+    "evaluate",
+    "evaluate_by_condition",
+    "fit",
+    "report",
+    "score",
+]
 
 if TYPE_CHECKING:
+    from hetevidence_gym.experiments.evaluation.demonstrations import Demonstrations, demonstrations
     from hetevidence_gym.experiments.evaluation.evaluate import (
         Evaluation,
         evaluate,
@@ -18,6 +31,8 @@ if TYPE_CHECKING:
     from hetevidence_gym.experiments.fitting.active.result import ActiveFit
     from hetevidence_gym.experiments.fitting.fit import fit
     from hetevidence_gym.experiments.fitting.result import Fit
+    from hetevidence_gym.experiments.suite.score import score
+    from hetevidence_gym.experiments.suite.scores import Scores
 else:  # so that the command starts quickly
     __getattr__, _, _ = lazy_loader.attach(
         __name__,
@@ -26,6 +41,9 @@ else:  # so that the command starts quickly
             "fitting.result": ["Fit"],
             "fitting.active.result": ["ActiveFit"],
             "fitting.fit": ["fit"],
+            "evaluation.demonstrations": ["Demonstrations", "demonstrations"],
+            "suite.score": ["score"],
+            "suite.scores": ["Scores"],
         },
     )
 

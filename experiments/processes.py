@@ -144,13 +144,15 @@ def in_processes(work: Work, jobs: Sequence[Any], workers: int) -> Generator[Eve
                 yield from (Event(index, done) for done in worker.progress())
             for future in ended:
                 index, worker = running.pop(future)
-                if not isinstance(failure := future.exception(), loky.BrokenProcessPool):
+                if (failure := future.exception()) is None:
                     idle.append(worker)
-                    yield (
-                        Event(index, error=describe(failure))
-                        if failure
-                        else Event(index, result=future.result())
-                    )
+                    yield Event(index, result=future.result())
+                elif not isinstance(failure, loky.BrokenProcessPool):
+                    if isinstance(failure, TimeoutError):  # whatever hung is still running there
+                        worker.pool.shutdown(kill_workers=True)
+                    else:
+                        idle.append(worker)
+                    yield Event(index, error=describe(failure))
                 elif attempts[index] < _ATTEMPTS:
                     waiting.append(index)
                 else:

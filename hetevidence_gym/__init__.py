@@ -7,13 +7,23 @@ from pathlib import Path as _Path
 
 import gymnasium as _gymnasium
 
+from hetevidence_gym import suite
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task
 
 __version__ = "0.2.0"
-__all__ = ["CHOOSE_A", "CHOOSE_B", "SAMPLE", "ActiveTask", "BlockTask", "InputError", "Task"]
+__all__ = [
+    "CHOOSE_A",
+    "CHOOSE_B",
+    "SAMPLE",
+    "ActiveTask",
+    "BlockTask",
+    "InputError",
+    "Task",
+    "suite",
+]
 
 # In a checkout the subpackages lie beside this folder; a wheel puts them inside it.
 if not (_Path(__file__).parent / "agents").is_dir():
@@ -39,3 +49,4 @@ _gymnasium.register(
     entry_point="hetevidence_gym.blocks.env:HetEvidenceBlocksEnv",
     vector_entry_point="hetevidence_gym.blocks.env:HetEvidenceBlocksVectorEnv",
 )
+suite.register()

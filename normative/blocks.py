@@ -16,6 +16,7 @@ from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.describing import notebook_html, task_text
 from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.normative.bellman import require_optimum
 from hetevidence_gym.normative.prices import Prices
 from hetevidence_gym.normative.rules import actions_by
 from hetevidence_gym.normative.solution import Solution, greedy_chances, solve_two_choices
@@ -39,6 +40,17 @@ def _room_below_chords(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     return x[:-1] + widths * share.clip(0.05, 0.95), widths * share * left
 
 
+def require_solvable(task: BlockTask) -> None:
+    if task.trial.hazard:
+        raise InputError(
+            "a block with a hazard cannot be solved: the target that is shown then depends on "
+            "how long the trial ran, so sampling would change what is learned"
+        )
+    if task.timing is not None:
+        raise InputError("a block with timing cannot be solved; give samples a cost instead")
+    require_optimum(task.trial)
+
+
 class BlockSolution:
     """Made by `solve`. Values are a trial's, and `prior_b` is the ideal learner's in that trial.
 
@@ -50,16 +62,9 @@ class BlockSolution:
     mean_seconds = None
 
     def __init__(self, task: BlockTask) -> None:
-        if task.trial.hazard:
-            raise InputError(
-                "a block with a hazard cannot be solved: the target that is shown then depends on "
-                "how long the trial ran, so sampling would change what is learned"
-            )
-        if task.timing is not None:
-            raise InputError("a block with timing cannot be solved; give samples a cost instead")
+        require_solvable(task)
         self.task = task
-        ends = min(task.priors), max(task.priors)
-        wanted = expit(np.linspace(*logit(ends), _FIRST_PRIORS))
+        wanted = expit(np.linspace(logit(min(task.priors)), logit(max(task.priors)), _FIRST_PRIORS))
         solved: dict[float, Solution] = {}
         while len(wanted):
             solved |= {prior: solve_two_choices(task.trial_with(prior), 0.0) for prior in wanted}
@@ -111,6 +116,14 @@ class BlockSolution:
     def value_never_sampling(self) -> float:
         """Of an ideal learner who chooses by the prior alone."""
         return float(self._expected["blind"].mean())
+
+    def share_of_gain(self, regret: float) -> float:
+        """Of what the ideal learner gains over ignoring the past, how much this regret leaves.
+
+        It is NaN if there is nothing to gain.
+        """
+        gain = self.value - self.value_ignoring_the_past
+        return 1 - regret / gain if gain > max(self.value_error, 1e-6 * self.task.stake) else np.nan
 
     @cached_property
     def _expected(self) -> dict[str, Floats]:

@@ -56,6 +56,7 @@ LAYERS = [
     {"analyses", "planning", "browser"},
     {"figures", "sweeps", "leaderboard"},
     {"reports"},
+    {"suite"},
     {"cli"},
 ]
 

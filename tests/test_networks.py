@@ -83,7 +83,7 @@ def test_replay_of_recurrent_ppo_behind_a_wrapper_is_what_predict_does(policy, t
         assert row.filter(regex=r"^h\d").to_numpy() == pytest.approx(state[0].ravel(), abs=1e-5)
         assert row[["p_a", "p_b", "p_sample"]].argmax() == action
     assert steps["value"].notna().all()
-    assert len(analyses.causal_push(model, steps, TASK)) == 15
+    assert len(analyses.causal_push(model, steps, TASK)) == 20
     with pytest.raises(InputError, match="wrappers="):
         analyses.replay(model, trials, TASK)
 

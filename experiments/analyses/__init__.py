@@ -11,6 +11,14 @@ from hetevidence_gym.experiments.analyses.active import (
     sure_option_outcomes,
     sure_option_use,
 )
+from hetevidence_gym.experiments.analyses.blocks import (
+    choices_by_prior,
+    ideal_learning,
+    regret_by_position,
+    regret_since_switch,
+    starting_points,
+    wiped_between_trials,
+)
 from hetevidence_gym.experiments.analyses.bounds import bound_by_step, bounds_by_side, fitted_flaws
 from hetevidence_gym.experiments.analyses.choices import (
     accuracy_by_evidence,
@@ -20,11 +28,11 @@ from hetevidence_gym.experiments.analyses.choices import (
     regret_map,
     sampling_probability,
 )
+from hetevidence_gym.experiments.analyses.controls import with_controls
 from hetevidence_gym.experiments.analyses.dynamics import jacobians, slow_points, stimulus_moves
 from hetevidence_gym.experiments.analyses.effects import verdict
 from hetevidence_gym.experiments.analyses.lesions import unit_lesions
 from hetevidence_gym.experiments.analyses.network import (
-    causal_push,
     critic_values,
     learning_curve,
     linear_readout,
@@ -38,6 +46,7 @@ from hetevidence_gym.experiments.analyses.optimum import (
     stimulus_table,
     study_thresholds,
 )
+from hetevidence_gym.experiments.analyses.pushes import causal_push
 from hetevidence_gym.experiments.analyses.weights import position_weights, stimulus_weights
 from hetevidence_gym.experiments.evaluation.replay import replay
 from hetevidence_gym.experiments.fitting.bound.exact import fit_constant_bound
@@ -49,6 +58,7 @@ __all__ = [
     "bound_shape_map",
     "bounds_by_side",
     "causal_push",
+    "choices_by_prior",
     "confidence_at_stopping",
     "critic_values",
     "decision_times",
@@ -56,6 +66,7 @@ __all__ = [
     "expected_evidence_at_decision",
     "fit_constant_bound",
     "fitted_flaws",
+    "ideal_learning",
     "jacobians",
     "learning_curve",
     "linear_readout",
@@ -66,11 +77,14 @@ __all__ = [
     "psychometric",
     "reference_table",
     "regret_by_cause",
+    "regret_by_position",
     "regret_map",
+    "regret_since_switch",
     "replay",
     "sampling_probability",
     "slow_points",
     "source_use",
+    "starting_points",
     "stimulus_moves",
     "stimulus_table",
     "stimulus_weights",
@@ -81,4 +95,6 @@ __all__ = [
     "sure_option_use",
     "unit_lesions",
     "verdict",
+    "wiped_between_trials",
+    "with_controls",
 ]

@@ -15,9 +15,10 @@ from scipy import linalg
 
 from hetevidence_gym.checks import InputError, whole
 from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.analyses.directions import Turn
 from hetevidence_gym.experiments.analyses.network import states_in
 from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_spaces
-from hetevidence_gym.task import Task, require_task
+from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, Task, require_task
 
 _NUDGE = 0.01  # for central differences in single precision
 _SEARCH_STEPS = 8
@@ -128,7 +129,7 @@ def slow_points(network: Any, steps: pd.DataFrame, task: Task, count: int = 9) -
         np.linalg.norm(step.after_each(some) - some[:, None], axis=2).mean(axis=0) @ step.chances
     )
 
-    rows = []
+    rows: list[dict[str, Any]] = []
     lowest, highest = np.quantile(evidence, (0.1, 0.9))
     for level in np.linspace(lowest, highest, count) if count > 1 else [0.0]:
         near = np.argsort(np.abs(held - level))[: max(len(states) // 20, 20)]
@@ -143,6 +144,7 @@ def slow_points(network: Any, steps: pd.DataFrame, task: Task, count: int = 9) -
         vectors = {"r": right, "l": left}
         rows.append(
             {
+                "point": len(rows) + 1,
                 "evidence_log10": float(held[near].mean()),
                 "relative_speed": np.linalg.norm(motion) / usual_move,
                 "relative_distance": np.linalg.norm(states - state, axis=1).min() / usual_move,
@@ -158,18 +160,50 @@ def slow_points(network: Any, steps: pd.DataFrame, task: Task, count: int = 9) -
     return pd.DataFrame(rows)
 
 
-def stimulus_moves(network: Any, points: pd.DataFrame, task: Task) -> pd.DataFrame:
-    """How far each stimulus moves the state along the integrating direction, in log10 units.
+def _along_the_slowest_mode(step: _Averaged, points: pd.DataFrame, moves: Floats) -> Floats:
+    """For a step function, which has no policy. Only which end is B comes from the evidence."""
+    found, towards_b = [], points.filter(regex=r"^r\d+$").to_numpy()
+    for state, direction, own in zip(states_in(points, memory=True), towards_b, moves, strict=True):
+        eigenvalues, left = linalg.eig(step.jacobian(state).T)
+        slowest = left[:, np.abs(eigenvalues).argmax()].real
+        found.append(own @ slowest * np.sign(slowest @ direction))
+    return np.array(found)
 
-    It is the median over `slow_points`; `low` and `high` are the least and the most.
+
+def stimulus_moves(
+    network: Any, points: pd.DataFrame, task: Task, turn: Turn | None = None
+) -> pd.DataFrame:
+    """How far each stimulus moves the policy's log odds of B against A, from the slow points.
+
+    `policy_move_log10` is that move, less the mean over stimuli. A policy is sharper than a belief,
+    so `move_log10` is scaled to vary as much as the true weights do. Its sign and its pattern are
+    the network's own. Both are medians over the points; `low` and `high` are the least and the
+    most. A step function has no policy, so its moves are taken along its slowest mode.
+
+    Args:
+        turn: Changes every move, for `with_controls`.
     """
     step = _Averaged(network, task)
     if not isinstance(points, pd.DataFrame) or "l0" not in points:
         raise InputError("points must be the table that slow_points gives")
-    after = step.after_each(states_in(points, memory=True))
-    left = points.filter(regex=r"^l\d+$").to_numpy()
-    moves = np.einsum("pku,pu->pk", after - (step.chances @ after)[:, None], left)
-    low, middle, high = np.quantile(moves, (0, 0.5, 1), axis=0)
+    after = step.after_each(states_in(points, memory=True))  # (points, stimuli, units)
+    mean = (step.chances @ after)[:, None]
+    in_state = turn(after - mean) if turn else after - mean
+    if callable(network):
+        moves = _along_the_slowest_mode(step, points, in_state)
+    else:
+        from hetevidence_gym.agents import Cell
+
+        chances = Cell(network).probabilities((mean + in_state).reshape(-1, after.shape[-1]))
+        moves = np.log10(chances[:, CHOOSE_B] / chances[:, CHOOSE_A]).reshape(after.shape[:2])
+    moves -= (moves @ step.chances)[:, None]
     true = task.source.weight_log10(step.stimuli)
+    size, true_size = (
+        np.sqrt(each**2 @ step.chances) for each in (moves, true - true @ step.chances)
+    )
+    low, middle, high = np.quantile(
+        moves * true_size / np.maximum(size, 1e-12)[:, None], (0, 0.5, 1), axis=0
+    )
     table = {"stimulus": step.stimuli, "true_log10": true, "move_log10": middle}
-    return pd.DataFrame(table | {"low": low, "high": high})
+    raw = np.nan if callable(network) else np.median(moves, axis=0)
+    return pd.DataFrame(table | {"low": low, "high": high, "policy_move_log10": raw})

@@ -33,6 +33,18 @@ def means(keys: dict[str, Any], values: Any, name: str) -> pd.DataFrame:
     return table.assign(low=table[name] - half, high=table[name] + half)
 
 
+def clustered_means(keys: dict[str, Any], values: Any, name: str, cluster: Any) -> pd.DataFrame:
+    """`means` for rows that are independent only of other clusters, such as blocks or trials."""
+    rows = pd.DataFrame(keys | {name: values, "cluster": cluster})
+    groups = rows.groupby(list(keys))[name]
+    rows["deviation"] = rows[name] - groups.transform("mean")
+    squares = (rows.groupby([*keys, "cluster"])["deviation"].sum() ** 2).groupby(list(keys))
+    table, clusters = groups.agg(count="count", **{name: "mean"}), squares.size()
+    error = np.sqrt(squares.sum() * clusters / (clusters - 1)) / table["count"]
+    half = stdtrit(clusters - 1, 0.975) * error
+    return table.assign(low=table[name] - half, high=table[name] + half).reset_index()
+
+
 def mean_interval(values: pd.Series) -> tuple[float, float, float]:
     """(mean, low, high); the interval of a single value is NaN."""
     row = means({"all": 0}, values.to_numpy(float), "mean").iloc[0]

@@ -3,25 +3,19 @@
 docs/networks.md lists its columns. A step table that you build yourself works too.
 """
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.analyses.intervals import binned, means
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.trials.intervals import Z95
-from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import SAMPLE, Task, require_task
+from hetevidence_gym.task import Task, require_task
 
-_EVIDENCE_PUSH_LOG10, _TIME_PUSH_STEPS = 0.4, 4.0
 _BOOTSTRAPS = 200
 
 
-def _trial_numbers(steps: pd.DataFrame) -> Ints:
+def trial_numbers(steps: pd.DataFrame) -> Ints:
     """From 0, and different for trials that share a label across subjects."""
     keys = [name for name in ("subject", "trial") if name in steps]
     return np.asarray(steps.groupby(keys, sort=False, dropna=False).ngroup())
@@ -37,7 +31,7 @@ def states_in(steps: pd.DataFrame, memory: bool = False) -> Floats:
     return np.asarray(states)
 
 
-def _checked(steps: pd.DataFrame, *task: Task) -> pd.DataFrame:
+def checked_steps(steps: pd.DataFrame, *task: Task) -> pd.DataFrame:
     if not isinstance(steps, pd.DataFrame) or "step" not in steps:
         raise InputError("steps must be a step table, such as replay gives")
     for each in task:
@@ -66,7 +60,7 @@ def principal_components(steps: pd.DataFrame, task: Task) -> pd.DataFrame:
 def linear_readout(steps: pd.DataFrame) -> pd.DataFrame:
     """R² of log odds and of elapsed time, fitted on odd trials and scored on even ones."""
     states = np.column_stack([states_in(steps), np.ones(len(steps))])
-    trial = _trial_numbers(steps)
+    trial = trial_numbers(steps)
     held = trial % 2 == 1
     gram = states[~held].T @ states[~held] + 1e-6 * np.eye(states.shape[1])
     test_trial, rng = trial[held] // 2, np.random.default_rng(0)
@@ -91,49 +85,11 @@ def linear_readout(steps: pd.DataFrame) -> pd.DataFrame:
 
 def critic_values(steps: pd.DataFrame, task: Task) -> pd.DataFrame:
     """The critic against the optimal value, by summed evidence, before the deadline."""
-    steps = _checked(steps, task)[task.shows_at(steps["step"])]
+    steps = checked_steps(steps, task)[task.shows_at(steps["step"])]
     evidence = steps["evidence_log10"].to_numpy()
     keys = {"evidence_log10": binned(evidence, task)}
     true = means(keys, solution_of(task).values(evidence, steps["step"].to_numpy()), "optimal")
     return means(keys, steps["value"].to_numpy(), "value").assign(optimal_value=true["optimal"])
-
-
-def causal_push(agent: Any, steps: pd.DataFrame, task: Task) -> pd.DataFrame:
-    """Push each state along an axis, and measure the change in P(stop) at that step.
-
-    The axes are how the state changes with summed evidence and with time, by joint regression.
-    A `push` of 1 is 0.4 log10 units towards the side that leads, or 4 samples later. The control
-    goes as far as the evidence push, in random directions.
-    """
-    from hetevidence_gym.agents import Cell
-
-    read = Cell(agent).probabilities
-    last = last_free_step(task, _checked(steps, task)["step"].to_numpy())
-    steps = steps[steps["step"].between(2, last)]
-    if len(steps) < 10:
-        return pd.DataFrame(columns=["axis", "push", "change_in_p_stop", "low", "high"])
-    states, rng = states_in(steps), np.random.default_rng(0)
-    lead = steps["evidence_log10"].to_numpy() - Belief(task).indifference(steps["step"].to_numpy())
-    design = np.column_stack([lead, steps["step"], np.abs(lead), np.ones(len(steps))])
-    evidence_axis, time_axis = np.linalg.lstsq(design, states)[0][:2]
-    random_axes = rng.standard_normal(states.shape)
-    random_axes *= np.linalg.norm(evidence_axis) / np.linalg.norm(random_axes, axis=1)[:, None]
-    moves = {
-        "evidence": _EVIDENCE_PUSH_LOG10 * np.outer(np.sign(lead.round(9)), evidence_axis),
-        "time": _TIME_PUSH_STEPS * time_axis,
-        "random": _EVIDENCE_PUSH_LOG10 * random_axes,
-    }
-    trial = _trial_numbers(steps)
-    before = read(states)[:, SAMPLE]
-    rows: list[dict[str, Any]] = []
-    for axis, move in moves.items():
-        for push in np.linspace(-1, 1, 5):
-            change = before - read(states + push * move)[:, SAMPLE]
-            mean = change.mean()
-            half = Z95 * np.linalg.norm(np.bincount(trial, change - mean)) / len(change)
-            interval = {"change_in_p_stop": mean, "low": mean - half, "high": mean + half}
-            rows.append({"axis": axis, "push": push} | interval)
-    return pd.DataFrame(rows)
 
 
 def learning_curve(updates: pd.DataFrame, points: int = 50) -> pd.DataFrame:

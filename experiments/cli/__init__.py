@@ -17,6 +17,7 @@ from hetevidence_gym.experiments.cli import (
     people,
     planning,
     questions,
+    suite,
 )
 from hetevidence_gym.experiments.cli.output import messages
 
@@ -40,6 +41,8 @@ for _command in (
     questions.ask,
     people.recover,
     many_runs.leaderboard,
+    suite.score,
+    suite.demonstrations,
 ):
     app.command(_command)
 

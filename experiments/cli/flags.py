@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, one_of, whole
 from hetevidence_gym.conditions import ONLY_CONDITION, read_any_design, read_design
 from hetevidence_gym.describing import task_text
@@ -117,6 +118,8 @@ def _given(flags: Any) -> dict[str, Any]:
 def _changed(flags: Any, base: Any) -> Any:
     if isinstance(base, ActiveTask):
         return ActiveTask.from_dict(base.to_dict() | _given(flags))
+    if isinstance(base, BlockTask):
+        return BlockTask.from_dict(base.given() | _given(flags))
     return task_from(base, _given(flags))
 
 

@@ -110,7 +110,7 @@ def sweep(
 
     Args:
         file: A TOML file, or a shipped one: reproduce, study-networks, early-commitment,
-            field-tasks, active-tasks.
+            field-tasks, active-tasks, blocks.
         out: Where the results go. Run the same command again to finish an interrupted one.
         seeds: How many seeds to run, in place of the file's.
         seed: The first of those seeds.

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, one_of
 from hetevidence_gym.conditions import read_toml
 from hetevidence_gym.cues import ONE_HOT, UNCUED_OPTIMUM, Cues
@@ -21,6 +22,7 @@ from hetevidence_gym.experiments.cli.output import (
 )
 from hetevidence_gym.files import require_unused, write_folder
 from hetevidence_gym.formats import Format
+from hetevidence_gym.task import Task
 
 
 def solve(
@@ -35,7 +37,7 @@ def solve(
 
     Args:
         condition: Which of the design's conditions.
-        out: A new folder for solution.json, and bounds.csv or an active task's references.csv.
+        out: A new folder for solution.json, and the table that is printed.
     """
     from hetevidence_gym.experiments import analyses
     from hetevidence_gym.experiments.evaluation.scoring import solution_of
@@ -46,6 +48,9 @@ def solve(
         require_unused(out)
     if isinstance(task, ActiveTask):
         _solve_active(task, out, as_json)
+        return
+    if isinstance(task, BlockTask):
+        _solve_blocks(task, out, as_json)
         return
     solution = solution_of(task)
     bounds = analyses.optimal_bound(task, 20 if task.deadline is None else task.deadline)
@@ -94,6 +99,26 @@ def _solve_active(task: ActiveTask, out: Path | None, as_json: bool) -> None:
     print_table(references, digits=5)
 
 
+def _solve_blocks(task: BlockTask, out: Path | None, as_json: bool) -> None:
+    from hetevidence_gym.experiments.analyses import ideal_learning
+    from hetevidence_gym.experiments.evaluation.scoring import solution_of
+    from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+
+    ideal, by_position = solution_of(task), ideal_learning(task)
+    names = ("value", "value_error", "value_ignoring_the_past", "value_never_sampling")
+    result = {"task": task.to_dict()} | {name: getattr(ideal, name) for name in names}
+    if out is not None:
+        record = Format("block-solution").encode(result)
+        write_folder(out, {"solution.json": record, "positions.csv": csv_bytes(by_position)})
+    if as_json:
+        print_json(result | {"positions": by_position})
+        return
+    print(f"value {ideal.value:.6f} a trial, to within {ideal.value_error:.1g}")
+    print(f"ignoring past trials {ideal.value_ignoring_the_past:.6f}")
+    print(f"never sampling {ideal.value_never_sampling:.6f}\n")
+    print_table(by_position, digits=5)
+
+
 def _print_score(score: Mapping[str, Any]) -> None:
     error = "" if score["regret_se"] is None else f" ± {score['regret_se']:.5f}"
     print(
@@ -135,9 +160,10 @@ def train(
         seed: Fixes the run.
     """
     task, _ = flags.conditions(design, or_active=True)
-    if isinstance(task, dict) and isinstance(next(iter(task.values())), ActiveTask):
+    if isinstance(task, dict) and not isinstance(next(iter(task.values())), Task):
         raise InputError(
-            "one network cannot be cued among active tasks; sweep trains one for each condition"
+            "one network cannot be cued among active tasks or blocks; sweep trains one for each "
+            "condition"
         )
     require_unused(out)
     from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum
@@ -211,7 +237,7 @@ def evaluate(
 
     Args:
         agent: A folder from train, a .zip from save, or optimal, sprt, constant or fixed. On an
-            active task the rules are optimal, sprt, one-step and in-turn.
+            active task the rules are optimal, sprt, one-step and in-turn; on blocks, optimal.
         condition: Which of the design's, or of a cued agent's. If its cue is numbers, flags may
             then change those.
         trials: How many trials to run.

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,12 @@ import pandas as pd
 
 from hetevidence_gym import wrappers as our_wrappers
 from hetevidence_gym.blocks.task import BlockTask
-from hetevidence_gym.checks import InputError, path_value, seed_value, whole
+from hetevidence_gym.checks import InputError, path_value, real, seed_value, whole
 from hetevidence_gym.cues import UNCUED_OPTIMUM, Cues
 from hetevidence_gym.describing import notebook_html, task_text
 from hetevidence_gym.experiments.evaluation.assumptions import WRAPPERS_ASSUMED, ReturnCheck
 from hetevidence_gym.experiments.evaluation.intervening import Intervened, Intervention
+from hetevidence_gym.experiments.evaluation.patience import Patience
 from hetevidence_gym.experiments.evaluation.play import (
     Arena,
     Wrappers,
@@ -94,6 +96,7 @@ def evaluate(
     name: str = "agent",
     max_samples: int | None = None,
     intervene: Intervention | None = None,
+    patience: float | None = None,
 ) -> Evaluation:
     """Run `trials` trials to their end and compare them with the exact optimum.
 
@@ -108,6 +111,7 @@ def evaluate(
             least 200, and twice the longest trial that the optimum plays once in a billion.
         intervene: Changes a network's state at each step, after it has read the observation and
             before its policy reads it. docs/networks.md has an example.
+        patience: Raise `TimeoutError` if the agent gives no action for this many seconds.
 
     Blocks are played whole, so their number of trials is rounded up.
     """
@@ -116,7 +120,10 @@ def evaluate(
     require_any_task(task)
     if intervene is not None:
         agent = Intervened(agent, task, intervene)
-    return _evaluated(agent, _arena(task, wrappers, max_samples), trials, seed, greedy, name)
+    arena = _arena(task, wrappers, max_samples)
+    if patience is not None:
+        arena = replace(arena, patience=Patience(real("patience", patience, 0.01, 1e6)))
+    return _evaluated(agent, arena, trials, seed, greedy, name)
 
 
 def evaluate_by_condition(
@@ -174,9 +181,10 @@ def _evaluated(
             count = -(-min(size, trials - tally.trials) // trials_in_an_episode(task))
             block_seed = int(seeds.integers(2**62))
             if batched:
-                played = play_batched(agent, arena, count, block_seed, greedy)
+                play = partial(play_batched, agent, arena, count, block_seed, greedy)
             else:
-                played = play_one_by_one(agent, arena, count, block_seed)
+                play = partial(play_one_by_one, agent, arena, count, block_seed)
+            played = arena.patience.run(play)
             block, regrets = played.trials, trial_regrets(played.trials)
             tables.append(block.to_table(name, first_trial=tally.trials + 1))
             tally.add(block, regrets)

@@ -59,11 +59,13 @@ class Intervened:
         known = {"step": step, "evidence_log10": evidence}
         known |= {"observation": observation, "previous": previous}
         states = cell.step(previous, observation)
-        changed = self._intervene(states, **{name: known[name] for name in self._wanted})
-        if np.shape(changed) != states.shape or not np.isfinite(changed).all():
-            raise InputError(
-                f"intervene must return finite states of the shape that it got, {states.shape}"
-            )
-        changed = np.asarray(changed)
-        actions = actions_by(cell.probabilities(changed), None if deterministic else self.rng)
-        return actions, (changed, evidence)
+        if (playing := info["playing"]).any():  # the other envs ignore this action, and restart
+            own = states[playing]
+            changed = self._intervene(own, **{name: known[name][playing] for name in self._wanted})
+            if np.shape(changed) != own.shape or not np.isfinite(changed).all():
+                raise InputError(
+                    f"intervene must return finite states of the shape that it got, {own.shape}"
+                )
+            states[playing] = changed
+        actions = actions_by(cell.probabilities(states), None if deterministic else self.rng)
+        return actions, (states, evidence)

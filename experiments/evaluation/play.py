@@ -5,7 +5,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
@@ -19,6 +19,7 @@ from hetevidence_gym.dynamics import dynamics_of
 from hetevidence_gym.envs import native_env, scalar_env
 from hetevidence_gym.evidence import Ints
 from hetevidence_gym.experiments.evaluation.intervening import Intervened
+from hetevidence_gym.experiments.evaluation.patience import Patience
 from hetevidence_gym.experiments.evaluation.seeing import (
     is_our_network,
     normaliser_of,
@@ -79,6 +80,7 @@ class Arena:
     wrappers: Wrappers
     cap: int  # samples at which a trial is cut off; a block has as many for each of its trials
     cues: Cues | None = None
+    patience: Patience = field(default_factory=Patience)
 
     @property
     def _arguments(self) -> dict[str, Any]:
@@ -191,7 +193,7 @@ def play_batched(agent: Any, arena: Arena, episodes: int, seed: int, greedy: boo
     while record.counted.any():
         extras = {"action_masks": info["action_mask"].astype(bool)} if takes_masks else {}
         if isinstance(agent, Intervened):
-            extras["info"] = info
+            extras["info"] = info | {"playing": ~over}
         answer = agent.predict(
             normalised(observation),
             state=state,
@@ -205,6 +207,7 @@ def play_batched(agent: Any, arena: Arena, episodes: int, seed: int, greedy: boo
                 f"observations; it was given {slots} rows"
             )
         actions, state = answer
+        arena.patience.stepped()
         if exploration:
             actions = np.where(
                 rng.random(slots) < exploration,
@@ -260,6 +263,7 @@ def play_one_by_one(
         while not over:
             taken_before = info["samples"]
             observation, reward, terminated, truncated, info = env.step(function(observation))
+            arena.patience.stepped()
             paid, over = paid + float(reward), terminated or truncated
             if info["samples"] > taken_before:
                 stimuli.append(info["stimulus"])

@@ -7,6 +7,12 @@ from hetevidence_gym.experiments.figures.active import (
     draw_stopping_regions,
     draw_sure_option_use,
 )
+from hetevidence_gym.experiments.figures.blocks import (
+    draw_choices_by_prior,
+    draw_regret_by_position,
+    draw_regret_since_switch,
+    draw_starting_points,
+)
 from hetevidence_gym.experiments.figures.choices import (
     draw_accuracy_by_evidence,
     draw_bound_by_seed,
@@ -56,6 +62,7 @@ __all__ = [
     "draw_causal_push",
     "draw_checkpoint_bounds",
     "draw_checkpoint_regret",
+    "draw_choices_by_prior",
     "draw_critic_values",
     "draw_decision_times",
     "draw_effects",
@@ -70,11 +77,14 @@ __all__ = [
     "draw_principal_components",
     "draw_psychometric",
     "draw_regret_by_cause",
+    "draw_regret_by_position",
     "draw_regret_map",
+    "draw_regret_since_switch",
     "draw_regret_sources",
     "draw_sampling_probability",
     "draw_slow_points",
     "draw_source_use",
+    "draw_starting_points",
     "draw_stimulus_moves",
     "draw_stimulus_table",
     "draw_stimulus_weights",

@@ -18,6 +18,12 @@ from hetevidence_gym.experiments.figures.style import (
     with_interval,
 )
 
+_PUSHED = {
+    "evidence": "evidence axis",
+    "time": "time axis",
+    "random": "random, as long as evidence",
+}
+
 
 def draw_principal_components(
     ax: Axes, table: pd.DataFrame, colour: str = "evidence_log10", color: Any = None
@@ -67,7 +73,7 @@ def draw_causal_push(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     for (axis, rows), look in zip(
         table.groupby("axis", sort=False), looks(ax, color), strict=False
     ):
-        with_interval(ax, rows, "push", "change_in_p_stop", label=f"{axis} axis", **look)
+        with_interval(ax, rows, "push", "change_in_p_stop", label=_PUSHED.get(axis, axis), **look)
     ax.set(xlabel="push (1 = 0.4 log₁₀ or 4 samples)", ylabel="change in P(stop)")
 
 
@@ -97,8 +103,8 @@ def draw_slow_points(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
 def draw_stimulus_moves(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     ends = [table["true_log10"].min(), table["true_log10"].max()]
     ax.plot(ends, ends, "--", color=BLACK, label="equal to the true weight")
-    with_bars(ax, table["true_log10"], table, "move_log10", label="median and range", color=color)
-    ax.set(xlabel="true weight (log₁₀)", ylabel="move of the state (log₁₀)")
+    with_bars(ax, table["true_log10"], table, "move_log10", label="measured", color=color)
+    ax.set(xlabel="true weight (log₁₀)", ylabel="move of the policy, scaled")
 
 
 def draw_unit_lesions(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:

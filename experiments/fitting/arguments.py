@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, is_list, one_of
 from hetevidence_gym.conditions import as_any_conditions, as_conditions
 from hetevidence_gym.experiments.fitting.comparison import NETWORK
@@ -23,11 +24,13 @@ from hetevidence_gym.experiments.reading.records import (
     Experiment,
     is_experiment,
 )
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import ONLY_SINGLE_TRIALS, Task
 
 
 def active_tasks(task: Any) -> Any:
     """The task, or the named ones, if they are active; otherwise None."""
+    if isinstance(task, BlockTask):
+        raise InputError(ONLY_SINGLE_TRIALS)
     if isinstance(task, Mapping):
         tasks = as_any_conditions(task)
         return tasks if isinstance(next(iter(tasks.values())), ActiveTask) else None

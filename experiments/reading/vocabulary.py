@@ -15,7 +15,6 @@ from hetevidence_gym.checks import InputError, is_list
 from hetevidence_gym.experiments.reading.sheets import number_in
 from hetevidence_gym.experiments.trials.table import BLANK
 from hetevidence_gym.task import Task
-from hetevidence_gym.tasks import AnyTask
 
 NOTHING = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-")
 _NO_CHOICE = (*NOTHING, "timeout", "sample")
@@ -62,7 +61,7 @@ def _lookup(argument: str, labels: object, meanings: Sequence[str]) -> dict[str,
     return dict(zip(keys, meanings, strict=True))
 
 
-def stimulus_count(task: AnyTask) -> int | None:
+def stimulus_count(task: Task | ActiveTask) -> int | None:
     """Of the source that has most. None if samples are numbers."""
     if isinstance(task, ActiveTask):
         return int(np.bincount(task.source_of).max())
@@ -72,7 +71,7 @@ def stimulus_count(task: AnyTask) -> int | None:
 class Vocabulary:
     def __init__(
         self,
-        task: AnyTask,
+        task: Task | ActiveTask,
         stimulus_names: Sequence[object] | None,
         choice_labels: Sequence[object],
         missing: Sequence[object],

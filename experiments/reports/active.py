@@ -17,21 +17,19 @@ from hetevidence_gym.experiments.analyses.intervals import across_seeds
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.figures.layout import panel_grid
 from hetevidence_gym.experiments.fitting.active.result import RECORD_KEY, ActiveFit
 from hetevidence_gym.experiments.reports import active_findings as words
 from hetevidence_gym.experiments.reports.page import (
     Exhibit,
     Page,
-    figure_exhibit,
     sentence,
     table_exhibit,
 )
+from hetevidence_gym.experiments.reports.panels import Panels, panel_exhibits
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
 from hetevidence_gym.experiments.trials.active import ActiveTrials, as_active_trials
 
-_OPTIMAL_TRIALS, _PANELS_IN_A_FIGURE = 50_000, 12
-_Panels = dict[str, Callable[..., Any]]
+_OPTIMAL_TRIALS = 50_000
 
 
 @dataclass(frozen=True)
@@ -113,22 +111,6 @@ def active_page(title: str, whole: Result | None, results: list[tuple[str, Resul
     return page
 
 
-def _figures(
-    name: str, title: str, caption: str, panels: _Panels, tables: dict[str, pd.DataFrame]
-) -> list[Exhibit]:
-    exhibits, titles = [], list(panels)
-    for number, first in enumerate(range(0, len(titles), _PANELS_IN_A_FIGURE)):
-        some = titles[first : first + _PANELS_IN_A_FIGURE]
-        figure = panel_grid(
-            {each: panels[each] for each in some}, columns=4 if len(some) == 4 else 3
-        )
-        numbers = pd.concat([tables[each].assign(panel=each) for each in some])
-        own_name = f"{name}_{number + 1}" if number else name
-        exhibit = figure_exhibit(own_name, title, caption, figure, numbers)
-        exhibits.append(exhibit.encoded_as(("svg", "png", "pdf")))
-    return exhibits
-
-
 def _beside(own: pd.DataFrame, optimal: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([own.assign(series="decider"), optimal.assign(series="optimal policy")])
 
@@ -156,7 +138,9 @@ def _causes(conditions: list[ActiveCondition]) -> list[Exhibit]:
     )
     tables = {each.name: each.causes for each in conditions}
     panels = {n: partial(figures.draw_regret_by_cause, table=t) for n, t in tables.items()}
-    return _figures("regret_by_cause", "Where the regret comes from", caption, dict(panels), tables)
+    return panel_exhibits(
+        "regret_by_cause", "Where the regret comes from", caption, dict(panels), tables
+    )
 
 
 def _regions(conditions: list[ActiveCondition]) -> list[Exhibit]:
@@ -166,7 +150,7 @@ def _regions(conditions: list[ActiveCondition]) -> list[Exhibit]:
         "beliefs that the decider reached after so many samples: larger if it came there more "
         "often, and darker the more often it stopped."
     )
-    panels: _Panels = {}
+    panels: Panels = {}
     tables = {}
     for each in (each for each in conditions if len(each.task.pay) == 3):
         stops = analyses.stops_by_belief(each.trials, each.task)
@@ -178,18 +162,20 @@ def _regions(conditions: list[ActiveCondition]) -> list[Exhibit]:
             )
             panels[title] = partial(figures.draw_stopping_regions, table=regions, stops=stops)
             tables[title] = stops[stops["step"] == step]
-    return _figures("stopping_regions", "Where to stop", caption, panels, tables)
+    return panel_exhibits("stopping_regions", "Where to stop", caption, panels, tables)
 
 
 def _times(conditions: list[ActiveCondition]) -> list[Exhibit]:
-    panels: _Panels = {}
+    panels: Panels = {}
     tables = {}
     for each in conditions:
         own, exact = analyses.decision_times(each.trials, each.task), solution_of(each.task)
         best = pd.DataFrame({"share": exact.decision_times}).rename_axis("samples").reset_index()
         panels[each.name] = partial(figures.draw_decision_times, table=own, expected=best)
         tables[each.name] = _beside(own, best)
-    return _figures("decision_times", "Samples taken", "All trials are pooled.", panels, tables)
+    return panel_exhibits(
+        "decision_times", "Samples taken", "All trials are pooled.", panels, tables
+    )
 
 
 def _sure(conditions: list[ActiveCondition]) -> list[Exhibit]:
@@ -197,13 +183,13 @@ def _sure(conditions: list[ActiveCondition]) -> list[Exhibit]:
         "Among the trials that ended after so many samples, all pooled. A higher difficulty is a "
         "hidden state that the samples tell less well from its rivals. The decider is not told it."
     )
-    panels: _Panels = {}
+    panels: Panels = {}
     tables = {}
     for each in (each for each in conditions if has_sure_option(each.task)):
         own, best = (analyses.sure_option_use(t, each.task) for t in (each.trials, each.optimal))
         panels[each.name] = partial(figures.draw_sure_option_use, table=own, optimal=best)
         tables[each.name] = _beside(own, best)
-    return _figures("sure_option", "Use of the sure option", caption, panels, tables)
+    return panel_exhibits("sure_option", "Use of the sure option", caption, panels, tables)
 
 
 def _sources(conditions: list[ActiveCondition]) -> list[Exhibit]:
@@ -217,9 +203,9 @@ def _sources(conditions: list[ActiveCondition]) -> list[Exhibit]:
     for number, each in enumerate(c for c in conditions if len(c.task.sources) > 1):
         played = {each.name: each.trials, f"the optimum of {each.name}": each.optimal}
         tables = {title: analyses.source_use(trials, each.task) for title, trials in played.items()}
-        panels: _Panels = {n: partial(figures.draw_source_use, table=t) for n, t in tables.items()}
+        panels: Panels = {n: partial(figures.draw_source_use, table=t) for n, t in tables.items()}
         name = f"source_use_{number + 1}" if number else "source_use"
-        exhibits += _figures(name, "Which source is asked", caption, panels, tables)
+        exhibits += panel_exhibits(name, "Which source is asked", caption, panels, tables)
     return exhibits
 
 
@@ -228,13 +214,13 @@ def _ranks(conditions: list[ActiveCondition]) -> list[Exhibit]:
         "Rank 1 is the item with the highest expected pay just before the look. A look at one of "
         "several tied items is shared among their ranks."
     )
-    panels: _Panels = {}
+    panels: Panels = {}
     tables = {}
     for each in (each for each in conditions if has_items(each.task)):
         best = analyses.looks_by_rank(each.optimal, each.task)
         panels[each.name] = partial(figures.draw_looks_by_rank, table=each.ranks, optimal=best)
         tables[each.name] = _beside(each.ranks, best)
-    return _figures("looks_by_rank", "Looks by an item's rank", caption, panels, tables)
+    return panel_exhibits("looks_by_rank", "Looks by an item's rank", caption, panels, tables)
 
 
 def _references(conditions: list[ActiveCondition]) -> Exhibit:

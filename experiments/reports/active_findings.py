@@ -28,7 +28,7 @@ def who_played(results: Sequence[tuple[str, Result]], fit: ActiveFit | None) -> 
     return "the networks" if len(results) > len(dict(results)) else "the network"
 
 
-def _told(conditions: Sequence[Any], say: Callable[[Any], str | None]) -> list[str]:
+def told(conditions: Sequence[Any], say: Callable[[Any], str | None]) -> list[str]:
     """A sentence for each of the first few conditions that has one."""
     said = [(each.name, text) for each in conditions[:_MOST_CONDITIONS_TOLD] if (text := say(each))]
     if len(conditions) == 1:
@@ -37,7 +37,7 @@ def _told(conditions: Sequence[Any], say: Callable[[Any], str | None]) -> list[s
 
 
 def by_condition(conditions: Sequence[Any], say: Callable[[Any], str]) -> str:
-    return " ".join(_told(conditions, say))
+    return " ".join(told(conditions, say))
 
 
 def opening(summary: pd.DataFrame, conditions: Sequence[Any], who: str) -> list[str]:
@@ -59,7 +59,7 @@ def opening(summary: pd.DataFrame, conditions: Sequence[Any], who: str) -> list[
             f"samples, where the optimum takes {optimum.mean_samples:.1f}."
         )
 
-    sentences = _told(conditions, say)
+    sentences = told(conditions, say)
     if len(conditions) > _MOST_CONDITIONS_TOLD:
         sentences.append("The other conditions are in the tables and figures.")
     return sentences
@@ -106,7 +106,7 @@ def findings(conditions: Sequence[Any], who: str) -> list[str]:
             f"against {best:.0%} of the optimum's, and {2 / len(condition.ranks):.0%} at random."
         )
 
-    return [text for say in (sources, sure, ranks, rules) for text in _told(conditions, say)]
+    return [text for say in (sources, sure, ranks, rules) for text in told(conditions, say)]
 
 
 def of_the_model(fit: ActiveFit) -> list[str]:

@@ -21,6 +21,7 @@ from hetevidence_gym.experiments.processes import (
 )
 from hetevidence_gym.experiments.reports import findings, methods, overview, task_exhibits
 from hetevidence_gym.experiments.reports.active import active_page
+from hetevidence_gym.experiments.reports.blocks import blocks_page
 from hetevidence_gym.experiments.reports.catalogue import (
     CALLS,
     CHOICES,
@@ -31,15 +32,17 @@ from hetevidence_gym.experiments.reports.catalogue import (
     VERDICT,
 )
 from hetevidence_gym.experiments.reports.measures import FITTED_DECISIONS, Condition, stacked
-from hetevidence_gym.experiments.reports.network_panels import NETWORK
+from hetevidence_gym.experiments.reports.network_panels import NETWORK, network_findings
 from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence, table_exhibit
 from hetevidence_gym.experiments.reports.power import write_power_report
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings
 from hetevidence_gym.experiments.reports.subjects import SUBJECTS, FitReport
+from hetevidence_gym.experiments.reports.wording import listed
 from hetevidence_gym.experiments.sweeps.folder import MANIFEST, Entry, SweepFolder, stored_runs
 from hetevidence_gym.experiments.sweeps.power import SUMMARY
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
 from hetevidence_gym.formats import DamagedError
+from hetevidence_gym.task import Task
 
 _SCORES, _OPTIMUM = "Scores", "The task and its optimum"
 _MOST_CONDITIONS_IN_FULL = 3
@@ -84,8 +87,9 @@ def write_report(
         known_keys("condition", [condition], [name for name, _ in results])
         title, whole = f"{title}: {condition}", None
         results = [(name, each) for name, each in results if name == condition]
-    if isinstance(results[0][1].any_task, ActiveTask):
-        page = active_page(title, whole, results)
+    if not isinstance(task := results[0][1].any_task, Task):
+        is_active = isinstance(task, ActiveTask)
+        page = active_page(title, whole, results) if is_active else blocks_page(title, results)
         is_fit = RECORD_KEY in results[0][1].record
         page.notices += _about_missing(missing) + ([] if is_fit else _notices(run_table(results)))
         return page.write(folder, condition), missing
@@ -145,7 +149,7 @@ def write_report(
         alone = "Each condition fitted alone. " if of_fit and len(conditions) > 1 else ""
         page.findings += (alone + each for each in findings.effect_findings(conditions, noun))
         page.findings += findings.optimum_findings(conditions)
-    page.findings += findings.network_findings(conditions)
+    page.findings += network_findings(conditions)
     if not everything and any(result.has_agent for _, result in results):
         page.notes.append(
             "Lesions of the networks' units were not run; report --everything adds them."
@@ -162,7 +166,7 @@ def _measured(name: str, results: list[Result], stopping: bool, everything: bool
     measures = (
         MEASURES if stopping else [m for p in PANELS if not p.of_stopping for m in p.measures]
     )
-    slow = [m for panel in PANELS if panel.is_slow and not everything for m in panel.measures]
+    slow = [m for panel in PANELS if panel.is_slow and not everything for m in panel.needs]
     measures = [each for each in measures if each not in slow]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a fit has said what is in doubt
@@ -202,7 +206,7 @@ def _open(folder: Path) -> tuple[str, Result | None, list[tuple[str, Result]], l
         finished, lacking = sweep.survey()
         missing += [f"{entry} ({problem})" for entry, problem in lacking.items()]
         if not finished:
-            raise InputError(f"{folder} has no finished run. Missing: {findings.listed(missing)}")
+            raise InputError(f"{folder} has no finished run. Missing: {listed(missing)}")
         return sweep.title, None, [(entry.condition, result) for entry, result in finished], missing
     if not (folder / RECORD).is_file():
         raise InputError(
@@ -214,7 +218,7 @@ def _open(folder: Path) -> tuple[str, Result | None, list[tuple[str, Result]], l
 
 
 def _about_missing(missing: list[str]) -> list[str]:
-    return [f"This report is partial. Missing: {findings.listed(missing, 20)}."] if missing else []
+    return [f"This report is partial. Missing: {listed(missing, 20)}."] if missing else []
 
 
 def _notices(runs: pd.DataFrame) -> list[str]:
@@ -224,7 +228,7 @@ def _notices(runs: pd.DataFrame) -> list[str]:
         "Some trials were cut off with no choice, so regret is a lower bound": "unfinished",
     }
     return [
-        f"{text}: {findings.listed(runs['condition'][runs[column] > 0].unique())}."
+        f"{text}: {listed(runs['condition'][runs[column] > 0].unique())}."
         for text, column in problems.items()
         if runs[column].any()
     ]

@@ -267,5 +267,5 @@ MEASURES = [
     CALLS,
     REFERENCES,
     FLAWS,
-    *{m.name: m for panel in PANELS for m in panel.measures}.values(),
+    *{m.name: m for panel in PANELS for m in panel.needs}.values(),
 ]

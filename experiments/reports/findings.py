@@ -1,9 +1,7 @@
 """The report's opening sentences, computed from its tables."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from hetevidence_gym.experiments.analyses.effects import (
@@ -27,23 +25,9 @@ from hetevidence_gym.experiments.reports.catalogue import (
     REFERENCES,
 )
 from hetevidence_gym.experiments.reports.measures import OPTIMAL_BOUND, Condition, stacked
-from hetevidence_gym.experiments.reports.network_panels import PUSH, READOUT
+from hetevidence_gym.experiments.reports.wording import listed, span
 
 _LARGE_EFFECT_LOG10 = 0.25  # an interval that reaches past this is no ground for a plain no
-
-
-def span(values: Iterable[float], digits: int = 2) -> str:
-    known = pd.Series(list(values), dtype=float).dropna().round(digits) + 0.0
-    if known.empty:
-        return "an unknown amount"
-    return " to ".join(dict.fromkeys(f"{end:.{digits}f}" for end in (known.min(), known.max())))
-
-
-def listed(names: Iterable[object], most: int = 6) -> str:
-    every = [str(name) for name in names]
-    return "; ".join(every[:most]) + (
-        f"; and {len(every) - most} more" if len(every) > most else ""
-    )
 
 
 def constant_bound_regrets(conditions: list[Condition]) -> pd.Series:
@@ -229,26 +213,3 @@ def optimum_findings(conditions: list[Condition]) -> list[str]:
         findings.append(text)
     where = "in any of these conditions" if len(conditions) > 1 else "on this task"
     return findings[:12] or [f"The optimal bound does not rise {where}."]
-
-
-def network_findings(conditions: list[Condition]) -> list[str]:
-    if not any(each.has(READOUT) for each in conditions):
-        return []
-    r2 = dict(list(stacked(conditions, READOUT).groupby(["quantity", "network"])["r2"]))
-    parts = [
-        f"{quantity} with R² {span(r2[quantity, 'trained'])} (untrained: "
-        f"{span(r2[quantity, 'untrained'])})"
-        for quantity in ("log odds", "elapsed time")
-    ]
-    text = f"The hidden state gives {' and '.join(parts)}."
-    if any(each.has(PUSH) for each in conditions):
-        pushes = stacked(conditions, PUSH)
-        change = dict(
-            list(pushes[np.isclose(pushes["push"], 1)].groupby("axis")["change_in_p_stop"])
-        )
-        text += (
-            " Pushing it 0.4 log₁₀ units along the evidence axis changes P(stop) by "
-            f"{span(change['evidence'])}, 4 samples along the time axis by "
-            f"{span(change['time'])}, and a random push by {span(change['random'])}."
-        )
-    return [text]

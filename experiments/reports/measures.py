@@ -1,7 +1,7 @@
 """A measure is one analysis as a report runs it: on each stored result, then across seeds."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.experiments import analyses
+from hetevidence_gym.experiments.analyses.controls import untrained_like
 from hetevidence_gym.experiments.analyses.intervals import across_seeds
 from hetevidence_gym.experiments.evaluation.play import play_greedily
 from hetevidence_gym.experiments.evaluation.results import Result
@@ -83,24 +84,19 @@ class Decider:
         return load_agent(self.result.folder)
 
     @cached_property
-    def steps(self) -> pd.DataFrame:
-        return self._replayed(self.agent)
+    def untrained(self) -> "Decider":
+        """The network as it was before training, with the trained one's trials."""
+        twin = Decider(self.result)
+        twin.data, twin.agent = self.data, untrained_like(self.agent, task=self.task)
+        return twin
 
     @cached_property
-    def untrained_steps(self) -> pd.DataFrame:
-        from hetevidence_gym.env import HetEvidenceEnv
-
-        env, settings = HetEvidenceEnv(task=self.task), asdict(self.agent.settings)
-        return self._replayed(
-            type(self.agent)("GruPolicy", env, seed=self.agent.seed or 0, **settings)
-        )
-
-    def _replayed(self, agent: "RecurrentA2C") -> pd.DataFrame:
+    def steps(self) -> pd.DataFrame:
         from hetevidence_gym.agents.threads import one_thread
 
         count = len(next(self.trials.blocks(_REPLAYED_DECISIONS))) or 1
         with one_thread():
-            return analyses.replay(agent, self.trials.select(np.arange(count)), self.task)
+            return analyses.replay(self.agent, self.trials.select(np.arange(count)), self.task)
 
 
 Compute = Callable[[Decider], pd.DataFrame]

@@ -1,12 +1,18 @@
 """The entries of `catalogue` that are about the inside of a network."""
 
+from functools import partial
+
+import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments import analyses, figures
+from hetevidence_gym.experiments.analyses.pushes import CONTROLS
 from hetevidence_gym.experiments.evaluation.results import CHECKPOINTS
+from hetevidence_gym.experiments.reports.controlled import Claim, ControlledPanel
 from hetevidence_gym.experiments.reports.measures import (
     OPTIMAL_BOUND,
+    Condition,
     Decider,
     MeanOverSeeds,
     Measure,
@@ -17,14 +23,11 @@ from hetevidence_gym.experiments.reports.panels import Panel
 NETWORK = "Inside the network"
 
 
-def _readout(each: Decider) -> pd.DataFrame:
-    steps = {"trained": each.steps, "untrained": each.untrained_steps}
-    tables = [analyses.linear_readout(table).assign(network=name) for name, table in steps.items()]
-    return pd.concat(tables, ignore_index=True)
-
-
 READOUT = Measure(
-    "linear_readout", _readout, MeanOverSeeds(["network", "quantity"], "r2"), of_network
+    "linear_readout",
+    lambda each: analyses.linear_readout(each.steps),
+    MeanOverSeeds(["quantity"], "r2"),
+    of_network,
 )
 PUSH = Measure(
     "causal_push",
@@ -59,6 +62,37 @@ def _stimulus_moves(each: Decider) -> pd.DataFrame:
     return analyses.stimulus_moves(each.agent, points, each.task) if len(points) else points
 
 
+def _correlation(table: pd.DataFrame, first: str, second: str) -> float:
+    """It is 0 if either does not vary."""
+    if table[[first, second]].std().fillna(0).min() < 1e-12:
+        return 0.0
+    return float(table[first].corr(table[second]))
+
+
+def _explained_by_two_components(column: str, table: pd.DataFrame) -> float:
+    table = table[table["component"] <= 2]
+    scores = table.pivot(
+        index=["step", "evidence_log10", "count"], columns="component", values="score"
+    )
+    truth, counts = (
+        scores.index.get_level_values(name).to_numpy(float) for name in (column, "count")
+    )
+    design, weights = np.column_stack([scores, np.ones(len(scores))]), np.sqrt(counts)
+    fitted = design @ np.linalg.lstsq(design * weights[:, None], truth * weights)[0]
+    spread = counts @ (truth - np.average(truth, weights=counts)) ** 2
+    return float(1 - counts @ (truth - fitted) ** 2 / spread) if spread else 0.0
+
+
+def _critic_explains(table: pd.DataFrame) -> float:
+    own, optimal, counts = table["value"], table["optimal_value"], table["count"]
+    spread = counts @ (optimal - np.average(optimal, weights=counts)) ** 2
+    return float(max(1 - counts @ (own - optimal) ** 2 / spread, 0)) if spread > 1e-12 else 0.0
+
+
+def _at_a_full_push(table: pd.DataFrame, axis: str) -> pd.Series:
+    return table[(table["axis"] == axis) & (table["push"] == 1)].iloc[0]
+
+
 NETWORK_PANELS = [
     Panel(
         "learning_curve",
@@ -76,34 +110,43 @@ NETWORK_PANELS = [
         ),
         lambda condition: {"optimal_value": condition.optimal_value},
     ),
-    Panel(
+    ControlledPanel(
         "components_by_evidence",
         NETWORK,
         "Hidden state, coloured by evidence",
         "Each point is the mean state at one step and sum, on the first two principal components "
-        "of the first seed's network. A smooth run of colour means that the state tracks the sum.",
+        "of the first seed's network. Random weights keep a trace of their input too, so a smooth "
+        "run of colour shows little by itself.",
         figures.draw_principal_components,
         (_COMPONENTS,),
+        claim=Claim(
+            "The share of the evidence's variance that the first two components explain",
+            partial(_explained_by_two_components, "evidence_log10"),
+        ),
     ),
-    Panel(
+    ControlledPanel(
         "components_by_time",
         NETWORK,
         "Hidden state, coloured by time",
-        "The same points. Bands of colour mean that the state also tracks the samples taken.",
+        "The same points, coloured by the samples taken.",
         figures.draw_principal_components,
         (_COMPONENTS,),
         lambda _: {"colour": "step"},
+        claim=Claim(
+            "The share of elapsed time's variance that the first two components explain",
+            partial(_explained_by_two_components, "step"),
+        ),
     ),
-    Panel(
+    ControlledPanel(
         "linear_readout",
         NETWORK,
         "What can be read from the state",
-        "A linear read-out, scored on trials that it was not fitted to. Random weights also keep a "
-        "trace of their input, so only the gain over the untrained network is due to learning.",
+        "A linear read-out, scored on trials that it was not fitted to.",
         figures.draw_linear_readout,
         (READOUT,),
+        claim=Claim("The R² of a linear read-out of log odds", lambda table: table["r2"].iloc[0]),
     ),
-    Panel(
+    ControlledPanel(
         "critic",
         NETWORK,
         "The critic against the true value",
@@ -118,18 +161,27 @@ NETWORK_PANELS = [
                 of_network,
             ),
         ),
+        claim=Claim(
+            "The share of the optimal value's variance that the critic matches", _critic_explains
+        ),
     ),
-    Panel(
+    ControlledPanel(
         "causal_push",
         NETWORK,
         "Pushing the state",
-        "The state is moved along the direction in which it changes with evidence, or with time, "
-        "and the policy head is read again at the same step. A flat line means that stopping does "
-        "not use that direction. The random push is as long as the evidence push.",
+        "The state is moved as more evidence or more time would move it, and the policy is read "
+        "again at the same step. Each control takes the same moves in random directions in which "
+        "the state varies, and its band holds 95% of those. An axis matters only where it leaves "
+        "its control's band.",
         figures.draw_causal_push,
         (PUSH,),
+        claim=Claim(
+            "The change in P(stop) when the state is pushed by 0.4 log₁₀ units of evidence",
+            lambda table: _at_a_full_push(table, "evidence")["change_in_p_stop"],
+            0.05,
+        ),
     ),
-    Panel(
+    ControlledPanel(
         "slow_points",
         NETWORK,
         "Where the state is slow",
@@ -139,17 +191,33 @@ NETWORK_PANELS = [
         "there; a network that counts towards a deadline keeps moving.",
         figures.draw_slow_points,
         (Measure("slow_points", _slow_points, applies=of_network),),
+        claim=Claim(
+            "The share of evidence that the slow states keep over a step",
+            lambda table: table["eigenvalue"].median(),
+        ),
     ),
-    Panel(
+    ControlledPanel(
         "stimulus_moves",
         NETWORK,
-        "What each stimulus does to the state",
-        "How far it moves those slow states along the integrating direction. Points on the dashed "
-        "line mean that the state adds up the true weights.",
+        "What each stimulus does to the policy",
+        "How far it moves the policy's log odds of B against A, from the slow states. The moves "
+        "are scaled to vary as much as the true weights, so only their pattern and sign count.",
         figures.draw_stimulus_moves,
-        (Measure("stimulus_moves", _stimulus_moves, applies=of_network),),
+        (
+            Measure(
+                "stimulus_moves",
+                _stimulus_moves,
+                MeanOverSeeds(["stimulus"], "move_log10"),
+                of_network,
+            ),
+        ),
+        claim=Claim(
+            "The correlation of the true weights with what each stimulus does to the policy",
+            lambda table: _correlation(table, "move_log10", "true_log10"),
+            0.2,
+        ),
     ),
-    Panel(
+    ControlledPanel(
         "unit_lesions",
         NETWORK,
         "Without each unit",
@@ -163,6 +231,11 @@ NETWORK_PANELS = [
             ),
         ),
         is_slow=True,
+        claim=Claim(
+            "The most regret that the loss of one unit adds",
+            lambda table: table["added_regret"].max(),
+            0.01,
+        ),
     ),
     Panel(
         "checkpoint_regret",
@@ -183,3 +256,35 @@ NETWORK_PANELS = [
         (_CHECKPOINTS, OPTIMAL_BOUND),
     ),
 ]
+
+
+def _pushes_against_random_directions(conditions: list[Condition]) -> list[str]:
+    tables = [each[PUSH] for each in conditions if each.has(PUSH)]
+    if not tables:
+        return []
+    counts = {
+        axis: sum(
+            _at_a_full_push(each, axis)["change_in_p_stop"] > _at_a_full_push(each, control)["high"]
+            for each in tables
+        )
+        for axis, control in CONTROLS.items()
+    }
+    if len(tables) == 1:
+        does = {axis: "does" if count else "does not" for axis, count in counts.items()}
+        return [
+            f"A push along evidence {does['evidence']} raise P(stop) by more than 97.5% of random "
+            f"directions do, and a push along time {does['time']}."
+        ]
+    return [
+        "A push raises P(stop) by more than 97.5% of random directions do in "
+        f"{counts['evidence']} of {len(tables)} conditions along evidence, and in {counts['time']} "
+        "along time."
+    ]
+
+
+def network_findings(conditions: list[Condition]) -> list[str]:
+    """The other panels' sentences stand in their captions alone."""
+    told = ("linear_readout", "stimulus_moves", "causal_push")
+    panels = {each.name: each for each in NETWORK_PANELS if isinstance(each, ControlledPanel)}
+    sentences = [text for name in told if (text := panels[name].finding(conditions))]
+    return sentences + _pushes_against_random_directions(conditions)

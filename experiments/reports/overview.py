@@ -9,9 +9,9 @@ from hetevidence_gym.experiments.analyses.effects import (
 )
 from hetevidence_gym.experiments.fitting.bound.calls import FOUND, NOT_IDENTIFIED, REVERSED
 from hetevidence_gym.experiments.reports.catalogue import CALLS
-from hetevidence_gym.experiments.reports.findings import span
 from hetevidence_gym.experiments.reports.measures import Condition, stacked
 from hetevidence_gym.experiments.reports.subjects import FitReport
+from hetevidence_gym.experiments.reports.wording import span
 
 _MOVES = {
     (EARLY, FOUND): "rises early in a trial",

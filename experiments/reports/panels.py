@@ -8,11 +8,29 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from hetevidence_gym.experiments.figures.layout import panel_grid
+from hetevidence_gym.experiments.figures.layout import COLUMNS, panel_grid
 from hetevidence_gym.experiments.reports.measures import Condition, Measure
 from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit
 
 _PANELS_PER_FIGURE = 20
+Panels = dict[str, Callable[..., Any]]  # what draws each panel, by its title
+
+
+def panel_exhibits(
+    name: str, title: str, caption: str, panels: Panels, tables: dict[str, pd.DataFrame]
+) -> list[Exhibit]:
+    """For pages whose figures are not in `catalogue`. `tables` holds each panel's numbers."""
+    exhibits, titles = [], list(panels)
+    for number, first in enumerate(range(0, len(titles), _PANELS_PER_FIGURE)):
+        some = titles[first : first + _PANELS_PER_FIGURE]
+        figure = panel_grid(
+            {each: panels[each] for each in some}, columns=4 if len(some) == 4 else 3
+        )
+        numbers = pd.concat([tables[each].assign(panel=each) for each in some])
+        own_name = f"{name}_{number + 1}" if number else name
+        exhibit = figure_exhibit(own_name, title, caption, figure, numbers)
+        exhibits.append(exhibit.encoded_as(("svg", "png", "pdf")))
+    return exhibits
 
 
 @dataclass(frozen=True)
@@ -32,6 +50,11 @@ class Panel:
     of_stopping: bool = True
     # Left out of a report on many conditions, unless everything is asked for.
     is_slow: bool = False
+    columns: int = COLUMNS
+
+    @property
+    def needs(self) -> tuple[Measure, ...]:
+        return self.measures
 
     def _aligned(self, condition: Condition, measure: Measure) -> pd.DataFrame:
         """In the columns of the first measure, so that the figure's numbers are one tidy table."""
@@ -61,7 +84,8 @@ class Panel:
         conditions, exhibits = [each for each in conditions if each.has(self.measures[0])], []
         for part, first in enumerate(range(0, len(conditions), _PANELS_PER_FIGURE), start=1):
             shown = conditions[first : first + _PANELS_PER_FIGURE]
-            figure = panel_grid({each.name: partial(self._draw, each) for each in shown})
+            panels = {each.name: partial(self._draw, each) for each in shown}
+            figure = panel_grid(panels, columns=self.columns)
             tables = {
                 (each.name, m.name): self._aligned(each, m) for each in shown for m in self.measures
             }

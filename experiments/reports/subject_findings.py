@@ -21,9 +21,9 @@ from hetevidence_gym.experiments.fitting.estimates import MOSTLY_PRIOR
 from hetevidence_gym.experiments.fitting.flaws import CANNOT_TELL, IN_SOME, NEGLIGIBLE, PRESENT
 from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL
 from hetevidence_gym.experiments.fitting.tables import answer_table, diagnostic_table, model_table
-from hetevidence_gym.experiments.reports.findings import listed
 from hetevidence_gym.experiments.reports.page import sentence
 from hetevidence_gym.experiments.reports.subjects import MISTAKES, FitReport, mistakes
+from hetevidence_gym.experiments.reports.wording import listed
 from hetevidence_gym.experiments.trials.intervals import BORDERLINE_SDS, Z95
 
 # For each row of `Fit.bound`: when it is, the move that counts as found, and the opposite one.

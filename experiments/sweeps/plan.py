@@ -10,6 +10,7 @@ from typing import Any
 
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.agents.settings import EARLIER_DEFAULTS, MAX_BUDGET, preset_for, settings_from
+from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, known_keys, seed_value, whole
 from hetevidence_gym.conditions import listed_conditions, read_toml, toml_table
 from hetevidence_gym.describing import value_text
@@ -19,7 +20,9 @@ from hetevidence_gym.experiments.sweeps.folder import MAX_RUNS, Entry, stored_ru
 from hetevidence_gym.experiments.sweeps.run import MAX_CHECKPOINTS, Run
 from hetevidence_gym.normative.active.states import StateSpace
 from hetevidence_gym.normative.bellman import require_optimum
-from hetevidence_gym.tasks import AnyTask, any_task_from_dict
+from hetevidence_gym.normative.blocks import require_solvable
+from hetevidence_gym.task import Task
+from hetevidence_gym.tasks import AnyTask, any_task_from_dict, require_one_kind
 
 SHIPPED = {path.stem: path for path in Path(__file__).parent.glob("*.toml")}
 _GROUPS = ("task", "agent")
@@ -54,12 +57,15 @@ def make_run(
     checkpoints = whole("checkpoints", changes.pop("checkpoints", 0), 0, MAX_CHECKPOINTS)
     if steps is not None and "episodes" in changes:
         raise InputError("give steps or episodes, not both")
+    if checkpoints and not isinstance(task, Task):
+        raise InputError(
+            "checkpoints record one bound, which an active task or a block lacks; use a "
+            "CheckpointCallback"
+        )
     if isinstance(task, ActiveTask):
         StateSpace(task)  # refuses one that is too large to score
-        if checkpoints:
-            raise InputError(
-                "checkpoints record a bound, which an active task lacks; use a CheckpointCallback"
-            )
+    elif isinstance(task, BlockTask):
+        require_solvable(task)
     else:
         require_optimum(task)
     if task.timing is not None:
@@ -155,8 +161,7 @@ def make_plan(description: Mapping[str, Any], release: str | None = None) -> Pla
             runs += [(name, make_run(checked, agent, seed, trials, release)) for seed in seeds]
         except InputError as error:
             raise InputError(f"{error} (in the condition {name!r})" if labels else error) from None
-    if len({type(run.task) for _, run in runs}) > 1:
-        raise InputError("a sweep's conditions must all be active tasks, or none")
+    require_one_kind([run.task for _, run in runs])
     name, times = Counter(name for name, _ in runs).most_common(1)[0]
     if times > len(seeds):
         raise InputError(f"the condition {name!r} occurs twice; give each its own name or values")

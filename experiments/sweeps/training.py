@@ -7,6 +7,7 @@ from dataclasses import asdict
 from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.agents.callbacks import BatchCallback
 from hetevidence_gym.agents.threads import one_thread
+from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.envs import scalar_env
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.results import result_files
@@ -47,7 +48,10 @@ def trained_files(run: Run, on_progress: OnProgress = ignore_progress) -> Files:
 
 
 def scored_files(model: RecurrentA2C, run: Run, key: str, others: Files | None = None) -> Files:
-    optimum = solution_of(run.task)
+    optimal = {}
+    if not isinstance(run.task, BlockTask):
+        optimum = solution_of(run.task)
+        optimal = {"accuracy": optimum.accuracy, "mean_samples": optimum.mean_samples}
     sampled, greedy = (
         evaluate(model, run.task, run.trials, run.seed, greedy=mode, name="network")
         for mode in (False, True)
@@ -56,7 +60,7 @@ def scored_files(model: RecurrentA2C, run: Run, key: str, others: Files | None =
         "name": "network",
         "key": key,
         "run": run.to_dict(),
-        "optimal": {"accuracy": optimum.accuracy, "mean_samples": optimum.mean_samples},
+        "optimal": optimal,
         "score": sampled.summary(),
         "greedy_score": greedy.summary(),
     }

@@ -1,0 +1,101 @@
+"""Moving a network's state as more evidence or more time would, and reading its policy again."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.interpolate import BSpline
+
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.analyses.choices import last_free_step
+from hetevidence_gym.experiments.analyses.directions import Turn, random_turn
+from hetevidence_gym.experiments.analyses.intervals import clustered_means
+from hetevidence_gym.experiments.analyses.network import checked_steps, states_in, trial_numbers
+from hetevidence_gym.normative import Belief
+from hetevidence_gym.task import SAMPLE, Task
+
+EVIDENCE_PUSH_LOG10, TIME_PUSH_STEPS = 0.4, 4.0
+CONTROLS = {"evidence": "random", "time": "random, as long as time"}
+_PUSHES = np.linspace(-1, 1, 5)
+_LEAD_KNOTS, _STEP_KNOTS = 17, 5
+_RANDOM_DIRECTIONS, _STATES_TURNED = 20, 1_000
+
+
+class UsualState:
+    """The mean state at each lead and step: a surface that is linear between knots on both."""
+
+    def __init__(self, states: Floats, lead: Floats, step: Floats) -> None:
+        self._knots = [
+            np.linspace(values.min(), max(values.max(), values.min() + 1e-6), count)
+            for values, count in ((lead, _LEAD_KNOTS), (step, _STEP_KNOTS))
+        ]
+        # A light penalty on bends carries the surface across corners that no trial visits.
+        along_lead, along_step = np.eye(_LEAD_KNOTS), np.eye(_STEP_KNOTS)
+        bends = np.vstack(
+            [
+                np.kron(np.diff(along_lead, 2, axis=0), along_step),
+                np.kron(along_lead, np.diff(along_step, 2, axis=0)),
+            ]
+        )
+        design = self._design(lead, step)
+        self._heights = np.linalg.lstsq(design.T @ design + bends.T @ bends, design.T @ states)[0]
+
+    def _design(self, lead: Floats, step: Floats) -> Any:
+        of_lead, of_step = (
+            BSpline.design_matrix(values.clip(*knots[[0, -1]]), np.pad(knots, 1, "edge"), 1)
+            for values, knots in zip((lead, step), self._knots, strict=True)
+        )
+        return sparse.hstack([of_step * of_lead[:, [k]] for k in range(_LEAD_KNOTS)], "csr")
+
+    def __call__(self, lead: Floats, step: Floats) -> Floats:
+        """Beyond what trials reached, it stays at the edge."""
+        return np.asarray(self._design(lead, step) @ self._heights)
+
+
+def causal_push(
+    agent: Any, steps: pd.DataFrame, task: Task, turn: Turn | None = None
+) -> pd.DataFrame:
+    """Push each state along an axis, and measure the change in P(stop) at that step.
+
+    A state is moved by as much as the usual state differs with more evidence, or more time. A
+    `push` of 1 is 0.4 log10 units towards the side that leads, or 4 samples later, but never past
+    what trials reached. Each axis has a control: the same moves, turned in 20 random directions
+    that all trials share. Its `low` and `high` hold the middle 95% of those.
+
+    Args:
+        turn: Changes every move, for `with_controls`. There are then no random rows.
+    """
+    from hetevidence_gym.agents import Cell
+
+    read = Cell(agent).probabilities
+    last = last_free_step(task, checked_steps(steps, task)["step"].to_numpy())
+    steps = steps[steps["step"].between(2, last)]
+    if len(steps) < 10:
+        return pd.DataFrame(columns=["axis", "push", "change_in_p_stop", "low", "high"])
+    states, step, trial = states_in(steps), steps["step"].to_numpy(float), trial_numbers(steps)
+    lead = steps["evidence_log10"].to_numpy() - Belief(task).indifference(steps["step"].to_numpy())
+    usual, side = UsualState(states, lead, step), np.sign(lead.round(9))
+    here, before, rng = usual(lead, step), read(states)[:, SAMPLE], np.random.default_rng(0)
+    turns = [random_turn(states, rng) for _ in range(0 if turn else _RANDOM_DIRECTIONS)]
+    some = rng.permutation(len(states))[:_STATES_TURNED]
+
+    tables, controls = [], []
+    for axis, control in CONTROLS.items():
+        for push in _PUSHES:
+            if axis == "evidence":
+                moves = usual(lead + push * EVIDENCE_PUSH_LOG10 * side, step) - here
+            else:
+                moves = usual(lead, step + push * TIME_PUSH_STEPS) - here
+            change = before - read(states + (turn(moves) if turn else moves))[:, SAMPLE]
+            table = clustered_means({"push": push}, change, "change_in_p_stop", trial)
+            tables.append(table.drop(columns="count").assign(axis=axis))
+            if changes := [
+                (before[some] - read(states[some] + each(moves[some]))[:, SAMPLE]).mean()
+                for each in turns
+            ]:
+                low, high = np.quantile(changes, (0.025, 0.975))
+                row = {"push": [push], "change_in_p_stop": np.mean(changes), "axis": control}
+                controls.append(pd.DataFrame(row | {"low": low, "high": high}))
+    table = pd.concat(tables + controls, ignore_index=True)
+    return table[["axis", "push", "change_in_p_stop", "low", "high"]]

@@ -1,0 +1,105 @@
+"""Supervised data: what an agent sees, with what the optimum would do and believe there."""
+
+import io
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from hetevidence_gym.checks import InputError, path_value, whole
+from hetevidence_gym.experiments.evaluation.evaluate import evaluate
+from hetevidence_gym.experiments.evaluation.play import Wrappers, checked_wrappers
+from hetevidence_gym.experiments.evaluation.replay import observations_in, what_is_known
+from hetevidence_gym.experiments.evaluation.scoring import action_values, solution_of
+from hetevidence_gym.experiments.trials.base import positions_within
+from hetevidence_gym.experiments.trials.kinds import as_any_trials
+from hetevidence_gym.files import require_unused, write_file
+from hetevidence_gym.tasks import AnyTask
+
+MAX_TRIALS, MAX_NUMBERS = 2_000_000, 500_000_000
+FORMAT_VERSION = 1
+_TIE = 1e-9  # of the stake
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Demonstrations:
+    """Each array starts with the axes (episodes, steps). Past an episode's end it holds zeros.
+
+    Attributes:
+        mask: True at the steps that were played.
+        actions: What was done.
+        optimal_actions: The best action. Of several that tie, the first.
+        action_values: The optimal expected return from here, for each action, until the trial ends.
+        values: The best of those.
+        beliefs: The chance of each target, or of each hidden state of an active task.
+    """
+
+    observations: Array
+    mask: Array
+    actions: Array
+    optimal_actions: Array
+    action_values: Array
+    values: Array
+    beliefs: Array
+
+    def save(self, path: str | Path) -> None:
+        """As a new `.npz` file, for `numpy.load`."""
+        require_unused(path := path_value("path", path))
+        arrays: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(self)}
+        np.savez_compressed(content := io.BytesIO(), format_version=FORMAT_VERSION, **arrays)
+        write_file(path, content.getvalue())
+
+
+def demonstrations(
+    task: AnyTask,
+    trials: int = 10_000,
+    seed: int = 0,
+    *,
+    agent: Any = None,
+    wrappers: Wrappers = (),
+) -> Demonstrations:
+    """Play trials, and label every step with the optimum's action, values and belief.
+
+    Args:
+        agent: Who plays; by default, the optimum. Give your learner to get labels for the states
+            that it visits itself.
+        wrappers: What the observations pass through, as for `evaluate`.
+    """
+    trials = whole("trials", trials, 1, MAX_TRIALS)
+    if agent is None:
+        table = evaluate(solution_of(task).policy, task, trials, seed).trials
+    else:
+        table = evaluate(agent, task, trials, seed, wrappers=wrappers).trials
+    played = as_any_trials(table, task)
+    episode = played.episode[played.decisions.trial]
+    lengths = np.bincount(episode)
+    observations, _ = observations_in(played, checked_wrappers(wrappers))
+    by_action, known = action_values(played), what_is_known(played)
+    if "log10_odds" in known:
+        p_b = expit(np.log(10) * known["log10_odds"])
+        known = {"A": 1 - p_b, "B": p_b}
+    best = by_action.max(axis=1)
+    by_decision = {
+        "observations": observations,
+        "mask": np.ones(len(episode), bool),
+        "actions": played.decisions.action.astype(np.int64),
+        "optimal_actions": (by_action >= best[:, None] - _TIE * task.stake).argmax(axis=1),
+        "action_values": by_action.astype(np.float32),
+        "values": best.astype(np.float32),
+        "beliefs": np.column_stack(list(known.values())).astype(np.float32),
+    }
+    numbers = len(lengths) * int(lengths.max()) * sum(each[0].size for each in by_decision.values())
+    if numbers > MAX_NUMBERS:
+        raise InputError(
+            f"trials: these would hold {numbers:,} numbers, and the limit is {MAX_NUMBERS:,}. Make "
+            "several smaller sets, with different seeds"
+        )
+    padded, step = {}, positions_within(lengths)
+    for name, each in by_decision.items():
+        padded[name] = np.zeros((len(lengths), lengths.max(), *each.shape[1:]), each.dtype)
+        padded[name][episode, step] = each
+    return Demonstrations(**padded)

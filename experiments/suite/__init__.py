@@ -1,0 +1,1 @@
+"""Scoring anyone's agent on the suite. `hetevidence_gym.suite` has the envs."""

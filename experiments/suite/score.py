@@ -1,0 +1,153 @@
+"""`score`: train and play anyone's agent on every env of the suite."""
+
+import hashlib
+import inspect
+import re
+import tempfile
+import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import pandas as pd
+from rich.console import Console
+
+from hetevidence_gym.checks import (
+    InputError,
+    is_list,
+    known_keys,
+    path_value,
+    real,
+    seed_value,
+    whole,
+)
+from hetevidence_gym.experiments.evaluation.evaluate import MAX_TRIALS
+from hetevidence_gym.experiments.evaluation.play import Wrappers, checked_wrappers
+from hetevidence_gym.experiments.processes import MAX_WORKERS, available_cores
+from hetevidence_gym.experiments.suite.entrants import BUILT_IN
+from hetevidence_gym.experiments.suite.page import failure_lines, write_page
+from hetevidence_gym.experiments.suite.runs import (
+    AgentFolder,
+    MakeAgent,
+    SuiteRun,
+    execute,
+    name_of,
+)
+from hetevidence_gym.experiments.suite.scores import FAILURES, Scores
+from hetevidence_gym.experiments.sweeps.folder import Entry
+from hetevidence_gym.experiments.sweeps.runner import finish_runs
+from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+from hetevidence_gym.files import write_file
+from hetevidence_gym.formats import fingerprint
+from hetevidence_gym.suite import ABILITIES, ENVS, LEVELS, SuiteEnv
+
+MAX_SEEDS = 100
+
+
+def _chosen(only: Sequence[str] | str | None) -> list[SuiteEnv]:
+    names = [only] if isinstance(only, str) else only
+    if names is None:
+        return list(ENVS.values())
+    if not is_list(names) or not len(names):
+        raise InputError(f"only must list envs, abilities or levels, got {only!r}")
+    known_keys("env, ability or level", names, [*ABILITIES, *LEVELS, *ENVS])
+    return [env for env in ENVS.values() if {env.name, env.ability, env.level} & set(names)]
+
+
+def _checksum_of_its_code(make_agent: MakeAgent) -> str | None:
+    try:
+        whole_file = Path(inspect.getfile(make_agent)).is_file()
+        source = inspect.getsource(inspect.getmodule(make_agent) if whole_file else make_agent)  # type: ignore[arg-type]
+    except (TypeError, OSError):
+        return None
+    return hashlib.sha256(source.encode()).hexdigest()
+
+
+def _folder_for(name: str, out: Path) -> Path:
+    others = (each.name for each in out.glob("[!.]*"))
+    holds_scores = any(out.glob(f"*/{AgentFolder.manifest_name}"))
+    if out.is_file() or (any(others) and not holds_scores):
+        raise InputError(f"{out} already holds other results or files; choose a new folder")
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-")
+    return out / f"{slug or 'agent'}-{fingerprint({'': name})[:6]}"
+
+
+def score(
+    make_agent: MakeAgent | str,
+    out: str | Path | None = None,
+    *,
+    name: str | None = None,
+    only: Sequence[str] | str | None = None,
+    seeds: int = 3,
+    seed: int = 0,
+    trials: int = 20_000,
+    wrappers: Wrappers = (),
+    greedy: bool = False,
+    patience: float = 30.0,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Scores:
+    """Score an agent on the suite. One that fails on an env keeps its scores on the others.
+
+    Args:
+        make_agent: Gets a Gymnasium env and a seed, and returns a trained agent, as `evaluate`
+            takes it. Or one of ours, recurrent-ppo, ppo, optimal and blind.
+        out: A folder for the scores and `report.html`. The same call again does only what is
+            missing. Agents with other names can share it.
+        name: By default, the function's.
+        only: Names of envs, abilities or levels.
+        seeds: How many times to train on each env.
+        seed: The first of those seeds.
+        trials: How many to score each run on.
+        wrappers: Put around the env, in training and in scoring.
+        greedy: Take the likeliest action instead of sampling one.
+        patience: Seconds to wait for one action. Training may take as long as it likes.
+        workers: Processes to use; one a core by default.
+        scheduler: Run on the Dask scheduler at this address.
+    """
+    checked_wrappers(wrappers)
+    if isinstance(make_agent, str):
+        known_keys("agent", [make_agent], BUILT_IN)
+        name, (make_agent, own) = name or make_agent, BUILT_IN[make_agent]
+        wrappers = [*own, *wrappers]
+    try:
+        inspect.signature(make_agent).bind("env", "seed")
+    except (TypeError, ValueError):
+        raise InputError(
+            f"make_agent must be a function of (env, seed), got {make_agent!r}"
+        ) from None
+    name, first = str(name or name_of(make_agent)), seed_value(seed)
+    trials, patience = (
+        whole("trials", trials, 100, MAX_TRIALS),
+        real("patience", patience, 0.01, 1e6),
+    )
+    workers = available_cores() if workers is None else whole("workers", workers, 1, MAX_WORKERS)
+    code = _checksum_of_its_code(make_agent)
+    runs = [
+        SuiteRun(make_agent, env, each, trials, wrappers, greedy, patience, code)
+        for env in _chosen(only)
+        for each in range(first, first + whole("seeds", seeds, 1, MAX_SEEDS))
+    ]
+    by_entry = {Entry(run.env.name, run.seed, run.key): run for run in runs}
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    with ExitStack() as stack:
+        shared = path_value("out", out or stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = AgentFolder(_folder_for(name, shared), name, list(by_entry))
+        with folder.claimed():
+            if any(stored.record["code"] != code for _, stored in folder.survey()[0]):
+                warnings.warn(
+                    f"the code of {name} has changed, but its finished runs are kept. To score it "
+                    "afresh, give it another name",
+                    stacklevel=2,
+                )
+            failed = finish_runs(folder, by_entry, execute, workers, scheduler, console, False)
+            errors = pd.DataFrame({"run": map(str, failed), "error": failed.values()}, dtype=str)
+            write_file(folder.path / FAILURES, csv_bytes(errors))
+        scores = Scores.load(shared)
+        if out is not None:
+            write_file(shared / "runs.csv", csv_bytes(scores.runs))
+            write_file(shared / "scores.csv", csv_bytes(scores.table))
+            write_page(scores, shared)
+    for line in failure_lines(scores):
+        console.print(f"error: {line}")
+    return scores

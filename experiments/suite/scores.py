@@ -1,0 +1,138 @@
+"""The scores in a folder, as tables and a figure."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from hetevidence_gym.checks import InputError, path_value
+from hetevidence_gym.describing import notebook_html
+from hetevidence_gym.experiments.analyses.intervals import across_seeds
+from hetevidence_gym.experiments.figures.suite import profile_figure
+from hetevidence_gym.experiments.suite.runs import AgentFolder
+from hetevidence_gym.experiments.trials.intervals import Z95
+from hetevidence_gym.experiments.trials.spreadsheet import unescaped
+from hetevidence_gym.suite import ENVS
+
+FAILURES = "failures.csv"
+_RUN_COLUMNS = ["agent", "env", "seed", "score", "score_se", "regret", "unfinished", "seconds"]
+
+
+def _by_env(runs: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for _, own in runs.groupby(["agent", "env"], sort=False):
+        half = Z95 * own["score_se"]
+        own = own.assign(low=own["score"] - half, high=own["score"] + half)
+        rows.append(
+            across_seeds([own[k : k + 1] for k in range(len(own))], ["agent", "env"], "score")
+        )
+    columns = ["agent", "env", "score", "low", "high", "seeds", "regret", "unfinished", "seconds"]
+    table = pd.concat(rows, ignore_index=True)[columns] if rows else pd.DataFrame(columns=columns)
+    return table.assign(high=table["high"].clip(upper=table["score"].clip(lower=1)))
+
+
+def stored_baselines() -> pd.DataFrame:
+    """A row a run. docs/suite.md has the command that made them."""
+    return pd.read_csv(Path(__file__).with_name("baselines.csv"))
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Of every agent that was scored into one folder.
+
+    Attributes:
+        runs: A row for each agent, env and seed.
+        failures: The same for each run that has no score, with its `error`.
+        notes: What a score assumes, and any sign that it does not hold.
+    """
+
+    runs: pd.DataFrame
+    failures: pd.DataFrame
+    notes: list[str]
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Scores":
+        manifests = sorted(path_value("folder", folder).glob(f"*/{AgentFolder.manifest_name}"))
+        if not manifests:
+            raise InputError(f"{folder} holds no scores")
+        runs, failures, notes = [], [], []
+        for agent in (AgentFolder.open(path.parent) for path in manifests):
+            (finished, lacking), errors = agent.survey(), {}
+            if (agent.path / FAILURES).is_file():
+                told = pd.read_csv(agent.path / FAILURES, dtype=str, keep_default_na=False)
+                errors = dict(zip(told["run"], unescaped(told["error"]), strict=True))
+            runs += [stored.record | {"agent": agent.title} for _, stored in finished]
+            failures += [
+                (agent.title, entry.condition, entry.seed, errors.get(str(entry), problem))
+                for entry, problem in lacking.items()
+            ]
+            if len({stored.record["code"] for _, stored in finished}) > 1:
+                notes.append(f"the code of {agent.title} changed between its runs")
+        notes += dict.fromkeys(f"{run['agent']}: {note}" for run in runs for note in run["notes"])
+        return cls(
+            pd.DataFrame(runs, columns=_RUN_COLUMNS),
+            pd.DataFrame(failures, columns=["agent", "env", "seed", "error"]),
+            notes,
+        )
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each agent and env: the mean over seeds, with its 95% interval."""
+        return _by_env(self.runs)
+
+    @property
+    def baselines(self) -> pd.DataFrame:
+        """The same for the stored baselines, on the envs that were tried here."""
+        stored, tried = stored_baselines(), {*self.runs["env"], *self.failures["env"]}
+        return _by_env(
+            stored[stored["env"].isin(tried)].assign(agent=stored["agent"] + " (stored)")
+        )
+
+    @property
+    def overall(self) -> pd.DataFrame:
+        """Each agent's mean over the envs tried here, baselines included.
+
+        A score below 0 counts as 0, and so does an env that an agent failed or did not play.
+        """
+        table = pd.concat([self.table, self.baselines])
+        envs = len({*table["env"], *self.failures["env"]})
+        agents = table.assign(score=table["score"].astype(float).clip(0)).groupby(
+            "agent", sort=False
+        )
+        totals = agents.agg(
+            score=("score", "sum"), envs=("env", "size"), seconds=("seconds", "mean")
+        )
+        return totals.assign(score=totals["score"] / envs).reset_index()
+
+    def figure(self) -> Figure:
+        """The profile: each agent's score by ability, beside the stored baselines."""
+        table = pd.concat([self.table.assign(stored=False), self.baselines.assign(stored=True)])
+        envs = table["env"].map(ENVS)
+        levels, abilities = [each.level for each in envs], [each.ability for each in envs]
+        return profile_figure(table.assign(level=levels, ability=abilities))
+
+    def by_agent(self) -> pd.DataFrame:
+        """`table` and `baselines` as text for a reader, with a column an agent."""
+        table = pd.concat([self.table, self.baselines])
+        cells = {
+            (row.env, row.agent): "{:.3f} ({:.2f} to {:.2f})".format(
+                *np.round([row.score, row.low, row.high], 3) + 0.0
+            )
+            for row in table.itertuples()
+        }
+        for row in self.failures.itertuples():
+            cells.setdefault((row.env, row.agent), "failed")
+        agents = list(
+            dict.fromkeys([*self.runs["agent"], *self.failures["agent"], *table["agent"]])
+        )
+        envs = [name for name in ENVS if any((name, agent) in cells for agent in agents)]
+        columns = {agent: [cells.get((env, agent), "") for env in envs] for agent in agents}
+        return pd.DataFrame(columns, pd.Index(envs, name="env")).reset_index(allow_duplicates=True)
+
+    def _repr_html_(self) -> str:
+        overall = dict(zip(self.overall["agent"], self.overall["score"], strict=True))
+        return notebook_html("Mean score", overall, self.notes) + self.by_agent().to_html(
+            index=False
+        )

@@ -1,0 +1,202 @@
+"""The suite, `score` for anyone's agent, and data for imitation."""
+
+import json
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from hetevidence_gym import ActiveTask, InputError, Task, suite
+from hetevidence_gym.experiments import Scores, demonstrations, evaluate, score
+from hetevidence_gym.experiments.cli import main
+from hetevidence_gym.experiments.suite.entrants import blind, optimal
+from hetevidence_gym.experiments.suite.scale import ends_of_the_scale, on_the_scale
+from hetevidence_gym.experiments.suite.scores import stored_baselines
+from hetevidence_gym.formats import fingerprint
+from hetevidence_gym.tasks import trials_in_an_episode
+from hetevidence_gym.wrappers import SufficientState
+
+
+def earned(env_id, policy, episodes):
+    """By the env's own rewards: (the mean a trial or a second, its error)."""
+    env = gym.make_vec(env_id, episodes)
+    observation, _ = env.reset(seed=0)
+    running, (rewards, seconds), state = np.ones(episodes, bool), np.zeros((2, episodes)), None
+    while running.any():
+        action, state = policy.predict(observation, state=state, episode_start=~running)
+        observation, reward, terminated, _, info = env.step(action)
+        rewards += reward * running
+        seconds += info.get("seconds", 0) * running
+        running &= ~terminated
+    spent = seconds if seconds.any() else np.full(episodes, trials_in_an_episode(env.task))
+    mean = rewards.sum() / spent.sum()
+    return mean, np.linalg.norm(rewards - mean * spent) / spent.sum()
+
+
+@pytest.mark.parametrize("env", suite.ENVS.values(), ids=list(suite.ENVS))
+def test_the_ends_of_the_scale_are_what_the_two_policies_earn(env):
+    for expected, make_agent, end in zip(
+        (0, 1), (blind, optimal), ends_of_the_scale(env.task), strict=True
+    ):
+        policy = make_agent(gym.make(env.id), 0)
+        mean, error = earned(env.id, policy, 2_000)
+        assert mean == pytest.approx(end, abs=3.7 * error)
+        found, error = on_the_scale(evaluate(policy, env.task, 1_000))
+        assert found == pytest.approx(expected, abs=3.7 * error + 1e-3)
+
+
+def test_a_version_never_changes_its_tasks():
+    tasks = {env.id: env.arguments for env in suite.ENVS.values()}
+    assert (suite.VERSION, fingerprint(tasks)[:12]) == (1, "9550f9d1d768")
+
+
+def test_every_env_has_its_baselines():
+    counts = stored_baselines().groupby(["agent", "env"]).size().unstack()
+    assert (sorted(counts.index), set(counts)) == (
+        ["ours", "ppo", "recurrent-ppo"],
+        set(suite.ENVS),
+    )
+    assert (counts == 3).all(axis=None)
+
+
+def test_its_envs_need_no_torch():
+    code = (
+        "import sys, gymnasium; from hetevidence_gym import suite; "
+        "[gymnasium.make(env.id).reset() for env in suite.ENVS.values()]; "
+        "sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+AGENT = """
+import sys
+from pathlib import Path
+
+def make_agent(env, seed):
+    ability = env.spec.name.split("-")[0]
+    print("training")
+    with open(Path(__file__).with_name("calls"), "a") as calls:
+        calls.write(ability + " ")
+    if ability == "timing":
+        raise KeyError("no such layer")
+    if ability == "rate":
+        sys.exit(3)
+
+    def act(state):
+        while ability == "prior":
+            pass
+        if ability == "change":
+            return 7
+        return int(state[0] > 0) if state[1] > 0 else 2
+
+    return act
+"""
+
+
+def test_an_agent_that_crashes_hangs_or_cheats_keeps_its_other_scores(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (file := tmp_path / "fragile_agent.py").write_text(AGENT)
+    only = "integrating-easy,timing-easy,prior-easy,change-easy,rate-easy"
+    command = ["score", f"{file}:make_agent", "--out", str(out := tmp_path / "out"), "--only", only]
+    command += [
+        "--seeds",
+        "1",
+        "--trials",
+        "2000",
+        "--wrapper",
+        "SufficientState",
+        "--patience",
+        "1",
+    ]
+    command += ["--name", "<b>mine", "--json", "--workers", "1"]
+    assert main(command) == 1
+    printed = capsys.readouterr()
+    for line in (
+        "timing-easy with seed 0: KeyError: 'no such layer'",
+        "prior-easy with seed 0: TimeoutError: the agent hung",
+        "change-easy with seed 0: InputError: action must be",
+        "rate-easy with seed 0: RuntimeError: the agent called exit(3)",
+    ):
+        assert f"<b>mine has no score on {line}" in printed.err
+    result, source = json.loads(printed.out), Task().source
+    one_sample = np.maximum(source.p_a, source.p_b).sum() / 2 - 0.02
+    (own,) = result["scores"]
+    expected = (one_sample - 0.5) / (0.852016 - 0.5)
+    assert own["low"] < own["score"] == pytest.approx(expected, abs=0.01)
+    assert result["overall"][0]["score"] == pytest.approx(own["score"] / 5)
+
+    file.write_text(AGENT.replace("ability ==", "'mended' =="))
+    del sys.modules["fragile_agent"]
+    (tmp_path / "calls").unlink()
+    assert main(command) == 0
+    assert "has changed, but its finished runs are kept" in capsys.readouterr().err
+    assert sorted((tmp_path / "calls").read_text().split()) == ["change", "prior", "rate", "timing"]
+
+    both = score(
+        lambda env, seed: lambda _: 0, out, name="lazy", only="timing-easy", trials=100, workers=1
+    )
+    assert both.table.groupby("agent").size().to_dict() == {"<b>mine": 5, "lazy": 1}
+    assert both.table.set_index("agent")["score"]["lazy"] == pytest.approx(0)
+    assert Scores.load(out).runs.equals(both.runs)
+    page = (out / "report.html").read_text("utf-8")
+    assert "<b>mine" not in page
+    assert "lazy is not shown to beat never sampling on: timing-easy." in page
+    assert "&lt;b&gt;mine is not shown to beat never sampling on: integrating" not in page
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere:agent"], "cannot load nowhere:agent"),
+        (["math:pi"], "function of"),
+        (["dqn"], "unknown agent"),
+        (["blind", "--only", "timming"], "timming"),
+        (["blind", "--seeds", "0"], "seeds"),
+    ],
+)
+def test_bad_input(arguments, message, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    assert main(["score", *arguments, "--out", str(tmp_path)]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_other_files_are_left_alone(tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(InputError, match="already holds"):
+        score("blind", tmp_path)
+
+
+def test_demonstrations_hold_bayes_rule_and_the_known_bound(tmp_path):
+    task = Task(evidence={"kind": "table", "p_a": [0.7, 0.3], "p_b": [0.3, 0.7]}, cost=0.02)
+    data = demonstrations(task, 300)
+    lead = (data.observations @ [-1, 1]).cumsum(axis=1)[data.mask]
+    p_b = 1 / (1 + (3 / 7) ** lead)
+    assert data.beliefs[data.mask] == pytest.approx(np.column_stack([1 - p_b, p_b]), abs=1e-6)
+    assert data.action_values[data.mask][:, :2] == pytest.approx(data.beliefs[data.mask], abs=1e-6)
+
+    def value_of(bound):  # by the gambler's ruin
+        right = 1 / (1 + (3 / 7) ** bound)
+        return right - 0.02 * bound * (2 * right - 1) / 0.4
+
+    best = max(range(1, 9), key=value_of)
+    assert data.values[:, 0] == pytest.approx(value_of(best), abs=1e-6)
+    assert (data.optimal_actions[data.mask] == np.where(abs(lead) < best, 2, lead > 0)).all()
+
+    hasty = demonstrations(task, 50, agent=lambda _: 0, wrappers=[SufficientState])
+    assert (hasty.actions.max(), hasty.optimal_actions.min()) == (0, 2)
+    command = ["demonstrations", "--trials", "20", "--out", str(tmp_path / "a.npz")]
+    assert (main(command), main(command)) == (0, 2)
+    assert np.load(tmp_path / "a.npz")["observations"].shape[::2] == (20, 8)
+
+
+@pytest.mark.parametrize("task", [ActiveTask.options(3), suite.ENVS["learning-easy"].task])
+def test_demonstrations_of_other_tasks_pick_what_the_optimum_plays(task):
+    data = demonstrations(task, 200)
+    taken = np.take_along_axis(data.action_values, data.actions[..., None], -1)[..., 0]
+    assert len(data.mask) == 200 / trials_in_an_episode(task)
+    assert taken == pytest.approx(data.values, abs=1e-6)
+    assert data.beliefs.sum(axis=-1) == pytest.approx(1.0 * data.mask, abs=1e-6)
