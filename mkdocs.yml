@@ -27,8 +27,8 @@ nav:
   - index.md
   - trial.md
   - glossary.md
-  - The task: [task.md, evidence.md, solver.md, active.md]
-  - Agents: [your-agent.md, agent.md, networks.md, sweeps.md]
+  - The task: [task.md, evidence.md, solver.md, active.md, blocks.md]
+  - Agents: [your-agent.md, suite.md, agent.md, networks.md, sweeps.md]
   - Data: [fitting.md, files.md, models.md, experiments.md, after-a-fit.md, inference.md]
   - Experiments: [planning.md, running.md]
   - Results: [analyses.md, findings.md, benchmarks.md]

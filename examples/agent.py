@@ -53,7 +53,7 @@ right.legend()
 
 # %% [markdown]
 # `replay` records the network's state at every step. Its *slow points* are where that state would
-# rest. Each stimulus should move the state along them by its true weight.
+# rest. From there, each stimulus should move the policy by its true weight.
 
 # %%
 steps = analyses.replay(model, result.trials[:3_000], task)

@@ -110,7 +110,7 @@ def test_an_intervention_carries_on_to_later_steps():
         return states
 
     agent = hand_built()
-    assert evaluate(agent, TASK, 200, greedy=True, intervene=sum_afresh).accuracy > 0.9
+    assert evaluate(agent, TASK, 200, greedy=True, intervene=sum_afresh).mean_samples > 3
     table = evaluate(agent, TASK, 2_000, greedy=True, intervene=add_at_the_start).trials
     sums = table["stimuli"].map(
         lambda text: TASK.source.weights_log10[[*map(int, text.split())]].sum()

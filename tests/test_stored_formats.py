@@ -11,7 +11,7 @@ from public_interface import interface
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import load_agent
-from hetevidence_gym.experiments import Fit, analyses, report
+from hetevidence_gym.experiments import ActiveFit, Fit, Scores, analyses, report
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.reading.collected import read_collected
@@ -165,3 +165,39 @@ def test_a_fit_with_a_posterior_opens_whole(tmp_path):
     assert set(loaded.draws()["model"]) == {"constant"}
     (then,) = pd.read_csv(stored / "models.csv")["log_likelihood"]
     assert loaded.log_likelihood().sum() == pytest.approx(then, rel=0.02)
+
+
+@pytest.mark.parametrize("kind", ["active", "blocks"])
+def test_agents_and_results_of_the_other_kinds_of_task_open_whole(kind):
+    stored = STORED.parent / "version-4"
+    agent, result = load_agent(stored / f"{kind}.zip"), Result.open(stored / f"{kind}-result")
+    then = pd.read_csv(stored / f"{kind}-steps.csv")
+    steps = analyses.replay(agent, pd.read_csv(result.folder / "trials.csv"), result.any_task)
+    assert agent.task == result.any_task
+    assert steps[then.columns].to_numpy() == pytest.approx(then.to_numpy(), abs=1e-5)
+
+
+def test_an_active_fit_and_scores_open_whole():
+    stored = STORED.parent / "version-4"
+    loaded = ActiveFit.load(stored / "active-fit")
+    then = pd.read_csv(stored / "active-fit/estimates.csv").set_index("parameter")["estimate"]
+    draws = loaded.draws().query("parameter == 'temperature' and term == 'mean'")["value"]
+    assert draws.median() == pytest.approx(then["temperature"])
+    (run,) = Scores.load(stored / "scores").runs.itertuples()
+    assert (run.agent, run.env, run.regret) == ("blind", "timing-easy", pytest.approx(0.2608376))
+
+
+def test_an_experiment_with_sessions_and_questions_opens_whole():
+    collected = read_collected(STORED.parent / "version-4" / "experiment")
+    assert collected.trials["session"].tolist() == [1] * 4 + [2] * 4
+    assert collected.participants.loc[0, ["status", "link_site"]].tolist() == ["finished", "north"]
+
+
+def test_a_half_done_power_analysis_is_finished(tmp_path, capsys):
+    stored = shutil.copytree(STORED.parent / "version-3", tmp_path / "stored")
+    shutil.rmtree(next(stored.glob("power/runs/*effect*")))
+    command = ["power", "--design", str(stored / "design.toml"), "--effect", "group=0.5"]
+    command += ["--subjects", "4", "--trials", "10", "--repeats", "1", "--workers", "1"]
+    assert main([*command, "--out", str(stored / "power")]) == 0
+    assert "1 runs finished, 1 to do" in capsys.readouterr().err
+    assert len(pd.read_csv(stored / "power/runs.csv")) == 2

@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, is_list
 from hetevidence_gym.experiments.reading.sheets import number_in
 from hetevidence_gym.experiments.trials.table import BLANK
 from hetevidence_gym.task import Task
+from hetevidence_gym.tasks import AnyTask
 
 NOTHING = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-")
 _NO_CHOICE = (*NOTHING, "timeout", "sample")
@@ -61,17 +63,17 @@ def _lookup(argument: str, labels: object, meanings: Sequence[str]) -> dict[str,
     return dict(zip(keys, meanings, strict=True))
 
 
-def stimulus_count(task: Task | ActiveTask) -> int | None:
+def stimulus_count(task: AnyTask) -> int | None:
     """Of the source that has most. None if samples are numbers."""
     if isinstance(task, ActiveTask):
         return int(np.bincount(task.source_of).max())
-    return task.source.stimulus_count
+    return (task.trial if isinstance(task, BlockTask) else task).source.stimulus_count
 
 
 class Vocabulary:
     def __init__(
         self,
-        task: Task | ActiveTask,
+        task: AnyTask,
         stimulus_names: Sequence[object] | None,
         choice_labels: Sequence[object],
         missing: Sequence[object],

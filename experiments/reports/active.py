@@ -201,7 +201,7 @@ def _sources(conditions: list[ActiveCondition]) -> list[Exhibit]:
     exhibits = []
     # A figure a condition, since each has its own sources in the legend.
     for number, each in enumerate(c for c in conditions if len(c.task.sources) > 1):
-        played = {each.name: each.trials, f"the optimum of {each.name}": each.optimal}
+        played = {each.name: each.trials, f"optimal policy ({each.name})": each.optimal}
         tables = {title: analyses.source_use(trials, each.task) for title, trials in played.items()}
         panels: Panels = {n: partial(figures.draw_source_use, table=t) for n, t in tables.items()}
         name = f"source_use_{number + 1}" if number else "source_use"
@@ -254,7 +254,7 @@ def _of_the_fit(fit: ActiveFit) -> list[Exhibit]:
         "variation": ("How subjects differ", "The SD across subjects; of a log for temperature."),
         "subjects": ("Each subject", "Regret a trial, and its parts."),
         "predictions": (
-            "Does the model do what the subjects do?",
+            "The model beside the subjects",
             "Rates in the states that the subjects were in. z is their difference in SDs.",
         ),
         "diagnostics": ("The fit's own checks", "Each value must be within its limit."),
