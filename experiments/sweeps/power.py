@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -94,6 +94,10 @@ class PowerPlan:
         self.population = (
             Population.from_pilot(pilot) if pilot else Population.typical(tasks, typical)
         )
+        # Version 0.2 named a run by every digit of its population, which processors round unalike.
+        self._as_once_rounded = [self.population]
+        if pilot is None:
+            self._as_once_rounded = [Population.typical(tasks, typical, k) for k in range(-3, 4)]
         for task in tasks.values():
             self.population.require_room_for(effect, task)
         self.simulations = [
@@ -108,10 +112,10 @@ class PowerPlan:
         stored, runs = stored_runs(folder), {}
         for each in self.simulations:
             label = f"{each.subjects} x {each.trials}, {'effect' if each.present else 'none'}"
-            earlier = Entry(label, each.seed, each.key_in_version_0_2 or "")
-            runs[
-                earlier if earlier.folder_name in stored else Entry(label, each.seed, each.key)
-            ] = each
+            keys = (replace(each, population=p).key_in_version_0_2 for p in self._as_once_rounded)
+            earlier = (Entry(label, each.seed, key) for key in keys if key) if stored else ()
+            kept = next((entry for entry in earlier if entry.folder_name in stored), None)
+            runs[kept or Entry(label, each.seed, each.key)] = each
         return runs
 
     @property
