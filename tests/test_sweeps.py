@@ -261,4 +261,6 @@ def test_shipped_sweeps():
         "study-networks": 3,
         "early-commitment": 15,
         "field-tasks": 24,
+        "active-tasks": 4,
+        "blocks": 4,
     }

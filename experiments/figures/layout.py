@@ -1,5 +1,6 @@
 """A grid of panels, a condition each, with one legend above and shared axes."""
 
+import io
 import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +22,11 @@ class PanelFigure(Figure):
 
     legend_box: Box | None = None
     tiles: Sequence[Sequence[Box]] = ()
+
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a figure by itself only once pyplot has been used."""
+        self.savefig(image := io.BytesIO(), format="png")
+        return image.getvalue()
 
 
 def panel_grid(
