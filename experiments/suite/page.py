@@ -27,8 +27,8 @@ def _findings(scores: Scores) -> list[str]:
         best, worst = own.loc[own["score"].idxmax()], own.loc[own["score"].idxmin()]
         if best["score"] - worst["score"] > 0.01:
             sentences.append(
-                f"{agent} did best on {best['env']} ({best['score']:.2f}), and worst on "
-                f"{worst['env']} ({worst['score']:.2f})."
+                f"{agent} did best on {best['env']} ({best['score']:z.2f}), and worst on "
+                f"{worst['env']} ({worst['score']:z.2f})."
             )
         if len(blind := own["env"][own["low"] < 0.001]):
             sentences.append(
@@ -57,7 +57,7 @@ def _envs(names: pd.Series) -> pd.DataFrame:
 def write_page(scores: Scores, folder: Path) -> Path:
     page = Page(f"Scores on the HetEvidence suite, version {VERSION}")
     shown, overall = scores.by_agent(), scores.overall
-    means = "; ".join(f"{row.agent} {row.score:.2f}" for row in overall.itertuples())
+    means = "; ".join(f"{row.agent} {row.score:z.2f}" for row in overall.itertuples())
     page.summary = [
         "A score of 1 is the exact optimum, and 0 is the best policy that never samples. The mean "
         f"over {len(shown)} of the {len(ENVS)} envs is: {means}."

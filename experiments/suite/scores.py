@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -117,9 +116,7 @@ class Scores:
         """`table` and `baselines` as text for a reader, with a column an agent."""
         table = pd.concat([self.table, self.baselines])
         cells = {
-            (row.env, row.agent): "{:.3f} ({:.2f} to {:.2f})".format(
-                *np.round([row.score, row.low, row.high], 3) + 0.0
-            )
+            (row.env, row.agent): f"{row.score:z.3f} ({row.low:z.2f} to {row.high:z.2f})"
             for row in table.itertuples()
         }
         for row in self.failures.itertuples():
