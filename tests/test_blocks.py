@@ -180,6 +180,8 @@ def test_the_commands_solve_train_and_report(tmp_path, capsys):
     assert -1 < gains["with_its_state_wiped"] < 0.05
     assert f"the network took {gains['share_of_gain']:.0%}" in page
     assert "its starting point follows the prior" in page
+    scores = pd.read_csv(tmp_path / "a/figures/scores.csv").iloc[0]
+    assert scores["block_trials"] == SHORT.trials < scores["trials"]
     for command in (["power"], ["experiment", "--participants", "2", "--out", str(tmp_path / "b")]):
         assert main([*command, "--design", str(design)]) == 2
         assert "trials are independent" in capsys.readouterr().err

@@ -20,6 +20,8 @@ def _row(condition: str, result: Result) -> dict[str, Any]:
         name: str(value) if isinstance(value, list | dict) else value
         for name, value in result.any_task.to_dict().items()
     }
+    if "trials" in task:  # the table's own `trials` counts those that were played
+        task["block_trials"] = task.pop("trials")
     return {
         "condition": condition,
         **task,
