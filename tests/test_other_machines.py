@@ -22,7 +22,6 @@ def find_spec(name, *rest, found=PathFinder.find_spec):
 PathFinder.find_spec = find_spec
 from hetevidence_gym.experiments.cli import main
 
-pytestmark = pytest.mark.usefixtures("brief_fits")
 print("exits", [main(each.split()) for each in sys.argv[1:]])
 try:
     from hetevidence_gym.agents import RecurrentA2C
