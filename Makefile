@@ -8,12 +8,15 @@ READY := .venv/.ready
 PINS := $(if $(filter Linux,$(shell uname)),-c constraints.txt)
 JSPSYCH := .venv/js/node_modules/@jspsych
 
-.PHONY: run test quick docs lint wheel-check benchmark mutate
+.PHONY: run test test-all quick docs lint wheel-check benchmark mutate
 
 run: $(INSTALLED)
 	$(BIN)/hetevidence reproduce --out $(OUT)
 
 test: $(READY) $(JSPSYCH)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+test-all: $(READY) $(JSPSYCH)
 	$(BIN)/pytest -n 2 --dist worksteal
 
 quick: $(READY)

@@ -92,6 +92,7 @@ def test_weights_of_a_faultless_chooser_stay_finite():
 @pytest.mark.parametrize("evidence", ["shapes", "gaussian"])
 @pytest.mark.parametrize("softness", [0, 0.15])
 @pytest.mark.parametrize("flaws", [False, True])
+@pytest.mark.slow
 def test_bound_is_recovered_and_never_extrapolated(evidence, softness, flaws):
     task = Task(evidence=evidence, deadline=10, prior_b=0.5 if evidence == "shapes" else 0.6)
     bounds = 1.25 - FALL
@@ -132,6 +133,7 @@ def test_a_constant_bound_shows_apparent_early_commitment():
     assert findings["constant bound predicts"] == ["prediction"] * 2
 
 
+@pytest.mark.slow
 def test_constant_bounds_are_rarely_called_even_on_little_data():
     verdicts = [calls(BoundRule(TASK, 1.1, 0.25), trials=600, seed=seed) for seed in range(8)]
     assert sum("not identified" not in each for each in verdicts) > 6
@@ -254,6 +256,7 @@ def test_replay_keeps_the_trials_labels():
 @pytest.mark.parametrize(
     "flaw", [{"noise": 0.3}, {"leak": 0.15}, {"weight_power": 0.3}, {"bias": 0.3}], ids=str
 )
+@pytest.mark.slow
 def test_a_flaw_moves_only_the_estimate_that_assumes_an_exact_sum(flaw):
     table = ReferenceSubject(**flaw).play(TASK, 2_000, seed=1)
     found = analyses.verdict(table, TASK).groupby("measure")["finding"].agg(set)
@@ -261,6 +264,7 @@ def test_a_flaw_moves_only_the_estimate_that_assumes_an_exact_sum(flaw):
     assert found["if it summed exactly"] & {"found", "reversed"}
 
 
+@pytest.mark.slow
 def test_the_bound_by_step_is_what_the_verdict_reads():
     table = ReferenceSubject(1.3 - FALL, noise=0.3, lag=1).play(TASK, 3_000, seed=0)
     bounds = analyses.bound_by_step(table, TASK).set_index("step").dropna()
@@ -283,6 +287,7 @@ def test_the_bound_by_step_is_what_the_verdict_reads():
         ),
     ],
 )
+@pytest.mark.slow
 def test_early_and_late_come_from_where_decisions_fall(task, bound, expected):
     assert calls(BoundRule(task, bound, 0.12), trials=3_000) == expected
 

@@ -119,6 +119,7 @@ def test_mistakes_are_named(call, message, agent):
         call(agent)
 
 
+@pytest.mark.slow
 def test_from_a_design_to_a_report_and_a_fit(tmp_path, capsys):
     design, out = tmp_path / "design.toml", tmp_path / "out"
     design.write_text(

@@ -43,6 +43,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_tutorials_run_as_notebooks_and_draw(path, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     notebook = nbclient.execute(jupytext.read(path), cwd=tmp_path)

@@ -278,6 +278,7 @@ def test_a_flawless_observer_of_a_changing_world_is_the_ideal_one():
 
 
 @pytest.mark.parametrize("name", ["tokens", "sides", "hazard"])
+@pytest.mark.slow
 def test_the_optimal_model_finds_the_price_of_a_sample(name):
     task = KINDS[name]
     trials = evaluate(solve(task, 0.005).policy, task, 2_000).trials
@@ -287,6 +288,7 @@ def test_the_optimal_model_finds_the_price_of_a_sample(name):
 
 
 @pytest.mark.parametrize("flaws", [True, False])
+@pytest.mark.slow
 def test_each_side_gets_its_own_bound(flaws):
     class Lopsided(BoundRule):
         def probabilities(self, evidence_log10, step):

@@ -128,6 +128,7 @@ def test_a_network_explains_its_own_choices():
     assert models.sort_values("bic")["model"].iloc[0] == "network"
 
 
+@pytest.mark.slow
 def test_recovery(two_models_to_recover):
     winners, coverage = recovery_tables(800, repeats=1, seed=0, workers=1)
     assert winners.set_index("generated_by").to_numpy().tolist() == [[1, 0], [0, 1]]

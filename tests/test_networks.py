@@ -162,6 +162,7 @@ def test_a_lesion_costs_what_the_unit_carried(trials):
     assert table["regret"][1] > 0.3  # it chooses blind
 
 
+@pytest.mark.slow
 def test_checkpoints_leave_training_alone_and_reach_the_report(tmp_path):
     flags = [
         "train",
@@ -206,6 +207,7 @@ class Superstitious(BoundRule):
 
 
 @pytest.mark.parametrize("quirk", [True, False])
+@pytest.mark.slow
 def test_the_small_gru_gains_only_where_the_models_miss_something(quirk, tmp_path):
     values = {"bound_log10": 1.2, "softness_log10": 0.2}
     subject = Superstitious(TASK, **values) if quirk else Observer(TASK, **values)

@@ -64,6 +64,7 @@ def test_effects_and_subjects_are_recovered(lab):
 
 
 @pytest.mark.parametrize("trials", [8, 80])
+@pytest.mark.slow
 def test_hasty_and_careful_subjects_are_not_a_rising_bound(trials):
     bounds = [0.7, 1.5] * (480 // trials)
     table = pd.concat(
@@ -107,6 +108,7 @@ def test_frequencies_agree_with_groupbmc(lead):
     )
 
 
+@pytest.mark.slow
 def test_held_out_likelihood_on_request(lab):
     assert fit(lab, DESIGN, **QUICK).models["held_out_log_likelihood"].isna().all()
     result = fit(lab, DESIGN, held_out=True, **QUICK)
@@ -133,6 +135,7 @@ def test_a_bad_design_or_formula_is_named(task, effects, message, lab):
         fit(lab.assign(twin=lab["group"] == "=xy"), task, effects=effects)
 
 
+@pytest.mark.slow
 def test_one_command_goes_from_a_design_to_a_report(lab, tmp_path, capsys):
     lab.assign(**{"__import__('os')": "<script>"}).to_csv(tmp_path / "lab.csv", index=False)
     (tmp_path / "design.toml").write_text(
@@ -184,6 +187,7 @@ def test_the_real_example_ships_with_its_licence(capsys):
     assert any("Contact the author" in each for each in printed["warnings"])
 
 
+@pytest.mark.slow
 def test_an_effect_that_changes_with_every_trial():
     practice = np.linspace(0, 1, 60)
     table = pd.concat(

@@ -168,6 +168,7 @@ def test_a_failed_write_and_a_damaged_run_are_done_again(file, reference, tmp_pa
     assert len(list(out.glob("damaged/*/trials.csv"))) == 1
 
 
+@pytest.mark.slow
 def test_dask_survives_a_lost_worker_and_reports_a_lost_scheduler(file, reference, tmp_path, start):
     dask, quiet = [sys.executable, "-m", "dask"], {"stderr": subprocess.DEVNULL}
     record, out = tmp_path / "scheduler.json", tmp_path / "out"
