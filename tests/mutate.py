@@ -15,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -41,11 +42,13 @@ SLIPS = {
 }
 
 
-def measure_tests(workers):
-    """Which tests run each line, and how long each takes."""
+def measure_tests(workers, files):
+    """Which tests run each line, and how long each takes. It adds to what is known."""
     WORK.mkdir(parents=True, exist_ok=True)
+    times = WORK / f"times-{time.time_ns()}.xml"
     covered = [f"--cov={name}" for name in ("hetevidence_gym", "normative", "experiments")]
-    options = ["--cov-context=test", "--cov-report=", f"--junitxml={WORK / 'times.xml'}"]
+    options = ["--cov-context=test", "--cov-report=", "--cov-append", f"--junitxml={times}"]
+    options += ["-m", "not slow", *files]
     command = [sys.executable, "-m", "pytest", "-n", str(workers), "--dist", "worksteal"]
     environment = os.environ | {"COVERAGE_FILE": str(WORK / "coverage")}
     subprocess.run([*command, *covered, *options], cwd=ROOT, env=environment, check=True)
@@ -54,7 +57,8 @@ def measure_tests(workers):
 def seconds_by_test():
     return {
         f"{case.get('classname').replace('.', '/')}.py::{case.get('name')}": float(case.get("time"))
-        for case in ElementTree.parse(WORK / "times.xml").iter("testcase")
+        for times in sorted(WORK.glob("times-*.xml"))
+        for case in ElementTree.parse(times).iter("testcase")
         if len(case) == 0  # neither failed nor skipped
     }
 
@@ -85,16 +89,17 @@ def is_in_a_signature(node):
     return False
 
 
-def sample(count, seed):
+def sample(count, seed, areas):
     """As many from each area, each with its source and the tests to try."""
     from cosmic_ray import plugins
     from cosmic_ray.mutating import mutate_code
     from coverage import CoverageData
 
     (coverage := CoverageData(WORK / "coverage")).read()
-    rng, seconds = random.Random(seed), seconds_by_test()
-    for area, patterns in AREAS.items():
-        paths = sorted(path for pattern in patterns for path in ROOT.glob(pattern))
+    seconds = seconds_by_test()
+    for area in areas:
+        rng = random.Random(f"{area} {seed}")
+        paths = sorted(path for pattern in AREAS[area] for path in ROOT.glob(pattern))
         faults = [fault for path in paths for fault in possible_faults(path)]
         for fault in rng.sample(faults, count // len(AREAS)):
             path, operator = fault["path"], plugins.get_operator(fault["operator"])()
@@ -202,11 +207,19 @@ def main():
     parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--seconds", type=float, default=20, help="of tests, for each fault")
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--reuse", action="store_true", help="keep the last run's map of tests")
+    parser.add_argument("--areas", nargs="+", choices=list(AREAS), default=list(AREAS))
+    parser.add_argument(
+        "--reuse",
+        nargs="*",
+        metavar="FILE",
+        help="keep the map of tests, and add these files to it",
+    )
     given = parser.parse_args()
-    if not given.reuse:
-        measure_tests(given.workers)
-    faults, noticed = list(sample(given.count, given.seed)), defaultdict(list)
+    if given.reuse is None:
+        shutil.rmtree(WORK, ignore_errors=True)
+    if given.reuse != []:
+        measure_tests(given.workers, given.reuse or [])
+    faults, noticed = list(sample(given.count, given.seed, given.areas)), defaultdict(list)
     with (
         tempfile.TemporaryDirectory() as scratch,
         ProcessPoolExecutor(given.workers, initializer=prepare_worker, initargs=[scratch]) as pool,
