@@ -34,10 +34,7 @@ def look_ahead(given: Inputs, trial: int, passes: Passes) -> None:
     first = max(last - given.longest_wait[given.response_set[trial]], 0)
     ahead[last] = given.rating[trial, CHANCE]
     for step in range(last - 1, first - 1, -1):
-        if ahead.shape[1] == 1:
-            ahead[step] = ahead[step + 1]
-        else:
-            np.dot(passes.forward[step], ahead[step + 1], ahead[step])
+        np.dot(passes.forward[step], ahead[step + 1], ahead[step])
 
 
 @compiled
@@ -52,8 +49,8 @@ def carry_to_the_answer(
         passes.smoothed[step] += held * passes.ahead[step]
         either, chosen = weights[last - step], weights[waits + last - step]
         held += passes.stopped[step] * (either + chosen * passes.agrees[step])
-        if step < last and count > 1:
-            slopes = np.dot(passes.ahead[step + 1], passes.backward[step])[count:]
+        if step < last:
+            slopes = np.dot(passes.ahead[step + 1], passes.slopes[step])
             by_path.correlation[step + 1] += np.sum(held * slopes)
             held = np.dot(held, passes.forward[step])
     if len(given.rating):
@@ -89,7 +86,7 @@ def carry_back(last: int, likelihood_of_end: Floats, prior: Floats, passes: Pass
     later = likelihood_of_end
     for step in range(last, -1, -1):
         passes.smoothed[step] = prior * later
-        if step and len(prior) > 1:
+        if step:
             later = np.dot(passes.forward[step - 1], later)
 
 

@@ -1,6 +1,6 @@
 """What goes into the compiled likelihood and comes out. Importing this does not load numba."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hetevidence_gym.evidence import Floats, Ints
 
@@ -10,7 +10,7 @@ CHOSEN, AT_DEADLINE, UNANSWERED, IMPOSED = range(ENDINGS)
 # The columns of `Inputs.scalars`.
 SCALARS = 6
 BIAS, NOISE, BOUND_SD, SHARE_OF_STOPS, STOP_STEEPNESS, SIDE_STEEPNESS = range(SCALARS)
-# The last axis of a table of log odds.
+# The two tables of log odds.
 STOP, SIDE = range(2)
 # The middle axis of `Inputs.rating`: its chance, and the slopes of that by the lead's mean and SD.
 CHANCE, BY_LEAD, BY_SD = range(3)
@@ -39,8 +39,11 @@ class Inputs(NamedTuple):
     weights: Floats  # (sets, endings, 2 x waits + 1): the three parts of `Weights`, side by side
     longest_wait: Ints  # that has any weight
     # A row a rule for stopping.
-    table: Floats  # (rules, steps, leads, STOP or SIDE)
-    table_slopes: Floats  # the same for each parameter of the stopping rule, along a first axis
+    stop: Floats  # (rules, steps, leads): the log odds of stopping
+    side: Floats  # (rules, steps or 1, leads): and of then choosing B
+    # The same for each parameter of the stopping rule, along a first axis.
+    stop_slopes: Floats
+    side_slopes: Floats
     # For all.
     first_lead: float
     lead_gap: float
@@ -80,14 +83,38 @@ class Passes(NamedTuple):
     declines: Floats  # 1 - calls, without the rounding error
     agrees: Floats  # (steps, points): the chance of deciding for the side that was chosen
     logits: Floats  # (steps, STOP or SIDE, points)
-    knot: Ints  # (steps, points): the lead in the table below each point
+    knot: Floats  # (steps, points): the lead in the table below each point
     beyond: Floats  # and how far towards the next it lies
     gain: Floats  # (steps, STOP or SIDE): the softening
     cell_width: Floats
     forward: Floats  # (steps, points, points): the moves to the next step
-    backward: Floats  # their transpose, beside the transpose of their slope by the correlation
+    backward: Floats  # their transpose
+    slopes: Floats  # the slope of that by the correlation
     moves_are_for: Floats  # this correlation, which the next trial often shares
     stopped: Floats  # (steps, points): the mass that decides
     left: Floats  # (points): the mass that is undecided after the last step
     ahead: Floats  # (steps, points): the chance of the trial's rating, from each point
     smoothed: Floats  # (steps, points): the chance of each point, given the whole trial
+    rises: Floats  # the slope of `logits` by the lead
+    # Room for one step's work.
+    by_offset: Floats  # (3, offsets, points)
+    by_point: Floats  # (3, points)
+
+
+class Plan(NamedTuple):
+    """A task as `SoftOptimal` plans in it, on a grid of leads."""
+
+    # (steps, leads)
+    best_pay: Floats
+    margin: Floats  # what B pays over A
+    pay_later: Floats  # the better choice's, expected after one more sample
+    moves_from: Ints  # where each lead's moves start, and where the last lead's end
+    # An entry a move, from a lead to one of the next step's.
+    move_to: Ints
+    move_chance: Floats
+    # An entry a step.
+    cost_share: Floats
+    times_out: Any
+    # For all.
+    timeout: float
+    first_free: int

@@ -16,7 +16,8 @@ def gaussian_grid(count: int, gap: float) -> Floats:
     return np.stack([points / (np.sqrt(chances @ points**2) or 1), chances])
 
 
-NOISE_GRID, BOUND_GRID = gaussian_grid(24, 0.32), gaussian_grid(8, 0.7)
+NOISE_POINTS = 24
+NOISE_GRID, BOUND_GRID = gaussian_grid(NOISE_POINTS, 0.32), gaussian_grid(8, 0.7)
 ONE_POINT = gaussian_grid(1, 0)
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(4)
 _FEW_OFFSETS = np.stack([_NODES, _WEIGHTS / _WEIGHTS.sum()])
@@ -42,10 +43,12 @@ def _moves_at(correlation: float) -> Floats:
     three += np.diag(1 - three.sum(axis=1))
     narrow = np.clip((0.56 - variance / gap**2) / 0.2, 0, 1)
     moves = (1 - narrow) * gaussian + narrow * three
+    moves[np.abs(moves) < 1e-30] = 0  # numbers near the smallest float are slow to multiply
     return moves if correlation >= 0 else moves[:, ::-1]
 
 
 @cache
 def noise_moves() -> Floats:
-    """P(next point | point), for evenly spaced correlations from -1 to 1 between two steps."""
-    return np.stack([_moves_at(each) for each in np.linspace(-1, 1, 801)])
+    """P(next point | point) and its transpose, for evenly spaced correlations from -1 to 1."""
+    moves = np.stack([_moves_at(each) for each in np.linspace(-1, 1, 801)])
+    return np.ascontiguousarray(np.stack([moves, moves.mT], axis=1))

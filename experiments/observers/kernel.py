@@ -30,7 +30,18 @@ from hetevidence_gym.experiments.observers.arrays import (
     Passes,
     Path,
 )
-from hetevidence_gym.experiments.observers.compiled import compiled
+from hetevidence_gym.experiments.observers.compiled import compiled, inlined
+from hetevidence_gym.experiments.observers.logistic import odds_against
+from hetevidence_gym.experiments.observers.rows import (
+    Row,
+    clipped,
+    filled,
+    floored,
+    load,
+    store,
+    take,
+    total,
+)
 
 # A bound sharper than this share of a cell is softened to it, or the likelihood would be a stair.
 # Late in a long trial a cell is wide, and that much softening would shift the bound.
@@ -38,7 +49,14 @@ _SHARPEST_EARLY, _SHARPEST_LATE = 0.3, 0.14
 _SHARPEST_OFFSET = 0.14  # the same, of the SD of the bound's offsets
 _SHARE_ON_GRID = 0.99  # of the SD of the noise; the rest is about half a cell
 _LARGEST, _SMALLEST_CHANCE = 1e6, 1e-280
-_SERIES = tuple(1 / math.factorial(n) for n in reversed(range(13)))
+_FEW_KNOTS = 4  # up to here, it is quicker to go through the table by knot than by point
+_NODES = 2  # the row of `Passes.by_point` that holds the offsets
+
+
+def _aligned(shape: tuple[int, ...]) -> Floats:
+    """Not yet filled in. A row that starts on a line of the cache is read twice as fast."""
+    room = np.empty(math.prod(shape) + 8)
+    return room[-room.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
 
 
 def run(given: Inputs, out: Outputs, trials: Ints, with_gradient: bool) -> None:
@@ -47,23 +65,28 @@ def run(given: Inputs, out: Outputs, trials: Ints, with_gradient: bool) -> None:
     grid, square = (steps, len(nodes), len(points)), (steps, len(points), len(points))
     sharpest = np.clip(1.2 / np.sqrt(np.arange(steps) + 1), _SHARPEST_LATE, _SHARPEST_EARLY)
     passes = Passes(
-        mass=np.zeros(grid),
-        calls=np.empty(grid),
-        declines=np.empty(grid),
+        mass=_aligned(grid),
+        calls=_aligned(grid),
+        declines=_aligned(grid),
         agrees=np.zeros((steps, len(points))),
         logits=np.zeros((steps, 2, len(points))),
-        knot=np.zeros((steps, len(points)), np.intp),
+        knot=np.zeros((steps, len(points))),
         beyond=np.zeros((steps, len(points))),
         gain=np.ones((steps, 2)),
-        cell_width=sharpest * np.diff(points).max(initial=0),
-        forward=np.empty(square),
-        backward=np.empty((steps, len(points), 2 * len(points))),
+        cell_width=sharpest * np.diff(points).max(),
+        forward=_aligned(square),
+        backward=_aligned(square),
+        slopes=_aligned(square),
         moves_are_for=np.full(steps, np.inf),
         stopped=np.zeros((steps, len(points))),
         left=np.zeros(len(points)),
         ahead=np.ones((steps, len(points))),
         smoothed=np.zeros((steps, len(points))),
+        rises=_aligned((steps, 2, len(points))),
+        by_offset=_aligned((3, len(nodes), len(points))),
+        by_point=_aligned((3, len(points))),
     )
+    passes.by_point[_NODES] = np.resize(nodes, len(points))
     passes.mass[0] = np.outer(given.bound_grid[1], given.noise_grid[1])
     path, by_path = Path(*np.zeros((3, steps))), Path(*np.zeros((3, steps)))
     _all_trials(given, out, trials, (path, by_path), passes, with_gradient)
@@ -84,10 +107,10 @@ def _all_trials(
         path.mean[0] = given.head_start[trial]
         _follow_path(given.kept[first:], given.added[first:], last, path)
         is_imposed = given.ending[trial] == IMPOSED
-        if len(passes.left) > 1 and (len(out.trace) or not is_imposed):
+        if len(out.trace) or not is_imposed:
             _prepare_moves(given.moves, last, path, passes)
-        for each in by_path:
-            each[: last + 2] = 0
+        for step in range(last + 2):
+            by_path.mean[step] = by_path.variance[step] = by_path.correlation[step] = 0
         if is_imposed:
             _on_demand(given, out, trial, path, by_path, passes)
         else:
@@ -106,7 +129,7 @@ def _all_trials(
             )
 
 
-@compiled
+@inlined
 def _follow_path(kept: Floats, added: Floats, last: int, path: Path) -> None:
     mean, variance, correlation = path
     for step in range(last):
@@ -116,7 +139,7 @@ def _follow_path(kept: Floats, added: Floats, last: int, path: Path) -> None:
         correlation[step + 1] = min(max(ratio, -1.0), 1.0)
 
 
-@compiled
+@inlined
 def _back_to_samples(
     kept: Floats, last: int, path: Path, by_path: Path, by_kept: Floats, by_added: Floats
 ) -> None:
@@ -137,11 +160,15 @@ def _back_to_samples(
             by_variance[before] += through_correlation / variance[before]
 
 
-@compiled
+@inlined
 def _weigh(weights: Floats, decisions: Floats) -> float:
     """The log likelihood. It turns the chances of `decisions` into derivatives by `weights`."""
-    chance = max(np.sum(weights * decisions), _SMALLEST_CHANCE)
-    decisions /= chance
+    chance = 0.0
+    for index in range(len(weights)):
+        chance += weights[index] * decisions[index]
+    chance = max(chance, _SMALLEST_CHANCE)
+    for index in range(len(weights)):
+        decisions[index] /= chance
     return math.log(chance)
 
 
@@ -180,193 +207,179 @@ def _on_demand(
         after_deciding.carry_back(last, of_side * rating, prior, passes)
 
 
-@compiled
-def _odds_against(logit: float) -> float:
-    """Within 1e-12. A call of exp would not vectorise, so it is a series to the 512th power."""
-    x, series = min(max(logit, -200.0), 200.0) / -512, 0.0
-    for term in _SERIES:
-        series = series * x + term
-    for _ in range(9):
-        series *= series
-    return series
-
-
-@compiled
-def _fill_moves(moves: Floats, correlation: float, forward: Floats, backward: Floats) -> None:
-    count, per_unit = len(forward), (len(moves) - 1) / 2
-    position = (correlation + 1) * per_unit
-    below = min(int(position), len(moves) - 2)
-    for i in range(count):
-        for j in range(count):
-            rise = moves[below + 1, i, j] - moves[below, i, j]
-            forward[i, j] = backward[j, i] = moves[below, i, j] + (position - below) * rise
-            backward[j, count + i] = rise * per_unit
-
-
-@compiled
+@inlined
 def _prepare_moves(moves: Floats, last: int, path: Path, passes: Passes) -> None:
+    per_unit = (len(moves) - 1) / 2
     for step in range(last):
         correlation = path.correlation[step + 1]
-        if passes.moves_are_for[step] != correlation:
-            passes.moves_are_for[step] = correlation
-            _fill_moves(moves, correlation, passes.forward[step], passes.backward[step])
+        if passes.moves_are_for[step] == correlation:
+            continue
+        passes.moves_are_for[step] = correlation
+        position = (correlation + 1) * per_unit
+        below = min(int(position), len(moves) - 2)
+        for i in range(moves.shape[2]):
+            low, high = load(moves, (below, 0, i)), load(moves, (below + 1, 0, i))
+            store(passes.forward, (step, i), low + (position - below) * (high - low))
+            low, high = load(moves, (below, 1, i)), load(moves, (below + 1, 1, i))
+            store(passes.backward, (step, i), low + (position - below) * (high - low))
+            store(passes.slopes, (step, i), (high - low) * per_unit)
 
 
-@compiled
-def _offset_width(nodes: Floats) -> float:
-    return _SHARPEST_OFFSET if len(nodes) > 1 else 0.0
+@inlined
+def _move(source: Floats, moves: Floats, step: int, moved: Floats, at: int) -> None:
+    """`moved[at] = source[0] @ moves[step]`. Two offsets share each reading of the moves."""
+    offsets = source.shape[1]
+    for one in range(0, offsets, 2):
+        other, of_one, of_other = min(one + 1, offsets - 1), filled(0), filled(0)
+        for i in range(moves.shape[1]):
+            from_here = load(moves, (step, i))
+            of_one += source[0, one, i] * from_here
+            of_other += source[0, other, i] * from_here
+        store(moved, (at, one), of_one)
+        store(moved, (at, other), of_other)
 
 
-@compiled
-def _forward(given: Inputs, out: Outputs, trial: int, path: Path, passes: Passes) -> None:
-    mass, calls, declines, agrees, logits, knot, beyond, gain, cell_width = passes[:9]
-    points, nodes = given.noise_grid[0], given.bound_grid[0]
-    cell, last, ending = given.cell[trial], given.length[trial], given.ending[trial]
-    bias, noise, bound_sd, share, stop_steepness, side_steepness = given.scalars[cell]
-    table, decisions = given.table[given.rule[cell]], out.weights[trial]
-    count, stopped, ahead = len(points), passes.stopped, passes.ahead
-    longest_wait = given.longest_wait[given.response_set[trial]]
-    sign, waits, leads = 2.0 * given.choice[trial] - 1, len(decisions) // 2, table.shape[1]
-    going_on = np.empty(mass.shape[1:])
-    against, raising = np.empty(count), np.empty(len(nodes))
-    offset_coarseness = (_offset_width(nodes) * bound_sd) ** 4
+@inlined
+def _offset_width(nodes: int) -> float:
+    return _SHARPEST_OFFSET if nodes > 1 else 0.0
+
+
+@inlined
+def _read_table(given: Inputs, trial: int, path: Path, passes: Passes) -> None:
+    """The log odds at each point of each step, and how much the grids soften them."""
+    logits, knot, beyond, gain = passes[4:8]
+    cell, last, scalars = given.cell[trial], given.length[trial], given.scalars
+    rule, longest_wait = given.rule[cell], given.longest_wait[given.response_set[trial]]
+    stop_steepness, side_steepness = scalars[cell, STOP_STEEPNESS], scalars[cell, SIDE_STEEPNESS]
+    offset_coarseness = (_offset_width(given.bound_grid.shape[1]) * scalars[cell, BOUND_SD]) ** 4
+    points, per_lead = load(given.noise_grid, (0,)), 1 / given.lead_gap
     for step in range(last + 1):
-        wait, sd = last - step, noise * math.sqrt(path.variance[step])
-        coarseness = (cell_width[step] * sd) ** 4
+        sd = scalars[cell, NOISE] * math.sqrt(path.variance[step])
+        coarseness = (passes.cell_width[step] * sd) ** 4
         stop_gain = 1 + stop_steepness**4 * (coarseness + offset_coarseness)
-        gain[step, STOP] = stop_gain = 1 / math.sqrt(math.sqrt(stop_gain))
+        gain[step, STOP] = 1 / math.sqrt(math.sqrt(stop_gain))
         gain[step, SIDE] = 1 / math.sqrt(math.sqrt(1 + side_steepness**4 * coarseness))
-        lead = path.mean[step] + bias - given.centre[step]
-        for j in range(count):
-            position = (lead + sd * points[j] - given.first_lead) / given.lead_gap
-            knot[step, j] = k = int(min(max(position, 0.0), leads - 2.0))
-            beyond[step, j] = position - k
-        for which in range(2 if wait <= longest_wait else 1):
-            for j in range(count):
-                at = np.uintp(knot[step, j])  # unsigned, or each look-up would test its sign
-                low, high = table[step, at, which], table[step, at + np.uintp(1), which]
-                logits[step, which, j] = low + beyond[step, j] * (high - low)
-        for j in range(count):
-            against[j] = _odds_against(stop_gain * logits[step, STOP, j])
-        for node in range(len(nodes)):
-            raising[node] = _odds_against(-stop_gain * stop_steepness * bound_sd * nodes[node])
-        acting = 0.0 if step < given.first_free else share
+        lead = path.mean[step] + scalars[cell, BIAS] - given.centre[step]
+        position = (lead - given.first_lead + sd * points) * per_lead
+        below = floored(clipped(position, 0, given.stop.shape[2] - 2))
+        store(knot, (step,), below)
+        store(beyond, (step,), position - below)
+        for which in range(2 if last - step <= longest_wait else 1):
+            table = given.stop if which == STOP else given.side
+            at = rule, min(step, table.shape[1] - 1)
+            low, high = take(table, at, below), take(table, at, below + 1)
+            store(logits, (step, which), low + (position - below) * (high - low))
+            store(passes.rises, (step, which), (high - low) * per_lead)
+
+
+@inlined
+def _forward(given: Inputs, out: Outputs, trial: int, path: Path, passes: Passes) -> None:
+    mass, calls, declines, agrees, logits, _, _, gain = passes[:8]
+    cell, last, ending = given.cell[trial], given.length[trial], given.ending[trial]
+    own, decisions, sign = given.response_set[trial], out.weights, 2.0 * given.choice[trial] - 1
+    waits, offsets = decisions.shape[1] // 2, given.bound_grid.shape[1]
+    going_on, raising = passes.by_offset, passes.by_point
+    steepness_by_offset = given.scalars[cell, STOP_STEEPNESS] * given.scalars[cell, BOUND_SD]
+    nodes = load(passes.by_point, (_NODES,))
+    _read_table(given, trial, path, passes)
+    for step in range(last + 1):
+        wait, stop_gain = last - step, gain[step, STOP]
+        against = odds_against(stop_gain * load(logits, (step, STOP)))
+        store(raising, (0,), odds_against(-stop_gain * steepness_by_offset * nodes))
+        acting = 0.0 if step < given.first_free else given.scalars[cell, SHARE_OF_STOPS]
         if wait == 0 and ending == AT_DEADLINE:
-            acting, raising[:] = 1.0, 0.0
-        for j in range(count):
-            stopped[step, j] = 0.0
-        for node in range(len(nodes)):
-            for j in range(count):
-                odds = against[j] * raising[node]
-                calls[step, node, j] = call = 1 / (1 + odds)
-                declines[step, node, j] = decline = odds * call
-                stopped[step, j] += mass[step, node, j] * acting * call
-                going_on[node, j] = mass[step, node, j] * ((1 - acting) * call + decline)
-        if wait <= longest_wait:
-            side_gain, either, chosen = sign * gain[step, SIDE], 0.0, 0.0
-            for j in range(count):
-                agrees[step, j] = 1 / (1 + _odds_against(side_gain * logits[step, SIDE, j]))
-                either += stopped[step, j] * ahead[step, j]
-                chosen += stopped[step, j] * ahead[step, j] * agrees[step, j]
-            decisions[wait], decisions[waits + wait] = either, chosen
+            acting, against = 1.0, filled(0)
+        stopped, left = filled(0), filled(0)
+        for node in range(offsets):
+            odds, here = against * raising[0, node], load(mass, (step, node))
+            call = 1 / (1 + odds)
+            store(calls, (step, node), call)
+            store(declines, (step, node), odds * call)
+            goes_on = here * ((1 - acting) * call + odds * call)
+            store(going_on, (0, node), goes_on)
+            stopped += here * call
+            left += goes_on
+        store(passes.stopped, (step,), acting * stopped)
+        ahead = load(passes.ahead, (step,))
+        if wait <= given.longest_wait[own]:
+            side_logits = sign * gain[step, SIDE] * load(logits, (step, SIDE))
+            agreeing = 1 / (1 + odds_against(side_logits))
+            store(agrees, (step,), agreeing)
+            decisions[trial, wait] = acting * total(stopped * ahead)
+            decisions[trial, waits + wait] = acting * total(stopped * ahead * agreeing)
         if wait == 0:
-            for j in range(count):
-                passes.left[j] = going_on[:, j].sum()
-                decisions[-1] += passes.left[j] * ahead[step, j]
-        elif count == 1:
-            for node in range(len(nodes)):
-                mass[step + 1, node, 0] = going_on[node, 0]
+            store(passes.left, (), left)
+            decisions[trial, -1] = total(left * ahead)
         else:
-            np.dot(going_on, passes.forward[step], mass[step + 1])
-    out.log_likelihood[trial] = _weigh(given.weights[given.response_set[trial], ending], decisions)
+            _move(going_on, passes.forward, step, mass, step + 1)
+    out.log_likelihood[trial] = _weigh(given.weights[own, ending], decisions[trial])
 
 
-@compiled
+@inlined
 def _backward(
     given: Inputs, out: Outputs, trial: int, path: Path, by_path: Path, passes: Passes
 ) -> None:
-    mass, calls, declines, agrees, logits, knot, beyond, gain, cell_width = passes[:9]
-    points, nodes = given.noise_grid[0], given.bound_grid[0]
+    mass, calls, declines, agrees, logits, _, _, gain, cell_width = passes[:9]
     cell, last, ending = given.cell[trial], given.length[trial], given.ending[trial]
-    _, noise, bound_sd, share, stop_steepness, side_steepness = given.scalars[cell]
-    rule, by_scalars, count = given.rule[cell], out.scalars[trial], len(points)
-    table, slopes = given.table[rule], given.table_slopes
-    own, ahead, stopped = given.response_set[trial], passes.ahead, passes.stopped
-    longest_wait = given.longest_wait[own]
-    weights = given.weights[own, ending] * math.exp(-out.log_likelihood[trial])
-    sign, waits, offset_width = (
-        2.0 * given.choice[trial] - 1,
-        len(weights) // 2,
-        _offset_width(nodes),
-    )
-    # By the mass that goes on, and beside that the same through the slope of the moves.
-    later, by_mass = np.zeros((len(nodes), 2, count)), np.empty((len(nodes), count))
-    for j in range(count):
-        later[:, 0, j] = weights[-1] * ahead[last, j]
-    later_side_by_side = later.reshape(len(nodes), 2 * count)
-    by_stop, by_side = np.empty(count), np.empty(count)
-    by_stopped, by_share_at, by_moves_at = np.empty(count), np.empty(count), np.empty(count)
-    by_offset_at = np.empty(count)
+    noise, bound_sd = given.scalars[cell, NOISE], given.scalars[cell, BOUND_SD]
+    stop_steepness = given.scalars[cell, STOP_STEEPNESS]
+    side_steepness = given.scalars[cell, SIDE_STEEPNESS]
+    own, weights, by_scalars = given.response_set[trial], given.weights, out.scalars
+    sign, per_chance = 2.0 * given.choice[trial] - 1, math.exp(-out.log_likelihood[trial])
+    waits, offsets = weights.shape[2] // 2, given.bound_grid.shape[1]
+    offset_width = _offset_width(offsets)
+    # By the mass at a step, by the mass that goes on, and the same through the slope of the moves.
+    by, mass_here, going_on, moves = passes.by_offset, 0, 1, 2
+    if_undecided = weights[own, ending, -1] * per_chance * load(passes.ahead, (last,))
+    for node in range(offsets):
+        store(by, (going_on, node), if_undecided)
+        store(by, (moves, node), filled(0))
     for step in range(last, -1, -1):
         wait, root = last - step, math.sqrt(path.variance[step])
-        either = chosen = 0.0
-        if wait <= longest_wait:
-            either, chosen = weights[wait], weights[waits + wait]
-        acting, is_free = share, step >= given.first_free
+        acting, is_free = given.scalars[cell, SHARE_OF_STOPS], step >= given.first_free
         if not is_free:
             acting = 0.0
         if wait == 0 and ending == AT_DEADLINE:
             acting, is_free = 1.0, False
-        for j in range(count):
-            by_stopped[j] = (either + chosen * agrees[step, j]) * ahead[step, j]
-            by_stop[j] = by_share_at[j] = by_moves_at[j] = by_offset_at[j] = 0.0
-        for node in range(len(nodes)):
-            for j in range(count):
-                call, decline = calls[step, node, j], declines[step, node, j]
-                goes_on = (1 - acting) * call + decline
-                by_mass[node, j] = goes_on * later[node, 0, j] + acting * call * by_stopped[j]
-                by_moves_at[j] += mass[step, node, j] * goes_on * later[node, 1, j]
-            for j in range(count):
-                calling = mass[step, node, j] * calls[step, node, j]
-                by_acting = calling * (by_stopped[j] - later[node, 0, j])
-                by_logit = by_acting * acting * declines[step, node, j]
-                by_share_at[j] += by_acting
-                by_stop[j] += by_logit
-                by_offset_at[j] -= by_logit * nodes[node]
-        if len(out.trace):
-            passes.smoothed[step] = (mass[step] * by_mass).sum(axis=0)
-        by_share = by_moves = by_offset = by_stop_gain = by_side_gain = 0.0
-        for j in range(count):
-            doubt = agrees[step, j] * (1 - agrees[step, j])
-            by_side[j] = stopped[step, j] * ahead[step, j] * chosen * doubt * sign
-            by_share += by_share_at[j]
-            by_moves += by_moves_at[j]
-            by_offset += by_offset_at[j]
-            by_stop_gain += by_stop[j] * logits[step, STOP, j]
-            by_side_gain += by_side[j] * logits[step, SIDE, j]
-        by_stop_gain += by_offset * stop_steepness * bound_sd
-        by_path.correlation[step + 1] = by_moves
-        if is_free:
-            by_scalars[SHARE_OF_STOPS] += by_share
 
-        # From the log odds to the table, the lead and the SD, a run between two knots at a time.
-        by_lead = by_sd = 0.0
-        for which in range(2 if chosen else 1):
-            by_logits, j = by_side if which == SIDE else by_stop, 0
-            while j < count:
-                k, total, upper, outward = knot[step, j], 0.0, 0.0, 0.0
-                while j < count and knot[step, j] == k:
-                    total += by_logits[j]
-                    upper += by_logits[j] * beyond[step, j]
-                    outward += by_logits[j] * points[j]
-                    j += 1
-                scale = gain[step, which]
-                rise = scale * (table[step, k + 1, which] - table[step, k, which]) / given.lead_gap
-                by_lead += total * rise
-                by_sd += outward * rise
-                for p in range(len(slopes)):
-                    low, high = slopes[p, rule, step, k, which], slopes[p, rule, step, k + 1, which]
-                    out.table[trial, p] += scale * (total * low + upper * (high - low))
+        by_stopped = by_side = filled(0)
+        may_answer = wait <= given.longest_wait[own]
+        if may_answer:
+            either, chosen = weights[own, ending, wait], weights[own, ending, waits + wait]
+            agreeing, ahead = load(agrees, (step,)), per_chance * load(passes.ahead, (step,))
+            by_stopped = (either + chosen * agreeing) * ahead
+            doubt = agreeing * (1 - agreeing)
+            by_side = sign * chosen * load(passes.stopped, (step,)) * ahead * doubt
+
+        by_stop = by_share = by_moves = by_offsets = smoothed = filled(0)
+        for node in range(offsets):
+            here, later = load(mass, (step, node)), load(by, (going_on, node))
+            call, decline = load(calls, (step, node)), load(declines, (step, node))
+            goes_on = (1 - acting) * call + decline
+            by_mass = goes_on * later + acting * call * by_stopped
+            store(by, (mass_here, node), by_mass)
+            smoothed += here * by_mass
+            by_moves += here * goes_on * load(by, (moves, node))
+            by_acting = here * call * (by_stopped - later)
+            by_logit = by_acting * acting * decline
+            by_share += by_acting
+            by_stop += by_logit
+            by_offsets -= by_logit * given.bound_grid[0, node]
+        store(passes.smoothed, (step,), smoothed)
+        if step:
+            _move(by, passes.backward, step - 1, by, going_on)
+            _move(by, passes.slopes, step - 1, by, moves)
+        by_path.correlation[step + 1], by_offset = total(by_moves), total(by_offsets)
+        if is_free:
+            by_scalars[trial, SHARE_OF_STOPS] += total(by_share)
+
+        by_lead, by_sd = _through_table(given, out, trial, step, STOP, by_stop, passes)
+        by_stop_gain = total(by_stop * load(logits, (step, STOP)))
+        by_stop_gain, by_side_gain = by_stop_gain + by_offset * stop_steepness * bound_sd, 0.0
+        if may_answer:
+            of_side = _through_table(given, out, trial, step, SIDE, by_side, passes)
+            by_lead, by_sd = by_lead + of_side[0], by_sd + of_side[1]
+            by_side_gain = total(by_side * load(logits, (step, SIDE)))
 
         # Through the softening, to the steepness and the two SDs.
         sd, width = noise * root, cell_width[step]
@@ -374,21 +387,44 @@ def _backward(
         side_part = -by_side_gain * gain[step, SIDE] ** 5 * side_steepness**3
         by_sd += (stop_part * stop_steepness + side_part * side_steepness) * width**4 * sd**3
         by_offset *= gain[step, STOP]
-        by_scalars[STOP_STEEPNESS] += by_offset * bound_sd
-        by_scalars[STOP_STEEPNESS] += stop_part * (
+        by_scalars[trial, STOP_STEEPNESS] += by_offset * bound_sd + stop_part * (
             (width * sd) ** 4 + (offset_width * bound_sd) ** 4
         )
-        by_scalars[SIDE_STEEPNESS] += side_part * (width * sd) ** 4
-        by_scalars[BOUND_SD] += stop_steepness * (
+        by_scalars[trial, SIDE_STEEPNESS] += side_part * (width * sd) ** 4
+        by_scalars[trial, BOUND_SD] += stop_steepness * (
             by_offset + stop_part * offset_width**4 * bound_sd**3
         )
-        by_scalars[BIAS] += by_lead
-        by_scalars[NOISE] += by_sd * root
+        by_scalars[trial, BIAS] += by_lead
+        by_scalars[trial, NOISE] += by_sd * root
         by_path.mean[step] = by_lead
         if step:
             by_path.variance[step] = by_sd * noise / (2 * root)
-        if step and count > 1:
-            np.dot(by_mass, passes.backward[step - 1], later_side_by_side)
-        else:
-            for node in range(len(nodes)):
-                later[node, 0, 0] = by_mass[node, 0]
+
+
+@inlined
+def _through_table(
+    given: Inputs, out: Outputs, trial: int, step: int, which: int, by_logits: Row, passes: Passes
+) -> tuple[float, float]:
+    """From the softened log odds to the stopping rule's parameters, the lead and the SD."""
+    slopes = given.stop_slopes if which == STOP else given.side_slopes
+    rule, held = given.rule[given.cell[trial]], min(step, slopes.shape[2] - 1)
+    knots, beyond = load(passes.knot, (step,)), load(passes.beyond, (step,))
+    by_logits *= passes.gain[step, which]
+    by_leads = by_logits * load(passes.rises, (step, which))
+    first, last = int(passes.knot[step, 0]), int(passes.knot[step, -1])
+    if last - first < _FEW_KNOTS:
+        for k in range(first, last + 1):
+            between = by_logits * (1 - clipped((knots - k) * (knots - k), 0, 1))
+            both, upper = total(between), total(between * beyond)
+            for p in range(len(slopes)):
+                low, high = slopes[p, rule, held, k], slopes[p, rule, held, k + 1]
+                out.table[trial, p] += both * low + upper * (high - low)
+    else:
+        for p in range(len(slopes)):
+            lows, highs = (
+                take(slopes, (p, rule, held), knots),
+                take(slopes, (p, rule, held), knots + 1),
+            )
+            out.table[trial, p] += total(by_logits * (lows + beyond * (highs - lows)))
+    outward = by_leads * load(given.noise_grid, (0,))
+    return total(by_leads), total(outward)

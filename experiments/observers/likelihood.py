@@ -55,11 +55,15 @@ def _sum_terms(model: Model, seen: Sequences, values: Values) -> tuple[Floats, F
 
 
 def _stopping_terms(model: Model, rules: Values, steps: int) -> tuple[Floats, ...]:
-    """The table, the steepness of stopping and of the side, and the leads."""
-    leads, table, steepness = model.table(rules, steps)
+    """The two tables, the steepness of each, and the leads."""
+    leads, stop, side, steepness = model.table(rules, steps)
     middle = int(np.clip(np.searchsorted(leads, 0), 1, len(leads) - 1))
-    side = table[:, 0, middle - 1 : middle + 1, arrays.SIDE]
-    return table, steepness, (side[:, 1] - side[:, 0]) / (leads[1] - leads[0]) / 2, leads
+    side_steepness = (side[:, 0, middle] - side[:, 0, middle - 1]) / (leads[1] - leads[0]) / 2
+    return stop, side, steepness, side_steepness, leads
+
+
+def _stacked(tables: list[Floats], like: Floats) -> Floats:
+    return np.array(tables, float).reshape(-1, *like.shape)
 
 
 class _StageTerms:
@@ -138,12 +142,12 @@ def paths(model: Model, seen: Sequences, values: Values, cell: Ints) -> tuple[Fl
 class _RatingTerms:
     """The chance of each trial's rating, at each point of the grid of its lead at the answer."""
 
-    def __init__(self, model: Model, seen: Sequences, values: Values, cell: Ints, grid: Floats):
+    def __init__(self, model: Model, seen: Sequences, values: Values, cell: Ints) -> None:
         self.stage = next((each for each in model.all_stages if isinstance(each, Confidence)), None)
-        self.packed = np.empty((0, 3, grid.shape[1]))
+        self.packed = np.empty((0, 3, grids.NOISE_POINTS))
         if self.stage is None:
             return
-        self.seen, self.points = seen, grid[0]
+        self.seen, self.points = seen, grids.NOISE_GRID[0]
         self.values = {name: each[cell] for name, each in values.items()}
         self.lead = seen.head_start + self.values["bias_log10"] - seen.centre[0]
         self.sd, begun = np.zeros(len(cell)), seen.length > 0
@@ -157,7 +161,7 @@ class _RatingTerms:
         assert self.stage is not None
         sd, level = self.sd + sd_by, self.seen.responses[self.stage.column]
         leads = (self.lead + lead_by)[:, None] + sd[:, None] * self.points
-        finest = sd * np.diff(self.points).max(initial=0) / 2
+        finest = sd * np.diff(self.points).max() / 2
         return [
             self.stage.chance(values, level, (2 * self.seen.choice[:, None] - 1) * leads, finest)
         ]
@@ -204,14 +208,13 @@ def worked_out(
         return _sum_terms(model, seen, own)
 
     rules, rule = model.distinct_rules(values)
-    table, stop_steepness, side_steepness, leads = stopping = stopping_terms(rules)
+    stop, side, stop_steepness, side_steepness, leads = stopping = stopping_terms(rules)
     of_stopping = dict(_slopes(stopping_terms, rules, stopping, model.stopping_parameters, wanted))
     of_sum = model.accumulator.parameters
     by_sample = {each.name: values[each.name][cell[seen.trial]] for each in of_sum}
     kept, added = sum_terms(by_sample)
     stages = _StageTerms(model, seen, values, cell)
-    noise_grid = grids.NOISE_GRID if values["noise_log10"].any() else grids.ONE_POINT
-    rating = _RatingTerms(model, seen, values, cell, noise_grid)
+    rating = _RatingTerms(model, seen, values, cell)
     share = np.ones(len(rule))
     share[cell] = stages.share[stages.cell]
     scalars = [*(values[name] for name in _KERNELS_OWN), share]
@@ -230,13 +233,15 @@ def worked_out(
         weights=stages.packed,
         longest_wait=stages.longest_wait,
         rule=rule,
-        table=table,
-        table_slopes=np.array([each[0] for each in of_stopping.values()]).reshape(-1, *table.shape),
+        stop=np.require(stop, float, ["C", "W"]),
+        side=np.require(side, float, ["C", "W"]),
+        stop_slopes=_stacked([each[0] for each in of_stopping.values()], stop),
+        side_slopes=_stacked([each[1] for each in of_stopping.values()], side),
         first_lead=float(leads[0]),
         lead_gap=float(leads[1] - leads[0]),
         centre=seen.centre,
         first_free=model.stopping.context.task.min_samples,
-        noise_grid=noise_grid,
+        noise_grid=grids.NOISE_GRID,
         bound_grid=grids.ONE_POINT,
         moves=grids.noise_moves(),
     )
@@ -248,7 +253,7 @@ def worked_out(
         scalars=np.zeros((count, arrays.SCALARS)),
         weights=np.zeros((count, stages.packed.shape[-1])),
         table=np.zeros((count, len(of_stopping))),
-        rating=np.zeros((len(rating.packed), noise_grid.shape[1])),
+        rating=np.zeros((len(rating.packed), grids.NOISE_POINTS)),
         trace=np.zeros((count + len(kept) if traced else 0, arrays.TRACED)),
     )
     with np.errstate(divide="ignore"):
@@ -261,7 +266,7 @@ def worked_out(
     scores: dict[str, Any] = defaultdict(float)
     for name, column in _KERNELS_OWN.items():
         scores[name] = out.scalars[:, column]
-    for index, (name, (_, stop_slope, side_slope, _)) in enumerate(of_stopping.items()):
+    for index, (name, (_, _, stop_slope, side_slope, _)) in enumerate(of_stopping.items()):
         scores[name] = (
             out.table[:, index]
             + out.scalars[:, arrays.STOP_STEEPNESS] * stop_slope[rule[cell]]

@@ -16,6 +16,7 @@ from hetevidence_gym.experiments.observers.parts import (
     Bound,
     Context,
     Stopping,
+    StoppingTable,
     Values,
 )
 from hetevidence_gym.experiments.observers.stages import Lag, Lapses, Overrun, Response, Stage
@@ -167,14 +168,15 @@ class Model:
         )
         return {name: each[first] for name, each in values.items()}, rule.ravel()
 
-    def table(self, values: Values, steps: int) -> tuple[Floats, Floats, Floats]:
-        """The leads, the log odds as (sets, steps, leads, stop or side), and the steepness."""
+    def table(self, values: Values, steps: int) -> StoppingTable:
+        """With its arrays at their full shapes, except that a `side` may serve all steps."""
         sets = len(values["lapse"])
         made = self.stopping.table(
             {name: each[:, None, None] for name, each in values.items()}, steps
         )
-        table = np.empty((sets, steps, len(made.leads), 2))
-        table[..., 0], table[..., 1] = made.stop, made.side
-        if not np.isfinite(table).all():
+        side_steps = np.broadcast_shapes(np.shape(made.side), (1, 1))[-2]
+        stop = np.broadcast_to(made.stop, (sets, steps, len(made.leads)))
+        side = np.broadcast_to(made.side, (sets, side_steps, len(made.leads)))
+        if not np.isfinite(stop.sum() + side.sum()):
             raise InputError(f"model {self.name}: its stopping rule gave NaN or infinity")
-        return made.leads, table, np.broadcast_to(made.steepness, sets)
+        return StoppingTable(made.leads, stop, side, np.broadcast_to(made.steepness, sets))

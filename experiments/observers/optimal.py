@@ -7,13 +7,13 @@ In a timed task `cost` is all that a sample costs the subject, its time included
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.observers.arrays import Plan
 from hetevidence_gym.experiments.observers.parameter import Parameter
 from hetevidence_gym.experiments.observers.parts import Stopping, StoppingTable, Values
 from hetevidence_gym.normative import Belief
@@ -22,12 +22,6 @@ from hetevidence_gym.normative.prices import Prices
 _PLANNING_STEPS = 40  # beyond the longest trial, unless a timeout comes first
 _WIDEST_LOG10_ODDS = 4.0
 _LEAD_GAP_LOG10 = 0.05
-
-
-class _Step(NamedTuple):
-    pay: Floats  # for A and for B, at each lead
-    pay_later: Floats  # the better choice's, expected after one more sample
-    moves: sparse.csr_array  # from each lead to the next step's
 
 
 class SoftOptimal(Stopping):
@@ -93,12 +87,12 @@ class SoftOptimal(Stopping):
         return np.linspace(-half * gap, half * gap, 2 * half + 1)
 
     @cached_property
-    def _steps(self) -> list[_Step]:
+    def _plan(self) -> Plan:
         task, leads = self.context.task, self._leads
         horizon = self.context.longest + _PLANNING_STEPS
         if task.deadline is not None and task.at_deadline == "timeout":
             horizon = min(horizon, task.deadline)
-        belief, steps = Belief(task), []
+        belief, pays, pays_later, all_moves = Belief(task), [], [], []
         centres = belief.indifference(np.arange(horizon + 2))
         for step in range(horizon + 1):
             strength, evidence = float(task.strength_at(step)), leads + centres[step]
@@ -111,40 +105,39 @@ class SoftOptimal(Stopping):
             shares = chances * (below + 1 - position), chances * (position - below)
             origin = np.repeat(np.arange(len(leads)), 2 * len(weights))
             moves = (np.hstack(shares).ravel(), (origin, np.hstack([below, below + 1]).ravel()))
-            steps.append(
-                _Step(
-                    np.stack(self._prices.choices(p_b)),
-                    (chances * self._prices.best_choice(later)).sum(axis=1),
-                    sparse.csr_array(moves, shape=(len(leads), len(leads))),
-                )
-            )
-        return steps
-
-    def table(self, values: Values, steps: int) -> StoppingTable:
-        task, plan, leads = self.context.task, self._steps, self._leads
-        cost, urgency, temperature = (values[each.name].ravel() for each in self.parameters)
+            pays.append(self._prices.choices(p_b))
+            pays_later.append((chances * self._prices.best_choice(later)).sum(axis=1))
+            all_moves.append(sparse.csr_array(moves, shape=(len(leads), len(leads))))
+        stacked, steps = sparse.vstack(all_moves, format="csr"), np.arange(horizon + 1)
+        for_a, for_b = np.swapaxes(pays, 0, 1)
         listed = self._listed_costs  # a list keeps its shape, with `cost` its largest entry
         shape = listed / listed.max() if listed.max() > 0 else np.ones(1)
-        stop, side = np.empty((2, min(steps, len(plan)), len(leads), len(cost)))
-        # Of a state's value over its better choice's pay.
-        premium, last_pay = np.zeros((len(leads), len(cost))), np.empty(0)
-        for step, (pay, pay_later, moves) in reversed(list(enumerate(plan))):
-            if not np.array_equal(pay, last_pay):  # in most tasks it is the same at every step
-                best, margin = pay.max(axis=0)[:, None], (pay[1] - pay[0])[:, None] / temperature
-                for_choice, last_pay = _softplus(-np.abs(margin)), pay
-            price = cost * shape.take(step, mode="clip") + urgency * step
-            sample = pay_later[:, None] + moves @ premium - price
-            if task.times_out_at(step):
-                sample = np.full_like(sample, self._prices.timeout)
-            for_sample = (sample - best) / temperature
-            if step < len(stop):
-                stop[step], side[step] = for_choice - for_sample, margin
-            if step < task.min_samples:
-                premium = sample - best
-            else:
-                premium = temperature * (for_sample + _softplus(for_choice - for_sample))
-        held = np.minimum(np.arange(steps), len(stop) - 1)
-        stop, side = (each.transpose(2, 0, 1)[:, held] for each in (stop, side))
+        return Plan(
+            best_pay=np.maximum(for_a, for_b),
+            margin=for_b - for_a,
+            pay_later=np.array(pays_later),
+            moves_from=stacked.indptr[len(leads) * steps[:, None] + np.arange(len(leads) + 1)],
+            move_to=stacked.indices,
+            move_chance=stacked.data,
+            cost_share=shape.take(steps, mode="clip"),
+            times_out=np.array([task.times_out_at(step) for step in range(horizon + 1)], bool),
+            timeout=float(self._prices.timeout),
+            first_free=task.min_samples,
+        )
+
+    def table(self, values: Values, steps: int) -> StoppingTable:
+        # numba loads slowly
+        from hetevidence_gym.experiments.observers.planning import log_odds_of_stopping
+
+        own = np.array([values[each.name].ravel() for each in self.parameters], float)
+        planned = min(steps, len(self._plan.margin))
+        stop, margin = log_odds_of_stopping(self._plan, own, planned), self._plan.margin[:planned]
+        if planned < steps:
+            held = np.minimum(np.arange(steps), planned - 1)
+            stop, margin = stop[:, held], margin[held]
+        if (margin == margin[0]).all():
+            margin = margin[:1]
+        side = margin / values["temperature"]
         return StoppingTable(self._leads, stop, side, self._steepness(stop))
 
     def _steepness(self, stop: Floats) -> Floats:
@@ -154,8 +147,3 @@ class SoftOptimal(Stopping):
         doubt = 1 / (1 + ((early[..., 1:] + early[..., :-1]) / 2) ** 2) ** 2
         slopes = np.abs(np.diff(early)) / (self._leads[1] - self._leads[0])
         return np.asarray((doubt * slopes).sum(axis=(1, 2)) / doubt.sum(axis=(1, 2)))
-
-
-def _softplus(values: Floats) -> Floats:
-    """Several times faster than `np.logaddexp`."""
-    return np.asarray(np.maximum(values, 0) + np.log1p(np.exp(-np.minimum(np.abs(values), 50))))

@@ -44,7 +44,7 @@ def _bounds(leads: Floats, table: Floats) -> Floats:
         outward = np.flatnonzero(side * leads > -1e-9)[::side]
         if len(outward) < 2:
             return np.full((*table.shape[:2], 2), np.nan)
-        distance, stop = np.abs(leads[outward]), table[..., outward, arrays.STOP]
+        distance, stop = np.abs(leads[outward]), table[..., outward]
         passed = stop > 0
         upper = np.where(passed.any(axis=-1), passed.argmax(axis=-1), len(outward) - 1).clip(1)
         low, high = (np.take_along_axis(stop, upper[..., None] - k, -1)[..., 0] for k in (1, 0))
