@@ -9,6 +9,7 @@ from scipy.optimize import approx_fprime
 from scipy.special import expit, log_expit, logsumexp, softmax
 
 from hetevidence_gym.experiments.inference import nuts
+from hetevidence_gym.experiments.inference.approach import Start
 from hetevidence_gym.experiments.inference.hierarchy import SHARED, Evaluated, Hierarchy
 from hetevidence_gym.experiments.inference.infer import infer
 from hetevidence_gym.experiments.inference.sites import Gaussian, Sites
@@ -45,7 +46,7 @@ def coins(**others):
 
 
 def fitted(hierarchy, likelihood, starts=(-2, 2), seed=0):
-    starts = [np.full(len(hierarchy.prior_mean), float(each)) for each in starts]
+    starts = [Start(np.full(len(hierarchy.prior_mean), float(each))) for each in starts]
     return infer(hierarchy, likelihood, starts, np.random.default_rng(seed))
 
 
@@ -154,14 +155,25 @@ def two_peaks(lower_by):
 
 
 @pytest.mark.parametrize("starts", [(-2, 2), (2, -2)])
-def test_a_clearly_lower_peak_is_left_and_two_equal_ones_fail_the_check(starts):
+def test_a_clearly_lower_peak_is_left(starts):
     posterior = fitted(*two_peaks(lower_by=12), starts)
     assert (posterior.passed, posterior.coefficients.mean()) == (
         True,
         pytest.approx(1.485, abs=0.02),
     )
-    failed = [each.check for each in fitted(*two_peaks(0), starts).checks if not each.passed]
-    assert "starts agree" in failed
+
+
+@pytest.mark.parametrize(("lower_by", "starts"), [(0, (-2, 2)), (1.5, (-2, 2)), (1.5, (2, -2))])
+def test_two_peaks_that_both_matter_are_joined_by_their_masses(lower_by, starts):
+    (hierarchy, toy), grid = two_peaks(lower_by), np.linspace(-3, 3, 6_001)
+    density = toy.values(grid[:, None]) + stats.norm.logpdf(grid)
+    posterior, weights = fitted(hierarchy, toy, starts), softmax(density)
+    assert {each.check: each.value for each in posterior.checks}["peaks"] == 2
+    assert posterior.passed
+    assert posterior.log_evidence == pytest.approx(logsumexp(density) + np.log(0.001), abs=0.1)
+    assert (posterior.coefficients < 0).mean() == pytest.approx(weights[grid < 0].sum(), abs=0.02)
+    variance = weights @ grid**2 - (weights @ grid) ** 2
+    assert posterior.points.covariances.item() == pytest.approx(variance, rel=0.1)
 
 
 def test_a_subject_whose_higher_peak_both_starts_miss_is_found():

@@ -17,6 +17,7 @@ from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.design import Design, design_of
 from hetevidence_gym.experiments.fitting.effects import Terms
 from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
+from hetevidence_gym.experiments.inference.approach import Start
 from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy
 from hetevidence_gym.experiments.observers.observer import checked_value
 from hetevidence_gym.experiments.observers.parameter import CONFOUND, DETAIL, LEVEL, Parameter
@@ -155,7 +156,7 @@ class Layout:
         return Hierarchy(design, prior_mean, prior_sd, sd_index, *sd_priors, other_priors)
 
     @property
-    def starts(self) -> list[Floats]:
+    def starts(self) -> list[Start]:
         """Far apart: a cautious subject whose flaws are small, and a hasty one's that are large.
 
         Both begin with some noise and lapses, without which a few trials would be all that counts.
@@ -171,7 +172,10 @@ class Layout:
                 offsets[:, each.coefficients.start] = -1, 1
             else:
                 offsets[:, each.coefficients.start] = -0.2, 0.2
-        return list(self.hierarchy.prior_mean + offsets * self.hierarchy.prior_sd)
+        cautious, hasty = self.hierarchy.prior_mean + offsets * self.hierarchy.prior_sd
+        # Set free at once, a varying bound gives way to noise, and a population's peak is missed.
+        varying = [e.coefficients.start for e in self.free if e.parameter.flaw == "varying bound"]
+        return [Start(cautious), Start(hasty, varying if self.study.subject_count > 1 else ())]
 
     def scaled(self, points: Floats, rows: Ints) -> dict[str, Floats]:
         """In these rows of the data set, from a point for each."""

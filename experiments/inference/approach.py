@@ -4,7 +4,9 @@ This only has to get near, so the rough curvature serves. Its points are drawn a
 centre, which carries it over small hills.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,14 @@ from hetevidence_gym.experiments.inference.sites import Gaussian, Sites, at_like
 LONGEST_STEP = 0.5  # in prior SDs
 _FEWEST_STEPS, _MOST_STEPS = 12, 60
 _STILL_CLIMBING = 3.0  # the log likelihood gained in each of two steps running
+_HELD_SD = 0.02  # as a share of the prior's
+
+
+class Start(NamedTuple):
+    """The `held` coefficients stay where they start until the others have come to suit them."""
+
+    coefficients: Floats
+    held: Sequence[int] = ()
 
 
 def spanning_noise(shape: tuple[int, int], rng: np.random.Generator) -> Iterator[Floats]:
@@ -29,10 +39,16 @@ def spanning_noise(shape: tuple[int, int], rng: np.random.Generator) -> Iterator
 
 
 def approach(
-    hierarchy: Hierarchy, log_likelihood: LogLikelihood, start: Floats, noises: Iterator[Floats]
+    free: Hierarchy, log_likelihood: LogLikelihood, start: Start, noises: Iterator[Floats]
 ) -> tuple[Gaussian, Floats]:
-    """The posterior so far, and each subject's centre. `start` is a set of coefficients."""
-    centre = hierarchy.design @ start
+    """The posterior so far, and each subject's centre."""
+    is_held = np.isin(np.arange(len(start.coefficients)), start.held)
+    hierarchy = replace(
+        free,
+        prior_mean=np.where(is_held, start.coefficients, free.prior_mean),
+        prior_sd=free.prior_sd * np.where(is_held, _HELD_SD, 1),
+    )
+    centre = hierarchy.design @ start.coefficients
     log_sds = hierarchy.log_sd_mean + 0.7 * hierarchy.log_sd_spread  # a small SD grows slowly
     noise, move = np.zeros((2, *centre.shape))
     boldness, gained = np.ones(len(centre)), np.zeros(len(centre))
@@ -62,4 +78,4 @@ def approach(
             noise = -noise
         else:
             noise = times(np.linalg.cholesky(gaussian.point_covariances), next(noises)) / 2
-    return gaussian, centre
+    return Gaussian(free, sites, log_sds), centre

@@ -1,19 +1,21 @@
 """Two chains from distant starts, run for longer and longer until they agree."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.inference.approach import Start
 from hetevidence_gym.experiments.inference.chain import Chain, Window
 from hetevidence_gym.experiments.inference.evidence import Corrections
 from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy, LogLikelihood
 from hetevidence_gym.experiments.inference.peaks import Landscape
-from hetevidence_gym.experiments.inference.posterior import Check, Posterior, draws_from
+from hetevidence_gym.experiments.inference.posterior import Check, Posterior, draws_from, joined
 from hetevidence_gym.experiments.inference.sites import Gaussian
 
-STARTS, DRIFT = "starts agree", "no drift"
+STARTS, DRIFT, PEAKS = "starts agree", "no drift", "peaks"
 PARETO_K, SD_WEIGHTS = "weights of subjects", "weights of SDs"
 # In posterior SDs. The answer is the mean of two chains, so its error is about half their distance.
 _AIM, _LIMIT = 0.4, 1.0
@@ -22,26 +24,36 @@ _AIM_FOR_ONE = 0.7
 _CHECKS_IN_A_DOUBLING = 5  # of the work
 _PARETO_LIMIT, _MOST_WASTED = 0.7, 0.95
 _DECISIVE = 4.0  # a gap in log evidence, beyond three of its errors, that marks a lower peak
+_FIRST_DRAWS = 4  # in a round, while a chain is still on its way
+_OTHER_PEAK = 3.0  # in SDs of the narrower: chains that rest this far apart are on two peaks
 
 
 class Effort(NamedTuple):
     """It follows from the size of the data alone, so the seed cannot change what is estimated."""
 
-    draws_a_round: int
+    first_rounds: int  # of `_FIRST_DRAWS` each, which are never averaged
+    draws_a_round: int  # after those. With too few, the weights undo too little of a site's error
     usual_draws: int  # in one chain: up to here, it goes on until it meets the aim
     most_draws: int  # and up to here, until it passes its checks
     evidence_draws: int
 
     @classmethod
-    def for_cost(cls, cost: int) -> "Effort":
+    def of(cls, subjects: int, cost: int) -> "Effort":
         """`cost` is about the number of decisions in the data."""
         if cost > 100_000:
-            return cls(4, 100, 600, 32)
-        if cost > 20_000:
-            return cls(4, 200, 800, 48)
-        if cost > 2_000:
-            return cls(4, 300, 1_500, 96)
-        return cls(8, 800, 3_000, 256)
+            effort = cls(10, 8, 150, 600, 48)
+        elif cost > 20_000:
+            effort = cls(10, 12, 240, 800, 96)
+        elif cost > 2_000:
+            effort = cls(8, 12, 300, 1_000, 160)
+        else:
+            return cls(6, 8, 800, 3_000, 256)
+        if subjects > 1:
+            return effort
+        # The sites' errors matter when many of them add up.
+        return effort._replace(
+            first_rounds=6, draws_a_round=4, evidence_draws=2 * effort.evidence_draws // 3
+        )
 
 
 def distance(one: Gaussian, other: Gaussian) -> float:
@@ -52,22 +64,23 @@ def distance(one: Gaussian, other: Gaussian) -> float:
 def infer(
     hierarchy: Hierarchy,
     log_likelihood: LogLikelihood,
-    starts: Sequence[Floats],
+    starts: Sequence[Start],
     rng: np.random.Generator,
     on_progress: Callable[[float], object] = lambda _: None,
 ) -> Posterior:
-    """`starts` are two sets of coefficients, far apart."""
-    effort, spent = Effort.for_cost(log_likelihood.cost), 0
+    """There are two `starts`, far apart."""
+    effort, spent = Effort.of(hierarchy.shape[0], log_likelihood.cost), 0
     draws, aim = effort.draws_a_round, _AIM if hierarchy.shape[0] > 1 else _AIM_FOR_ONE
 
-    def count_round() -> None:
+    def count(in_a_round: int) -> None:
         nonlocal spent
-        spent += draws // 2
+        spent += in_a_round // len(starts)
         on_progress(spent / (spent + effort.usual_draws / 2))
 
     chains = [Chain(hierarchy, log_likelihood, start, rng.spawn(1)[0]) for start in starts]
     rounds = max(-(-hierarchy.shape[1] // draws), 3)
-    ends = [chain.run(rounds + 1, draws, count_round).near for chain in chains]
+    first_rounds = max(hierarchy.shape[1] // _FIRST_DRAWS + 1, effort.first_rounds)
+    ends = [chain.run(first_rounds, _FIRST_DRAWS, count).near for chain in chains]
     # This early, a chain may only be slower, so it has to be far behind to be given up.
     if distance(*ends) > 2 * _LIMIT:
         behind = 5 * _DECISIVE + hierarchy.shape[0] / 2
@@ -80,11 +93,12 @@ def infer(
             landscape = Landscape(chain.gaussian, log_likelihood)
             chain.centre = landscape.higher_centres(chain.centre, margin, rng)
 
-    windows, checked_peaks_at = [Window() for _ in chains], 0
+    windows, checked_peaks_at, resting_apart = [Window() for _ in chains], 0, 0
+    missed = np.zeros(hierarchy.shape[0])  # by one chain, of each subject's log evidence
     while True:
         length = max(rounds, spent // (draws * _CHECKS_IN_A_DOUBLING))
         for chain, window in zip(chains, windows, strict=True):
-            window.extend(chain, length, draws, count_round)
+            window.extend(chain, length, draws, count)
         halves = [window.halves() for window in windows]
         wholes = [first.blended(second) for first, second in halves]
         ends = [each.solved(hierarchy) for each in wholes]
@@ -93,19 +107,38 @@ def infer(
         if max(disagreement, drift) <= aim and not apart:
             break
         passes = max(disagreement, drift) <= _LIMIT
+        own_drift = np.inf
+        if _are_two_peaks(*ends):
+            own_drift = max(distance(*(half.solved(hierarchy) for half in own)) for own in halves)
+        resting_apart = resting_apart + 1 if own_drift <= _LIMIT else 0
+        if resting_apart >= 2 and spent >= effort.usual_draws / 2:
+            checks = Check(DRIFT, own_drift, _LIMIT), Check(PEAKS, 2, 2)
+            peaks = (_finished(each, log_likelihood, effort, checks, rng) for each in ends)
+            return _allowing_for(missed, joined(*peaks, rng))
         if spent + length * draws > (effort.usual_draws if passes else effort.most_draws):
             break
         if (disagreement > _LIMIT or apart) and spent > 1.6 * checked_peaks_at:
-            both, checked_peaks_at = [Corrections(e, log_likelihood, 16, rng) for e in ends], spent
-            if _leave_lower_peaks(chains, both, _DECISIVE):
-                windows = [Window() for _ in chains]
+            both, checked_peaks_at = [Corrections(e, log_likelihood, 32, rng) for e in ends], spent
+            missed = np.maximum(missed, np.abs(_clear_gaps(*both)))
+            if _leave_lower_peaks(chains, both, 1.5 * _DECISIVE):
+                windows, resting_apart = [Window() for _ in chains], 0
 
     found = wholes[0].blended(wholes[1]).solved(hierarchy)
     if disagreement > _LIMIT or apart:  # the mean of two peaks is neither
         both = [Corrections(each, log_likelihood, 16, rng) for each in (*ends, found)]
         found = max(both, key=_log_evidence).gaussian
     checks = Check(STARTS, disagreement, _LIMIT), Check(DRIFT, drift, _LIMIT)
-    return _finished(found, log_likelihood, effort, checks, rng)
+    return _allowing_for(missed, _finished(found, log_likelihood, effort, checks, rng))
+
+
+def _allowing_for(missed: Floats, posterior: Posterior) -> Posterior:
+    """Where one chain missed a subject's peak, both may have missed another about as high."""
+    error = np.hypot(posterior.log_evidence_se, np.linalg.norm(missed) / 2)
+    return replace(posterior, log_evidence_se=float(error))
+
+
+def _are_two_peaks(one: Gaussian, other: Gaussian) -> bool:
+    return bool((np.abs(one.mean - other.mean) > _OTHER_PEAK * np.minimum(one.sd, other.sd)).any())
 
 
 def _subjects_apart(one: Gaussian, other: Gaussian) -> bool:
@@ -119,24 +152,28 @@ def _log_evidence(corrections: Corrections) -> float:
     return float(corrections.gaussian.log_density + corrections.log_ratios.sum())
 
 
+def _clear_gaps(one: Corrections, other: Corrections) -> Floats:
+    """How much higher each subject's log evidence is in the first, or 0 if that is not clear."""
+    gaps = one.subject_evidence - other.subject_evidence
+    return gaps * (np.abs(gaps) > _DECISIVE + 3 * np.sqrt(one.variances + other.variances))
+
+
 def _leave_lower_peaks(chains: list[Chain], ends: list[Corrections], margin: float) -> bool:
     """A subject, or a whole chain, that is clearly on a lower peak moves to the other chain's.
 
     Returns whether a whole chain did.
     """
     better, worse = sorted(range(2), key=lambda index: -_log_evidence(ends[index]))
-    errors = ends[0].variances + ends[1].variances
-    gaps = ends[better].subject_evidence - ends[worse].subject_evidence
-    clear = np.abs(gaps) > _DECISIVE + 3 * np.sqrt(errors)
+    errors, gaps = ends[0].variances + ends[1].variances, _clear_gaps(ends[better], ends[worse])
     own = chains[better].gaussian.hierarchy.sd_index != SHARED
     centres = [chains[better].centre, chains[worse].centre]
-    best_centre = np.where((clear & (gaps < 0))[:, None] & own, centres[1], centres[0])
+    best_centre = np.where((gaps < 0)[:, None] & own, centres[1], centres[0])
     chains[better].centre = best_centre
     gap = _log_evidence(ends[better]) - _log_evidence(ends[worse])
     if gap > margin + 2 * np.sqrt(errors.sum()):
         chains[worse].settle_at(chains[better].gaussian, best_centre)
         return True
-    chains[worse].centre = np.where((clear & (gaps > 0))[:, None] & own, *centres)
+    chains[worse].centre = np.where((gaps > 0)[:, None] & own, *centres)
     return False
 
 

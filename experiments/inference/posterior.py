@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, ndtri, softmax, stdtrit
+from scipy.special import expit, logsumexp, ndtri, softmax, stdtrit
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.inference.chain import steadied
@@ -78,6 +78,31 @@ class Posterior:
         blind = replace(hierarchy, design=hierarchy.design * ~left_out)
         found = at_likeliest_sds(blind, self.gaussian.given_sites, self.gaussian.log_sds, steps=30)
         return draws_from(found, np.random.default_rng(0), _SD_DRAWS // 8).points
+
+
+def joined(one: Posterior, other: Posterior, rng: np.random.Generator) -> Posterior:
+    """Two peaks of one posterior. Each gets its share of the evidence, allowing for its error."""
+    lower, higher = sorted((one, other), key=lambda each: each.log_evidence)
+    variance = one.log_evidence_se**2 + other.log_evidence_se**2
+    gap = higher.log_evidence - lower.log_evidence
+    share = float(expit(-gap / np.sqrt(1 + np.pi * variance / 8)))  # MacKay (1992)
+    of_lower = rng.permutation(DRAWS)[:, None] < share * DRAWS
+    apart = lower.points.means - higher.points.means
+    covariances = share * lower.points.covariances + (1 - share) * higher.points.covariances
+    covariances += share * (1 - share) * apart[:, :, None] * apart[:, None]
+    return replace(
+        higher,
+        coefficients=np.where(of_lower, lower.coefficients, higher.coefficients),
+        log_sds=np.where(of_lower, lower.log_sds, higher.log_sds),
+        points=Points(higher.points.means + share * apart, covariances),
+        log_evidence=float(np.logaddexp(one.log_evidence, other.log_evidence)),
+        log_evidence_se=max(one.log_evidence_se, other.log_evidence_se),
+        subject_evidence=share * lower.subject_evidence + (1 - share) * higher.subject_evidence,
+        checks=tuple(
+            max(both, key=lambda each: each.value)
+            for both in zip(one.checks, other.checks, strict=True)
+        ),
+    )
 
 
 class Draws(NamedTuple):

@@ -7,7 +7,7 @@ from hetevidence_gym.experiments.observers.arrays import Plan
 from hetevidence_gym.experiments.observers.compiled import compiled, inlined
 from hetevidence_gym.experiments.observers.grids import NOISE_POINTS
 from hetevidence_gym.experiments.observers.logistic import softplus
-from hetevidence_gym.experiments.observers.rows import Row, filled, load, store
+from hetevidence_gym.experiments.observers.rows import Row, clipped, filled, load, store
 
 
 def log_odds_of_stopping(plan: Plan, own: Floats, steps: int) -> Floats:
@@ -36,7 +36,9 @@ def _back_up(plan: Plan, own: Floats, stop: Floats) -> None:
     premium, earlier = np.zeros((leads, NOISE_POINTS)), np.empty((leads, NOISE_POINTS))
     for_choice, logits = np.empty((leads, NOISE_POINTS)), np.empty((leads, NOISE_POINTS))
     for step in range(horizon - 1, -1, -1):
-        price = cost * plan.cost_share[step] + urgency * step
+        # A falling cost stops at 0. If late samples paid, the plan would hang on where it ends.
+        at_first = cost * plan.cost_share[step]
+        price = at_first + clipped(urgency * step, clipped(0 - at_first, -np.inf, 0), np.inf)
         for lead in range(leads):
             margin = plan.margin[step, lead]
             # In most tasks the pay is the same at every step.
