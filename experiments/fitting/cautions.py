@@ -111,8 +111,8 @@ def about_the_fit(
         )
     if any(each.check == PEAKS for each in fitted.fits[best].posterior.checks):
         notes.append(
-            f"the two starts of the {best} model came to rest in different places, so its intervals "
-            "span both. Look at the draws before you quote one value"
+            f"the two starts of the {best} model came to rest apart, so its intervals span "
+            "both. Look at the draws before you quote one value"
         )
     notes += _about_the_prior(fitted, models[best]["estimates"])
     return notes + _about_the_design(fitted) + _about_one_sided_subjects(fitted, subjects)

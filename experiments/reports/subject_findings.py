@@ -237,7 +237,7 @@ class FitFindings:
             return []
         effects = table[table["term"] != MEAN]
         sizes = [
-            f"{self.names.meaning(name)}{'' if term == MEAN else ', ' + self.names.term(term)}, is "
+            f"{self.names.meaning(name)}{'' if term == MEAN else f', {self.names.term(term)},'} is "
             + " and ".join(f"{_size(row)} {row.careless} them" for row in rows.itertuples())
             for (name, term), rows in (effects if len(effects) else table).groupby(
                 ["parameter", "term"], sort=False

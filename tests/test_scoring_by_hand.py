@@ -1,0 +1,251 @@
+"""Scores of a few trials, against ones worked out by hand."""
+
+import random
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+from tasks import BEADS
+
+from hetevidence_gym import ActiveTask, BlockTask, InputError, Task
+from hetevidence_gym.experiments import analyses, demonstrations, evaluate
+from hetevidence_gym.experiments.evaluation.assumptions import ReturnCheck
+from hetevidence_gym.experiments.evaluation.causes import regret_by_trial_and_cause
+from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum, result_files
+from hetevidence_gym.experiments.evaluation.scoring import Tally, trial_regrets
+from hetevidence_gym.experiments.trials.kinds import as_any_trials
+from hetevidence_gym.files import write_folder
+from hetevidence_gym.formats import DamagedError
+from hetevidence_gym.normative import FixedSamples, solve
+
+ONE_BEAD, BEAD = Task(evidence=BEADS, cost=0.05, deadline=1), np.log10(7 / 3)  # worth 0.65
+
+
+def played(task, rows, columns=("stimuli", "samples", "choice", "target"), **more):
+    return as_any_trials(pd.DataFrame(rows, columns=list(columns)).assign(**more), task)
+
+
+def score_of(*blocks):
+    tally = Tally()
+    for trials in blocks:
+        tally.add(trials, trial_regrets(trials))
+    return tally.score()
+
+
+def test_each_mistake_costs_what_it_gives_up():
+    rows = [
+        ("1", 1, "B", "B"),
+        ("1", 1, "A", "A"),
+        ("", 0, "A", "B"),
+        ("0", 1, "", "A"),
+        ("0", 1, "A", ""),
+    ]
+    regrets, trials = [0, 0.4, 0.15, 0.7, 0], played(ONE_BEAD, rows)
+    assert trial_regrets(trials) == pytest.approx(regrets)
+    score = score_of(played(ONE_BEAD, rows[:2]), played(ONE_BEAD, rows[2:]))
+    assert (score.trial_count, score.timeouts, score.unfinished) == (5, 1, 0)
+    assert (score.optimal_value, score.regret, score.accuracy, score.mean_samples) == pytest.approx(
+        (0.65, 0.25, 0.5, 0.8)
+    )
+    assert score.regret_se == pytest.approx(np.std(regrets, ddof=1) / 5**0.5)
+    assert score_of(played(ONE_BEAD, rows[:2])).regret_se == pytest.approx(0.2)
+    alone = score_of(played(ONE_BEAD, rows[4:]))
+    assert (alone.regret_se, alone.accuracy, alone.rate) == (None, None, None)
+    assert trial_regrets(played(ONE_BEAD, rows[1:3], stopped="imposed")) == pytest.approx([0.4, 0])
+
+
+def test_head_starts_and_several_tasks_enter_the_optimal_value():
+    ahead = played(ONE_BEAD, [("", 0, "B", "B")] * 2, start_log10=[np.log10(9), np.log10(1.5)])
+    assert trial_regrets(ahead) == pytest.approx([0, 0.05])
+    assert score_of(ahead).optimal_value == pytest.approx((0.9 + 0.65) / 2)
+    blind = played(Task(deadline=0), [("", 0, "A", "A")])
+    assert score_of(ahead, blind).optimal_value == pytest.approx((0.9 + 0.65 + 0.5) / 3)
+
+
+def test_a_rate_is_expected_reward_over_expected_seconds():
+    task = Task(
+        evidence=BEADS, cost=0, deadline=1, timing={"sample": 1, "between": 9, "after_error": 10}
+    )
+    rows = [("1", 1, "B", "A"), ("1", 1, "A", "A"), ("", 0, "A", "A"), ("0", 1, "", "A")]
+    rewards, seconds = np.array([0.7, 0.3, 0.5, 0]), np.array([13, 17, 14, 20])
+    score, rate = score_of(played(task, rows)), rewards.sum() / seconds.sum()
+    assert (score.rate, score.optimal_rate, score.mean_seconds) == pytest.approx(
+        (rate, 0.7 / 13, 16)
+    )
+    assert score.rate_se == pytest.approx(np.linalg.norm(rewards - rate * seconds) / 64)
+    assert score_of(played(task, rows[:1])).rate_se is None
+    assert score_of(played(task, rows[:2])).rate_se > 0
+    assert score_of(played(task, rows), played(task, rows[:1], stopped="imposed")).rate is None
+    assert evaluate(FixedSamples(task, 0), task, 5).value == pytest.approx(0.5)
+
+
+def test_returns_that_the_actions_could_not_earn_are_noticed_beyond_four_and_a_half_errors():
+    def disagreement(right, wrong):
+        trials = played(ONE_BEAD, [("1", 1, "B", "B")] * right + [("1", 1, "B", "A")] * wrong)
+        return ReturnCheck(ONE_BEAD).add(trials, trial_regrets(trials)).disagreement()
+
+    # Of 100, 88 right are 0.18 above 0.7, and the limit is 4.5 x (0.0325 + 0.01).
+    assert [disagreement(n, 100 - n) is None for n in (42, 44, 88, 89)] == [
+        False,
+        True,
+        True,
+        False,
+    ]
+    assert (
+        "earned 0.8500 on average, but under this task their actions should earn 0.6500 ± 0.0300"
+        in disagreement(90, 10)
+    )
+    assert ReturnCheck(ONE_BEAD).disagreement() is None
+
+
+@pytest.mark.parametrize(
+    ("dear_costs", "lost"),
+    [
+        (0.05, [[0.25, 0, 0, 0], [0, 0.35, 0, 0], [0, 0, 0, 0.8]]),
+        (0.45, [[0, 0, 0, 0], [0, 0.1, 0, 0], [0.15, 0, 0, 0.8]]),
+    ],
+)
+def test_an_active_trials_regret_is_split_by_cause(dear_costs, lost):
+    task = ActiveTask.cheap_and_dear([0.6, 0.9], [0, dear_costs], deadline=1)
+    rows = [("0", "cheap", 1, "A"), ("", "", 0, "A"), ("0", "dear", 1, "B")]
+    trials = played(task, rows, ("stimuli", "sources", "samples", "choice"))
+    assert regret_by_trial_and_cause(trials).to_numpy() == pytest.approx(np.array(lost))
+
+
+def test_a_look_that_was_not_worth_its_cost_is_stopping_too_late():
+    task = ActiveTask.cheap_and_dear([0.6, 0.9], [0.3, 0.5], deadline=1)
+    trials = played(task, [("0", "dear", 1, "A")], ("stimuli", "sources", "samples", "choice"))
+    assert regret_by_trial_and_cause(trials).iloc[0].tolist() == pytest.approx([0, 0, 0.1, 0])
+
+
+def test_demonstrations_of_one_bead(tmp_path):
+    shown = demonstrations(
+        ONE_BEAD, 40, agent=lambda seen: 1 if seen.any() or random.random() < 0.5 else 2
+    )
+    sampled = shown.mask[:, 1]
+    assert (shown.mask[:, 0].all(), 10 < sampled.sum() < 30) == (True, True)
+    assert (shown.optimal_actions[:, 0] == 2).all()
+    assert shown.action_values[:, 0] == pytest.approx(np.tile([0.5, 0.5, 0.65], (40, 1)))
+    bead = shown.observations[sampled, 1].argmax(axis=1)
+    assert (shown.optimal_actions[sampled, 1] == bead).all()
+    assert (shown.actions[sampled] == [2, 1]).all()
+    assert shown.beliefs[sampled, 1] == pytest.approx(np.array([[0.7, 0.3], [0.3, 0.7]])[bead])
+    assert shown.values[:, 1] == pytest.approx(0.7 * sampled)
+    shown.save(tmp_path / "shown.npz")
+    stored = np.load(tmp_path / "shown.npz")
+    assert (stored["format_version"], stored["actions"].tolist()) == (1, shown.actions.tolist())
+
+
+class Counter:
+    """Takes two samples, and keeps in its state how many steps it has seen since each start."""
+
+    def predict(self, observation, state=None, episode_start=None, deterministic=False):
+        steps = np.where(episode_start, 0, 0 if state is None else state + 1)
+        return np.where(steps % 3 < 2, 2, 1), steps
+
+
+@pytest.mark.parametrize("agent", [Counter(), lambda seen: 2 if seen[:2].sum() == 0 else 1])
+def test_blocks_are_played_whole_and_recorded_in_order(agent):
+    task = BlockTask(Task(evidence=BEADS, deadline=2), trials=3)
+    result = evaluate(agent, task, 103)
+    table, samples = result.trials, 2 if isinstance(agent, Counter) else 1
+    assert table["trial"].tolist() == list(range(1, 106))
+    assert as_any_trials(table, task).position.tolist() == [0, 1, 2] * 35
+    assert (set(table["samples"]), set(table["choice"]), set(table["prior_b"])) == (
+        {samples},
+        {"B"},
+        {0.1, 0.9},
+    )
+    by_block = trial_regrets(as_any_trials(table, task)).reshape(35, 3).mean(axis=1)
+    assert result.regret_se == pytest.approx(by_block.std(ddof=1) / 35**0.5)
+    assert result.notes == []
+
+
+def test_replay_lines_up_states_with_steps_for_trials_of_any_length():
+    task = Task(evidence=BEADS, prior_b=10 / 11)
+    table = pd.DataFrame(
+        {"stimuli": ["1", "", "0 0 1"], "samples": [1, 0, 3], "choice": list("BAA")}
+    )
+    steps = analyses.replay(Counter(), table.assign(subject=list("xxy"), trial=[7, 8, 7]), task)
+    assert steps["h0"].tolist() == steps["step"].tolist() == [0, 1, 0, 0, 1, 2, 3]
+    assert steps["action"].tolist() == [2, 1, 0, 2, 2, 2, 0]
+    assert (steps["trial"].tolist(), "".join(steps["subject"])) == (
+        [7, 7, 8, 7, 7, 7, 7],
+        "xxxyyyy",
+    )
+    assert steps["log10_odds"].to_numpy() == pytest.approx(
+        1 + BEAD * np.array([0, 1, 0, 0, -1, -2, -1])
+    )
+    plain = analyses.replay(Counter(), table, task, hidden=False)
+    assert list(plain) == [
+        "trial",
+        "step",
+        "evidence_log10",
+        "log10_odds",
+        "action",
+        "p_a",
+        "p_b",
+        "p_sample",
+        "value",
+    ]
+    assert plain["trial"].tolist() == [1, 1, 2, 3, 3, 3, 3]
+
+
+def test_a_trial_is_cut_off_at_the_stated_cap_and_play_ends_once_a_quarter_are():
+    for task, cap in ((Task(cost=1), 200), (Task(cost=1, deadline=150, at_deadline="blank"), 300)):
+        with pytest.warns(
+            UserWarning, match=f"1 of 1 trials were still sampling after {cap} "
+        ) as caught:
+            evaluate(lambda _: 2, task, 1)
+        assert caught[0].filename == __file__
+    for endless, count in ((25, 150), (26, 100)):
+        in_turn = partial(next, iter([2, 2] * endless + [0] * 150))
+        with pytest.warns(UserWarning, match="never stops" if count == 100 else "not always stop"):
+            assert evaluate(in_turn, Task(), 150, max_samples=2).trial_count == count
+    with pytest.raises(InputError, match="max_samples must be a whole number from 2 to"):
+        evaluate(abs, ONE_BEAD, max_samples=1)
+
+
+def test_a_wrappers_pay_is_given_beside_the_tasks():
+    def doubled(env):
+        return gym.wrappers.TransformReward(env, lambda reward: reward + 1)
+
+    task = Task(deadline=0, prior_b=1 - 1e-9)
+    for agent in (lambda _: 1, solve(task).policy):
+        with pytest.warns(UserWarning, match=r"paid 2\.0000 a trial where the task pays 1\.0000"):
+            evaluate(agent, task, 7, wrappers=[doubled])
+
+
+def test_a_result_gives_each_conditions_own_trials_task_and_score(tmp_path):
+    tasks = {"007": Task(cost=0.02), "dear": Task(cost=0.05, deadline=2)}
+    table = pd.DataFrame(
+        {"subject": ["01", "=2", "01"], "condition": ["007", "dear", "dear"], "samples": [0, 1, 2]}
+    )
+    fit = {"conditions": [{"condition": name} for name in tasks], "method": {"set_aside": ["=2"]}}
+    write_folder(folder := tmp_path / "r", result_files(tasks, table, {"name": "lab", "fit": fit}))
+    result = Result.open(folder)
+    assert (result.tasks, result.has_agent) == (tasks, False)
+    assert result.tasks["dear"].given() == {"cost": 0.05, "deadline": 2}
+    assert result.trial_table()["subject"].tolist() == ["01", "=2", "01"]
+    parts = {
+        name: (part.task, part.modelled_trials()["samples"].tolist())
+        for name, part in result.by_condition()
+    }
+    assert parts == {"007": (tasks["007"], [0]), "dear": (tasks["dear"], [2])}
+    (folder / "trials.csv").write_text("x")
+    with pytest.raises(DamagedError, match=r"trials\.csv is damaged"):
+        Result.open(folder)
+    for name in ("trials.csv", "result.json"):
+        (folder / name).unlink()
+        with pytest.raises(DamagedError, match=f"{name} is missing$"):
+            Result.open(folder)
+    assert [is_far_from_optimum(each, Task(reward=10)) for each in (0.099, 0.101)] == [False, True]
+
+
+def test_one_conditions_result_goes_by_its_own_name(tmp_path):
+    evaluate(FixedSamples(ONE_BEAD, 0), ONE_BEAD, 3, name="guess").save(tmp_path / "r")
+    result = Result.open(tmp_path / "r")
+    assert result.by_condition() == [("guess", result)]
+    assert result.record["score"]["regret"] == pytest.approx(0.15)

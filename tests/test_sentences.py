@@ -1,0 +1,492 @@
+"""What a report says, word for word, of results that are made by hand."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from tasks import BEADS
+
+from hetevidence_gym import ActiveTask, Task
+from hetevidence_gym.experiments import analyses
+from hetevidence_gym.experiments.reports import active_findings, findings, overview
+from hetevidence_gym.experiments.reports.measures import Condition
+from hetevidence_gym.experiments.reports.names import Names
+from hetevidence_gym.experiments.reports.subject_findings import FitFindings
+from hetevidence_gym.experiments.trials.dataset import as_dataset
+from hetevidence_gym.experiments.trials.kinds import as_any_trials
+
+EARLY, COLLAPSE, BOUND = "early commitment", "collapse", "in the bound"
+NONE, UNKNOWN = (0.0, "not found"), (np.nan, "not identified")
+
+
+def condition(name="a", *runs, task=None, **tables):
+    """Each run is its early and its late (size, finding). Intervals reach 0.1 each way."""
+    rows = [
+        {"effect": effect, "measure": measure, "size_log10": size + more, "finding": finding}
+        | {"low": size - 0.1, "high": size + 0.1}
+        for run in runs or [(NONE, NONE)]
+        for effect, (size, finding) in zip((EARLY, COLLAPSE), run, strict=True)
+        for more, measure in enumerate(
+            [BOUND, "if it summed exactly", "apparent", "constant bound predicts"]
+        )
+    ]
+    calls = pd.DataFrame(rows)
+    means = calls.groupby(["effect", "measure"], as_index=False)["size_log10"].mean()
+    return Condition(name, "", task or Task(), [], 0, {"calls": calls, "verdict": means} | tables)
+
+
+def test_the_scores_in_words():
+    plain = {
+        "regret": [0.01, 0.02],
+        "optimal_value": 0.9,
+        "mean_samples": 4,
+        "timeouts": 0,
+        "unfinished": 0,
+    }
+    summary = pd.DataFrame(plain | dict.fromkeys(("greedy_regret", "accuracy", "rate"), np.nan))
+    (text,) = findings.score_findings(summary, [condition()])
+    assert text.endswith(
+        ("is 0.0100 to 0.0200, against an optimal return of 0.900. A "
+        "trial takes 4.00 samples on average.")
+    )
+    references = pd.DataFrame({"decider": ["optimal", "best constant bound"], "regret": [0, 0.03]})
+    full = summary.assign(greedy_regret=0.005, accuracy=0.8, rate=0.2, optimal_rate=0.25)
+    (text,) = findings.score_findings(full, [condition(references=references), condition("b")])
+    assert text.endswith(
+        "0.0200 with sampled actions and 0.0050 with greedy ones, against an optimal return of "
+        "0.900. Accuracy is 0.800. A trial takes 4.00 samples on average. Where time counts, the "
+        "reward a second is 0.2000, which is 80.0% of the best; regret there charges time at the "
+        "best rate. The best constant bound would lose 0.0300."
+    )
+    for column in ("timeouts", "unfinished"):
+        (text,) = findings.score_findings(full.assign(**{column: 1}), [condition()])
+        assert "0.800, with unanswered trials counted as errors." in text
+
+
+RISE, FALL, WIDE = (0.3, "found"), (-0.2, "reversed"), (0.2, "not found")
+WHEN = "from the start of the trial to its middle"
+
+
+@pytest.mark.parametrize(
+    ("runs", "said"),
+    [
+        ({"a": [RISE]}, f"Yes: the bound rises by 0.30 {WHEN}."),
+        ({"a": [NONE]}, "No, none is found."),
+        ({"a": [(0.14, "not found")]}, "No, none is found."),
+        ({"a": [WIDE]}, "None is found, but these data cannot rule out one of 0.30."),
+        ({"a": [UNKNOWN] * 2}, "These data cannot say: the bound is not identified there."),
+        (
+            {"a": [FALL]},
+            f"No, none is found. The opposite is found: the bound falls by 0.20 {WHEN}.",
+        ),
+        (
+            {"a": [RISE] * 2},
+            f"Yes: it is found in 2 of 2 runs, where the bound rises by 0.30 {WHEN}.",
+        ),
+        ({"a": [NONE, WIDE]}, "No: it is found in 0 of 2 runs."),
+        (
+            {"a": [RISE, UNKNOWN], "b": [FALL]},
+            f"In some runs: it is found in 1 of 3 runs, where the bound rises by 0.30 {WHEN} (a). "
+            f"The opposite is found in 1 of 3: the bound falls by 0.20 {WHEN} (b). In 1 of 3 the "
+            "bound is not identified, so they cannot say.",
+        ),
+    ],
+)
+def test_the_answer_to_a_question(runs, said):
+    rows = [(name, size, size + 0.1, call) for name, own in runs.items() for size, call in own]
+    calls = pd.DataFrame(rows, columns=["condition", "size_log10", "high", "finding"])
+    assert findings.answer(EARLY, calls) == f"Is there early commitment? {said}"
+
+
+def test_each_effect_is_given_by_all_four_measures():
+    early, late = findings.effect_findings([condition("a", (FALL, NONE), (UNKNOWN, NONE))], "runs")
+    assert early.endswith(
+        "The estimated rise in the bound is -0.20 (within -0.30 to -0.10 at 99%). If the sum were "
+        "taken to be exact, it would be 0.80. Measured as evidence at the decision, which is not "
+        "the bound, it is 1.80; a constant bound alone predicts 2.80."
+    )
+    remark = "That is about the trial's late part; an earlier fall is given above."
+    assert f"{remark} The estimated fall in the bound is 0.00" in late
+    assert remark not in early
+    for run in ((FALL, RISE), (NONE, NONE)):
+        assert remark not in findings.effect_findings([condition("a", run)], "runs")[1]
+    assert findings.effect_findings([condition("a", (UNKNOWN, NONE))], "runs")[0].endswith("there.")
+
+
+@pytest.mark.parametrize(
+    ("treated", "said"),
+    [
+        ([RISE, RISE], "Yes: it is found in 2 of 2"),
+        ([(0.9, "found"), NONE], "Not clearly: it is found in 1 of 2"),
+        ([(0.15, "found"), UNKNOWN], "Not clearly: it is found in 1 of 1"),
+        ([NONE], "No: it is found in 0 of 1"),
+        ([UNKNOWN], "These data cannot say."),
+    ],
+)
+def test_what_drives_an_effect(treated, said):
+    dear = condition("dear", *[(each, NONE) for each in treated], task=Task(cost=0.05))
+    (cost,) = findings.effect_findings([condition(), dear], "runs")[2:]
+    assert cost.startswith(f"Does cost drive early commitment? {said}")
+    timed = condition("timed", *[(NONE, each) for each in treated], task=Task(deadline=5))
+    (deadline,) = findings.effect_findings([condition(), timed], "runs")[2:]
+    assert deadline.startswith(f"Does the deadline drive the collapse? {said}")
+    if said.startswith("Yes"):
+        assert cost.endswith(
+            "at cost 0.05, and in 0 of 1 at 0.01. From cost 0.01 to 0.05 the apparent effect goes "
+            "from 2.00 to 2.30, and the effect in the bound from 0.00 to 0.30."
+        )
+        assert deadline.endswith(
+            "The mean collapse in the bound is 0.30 with a deadline and 0.00 without one."
+        )
+        for task in (Task(cost=0.05, reward=2), Task(cost=[0.05, 0.1])):
+            assert len(findings.effect_findings([condition(), condition("b", task=task)], "")) == 2
+
+
+def test_a_rise_of_the_optimal_bound_is_compared_at_the_same_steps():
+    def with_bounds(optimal, own=(np.nan,)):
+        tables = (pd.DataFrame({"step": range(len(b)), "bound_log10": b}) for b in (optimal, own))
+        return condition(**dict(zip(("optimal_bound", "bound_by_step"), tables, strict=True)))
+
+    rising, zigzag = [1, 0.8, 0.8, 1.1, 1.4, 0.2], with_bounds([1, 0.8, 1, 0.8, 1.04])
+    assert findings.optimum_findings([with_bounds(rising, [np.nan, 2, 3, 3, 2.5, 9]), zigzag]) == [
+        "In “a” the optimal bound rises, by 0.60. From 1 to 4 samples it moves by +0.60, and the "
+        "decider's by +0.50."
+    ]
+    assert (
+        findings.optimum_findings([with_bounds(rising, [1])] * 13)
+        == ["In “a” the optimal bound rises, by 0.60."] * 12
+    )
+    assert findings.optimum_findings([zigzag]) == ["The optimal bound does not rise on this task."]
+    assert findings.optimum_findings([zigzag] * 2)[0].endswith("in any of these conditions.")
+
+
+@pytest.mark.parametrize(
+    ("runs", "said"),
+    [
+        ([(NONE, UNKNOWN)], "No change in it within a trial is found."),
+        ([(UNKNOWN, UNKNOWN)], "These trials do not show whether that changes within a trial."),
+        ([(RISE, FALL)], "That rises early in a trial, and rises late in a trial."),
+        (
+            [(FALL, RISE), (NONE, RISE)],
+            ("That falls early in a trial in 1 of 2 cases, and falls "
+            "late in a trial in 2 of 2 cases."),
+        ),
+    ],
+)
+def test_the_overview_of_the_bound(runs, said):
+    scores = pd.DataFrame({"regret": [0.05], "mean_samples": 4.26})
+    _, text = overview.sentences([condition("a", *runs, task=Task(reward=2))], scores, True, None)
+    assert text.startswith(
+        "The decider takes 4.3 samples a trial. Against the best strategy it loses 2.50% "
+    )
+    assert text.endswith(f"is called its bound. {said}")
+
+
+def test_the_overview_of_other_tasks_and_of_a_fit():
+    scores, odd = (
+        pd.DataFrame({"regret": [4e-5], "mean_samples": 1}),
+        Task(hazard=0.1, timing={"between": 1}),
+    )
+    task, text = overview.sentences([condition(task=odd)], scores, False, fit_report())
+    assert ("take time" in task, "can also switch" in task) == (True, True)
+    assert "loses at most 0.01% " in text
+    assert text.endswith("nothing is said of stopping. The model that fits best is constant.")
+    task, text = overview.sentences([condition()], scores, True, fit_report(data_in_doubt=True))
+    assert ("can cost something" in task, "switch" in task) == (True, False)
+    assert text.startswith("Nothing is concluded")
+
+
+def fit_report(
+    evidence=None, bound=(NONE, NONE), subjects=2, effects=(), record=None, failed=(), **method
+):
+    models = {
+        name: {"log_evidence": value, "log_evidence_se": 0.5, "description": f"is {name}"}
+        | {"diagnostics": [{"model": name, "check": "", "passed": name not in failed}]}
+        for name, value in (evidence or {"constant": 0}).items()
+    }
+    calls = [
+        {"size_log10": size, "low": size - 0.1, "high": size + 0.1, "finding": call}
+        | {"borderline": size == 0.11, "step": 1, "middle_step": 2}
+        for size, call in bound
+    ]
+    method = {
+        "population": True,
+        "doubts": [],
+        "flaws": ["noise"],
+        "effects": {"bound_log10": "group"},
+    } | method
+    fit = {"models": models, "best_model": next(iter(models)), "method": method, "flaws": []}
+    fit |= {"subjects": [{}] * subjects, "bound": {"calls": calls}} | (record or {})
+    columns = ["parameter", "term", "estimate", "low", "high", "p_above_0", "prior_share"]
+    trials = pd.DataFrame(
+        {"stimuli": ["1", "", "", "1"], "samples": [1, 0, 0, 1], "choice": list("AAAB")}
+    )
+    return SimpleNamespace(
+        fit=fit, method=method, best=fit["best_model"], names=Names(fit), stops_freely=True,
+        result=SimpleNamespace(record={"score": {"trial_count": 1_200, "mean_samples": 3.14}}),
+        effects=lambda: pd.DataFrame(effects, columns=columns),
+        data=as_dataset(trials, Task(evidence=BEADS, cost=0.05, deadline=1)),
+    )  # fmt: skip
+
+
+def opening(**arguments):
+    return FitFindings(fit_report(**arguments)).opening()
+
+
+def found(**arguments):
+    return FitFindings(fit_report(**arguments)).findings()
+
+
+def test_a_plain_fit_in_words():
+    assert opening(subjects=1) == [
+        "In 1,200 trials, 1 subject took 3.1 samples of evidence on average before choosing.",
+        "The bound, which is how much evidence a subject waits for, shows no clear early rise "
+        "(-0.10 to 0.10), and shows no clear late fall (-0.10 to 0.10); these are log₁₀ units, "
+        "with 99% intervals.",
+        "One model was fitted, constant, in which a subject is constant.",
+        "The chief doubt is that all this holds only if the task was as stated below.",
+    ]
+    assert " 2 subjects took" in opening()[0]
+    assert found(subjects=1) == [
+        "Which model fits best? The constant model fits best: it is constant.",
+        "At a cost of 0.05 a sample, the subjects lose 0.0750 by stopping too soon, 0.0000 by "
+        "sampling too long, 0.1000 by choosing the wrong side.",
+    ]
+    assert "? Across 2 subjects, the constant" in found()[0]
+    assert "? Pooled over 2 subjects, the constant" in found(population=False)[0]
+    assert opening(data_in_doubt=True)[0].startswith("Nothing is concluded")
+    assert found(data_in_doubt=True)[0].startswith("No model or verdict")
+
+
+def test_a_fits_bound_in_words():
+    assert (
+        "rises early in a trial by 0.11 (0.01 to 0.21), which is borderline, and rises late in a "
+        "trial by 0.20 (0.10 to 0.30); these"
+    ) in opening(bound=((0.11, "found"), FALL))[1]
+    assert (
+        "falls early in a trial by 0.20 (0.10 to 0.30), and falls late"
+        in opening(bound=(FALL, RISE))[1]
+    )
+    assert opening(bound=(UNKNOWN, UNKNOWN))[1].endswith("and cannot be judged late in a trial.")
+
+
+def test_how_far_ahead_the_best_model_is():
+    clear, close = {"constant": 0, "rising": -5.2}, {"constant": 0, "optimal": -90, "rising": -5.1}
+    assert opening(evidence=clear)[2].endswith(
+        "is constant, and it is clearly ahead of the others."
+    )
+    assert found(evidence=clear)[0].endswith(
+        "Next is rising, 5.2 ± 0.7 behind in log evidence. That is decisive."
+    )
+    assert opening(evidence=close)[2].endswith("but the data cannot tell it from rising.")
+    assert found(evidence=close)[0].endswith(
+        "5.1 ± 0.7 behind in log evidence. The data cannot tell the two apart."
+    )
+    failed = opening(evidence=clear, failed=["rising"])
+    assert failed[0] == "The fit of rising failed its own checks, so nothing is called from it."
+    assert failed[-1] == "No model is named best."
+    assert found(evidence=clear, failed=["rising"])[0].endswith(
+        "None is named, since the fit of rising failed."
+    )
+
+
+def test_a_model_whose_name_disagrees_with_the_bound_is_the_chief_doubt_unless_there_is_a_worse():
+    case = {"evidence": {"rising": 0, "constant": -9}, "bound": (NONE, RISE)}
+    assert opening(**case)[-1].endswith("this model's shape is not the one found for the bound.")
+    text = found(**case)[0]
+    assert ("does not show that the bound rises." in text, "Even so the bound falls," in text) == (
+        True,
+        True,
+    )
+    assert ["exact sum" in each for each in (text, found(**case, flaws=[])[0])] == [False, True]
+    assert found(**case | {"bound": (NONE, FALL)})[0].endswith("That is decisive.")
+    assert opening(bound=(RISE, RISE))[-1].endswith("as stated below.")
+    doubts = ["it rained. A lot", "it fails to reproduce"]
+    assert opening(**case, doubts=doubts)[-1] == "The chief doubt is that it rained."
+    assert opening(doubts=doubts[::-1])[-1].endswith("fails to reproduce parts of the data.")
+
+
+def test_effects_in_words():
+    effects = [
+        ("bound_log10", "Intercept", 1, 0.9, 1.1, 1, 0),
+        ("bound_log10", "x", -0.3, -0.5, -0.1, 0.001, 0),
+        ("bound_log10", "y", 0.2, 0.01, 0.4, 0.98, 0),
+        ("bound_log10", "z", 0.1, -0.5, 0.7, 0.6, 0.99),
+        ("leak", "x", 0, -0.1, 0.1, 0.5, 0),
+        ("noise_log10", "x", 0.4, 0.2, 0.6, 0.9999, 0),
+    ]
+    clear = "each unit of x -0.3 (-0.5 to -0.1); each unit of y +0.2 (0.01 to 0.4, borderline)"
+    assert opening(effects=effects)[2:-2] == [f"The height of the bound depends on group: {clear}."]
+    assert found(effects=effects)[1:-1] == [
+        ("Does the height of the bound depend on group? Yes, in 2 of "
+        f"3 terms, at 95% each: {clear}; ")
+        "each unit of z +0.1 (-0.5 to 0.7, mostly the prior).",
+        ("Does the noise depend on group? Yes, in 1 of 1 terms, at 95% "
+        "each: each unit of x +0.4 (0.2 to 0.6)."),
+    ]
+    assert opening(effects=effects[4:5])[2] == "No difference by group is found in the leak."
+    assert "? No difference is found, at 95%" in found(effects=effects[4:5])[1]
+    assert len(found(effects=effects, failed=["constant"])) == 2
+
+
+def test_flaws_in_words():
+    keys = ("flaw", "parameter", "estimate", "low", "high", "call", "borderline")
+    rows = [
+        ("noise", "noise_log10", 0.1, 0, 0.3, "cannot tell", False),
+        ("bias", "bias_log10", -0.2, -0.3, -0.1, "present", True),
+        ("leak", "leak", 0.5, 0.4, 0.6, "present", False),
+        ("bias", "bias_log10", 0.01, 0, 0.02, "negligible", False),
+        ("bias", "bias_log10", 0.2, 0.1, 0.3, "present", False),
+    ]
+    record = {"flaws": [dict(zip(keys, row, strict=True)) for row in rows]}
+    assert found(record=record, choice_labels=["left", "right"])[1] == (
+        "Which flaws do the subjects have? Present: the side bias, -0.2 towards “left” (-0.3 to "
+        "-0.1, borderline); the leak, 0.5 (0.4 to 0.6); the side bias, 0.2 towards “right” (0.1 to "
+        "0.3). Too small to matter: the side bias, 0.01 (0 to 0.02). The data cannot tell: the "
+        "noise, 0.1 (0 to 0.3)."
+    )
+    assert "flaws (noise); the intervals" in opening(record=record)[-1]
+    assert len(found(record=record, failed=["constant"])) == 2
+    old = [{"flaw": "leak", "supported": True}, {"flaw": "lag", "supported": False}]
+    assert [found(record={"flaws": each})[1] for each in (old, old[1:])] == [
+        f"Which flaws does BIC support? {said}." for said in ("Leak", "None")
+    ]
+
+
+def test_further_questions_in_words():
+    def row(estimate, **labels):
+        return {
+            "parameter": "leak",
+            "estimate": estimate,
+            "low": estimate - 0.1,
+            "high": estimate + 0.1,
+        } | labels
+
+    careless = [row(0.5, term="mean", careless="without"), row(0.3, term="mean", careless="with")]
+    answers = {
+        "with_careless": careless,
+        "contrasts": [row(size, contrast="a - b") for size in (0.2, 0.05, -0.05, -0.2)],
+        "correlations": [
+            row(size, trait=name)
+            for name, size in (("u", 0.2), ("v", 0.05), ("w", -0.2), ("x", -0.05))
+        ],
+        "reliabilities": [row(0.8, across="day")],
+    }
+    text = found(record={"answers": answers})[1:-1]
+    assert (
+        text[0]
+        == ("What do the careless subjects change? The leak is 0.50 (0.40 to 0.60) without "
+        "them and 0.30 (0.20 to 0.40) with them.")
+    )
+    assert [each.split("? ")[1][:11] for each in text[1:5]] == [
+        "It is not 0",
+        "It may be 0",
+        "It may be 0",
+        "It is not 0",
+    ]
+    assert text[5].startswith(
+        ("Does the leak go with a trait? Yes, with u and w. The correlations, at "
+        "95% each, are: u, 0.20 (0.10 to 0.30); v")
+    )
+    assert (
+        text[6]
+        == "Is the leak stable across day? A subject's true values correlate 0.80 (0.70 to 0.90)."
+    )
+    answers = {
+        "with_careless": [*careless, row(0.1, term="x", careless="with")],
+        "correlations": [row(0, trait="u")],
+    }
+    text = found(record={"answers": answers})[1:-1]
+    assert text[0].endswith("? The leak, each unit of x, is 0.10 (0.00 to 0.20) with them.")
+    assert "No link is found" in text[1]
+
+
+def active_condition(task, *rows, name="a"):
+    table = pd.DataFrame(rows, columns=["stimuli", "sources", "choice"])
+    trials = as_any_trials(table.assign(samples=table["stimuli"].str.split().map(len)), task)
+    references = pd.DataFrame({"decider": ["optimal", "one", "two"], "regret": [0, 0.1, 0.25]})
+    causes = analyses.regret_by_cause(trials, task)
+    return SimpleNamespace(
+        name=name, task=task, trials=trials, references=references, causes=causes
+    )
+
+
+def test_an_active_task_in_words():
+    task = ActiveTask([[2, 0], [0, 2]], ActiveTask.cheap_and_dear([0.6, 0.9], [0, 0.1]).sources, 1)
+    rows = ("0", "cheap", "A"), ("0", "cheap", "A"), ("", "", "A"), ("0", "dear", "A")
+    several = [active_condition(task, *rows, name=name) for name in "abcdefg"]
+    summary = pd.DataFrame(
+        {
+            "condition": list("abcdefg"),
+            "regret": [0.425, 1.9e-6] + [2.1e-6] * 5,
+            "mean_samples": 0.75,
+        }
+    )
+    assert active_findings.opening(summary, several[:1], "the agent") == [
+        "The agent lost 0.42 a trial against the optimum, which earns 1.7. That is 21.25% of the "
+        "range of payoffs. The largest part, 59%, came from asking the wrong source. A trial had "
+        "0.8 samples, where the optimum takes 1.0."
+    ]
+    said = active_findings.opening(summary, several, "it")
+    assert said[1] == "In “b”: it lost nothing against the optimum, which earns 1.7 a trial."
+    assert (said[2][:23], said[6:]) == (
+        "In “c”: it lost 2.1e-06",
+        ["The other conditions are in the tables and figures."],
+    )
+    assert len(active_findings.opening(summary, several[:6], "it")) == 6
+    assert active_findings.findings(several[:1], "it") == [
+        "A trial's samples were 0.50 from cheap (optimum 0.00), 0.25 from dear (optimum 1.00).",
+        "Simpler rules would lose 0.1 by one; 0.25 by two.",
+    ]
+
+
+def test_a_sure_option_and_items_in_words():
+    task, sure, risky = ActiveTask.sure_option(deadline=1), ("", "", "sure"), ("0", "sample", "A")
+    said = [
+        active_findings.findings([active_condition(task, *rows)], "it")[0]
+        for rows in ([sure], [risky], [sure, *[risky] * 3])
+    ]
+    assert said == [
+        "It always took the sure option.",
+        "It never took the sure option.",
+        "It took the sure option in 25% of choices. The leading risky choice would have been right "
+        "in 50% of those, against 60% where it was waived.",
+    ]
+    items = active_condition(ActiveTask.items(deadline=2), ("1 1", "A A", "A"))
+    items.optimal, items.ranks = items.trials, pd.DataFrame({"share": [0.5, 0.25, 0.25]})
+    said = ("75% of looks went to the two leading items, against 83% of "
+    "the optimum's, and 67% at random.")
+    assert active_findings.findings([items], "it")[1] == said
+    items.ranks = items.ranks[:2]
+    assert len(active_findings.findings([items], "it")) == 2
+
+
+def test_who_played_and_what_was_fitted_in_an_active_task():
+    network, other = SimpleNamespace(has_agent=True), SimpleNamespace(has_agent=False)
+    results = [("a", network), ("b", network)], [("a", network)] * 2, [("a", network), ("b", other)]
+    assert [active_findings.who_played(each, None) for each in results] == [
+        "the network",
+        "the networks",
+        "the agent",
+    ]
+    fits = [SimpleNamespace(subjects=[0] * count) for count in (1, 2)]
+    assert [active_findings.who_played([], each) for each in fits] == [
+        "the subject",
+        "the subjects",
+    ]
+    estimates = pd.DataFrame(
+        {"parameter": ["a", "b"], "estimate": 2, "low": 1, "high": 3, "identified": [False, True]}
+    )
+    method = {"meanings": {"b": "the cost"}, "seed": 4, "priors": {"b": {"low": 0, "high": 9}}}
+    method |= {"sampler": "nuts", "fixed": {"a": 1}, "effects": {"b": "age"}, "population": False}
+    fit = SimpleNamespace(estimates=estimates, method=method)
+    assert active_findings.of_the_model(fit) == [
+        "The cost (b) is 2, with a 95% interval from 1 to 3."
+    ]
+    _, model, posterior = active_findings.methods(fit)
+    assert model.endswith("are open. a was fixed at 1. b depended on age.")
+    assert (
+        posterior
+        == "The posterior was found by NUTS, with seed 4. The middle 95% of each prior: b, 0 to 9."
+    )
