@@ -28,9 +28,9 @@ def brief_fits():
     """For tests of what surrounds a fit: it ends once it passes its checks, and is less precise."""
     from hetevidence_gym.experiments.inference import infer, peaks
 
-    usual = infer.Effort.of
+    usual = infer.Effort.for_cost
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(infer.Effort, "of", lambda *size: usual(*size)._replace(usual_draws=0))
+        patch.setattr(infer.Effort, "for_cost", lambda cost: usual(cost)._replace(usual_draws=0))
         patch.setattr(peaks, "_RESTARTS", 0)
         yield
 

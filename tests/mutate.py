@@ -141,6 +141,14 @@ class InOrder:
 
     def __init__(self, tests, seconds):
         self._rank, self._left = {test: rank for rank, test in enumerate(tests)}, seconds
+        self._slowest = defaultdict(float)
+        for test, taken in seconds_by_test().items():
+            file = test.partition("::")[0]
+            self._slowest[file] = max(self._slowest[file], taken)
+
+    def pytest_runtest_logstart(self, nodeid):
+        """A fault that makes a test hang is noticed. Any test may wait for its file's fixtures."""
+        signal.alarm(30 + 3 * int(self._slowest[nodeid.partition("::")[0]]))
 
     def pytest_collection_modifyitems(self, items):
         kept = (item for item in items if item.nodeid in self._rank)
@@ -183,7 +191,7 @@ def is_noticed(fault, seconds, quiet=True):
     path.write_text(fault["source"], "utf-8")
     if (child := os.fork()) == 0:
         os.setsid()
-        signal.alarm(int(6 * seconds) + 60)  # a fault that makes a test hang is noticed
+        signal.alarm(120)
         for stream in (1, 2) if quiet else ():
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         files = sorted({test.partition("::")[0] for test in fault["tests"]})

@@ -47,8 +47,8 @@ def test_the_scores_in_words():
     summary = pd.DataFrame(plain | dict.fromkeys(("greedy_regret", "accuracy", "rate"), np.nan))
     (text,) = findings.score_findings(summary, [condition()])
     assert text.endswith(
-        ("is 0.0100 to 0.0200, against an optimal return of 0.900. A "
-        "trial takes 4.00 samples on average.")
+        "is 0.0100 to 0.0200, against an optimal return of 0.900. A "
+        "trial takes 4.00 samples on average."
     )
     references = pd.DataFrame({"decider": ["optimal", "best constant bound"], "regret": [0, 0.03]})
     full = summary.assign(greedy_regret=0.005, accuracy=0.8, rate=0.2, optimal_rate=0.25)
@@ -169,8 +169,10 @@ def test_a_rise_of_the_optimal_bound_is_compared_at_the_same_steps():
         ([(RISE, FALL)], "That rises early in a trial, and rises late in a trial."),
         (
             [(FALL, RISE), (NONE, RISE)],
-            ("That falls early in a trial in 1 of 2 cases, and falls "
-            "late in a trial in 2 of 2 cases."),
+            (
+                "That falls early in a trial in 1 of 2 cases, and falls "
+                "late in a trial in 2 of 2 cases."
+            ),
         ),
     ],
 )
@@ -319,11 +321,12 @@ def test_effects_in_words():
     clear = "each unit of x -0.3 (-0.5 to -0.1); each unit of y +0.2 (0.01 to 0.4, borderline)"
     assert opening(effects=effects)[2:-2] == [f"The height of the bound depends on group: {clear}."]
     assert found(effects=effects)[1:-1] == [
-        ("Does the height of the bound depend on group? Yes, in 2 of "
-        f"3 terms, at 95% each: {clear}; ")
-        "each unit of z +0.1 (-0.5 to 0.7, mostly the prior).",
-        ("Does the noise depend on group? Yes, in 1 of 1 terms, at 95% "
-        "each: each unit of x +0.4 (0.2 to 0.6)."),
+        "Does the height of the bound depend on group? Yes, in 2 of 3 terms, at 95% each: "
+        f"{clear}; each unit of z +0.1 (-0.5 to 0.7, mostly the prior).",
+        (
+            "Does the noise depend on group? Yes, in 1 of 1 terms, at 95% "
+            "each: each unit of x +0.4 (0.2 to 0.6)."
+        ),
     ]
     assert opening(effects=effects[4:5])[2] == "No difference by group is found in the leak."
     assert "? No difference is found, at 95%" in found(effects=effects[4:5])[1]
@@ -374,10 +377,9 @@ def test_further_questions_in_words():
         "reliabilities": [row(0.8, across="day")],
     }
     text = found(record={"answers": answers})[1:-1]
-    assert (
-        text[0]
-        == ("What do the careless subjects change? The leak is 0.50 (0.40 to 0.60) without "
-        "them and 0.30 (0.20 to 0.40) with them.")
+    assert text[0] == (
+        "What do the careless subjects change? The leak is 0.50 (0.40 to 0.60) without "
+        "them and 0.30 (0.20 to 0.40) with them."
     )
     assert [each.split("? ")[1][:11] for each in text[1:5]] == [
         "It is not 0",
@@ -386,8 +388,8 @@ def test_further_questions_in_words():
         "It is not 0",
     ]
     assert text[5].startswith(
-        ("Does the leak go with a trait? Yes, with u and w. The correlations, at "
-        "95% each, are: u, 0.20 (0.10 to 0.30); v")
+        "Does the leak go with a trait? Yes, with u and w. The correlations, at "
+        "95% each, are: u, 0.20 (0.10 to 0.30); v"
     )
     assert (
         text[6]
@@ -455,8 +457,10 @@ def test_a_sure_option_and_items_in_words():
     ]
     items = active_condition(ActiveTask.items(deadline=2), ("1 1", "A A", "A"))
     items.optimal, items.ranks = items.trials, pd.DataFrame({"share": [0.5, 0.25, 0.25]})
-    said = ("75% of looks went to the two leading items, against 83% of "
-    "the optimum's, and 67% at random.")
+    said = (
+        "75% of looks went to the two leading items, against 83% of "
+        "the optimum's, and 67% at random."
+    )
     assert active_findings.findings([items], "it")[1] == said
     items.ranks = items.ranks[:2]
     assert len(active_findings.findings([items], "it")) == 2

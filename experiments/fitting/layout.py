@@ -173,9 +173,12 @@ class Layout:
             else:
                 offsets[:, each.coefficients.start] = -0.2, 0.2
         cautious, hasty = self.hierarchy.prior_mean + offsets * self.hierarchy.prior_sd
-        # Set free at once, a varying bound gives way to noise, and a population's peak is missed.
-        varying = [e.coefficients.start for e in self.free if e.parameter.flaw == "varying bound"]
-        return [Start(cautious), Start(hasty, varying if self.study.subject_count > 1 else ())]
+        # A varying bound trades against noise and softness along a ridge, on which chains only
+        # creep. Set free at once, both would land at one place on it, and agree for no reason.
+        held = [e.coefficients.start for e in self.free if e.parameter.flaw == "varying bound"]
+        return [
+            Start(each, held if self.study.subject_count > 1 else ()) for each in (cautious, hasty)
+        ]
 
     def scaled(self, points: Floats, rows: Ints) -> dict[str, Floats]:
         """In these rows of the data set, from a point for each."""

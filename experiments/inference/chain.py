@@ -27,7 +27,6 @@ from hetevidence_gym.experiments.inference.sites import (
 )
 
 _GAIN = 0.7  # the share of a round's pull that a subject follows
-_MOMENTUM, _FURTHEST_AHEAD = 0.9, 2.0  # the second in posterior SDs
 _KEPT = 0.6  # at least this share of a chain's rounds is averaged
 _MOST_WIDENING = 1.5  # of the coefficients' posterior in any direction, in one round
 
@@ -85,14 +84,14 @@ class Chain:
         self._recent: Moments | None = None
         self._boldness = np.ones((len(centre), 1))
 
-    def run(self, rounds: int, draws: int, on_round: Callable[[int], object]) -> Average:
+    def run(self, rounds: int, draws: int, on_round: Callable[[], object]) -> Average:
         """Of so many more rounds."""
         average = None
         for done in range(rounds):
             before = self.gaussian
             latest = Average(self._round(draws), before.log_sds, before)
             average = (average or latest).blended(latest, 1 / (done + 1))
-            on_round(draws)
+            on_round()
         assert average is not None
         return average
 
@@ -107,7 +106,7 @@ class Chain:
 
         # The curvature needs a memory of a few draws a dimension. The gradient is the latest one.
         self._rounds += 1
-        share = max(3 / (self._rounds + 2), min(draws / (4 * dimensions), 0.6))
+        share = max(3 / (self._rounds + 2), min(draws / (4 * dimensions), 0.25))
         recent = self._recent = (self._recent or latest).blended(latest, share)
         curvature = recent.curvature(before.point_covariances)
         sites = self._within_reach(Sites(latest.point, latest.gradient, curvature))
@@ -122,19 +121,10 @@ class Chain:
                 after, after.given_sites, after.log_sds + after.log_sd_step.clip(-0.25, 0.25)
             )
         self.gaussian = after
-        target = after.point_means + after.point_by_coefficients @ self._ahead(before, after)
-        self.centre = self.centre + (target - self.centre).clip(-LONGEST_STEP, LONGEST_STEP)
+        self.centre = self.centre + (after.point_means - self.centre).clip(
+            -LONGEST_STEP, LONGEST_STEP
+        )
         return latest._replace(point=sites.centre, gradient=sites.gradient)
-
-    def _ahead(self, before: Gaussian, after: Gaussian) -> Floats:
-        """How far beyond the coefficients' mean to draw next, as in Nesterov's method.
-
-        Along a bent ridge the sites' curvature is far too high, and plain steps only creep.
-        """
-        if len(self.centre) == 1:
-            return np.zeros_like(after.mean)
-        ahead = _MOMENTUM / _GAIN * (after.mean - before.mean)
-        return ahead / max(np.abs(ahead / after.sd).max() / _FURTHEST_AHEAD, 1)
 
     def _within_reach(self, sites: Sites) -> Sites:
         """The same, but pulling no subject more than a few SDs, unless it keeps being pulled."""
@@ -157,9 +147,7 @@ class Window:
         self._runs: list[tuple[int, Average]] = []
         self._rounds = 0
 
-    def extend(
-        self, chain: Chain, rounds: int, draws: int, on_round: Callable[[int], object]
-    ) -> None:
+    def extend(self, chain: Chain, rounds: int, draws: int, on_round: Callable[[], object]) -> None:
         for _ in range(1 if self._runs else 2):
             self._runs.append((rounds, chain.run(rounds, draws, on_round)))
             self._rounds += rounds

@@ -13,7 +13,7 @@ from hetevidence_gym.experiments.inference.evidence import Corrections
 from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy, LogLikelihood
 from hetevidence_gym.experiments.inference.peaks import Landscape
 from hetevidence_gym.experiments.inference.posterior import Check, Posterior, draws_from, joined
-from hetevidence_gym.experiments.inference.sites import Gaussian
+from hetevidence_gym.experiments.inference.sites import Gaussian, distance
 
 STARTS, DRIFT, PEAKS = "starts agree", "no drift", "peaks"
 PARETO_K, SD_WEIGHTS = "weights of subjects", "weights of SDs"
@@ -24,41 +24,27 @@ _AIM_FOR_ONE = 0.7
 _CHECKS_IN_A_DOUBLING = 5  # of the work
 _PARETO_LIMIT, _MOST_WASTED = 0.7, 0.95
 _DECISIVE = 4.0  # a gap in log evidence, beyond three of its errors, that marks a lower peak
-_FIRST_DRAWS = 4  # in a round, while a chain is still on its way
-_OTHER_PEAK = 3.0  # in SDs of the narrower: chains that rest this far apart are on two peaks
+_PATIENCE = 0.25  # the share of the most work after which chains that rest apart are joined
 
 
 class Effort(NamedTuple):
     """It follows from the size of the data alone, so the seed cannot change what is estimated."""
 
-    first_rounds: int  # of `_FIRST_DRAWS` each, which are never averaged
-    draws_a_round: int  # after those. With too few, the weights undo too little of a site's error
+    draws_a_round: int
     usual_draws: int  # in one chain: up to here, it goes on until it meets the aim
     most_draws: int  # and up to here, until it passes its checks
     evidence_draws: int
 
     @classmethod
-    def of(cls, subjects: int, cost: int) -> "Effort":
+    def for_cost(cls, cost: int) -> "Effort":
         """`cost` is about the number of decisions in the data."""
         if cost > 100_000:
-            effort = cls(10, 8, 150, 600, 48)
-        elif cost > 20_000:
-            effort = cls(10, 12, 240, 800, 96)
-        elif cost > 2_000:
-            effort = cls(8, 12, 300, 1_000, 160)
-        else:
-            return cls(6, 8, 800, 3_000, 256)
-        if subjects > 1:
-            return effort
-        # The sites' errors matter when many of them add up.
-        return effort._replace(
-            first_rounds=6, draws_a_round=4, evidence_draws=2 * effort.evidence_draws // 3
-        )
-
-
-def distance(one: Gaussian, other: Gaussian) -> float:
-    """The largest difference in any coefficient, in posterior SDs."""
-    return float((np.abs(one.mean - other.mean) / np.maximum(one.sd, other.sd)).max())
+            return cls(4, 100, 600, 32)
+        if cost > 20_000:
+            return cls(4, 200, 800, 96)
+        if cost > 2_000:
+            return cls(4, 300, 1_000, 160)
+        return cls(8, 800, 3_000, 256)
 
 
 def infer(
@@ -69,18 +55,17 @@ def infer(
     on_progress: Callable[[float], object] = lambda _: None,
 ) -> Posterior:
     """There are two `starts`, far apart."""
-    effort, spent = Effort.of(hierarchy.shape[0], log_likelihood.cost), 0
+    effort, spent = Effort.for_cost(log_likelihood.cost), 0
     draws, aim = effort.draws_a_round, _AIM if hierarchy.shape[0] > 1 else _AIM_FOR_ONE
 
-    def count(in_a_round: int) -> None:
+    def count_round() -> None:
         nonlocal spent
-        spent += in_a_round // len(starts)
+        spent += draws // 2
         on_progress(spent / (spent + effort.usual_draws / 2))
 
     chains = [Chain(hierarchy, log_likelihood, start, rng.spawn(1)[0]) for start in starts]
     rounds = max(-(-hierarchy.shape[1] // draws), 3)
-    first_rounds = max(hierarchy.shape[1] // _FIRST_DRAWS + 1, effort.first_rounds)
-    ends = [chain.run(first_rounds, _FIRST_DRAWS, count).near for chain in chains]
+    ends = [chain.run(rounds + 1, draws, count_round).near for chain in chains]
     # This early, a chain may only be slower, so it has to be far behind to be given up.
     if distance(*ends) > 2 * _LIMIT:
         behind = 5 * _DECISIVE + hierarchy.shape[0] / 2
@@ -93,12 +78,12 @@ def infer(
             landscape = Landscape(chain.gaussian, log_likelihood)
             chain.centre = landscape.higher_centres(chain.centre, margin, rng)
 
-    windows, checked_peaks_at, resting_apart = [Window() for _ in chains], 0, 0
+    windows, checked_peaks_at = [Window() for _ in chains], 0
     missed = np.zeros(hierarchy.shape[0])  # by one chain, of each subject's log evidence
     while True:
         length = max(rounds, spent // (draws * _CHECKS_IN_A_DOUBLING))
         for chain, window in zip(chains, windows, strict=True):
-            window.extend(chain, length, draws, count)
+            window.extend(chain, length, draws, count_round)
         halves = [window.halves() for window in windows]
         wholes = [first.blended(second) for first, second in halves]
         ends = [each.solved(hierarchy) for each in wholes]
@@ -107,12 +92,8 @@ def infer(
         if max(disagreement, drift) <= aim and not apart:
             break
         passes = max(disagreement, drift) <= _LIMIT
-        own_drift = np.inf
-        if _are_two_peaks(*ends):
-            own_drift = max(distance(*(half.solved(hierarchy) for half in own)) for own in halves)
-        resting_apart = resting_apart + 1 if own_drift <= _LIMIT else 0
-        if resting_apart >= 2 and spent >= effort.usual_draws / 2:
-            checks = Check(DRIFT, own_drift, _LIMIT), Check(PEAKS, 2, 2)
+        if not passes and drift <= _LIMIT and spent >= _PATIENCE * effort.most_draws:
+            checks = Check(DRIFT, drift, _LIMIT), Check(PEAKS, 2, 2)
             peaks = (_finished(each, log_likelihood, effort, checks, rng) for each in ends)
             return _allowing_for(missed, joined(*peaks, rng))
         if spent + length * draws > (effort.usual_draws if passes else effort.most_draws):
@@ -121,7 +102,7 @@ def infer(
             both, checked_peaks_at = [Corrections(e, log_likelihood, 32, rng) for e in ends], spent
             missed = np.maximum(missed, np.abs(_clear_gaps(*both)))
             if _leave_lower_peaks(chains, both, 1.5 * _DECISIVE):
-                windows, resting_apart = [Window() for _ in chains], 0
+                windows = [Window() for _ in chains]
 
     found = wholes[0].blended(wholes[1]).solved(hierarchy)
     if disagreement > _LIMIT or apart:  # the mean of two peaks is neither
@@ -135,10 +116,6 @@ def _allowing_for(missed: Floats, posterior: Posterior) -> Posterior:
     """Where one chain missed a subject's peak, both may have missed another about as high."""
     error = np.hypot(posterior.log_evidence_se, np.linalg.norm(missed) / 2)
     return replace(posterior, log_evidence_se=float(error))
-
-
-def _are_two_peaks(one: Gaussian, other: Gaussian) -> bool:
-    return bool((np.abs(one.mean - other.mean) > _OTHER_PEAK * np.minimum(one.sd, other.sd)).any())
 
 
 def _subjects_apart(one: Gaussian, other: Gaussian) -> bool:

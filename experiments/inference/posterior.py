@@ -14,6 +14,7 @@ from hetevidence_gym.experiments.inference.sites import (
     Gaussian,
     Sites,
     at_likeliest_sds,
+    distance,
     log_prior_ratio,
     times,
 )
@@ -86,6 +87,8 @@ def joined(one: Posterior, other: Posterior, rng: np.random.Generator) -> Poster
     variance = one.log_evidence_se**2 + other.log_evidence_se**2
     gap = higher.log_evidence - lower.log_evidence
     share = float(expit(-gap / np.sqrt(1 + np.pi * variance / 8)))  # MacKay (1992)
+    # Mass that the two share must not count twice. This is Bhattacharyya's coefficient.
+    overlap = np.exp(-(distance(one.gaussian, other.gaussian) ** 2) / 8)
     of_lower = rng.permutation(DRAWS)[:, None] < share * DRAWS
     apart = lower.points.means - higher.points.means
     covariances = share * lower.points.covariances + (1 - share) * higher.points.covariances
@@ -95,7 +98,7 @@ def joined(one: Posterior, other: Posterior, rng: np.random.Generator) -> Poster
         coefficients=np.where(of_lower, lower.coefficients, higher.coefficients),
         log_sds=np.where(of_lower, lower.log_sds, higher.log_sds),
         points=Points(higher.points.means + share * apart, covariances),
-        log_evidence=float(np.logaddexp(one.log_evidence, other.log_evidence)),
+        log_evidence=float(np.logaddexp(one.log_evidence, other.log_evidence) - np.log1p(overlap)),
         log_evidence_se=max(one.log_evidence_se, other.log_evidence_se),
         subject_evidence=share * lower.subject_evidence + (1 - share) * higher.subject_evidence,
         checks=tuple(

@@ -143,6 +143,11 @@ class Gaussian:
         return 0.5 * np.tanh(np.linalg.solve(self.log_sd_precision, self.log_sd_gradient) / 0.5)
 
 
+def distance(one: Gaussian, other: Gaussian) -> float:
+    """The largest difference in any coefficient, in posterior SDs."""
+    return float((np.abs(one.mean - other.mean) / np.maximum(one.sd, other.sd)).max())
+
+
 def at_likeliest_sds(hierarchy: Hierarchy, sites: Sites, log_sds: Floats, steps: int) -> Gaussian:
     """Fisher scoring from `log_sds`, for at most so many steps."""
     found = Gaussian(hierarchy, sites, log_sds)
