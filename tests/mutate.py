@@ -18,6 +18,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
@@ -141,14 +142,19 @@ class InOrder:
 
     def __init__(self, tests, seconds):
         self._rank, self._left = {test: rank for rank, test in enumerate(tests)}, seconds
-        self._slowest = defaultdict(float)
-        for test, taken in seconds_by_test().items():
-            file = test.partition("::")[0]
-            self._slowest[file] = max(self._slowest[file], taken)
+        self._usual = seconds_by_test()
 
-    def pytest_runtest_logstart(self, nodeid):
-        """A fault that makes a test hang is noticed. Any test may wait for its file's fixtures."""
-        signal.alarm(30 + 3 * int(self._slowest[nodeid.partition("::")[0]]))
+    def pytest_runtest_setup(self):
+        """A slow fixture only uses up the time."""
+        signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+        signal.alarm(int(self._left) + 3)
+
+    def pytest_runtest_call(self, item):
+        """A fault that makes a test hang is noticed."""
+        if self._usual[item.nodeid] > 2 * self._left + 3:
+            os._exit(0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(60 + 5 * int(self._usual[item.nodeid]))
 
     def pytest_collection_modifyitems(self, items):
         kept = (item for item in items if item.nodeid in self._rank)
@@ -205,6 +211,8 @@ def is_noticed(fault, seconds, quiet=True):
         plugin = InOrder(fault["tests"], seconds)
         os._exit(pytest.main([*options, "-p", "no:cacheprovider", *files], [plugin]))
     _, status = os.waitpid(child, 0)
+    with suppress(ProcessLookupError):
+        os.killpg(child, signal.SIGKILL)  # any workers that its tests left
     path.write_bytes(original)
     return status != 0
 
