@@ -8,9 +8,13 @@ validation:
 theme:
   name: readthedocs
   highlightjs: false  # it would come from the internet
-extra_css: [site.css]
+  custom_dir: docs/site
+extra_css: [site/site.css]
+exclude_docs: |
+  site/hooks.py
+  site/main.html
+hooks: [docs/site/hooks.py]
 plugins:
-  - search
   - mkdocstrings:
       handlers:
         python:
@@ -25,11 +29,11 @@ plugins:
             docstring_options: {warnings: false}
 nav:
   - index.md
-  - trial.md
-  - glossary.md
+  - Start here: [Overview: overview.md, install.md, trial.md, glossary.md]
+  - Tutorials: [tutorial-agent.md, tutorial-benchmark.md, tutorial-data.md, tutorial-study.md, tutorial-experiment.md]
   - The task: [task.md, evidence.md, solver.md, active.md, blocks.md]
   - Agents: [your-agent.md, suite.md, agent.md, networks.md, sweeps.md]
   - Data: [fitting.md, files.md, models.md, experiments.md, after-a-fit.md, inference.md]
   - Experiments: [planning.md, running.md]
   - Results: [analyses.md, findings.md, benchmarks.md]
-  - Reference: [formats.md, api.md]
+  - Reference: [formats.md, api.md, contributing.md]

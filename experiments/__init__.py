@@ -1,5 +1,6 @@
 """Evaluation, analyses, figures, sweeps, fits and the command line."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from hetevidence_gym.checks import path_value
 
 __all__ = [
     "ActiveFit",
+    "Analysis",
     "Demonstrations",
     "Evaluation",
     "Fit",
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from hetevidence_gym.experiments.fitting.active.result import ActiveFit
     from hetevidence_gym.experiments.fitting.fit import fit
     from hetevidence_gym.experiments.fitting.result import Fit
+    from hetevidence_gym.experiments.reports.analysis import Analysis
     from hetevidence_gym.experiments.suite.score import score
     from hetevidence_gym.experiments.suite.scores import Scores
 else:  # so that the command starts quickly
@@ -42,6 +45,7 @@ else:  # so that the command starts quickly
             "fitting.active.result": ["ActiveFit"],
             "fitting.fit": ["fit"],
             "evaluation.demonstrations": ["Demonstrations", "demonstrations"],
+            "reports.analysis": ["Analysis"],
             "suite.score": ["score"],
             "suite.scores": ["Scores"],
         },
@@ -51,15 +55,27 @@ else:  # so that the command starts quickly
         return sorted({*globals(), *__all__})
 
 
-def report(folder: str | Path, *, condition: str | None = None, everything: bool = False) -> Path:
+def report(
+    folder: str | Path,
+    *,
+    condition: str | None = None,
+    everything: bool = False,
+    analyses: "Sequence[Analysis]" = (),
+) -> Path:
     """Write `report.html` and `figures/` into a folder of stored results, and return the page.
 
     Args:
         condition: Draw this condition of a sweep alone, on a page of its own.
         everything: Add the slow analyses, which are left out for over three conditions.
+        analyses: Your own, each of which gets a figure.
     """
+    from hetevidence_gym.experiments.reports.analysis import panels_of
     from hetevidence_gym.experiments.reports.build import write_report
 
     return write_report(
-        path_value("folder", folder), 1, everything=everything, condition=condition
+        path_value("folder", folder),
+        1,
+        everything=everything,
+        condition=condition,
+        own_panels=panels_of(analyses),
     )[0]

@@ -65,7 +65,7 @@ def test_the_command_resumes_and_writes_its_report(tmp_path, capsys):
     page = (tmp_path / "out/report.html").read_text("utf-8")
     assert "The smallest tried that reaches 80% is 8 subjects" in page
     assert "too few to tell" in page
-    assert "cost 0.04" in page
+    assert "A sample costs 0.04." in page
 
 
 @pytest.mark.parametrize(

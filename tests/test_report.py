@@ -1,16 +1,17 @@
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from hetevidence_gym import InputError, Task
-from hetevidence_gym.experiments import analyses, evaluate, fit, report
+from hetevidence_gym.experiments import Analysis, analyses, evaluate, fit, report
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.reports.findings import answer
 from hetevidence_gym.experiments.sweeps.plan import SHIPPED
-from hetevidence_gym.normative import BoundRule, solve
+from hetevidence_gym.normative import BoundRule, FixedSamples, solve
 
 pytestmark = pytest.mark.usefixtures("brief_fits")
 
@@ -31,7 +32,30 @@ def test_findings_follow_the_data(page):
     html = page.read_text("utf-8")
     assert "Is there early commitment? No, none is found." in html
     assert "Does the bound collapse? Yes: the bound falls by 0.6" in html
-    assert "Deadline 10; assumed by default: cost 0.01," in html
+    assert "The deadline is 10 samples." in html
+    assert "The agent takes" in html
+    assert "decider" not in re.sub("<.*?>", "", html)
+
+
+def test_an_analysis_of_ones_own_gets_a_figure_and_its_numbers(tmp_path):
+    def share_of_b(trials, task):
+        shares = (trials["choice"] == "B").groupby(trials["samples"]).mean()
+        return shares.rename("share").reset_index()
+
+    result = evaluate(FixedSamples(TASK, 1), TASK, 60)
+    result.save(tmp_path / "r")
+    own = Analysis("Share of B <1>", "By samples.", share_of_b, x="samples", y="share")
+    html = report(tmp_path / "r", analyses=[own]).read_text("utf-8")
+    assert "<strong>Share of B &lt;1&gt;.</strong> By samples." in html
+    numbers = pd.read_csv(tmp_path / "r/figures/own_share_of_b_1.csv")
+    assert numbers["share"].tolist() == pytest.approx([(result.trials["choice"] == "B").mean()])
+    for given, message in (
+        (own, "must be a list"),
+        ([own, own], "titles that differ"),
+        ([replace(own, y="shares")], "Did you mean 'share'"),
+    ):
+        with pytest.raises(InputError, match=message):
+            report(tmp_path / "r", analyses=given)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from hetevidence_gym.experiments.reports import active_findings, findings, overv
 from hetevidence_gym.experiments.reports.measures import Condition
 from hetevidence_gym.experiments.reports.names import Names
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings
+from hetevidence_gym.experiments.reports.task_words import NOUNS, task_sentences
 from hetevidence_gym.experiments.trials.dataset import as_dataset
 from hetevidence_gym.experiments.trials.kinds import as_any_trials
 
@@ -494,3 +495,25 @@ def test_who_played_and_what_was_fitted_in_an_active_task():
         posterior
         == "The posterior was found by NUTS, with seed 4. The middle 95% of each prior: b, 0 to 9."
     )
+
+
+def test_a_task_in_sentences():
+    assert task_sentences(Task(deadline=10), omit=["reward", "penalty"]) == (
+        "Each sample is one of 8 stimuli. A sample costs 0.01. The deadline is 10 samples. Asking "
+        "for a sample past the deadline ends the trial as an error. Defaults were assumed for the "
+        "kind of evidence, the cost of a sample and what the deadline does."
+    )
+    odd = Task(
+        [0.1, 0.2, 0], 5, "blank", 0.01, 0.7, {"a": 2, "b": 3}, -1, "gaussian", [2], [0, 1], 2,
+        {"sample": 1, "between": 4, "after_error": 2},
+    )  # fmt: skip
+    assert task_sentences(odd) == (
+        "Each sample is a noisy number, which tends to be higher if B is right. A sample costs "
+        "0.1, 0.2 in turn, and then 0. Each sample costs 0.01 more than the one before. A right "
+        "answer pays 2 for A and 3 for B. A wrong one pays 1. The deadline is 5 samples. A sample "
+        "past the deadline is paid for, and shows nothing. No answer counts before sample 2. B is "
+        "right with a chance of 0.7. The strength of the samples is 2. In each trial the evidence "
+        "is scaled by 0 or 1, and the player is not told which. A sample takes 1 s, 4 s pass "
+        "between trials and an error adds 2 s. The aim is the most reward a second."
+    )
+    assert set(NOUNS) == set(Task().to_dict())

@@ -147,7 +147,7 @@ def _regions(conditions: list[ActiveCondition]) -> list[Exhibit]:
     caption = (
         "A point in the triangle is a belief, and each corner is certainty of one hidden state. "
         "The optimum stops in the coloured regions, and samples in the white. Circles are the "
-        "beliefs that the decider reached after so many samples: larger if it came there more "
+        "beliefs that the player reached after so many samples: larger if it came there more "
         "often, and darker the more often it stopped."
     )
     panels: Panels = {}
@@ -181,7 +181,7 @@ def _times(conditions: list[ActiveCondition]) -> list[Exhibit]:
 def _sure(conditions: list[ActiveCondition]) -> list[Exhibit]:
     caption = (
         "Among the trials that ended after so many samples, all pooled. A higher difficulty is a "
-        "hidden state that the samples tell less well from its rivals. The decider is not told it."
+        "hidden state that the samples tell less well from its rivals. The player is not told it."
     )
     panels: Panels = {}
     tables = {}
@@ -230,7 +230,7 @@ def _references(conditions: list[ActiveCondition]) -> Exhibit:
         "sources, looking in turn asks them in their listed order, and stops as well as it can."
     )
     table = _stacked(conditions, lambda each: each.references)
-    return table_exhibit("references", "Reference deciders", caption, table)
+    return table_exhibit("references", "Simpler strategies", caption, table)
 
 
 def _tasks(conditions: list[ActiveCondition]) -> Exhibit:

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.blocks.task import BlockTask
-from hetevidence_gym.describing import task_text
 from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.analyses.controls import untrained_like
 from hetevidence_gym.experiments.analyses.intervals import across_seeds
@@ -20,6 +19,7 @@ from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.reports.active_findings import by_condition, told, who_played
 from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence, table_exhibit
 from hetevidence_gym.experiments.reports.panels import Panels, panel_exhibits
+from hetevidence_gym.experiments.reports.task_words import task_sentences
 from hetevidence_gym.experiments.reports.wording import span
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
 from hetevidence_gym.experiments.trials.blocks import BlockTrials, as_block_trials
@@ -82,7 +82,7 @@ def blocks_page(title: str, results: list[tuple[str, Result]]) -> Page:
     for name, result in results:
         grouped[name].append(result)
     conditions = [BlockCondition(name, each[0].any_task, each) for name, each in grouped.items()]
-    page = Page(title, by_condition(conditions, lambda each: f"{task_text(each.task)}."))
+    page = Page(title, by_condition(conditions, lambda each: task_sentences(each.task)))
     page.summary = told(conditions, partial(_gain_taken, who_played(results, None)))
     page.findings = told(conditions, _without_memory) + told(conditions, _lean)
     page.findings += told(conditions, _never_sampling)

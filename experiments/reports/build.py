@@ -1,8 +1,9 @@
 """From a sweep folder or a result folder to `report.html`."""
 
+import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from hetevidence_gym.experiments.processes import (
 )
 from hetevidence_gym.experiments.reports import findings, methods, overview, task_exhibits
 from hetevidence_gym.experiments.reports.active import active_page
+from hetevidence_gym.experiments.reports.analysis import YOUR_OWN
 from hetevidence_gym.experiments.reports.blocks import blocks_page
 from hetevidence_gym.experiments.reports.catalogue import (
     CALLS,
@@ -32,8 +34,10 @@ from hetevidence_gym.experiments.reports.catalogue import (
     VERDICT,
 )
 from hetevidence_gym.experiments.reports.measures import FITTED_DECISIONS, Condition, stacked
+from hetevidence_gym.experiments.reports.names import Names
 from hetevidence_gym.experiments.reports.network_panels import NETWORK, network_findings
 from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence, table_exhibit
+from hetevidence_gym.experiments.reports.panels import Panel
 from hetevidence_gym.experiments.reports.power import write_power_report
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings
 from hetevidence_gym.experiments.reports.subjects import SUBJECTS, FitReport
@@ -78,9 +82,11 @@ def write_report(
     everything: bool = False,
     condition: str | None = None,
     measured: Mapping[str, Condition] | None = None,
+    own_panels: Sequence[Panel] = (),
 ) -> tuple[Path, list[str]]:
     """Returns the page's path, and a line for each run that is missing from it."""
     if (folder / SUMMARY).is_file():
+        _refuse_own(own_panels)
         return write_power_report(folder), []
     title, whole, results, missing = _open(folder)
     if condition is not None:
@@ -88,6 +94,7 @@ def write_report(
         title, whole = f"{title}: {condition}", None
         results = [(name, each) for name, each in results if name == condition]
     if not isinstance(task := results[0][1].any_task, Task):
+        _refuse_own(own_panels)
         is_active = isinstance(task, ActiveTask)
         page = active_page(title, whole, results) if is_active else blocks_page(title, results)
         is_fit = RECORD_KEY in results[0][1].record
@@ -101,7 +108,7 @@ def write_report(
     workers = workers if len(grouped) > 2 or (of_fit and len(of_fit.data.subjects[1]) > 1) else 1
     everything, known = everything or len(grouped) <= _MOST_CONDITIONS_IN_FULL, dict(measured or {})
     jobs = [
-        partial(_measured, n, each, stopping, everything)
+        partial(_measured, n, each, stopping, everything, own_panels)
         for n, each in grouped.items()
         if n not in known
     ]
@@ -114,20 +121,23 @@ def write_report(
     exhibits: list[tuple[str, _Job]] = [(_SCORES, partial(_scores, summary, conditions))]
     exhibits += [(SUBJECTS, job) for job in (of_fit.jobs() if of_fit else ())]
     exhibits += [
-        (panel.section, partial(_panel, index, conditions))
-        for index, panel in enumerate(PANELS)
+        (panel.section, partial(panel.exhibits, conditions))
+        for panel in (*PANELS, *own_panels)
         if stopping or not panel.of_stopping
     ]
     exhibits += [(VERDICT, partial(_calls, conditions, of_fit is None))] * stopping
     exhibits += [(VERDICT, partial(_flaws, conditions))] * any(c.has(FLAWS) for c in conditions)
     exhibits += [(_OPTIMUM, job) for job in _about_the_task(conditions, stopping, of_fit is None)]
     kinds = ("svg", "png", "pdf") if of_fit else ("svg", "png")
-    reword = of_fit.names.with_choices if of_fit else str
+    are_networks = all(result.has_agent for _, result in results)
+    player = "subject" if "fit" in results[0][1].record else "network" if are_networks else "agent"
+    reword = partial(_reworded, player, of_fit.names if of_fit else None)
     jobs_to_draw = [partial(_encoded, job, kinds, reword) for _, job in exhibits]
     drawn = call_all(jobs_to_draw, workers, lambda done: on_progress((1 + done) / 2))
 
     page = Page(title, task_exhibits.task_statement(conditions))
-    page.sections = {name: [] for name in (_SCORES, SUBJECTS, VERDICT, CHOICES, NETWORK, _OPTIMUM)}
+    sections = _SCORES, SUBJECTS, VERDICT, CHOICES, NETWORK, YOUR_OWN, _OPTIMUM
+    page.sections = {name: [] for name in sections}
     for (section, _), made in zip(exhibits, drawn, strict=True):
         page.sections[section] += made
     page.notices += _about_missing(missing)
@@ -144,7 +154,6 @@ def write_report(
         page.notes += (sentence(each) for each in of_fit.fit["warnings"] if each not in serious)
         page.methods = methods.paragraphs(of_fit.result, of_fit.names)
     if stopping:
-        are_networks = all(result.has_agent for _, result in results)
         noun = "conditions" if of_fit else "networks" if are_networks else "runs"
         alone = "Each condition fitted alone. " if of_fit and len(conditions) > 1 else ""
         page.findings += (alone + each for each in findings.effect_findings(conditions, noun))
@@ -158,23 +167,38 @@ def write_report(
         page.summary = [" ".join(FitFindings(of_fit).opening())]
         page.task = f"{reword(overview.task_in_words(conditions))} {page.task}"
     else:
-        page.summary = overview.sentences(conditions, summary, stopping, of_fit)
+        page.summary = list(map(reword, overview.sentences(conditions, summary, stopping, of_fit)))
+    page.findings = [_reworded(player, None, each) for each in page.findings]
     return page.write(folder, condition), missing
 
 
-def _measured(name: str, results: list[Result], stopping: bool, everything: bool) -> Condition:
+def _measured(
+    name: str,
+    results: list[Result],
+    stopping: bool,
+    everything: bool,
+    own_panels: Sequence[Panel] = (),
+) -> Condition:
     measures = (
         MEASURES if stopping else [m for p in PANELS if not p.of_stopping for m in p.measures]
     )
     slow = [m for panel in PANELS if panel.is_slow and not everything for m in panel.needs]
     measures = [each for each in measures if each not in slow]
+    measures += [each for panel in own_panels for each in panel.needs]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a fit has said what is in doubt
         return Condition.measured(name, results, measures)
 
 
-def _panel(index: int, conditions: list[Condition]) -> list[Exhibit]:
-    return PANELS[index].exhibits(conditions)
+def _refuse_own(own_panels: Sequence[Panel]) -> None:
+    if own_panels:
+        raise InputError("analyses can be added only to a report on trials of a two-choice Task")
+
+
+def _reworded(player: str, of_fit: Names | None, text: str) -> str:
+    """Our sentences are written of any decider. A page says who it was, and uses a lab's labels."""
+    text = re.sub(r"(?<=[Tt]he )decider\b", player, text)
+    return of_fit.with_choices(text) if of_fit else text
 
 
 def _encoded(job: _Job, kinds: tuple[str, ...], reword: Callable[[str], str]) -> list[Exhibit]:
@@ -301,9 +325,11 @@ def _flaws(conditions: list[Condition]) -> Exhibit:
 
 def _references(conditions: list[Condition]) -> Exhibit:
     table = stacked(conditions, REFERENCES)
-    shown = table.rename(columns={"p_b_given_a": "P(B | A)", "p_a_given_b": "P(A | B)"})
+    shown = table.rename(
+        columns={"decider": "strategy", "p_b_given_a": "P(B | A)", "p_a_given_b": "P(A | B)"}
+    )
     caption = (
         "Exact, with no simulation. Wald's nominal error rates and mean ignore overshoot and the "
         "deadline; the other columns are the true ones."
     )
-    return table_exhibit("references", "Reference deciders", caption, table, shown)
+    return table_exhibit("references", "Simpler strategies", caption, table, shown)

@@ -96,7 +96,7 @@ PANELS = [
         "The real bound",
         "The decider's own sum at which it stops half the time, allowing for its flaws, with 95% "
         "intervals. A cross at the top marks a step at which the trials do not show the bound. A "
-        "sharp decider's bound is known only to lie between two reachable sums.",
+        "sharp bound is known only to lie between two reachable sums.",
         figures.draw_bound_by_step,
         (BOUNDS, OPTIMAL_BOUND),
         _named,
@@ -148,7 +148,7 @@ PANELS = [
         "The two effects",
         "Early commitment is the middle of the trial minus its start, and collapse is the middle "
         "minus its end. Only the green triangle speaks of the policy. The red diamond is the "
-        "same estimate for a decider with no noise, leak, bias, lag or other flaw: where the two "
+        "same estimate if there were no noise, leak, bias, lag or other flaw: where the two "
         "differ, a flaw looks like a moving bound. Intervals are 99%.",
         figures.draw_verdict,
         (EFFECTS,),
@@ -234,7 +234,7 @@ PANELS = [
         "stimulus_weights",
         CHOICES,
         "Weight of each stimulus",
-        "Logistic regression of the choice on how often each stimulus was seen. A good decider's "
+        "Logistic regression of the choice on how often each stimulus was seen. A good player's "
         "choices are separable, so only the pattern means anything: it is scaled to the true "
         "weights. Stopping at a bound bends even a perfect integrator's pattern, so judge the "
         "points against the squares, not the line.",

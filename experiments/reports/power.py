@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from hetevidence_gym.describing import task_text
 from hetevidence_gym.experiments.figures.layout import panel_grid
 from hetevidence_gym.experiments.figures.planning import draw_power
 from hetevidence_gym.experiments.planning.needed import ENOUGH, subjects_needed
 from hetevidence_gym.experiments.reports.page import Page, figure_exhibit, sentence, table_exhibit
+from hetevidence_gym.experiments.reports.task_words import task_sentences
 from hetevidence_gym.experiments.sweeps.power import read_summary
 from hetevidence_gym.task import Task
 
@@ -59,7 +59,7 @@ def write_power_report(folder: Path) -> Path:
     power, costs = (pd.DataFrame(summary[name]) for name in ("power", "wrong_bound"))
     figure = panel_grid({"": partial(draw_power, table=power, level=summary["level"])})
     design = pd.DataFrame(
-        {"condition": name, "task": task_text(Task.from_dict(each))}
+        {"condition": name, "task": task_sentences(Task.from_dict(each), ())}
         for name, each in summary["tasks"].items()
     )
     exhibits = [

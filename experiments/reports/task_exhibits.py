@@ -6,17 +6,18 @@ from functools import partial
 import pandas as pd
 from matplotlib.figure import Figure
 
-from hetevidence_gym.describing import task_text, value_text
+from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.figures.layout import COLUMNS, panel_grid
 from hetevidence_gym.experiments.figures.style import style
+from hetevidence_gym.experiments.fitting.cautions import in_words
 from hetevidence_gym.experiments.reports.measures import Condition
 from hetevidence_gym.experiments.reports.page import (
     Exhibit,
     figure_exhibit,
-    sentence,
     table_exhibit,
 )
+from hetevidence_gym.experiments.reports.task_words import NOUNS, task_sentences
 from hetevidence_gym.task import Task
 
 
@@ -34,11 +35,12 @@ def _arguments(conditions: list[Condition]) -> pd.DataFrame:
 def task_statement(conditions: list[Condition]) -> str:
     table, first = _arguments(conditions), conditions[0]
     varied = list(table.columns[table.nunique() > 1])
-    shared = task_text(first.task, first.assumed, varied)
-    text = sentence(shared) if shared else ""
-    tasks = [each.task for each in conditions]
-    text += " With timing, the aim is the most reward a second." * any(t.timing for t in tasks)
-    return text + f" The conditions differ in {', '.join(varied)}." * bool(varied)
+    sentences = [task_sentences(first.task, first.assumed, varied)]
+    if varied:
+        sentences.append(f"The conditions differ in {in_words([NOUNS[name] for name in varied])}.")
+    if "timing" in varied:
+        sentences.append("With timing, the aim is the most reward a second.")
+    return " ".join(sentences).strip()
 
 
 def task_table(conditions: list[Condition]) -> Exhibit:
