@@ -15,8 +15,8 @@ from scipy.optimize import isotonic_regression
 from hetevidence_gym import SAMPLE, Task
 from hetevidence_gym.agents import Cell, RecurrentA2C
 from hetevidence_gym.experiments import analyses, evaluate
-from hetevidence_gym.experiments.analyses.network import states_in
 from hetevidence_gym.experiments.analyses.pushes import UsualState
+from hetevidence_gym.experiments.analyses.states import states_in
 from hetevidence_gym.experiments.trials.table import as_trials
 
 MIDDLE, LATE = 4, 9

@@ -18,8 +18,10 @@ def value_text(value: Any) -> str:
             for key, each in value.items()
         )
     if isinstance(value, list | tuple):
-        more = [f"… {len(value)} in all"] * (len(value) > _MOST_LISTED)
-        return f"[{', '.join([*map(value_text, value[:_MOST_LISTED]), *more])}]"
+        shown = [value_text(each) for each in value[:_MOST_LISTED]]
+        if len(value) > _MOST_LISTED:
+            shown.append(f"… {len(value)} in all")
+        return f"[{', '.join(shown)}]"
     return "none" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
 
 
@@ -62,7 +64,8 @@ def notebook_html(title: str, facts: Mapping[str, Any], notes: Collection[str] =
         for name, value in facts.items()
         if value is not None
     )
-    listed = "".join(f"<li>{html.escape(note)}</li>" for note in notes)
-    return f"<p><b>{html.escape(title)}</b></p><table>{rows}</table>" + f"<ul>{listed}</ul>" * bool(
-        notes
-    )
+    text = f"<p><b>{html.escape(title)}</b></p><table>{rows}</table>"
+    if notes:
+        listed = "".join(f"<li>{html.escape(note)}</li>" for note in notes)
+        text += f"<ul>{listed}</ul>"
+    return text

@@ -20,13 +20,12 @@ from hetevidence_gym.evidence.source import (
     build_evidence,
     checked_description,
 )
+from hetevidence_gym.limits import MAX_DEADLINE as MAX_DEADLINE
+from hetevidence_gym.limits import SAMPLE_CAP as SAMPLE_CAP
 from hetevidence_gym.timing import checked_timing
 
 CHOOSE_A, CHOOSE_B, SAMPLE = 0, 1, 2
 
-MAX_DEADLINE = 1_000
-# A safety cap on endless sampling: the trial is truncated, not terminated.
-SAMPLE_CAP = 2 * MAX_DEADLINE
 MAX_DIFFICULTIES = 32
 MAX_SCALE = 100.0
 MAX_PAYOFF = 1e9

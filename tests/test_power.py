@@ -11,8 +11,8 @@ from hetevidence_gym.experiments import fit
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.planning.effect import Effect
 from hetevidence_gym.experiments.planning.needed import subjects_needed
-from hetevidence_gym.experiments.planning.power import Simulation, power_table
-from hetevidence_gym.experiments.planning.subjects import Population
+from hetevidence_gym.experiments.planning.population import Population
+from hetevidence_gym.experiments.planning.simulation import Simulation, power_table
 
 pytestmark = pytest.mark.usefixtures("brief_fits")
 

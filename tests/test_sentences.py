@@ -10,7 +10,7 @@ from tasks import BEADS
 from hetevidence_gym import ActiveTask, Task
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.reports import active_findings, findings, overview
-from hetevidence_gym.experiments.reports.measures import Condition
+from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.names import Names
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings
 from hetevidence_gym.experiments.reports.task_words import NOUNS, task_sentences
@@ -34,7 +34,9 @@ def condition(name="a", *runs, task=None, **tables):
     ]
     calls = pd.DataFrame(rows)
     means = calls.groupby(["effect", "measure"], as_index=False)["size_log10"].mean()
-    return Condition(name, "", task or Task(), [], 0, {"calls": calls, "verdict": means} | tables)
+    return ConditionTables(
+        name, "", task or Task(), [], 0, {"calls": calls, "verdict": means} | tables
+    )
 
 
 def test_the_scores_in_words():

@@ -32,12 +32,6 @@ from hetevidence_gym.experiments.analyses.controls import with_controls
 from hetevidence_gym.experiments.analyses.dynamics import jacobians, slow_points, stimulus_moves
 from hetevidence_gym.experiments.analyses.effects import verdict
 from hetevidence_gym.experiments.analyses.lesions import unit_lesions
-from hetevidence_gym.experiments.analyses.network import (
-    critic_values,
-    learning_curve,
-    linear_readout,
-    principal_components,
-)
 from hetevidence_gym.experiments.analyses.optimum import (
     bound_shape_map,
     expected_evidence_at_decision,
@@ -47,6 +41,12 @@ from hetevidence_gym.experiments.analyses.optimum import (
     study_thresholds,
 )
 from hetevidence_gym.experiments.analyses.pushes import causal_push
+from hetevidence_gym.experiments.analyses.states import (
+    critic_values,
+    learning_curve,
+    linear_readout,
+    principal_components,
+)
 from hetevidence_gym.experiments.analyses.weights import position_weights, stimulus_weights
 from hetevidence_gym.experiments.evaluation.replay import replay
 from hetevidence_gym.experiments.fitting.bound.exact import fit_constant_bound

@@ -5,7 +5,7 @@ import pandas as pd
 from hetevidence_gym.checks import flag, whole
 from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.fitting.bound.exact import EITHER, SIDES
-from hetevidence_gym.experiments.fitting.bound.reading import Reading, reading_of
+from hetevidence_gym.experiments.fitting.bound.reading import BoundReader, reading_of
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset, by_condition
 from hetevidence_gym.experiments.trials.table import TrialTable
 from hetevidence_gym.normative import Belief
@@ -68,5 +68,5 @@ def _by_step(
     if last_step is None:
         last_step = max(last_free_step(task, data.trials.samples), 9 * (task.deadline is None))
     steps = range(1, max(1, whole("last_step", last_step, 0, SAMPLE_CAP)) + 1)
-    reading = reading_of(data, most_trials) if flag("flaws", flaws) else Reading(flawless=True)
+    reading = reading_of(data, most_trials) if flag("flaws", flaws) else BoundReader(flawless=True)
     return reading.by_step(data, steps, side)

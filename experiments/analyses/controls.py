@@ -18,8 +18,8 @@ from hetevidence_gym.experiments.analyses.directions import Turn, random_turn
 from hetevidence_gym.experiments.analyses.dynamics import slow_points, stimulus_moves
 from hetevidence_gym.experiments.analyses.intervals import means
 from hetevidence_gym.experiments.analyses.lesions import unit_lesions
-from hetevidence_gym.experiments.analyses.network import critic_values, linear_readout, states_in
 from hetevidence_gym.experiments.analyses.pushes import causal_push
+from hetevidence_gym.experiments.analyses.states import critic_values, linear_readout, states_in
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.replay import replay
 from hetevidence_gym.experiments.evaluation.results import RECORD

@@ -16,7 +16,7 @@ from scipy import linalg
 from hetevidence_gym.checks import InputError, whole
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.analyses.directions import Turn
-from hetevidence_gym.experiments.analyses.network import states_in
+from hetevidence_gym.experiments.analyses.states import states_in
 from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_spaces
 from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, Task, require_task
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError, is_list, whole
-from hetevidence_gym.experiments.analyses.network import states_in
+from hetevidence_gym.experiments.analyses.states import states_in
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.seeing import is_our_network
 from hetevidence_gym.experiments.trials.intervals import Z95

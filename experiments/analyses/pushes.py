@@ -11,7 +11,7 @@ from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.analyses.directions import Turn, random_turn
 from hetevidence_gym.experiments.analyses.intervals import clustered_means
-from hetevidence_gym.experiments.analyses.network import checked_steps, states_in, trial_numbers
+from hetevidence_gym.experiments.analyses.states import checked_steps, states_in, trial_numbers
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import SAMPLE, Task
 

@@ -53,7 +53,7 @@ def power(
     import pandas as pd
 
     from hetevidence_gym.experiments.planning.effect import Effect
-    from hetevidence_gym.experiments.reports.power import power_findings, write_power_report
+    from hetevidence_gym.experiments.reports.power_page import power_findings, write_power_report
     from hetevidence_gym.experiments.sweeps.power import SUMMARY, PowerPlan, read_summary
 
     tasks, cores = flags.named_conditions(design), worker_count(workers)
@@ -64,7 +64,7 @@ def power(
     minutes = plan.expected_core_seconds(out) / 60
     messages.print(
         f"Expect about {minutes:.0f} core-minutes"
-        + f", or {minutes / cores:.0f} minutes here" * (not scheduler)
+        + ("" if scheduler else f", or {minutes / cores:.0f} minutes here")
     )
     for note in plan.notes:
         messages.print(f"note: {note}")

@@ -28,6 +28,12 @@ from hetevidence_gym.experiments.figures.choices import (
     draw_stimulus_weights,
     draw_verdict,
 )
+from hetevidence_gym.experiments.figures.fits import (
+    draw_effects,
+    draw_model_frequencies,
+    draw_regret_sources,
+    draw_subject_estimates,
+)
 from hetevidence_gym.experiments.figures.network import (
     draw_causal_push,
     draw_checkpoint_bounds,
@@ -46,12 +52,6 @@ from hetevidence_gym.experiments.figures.optimum import (
     draw_study_thresholds,
 )
 from hetevidence_gym.experiments.figures.planning import draw_power
-from hetevidence_gym.experiments.figures.subjects import (
-    draw_effects,
-    draw_model_frequencies,
-    draw_regret_sources,
-    draw_subject_estimates,
-)
 
 __all__ = [
     "draw_accuracy_by_evidence",

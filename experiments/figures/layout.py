@@ -101,7 +101,8 @@ def panel_grid(
                 right,
                 panel_height + between,
             )
-            tiles += [[bar]] * bool(tiles)
+            if tiles:
+                tiles.append([bar])
             limits = [
                 limit for artist in mapped for limit in artist.get_clim() if limit is not None
             ]

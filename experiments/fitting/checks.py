@@ -40,7 +40,7 @@ def check(data: Dataset) -> Checks:
         )
     for name, (_, trials) in data.parts.items():
         if problem := _stimuli(trials):
-            where = f" in the condition {name}" * (len(data.parts) > 1)
+            where = f" in the condition {name}" if len(data.parts) > 1 else ""
             notes.append(
                 f"the stimuli{where} are implausible under the task: {problem}. Check --evidence, "
                 "--difficulty and the order of --stimulus-names"

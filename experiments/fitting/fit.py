@@ -19,14 +19,14 @@ from hetevidence_gym.experiments.fitting import arguments, careless, cautions, p
 from hetevidence_gym.experiments.fitting import responses as further
 from hetevidence_gym.experiments.fitting.active.fit import fit_active
 from hetevidence_gym.experiments.fitting.active.result import ActiveFit
-from hetevidence_gym.experiments.fitting.bound.reading import Reading
+from hetevidence_gym.experiments.fitting.bound.reading import BoundReader
 from hetevidence_gym.experiments.fitting.bound.shape import BoundShape
 from hetevidence_gym.experiments.fitting.checks import as_imposed, check
 from hetevidence_gym.experiments.fitting.comparison import NETWORK, failed_models
 from hetevidence_gym.experiments.fitting.fitted import Fitted, with_and_without
 from hetevidence_gym.experiments.fitting.history import with_history
 from hetevidence_gym.experiments.fitting.model_fit import EP, NUTS, SAMPLERS
-from hetevidence_gym.experiments.fitting.network import as_subject
+from hetevidence_gym.experiments.fitting.replayed_network import as_subject
 from hetevidence_gym.experiments.fitting.result import Fit
 from hetevidence_gym.experiments.fitting.scores import scores_of
 from hetevidence_gym.experiments.fitting.study import MAX_SUBJECTS, OF_THE_LEVEL, Study
@@ -205,7 +205,7 @@ def fit(  # type: ignore[misc]
     notes = of_exclusions + notes + of_formulas + of_history + of_responses + of_terms + changes
     notes += preparing.about_the_tasks(dataset, tasks, agent)
     # The wide model keeps every flaw, but for what the user fixed or gave a prior.
-    reading = Reading.of(
+    reading = BoundReader.of(
         study.data, checks, len(study.data), threads=workers, fixed=fixed, priors=priors
     )
 

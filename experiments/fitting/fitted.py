@@ -15,7 +15,7 @@ from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.flaws import flaw_rows
 from hetevidence_gym.experiments.fitting.frequencies import Frequencies, model_frequencies
 from hetevidence_gym.experiments.fitting.model_fit import EP, ModelFit, fit_model
-from hetevidence_gym.experiments.fitting.network import ReplayedNetwork
+from hetevidence_gym.experiments.fitting.replayed_network import ReplayedNetwork
 from hetevidence_gym.experiments.fitting.simulation import (
     FittedBlock,
     planned_sequences,

@@ -8,7 +8,7 @@ import numpy as np
 
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.problem import Problem
-from hetevidence_gym.experiments.fitting.study import Block
+from hetevidence_gym.experiments.fitting.study import ConditionTrials
 from hetevidence_gym.experiments.inference.hierarchy import Evaluated
 from hetevidence_gym.experiments.observers.likelihood import log_likelihoods
 from hetevidence_gym.experiments.observers.model import Model
@@ -19,7 +19,7 @@ _PIECE_STEPS = 20_000  # a cell counts as one trial of the longest length, for i
 class _Distinct(NamedTuple):
     """A block's trials, by cell. Those that are alike within a cell appear once, with a count."""
 
-    block: Block
+    block: ConditionTrials
     model: Model
     trials: Ints
     counts: Ints
@@ -100,7 +100,7 @@ class StudyLikelihood:
             found[:, block.rows] = found[:, block.rows[twin]] * self._is_used(block)
         return found
 
-    def _is_used(self, block: Block) -> Any:
+    def _is_used(self, block: ConditionTrials) -> Any:
         return True if self._used is None else self._used[block.rows]
 
     def _pieces(self, draws: int) -> Iterator[_Piece]:

@@ -12,7 +12,7 @@ from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.layout import Layout
 from hetevidence_gym.experiments.fitting.likelihood import StudyLikelihood
 from hetevidence_gym.experiments.fitting.problem import Problem
-from hetevidence_gym.experiments.fitting.study import Block, Study
+from hetevidence_gym.experiments.fitting.study import ConditionTrials, Study
 from hetevidence_gym.experiments.inference.hierarchy import LogLikelihood
 from hetevidence_gym.experiments.inference.infer import infer
 from hetevidence_gym.experiments.inference.nuts import sampled
@@ -55,7 +55,7 @@ class ModelFit:
             for each in self.posterior.checks
         ]
 
-    def values_in(self, block: Block, points: Floats) -> dict[str, Floats]:
+    def values_in(self, block: ConditionTrials, points: Floats) -> dict[str, Floats]:
         """An entry for each cell, draw after draw. `points` is (draws, subjects, dimensions)."""
         own = points[:, self.problem.study.subject[block.example]].reshape(-1, points.shape[2])
         return self.problem.values(own, np.tile(block.example, len(points)))

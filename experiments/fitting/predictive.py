@@ -139,7 +139,7 @@ def misfit(seen: pd.DataFrame, expected: pd.DataFrame, name: str) -> list[str]:
             t[column][t["condition"] == condition].to_numpy(float) for t in (seen, expected)
         )
         if (distance := _distance(ours, theirs)) > _NOTABLE_DISTANCE:
-            where = f" in {condition}" * (len(conditions) > 1)
+            where = f" in {condition}" if len(conditions) > 1 else ""
             problems.append(f"{aspect}{where} ({distance:.0%} of trials would have to move)")
     if problems:
         notes.append(

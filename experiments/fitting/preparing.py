@@ -11,8 +11,8 @@ from hetevidence_gym.checks import InputError, is_list, known_keys
 from hetevidence_gym.experiments.fitting import arguments
 from hetevidence_gym.experiments.fitting.cautions import in_words
 from hetevidence_gym.experiments.fitting.formulas import without_subject_terms
-from hetevidence_gym.experiments.fitting.network import network_for
 from hetevidence_gym.experiments.fitting.problem import Problem
+from hetevidence_gym.experiments.fitting.replayed_network import network_for
 from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
 from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithOwnWeights
 from hetevidence_gym.experiments.observers.model import Model

@@ -21,7 +21,7 @@ def scores_of(
         total.add(trials, regrets)
         of_conditions.append({"condition": name, **asdict(Tally().add(trials, regrets).score())})
         if doubt := ReturnCheck(trials.task).add(trials, regrets).disagreement():
-            doubts.append(f"in the condition {name}, " * (len(data.parts) > 1) + doubt)
+            doubts.append(f"in the condition {name}, {doubt}" if len(data.parts) > 1 else doubt)
         for index, own in pd.Series(rows).groupby(subject[rows]).indices.items():
             of_subjects[index].add(trials.select(own), regrets[own])
     by_subject = [

@@ -11,7 +11,7 @@ import pandas as pd
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.dynamics import dynamics_of
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.fitting.study import Block
+from hetevidence_gym.experiments.fitting.study import ConditionTrials
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.player import Player, TrialStates
 from hetevidence_gym.experiments.trials.base import positions_within
@@ -23,7 +23,7 @@ from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP
 _NEARLY_ALL = 0.95
 
 
-def planned_sequences(data: Dataset, block: Block) -> Trials | None:
+def planned_sequences(data: Dataset, block: ConditionTrials) -> Trials | None:
     """The whole listed sequences, if they go on for as long as a subject might.
 
     Sequences that end where the subject stopped will not do: they end on strong evidence.
@@ -70,7 +70,7 @@ class FittedBlock:
 
     model: Model
     values: Mapping[str, Floats]  # an entry a cell, for one draw after another
-    block: Block
+    block: ConditionTrials
     planned: Trials | None
 
     @cached_property

@@ -24,7 +24,7 @@ _LATE_SHARE = 0.99
 
 
 @dataclass(frozen=True)
-class Block:
+class ConditionTrials:
     """A condition's trials. A *cell* is those of them that must share all their values."""
 
     rows: Ints
@@ -74,7 +74,7 @@ class Study:
         return {name: terms_of(name, formula, labels) for name, formula in self.formulas.items()}
 
     @cached_property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[ConditionTrials]:
         columns = np.column_stack([self.subject, *(each.columns for each in self.terms.values())])
         typical, blocks = _typical_bound(self.data), []
         for rows, trials in self.data.parts.values():
@@ -84,7 +84,7 @@ class Study:
             late, longest = self._late_step(trials), int(trials.samples.max())
             context = Context(trials.task, late, longest, typical, self._long_trial)
             seen = self.sequences(trials, self.data.labels.iloc[rows])
-            blocks.append(Block(rows, trials, seen, context, cell.ravel(), rows[first]))
+            blocks.append(ConditionTrials(rows, trials, seen, context, cell.ravel(), rows[first]))
         return blocks
 
     def sequences(self, trials: Trials, table: pd.DataFrame) -> Sequences:

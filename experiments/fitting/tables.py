@@ -23,7 +23,15 @@ _EFFECTS = [
 ]
 _ESTIMATES = ["model", "parameter", "estimate", "low", "high", "identified", "prior_share"]
 VARIATION = ["model", "parameter", "term", "sd", "low", "high", "prior_share"]
-FLAWS = ["flaw", "supported", "bic_gain", *_ESTIMATES[1:5], "negligible", "call", "borderline"]
+FLAW_COLUMNS = [
+    "flaw",
+    "supported",
+    "bic_gain",
+    *_ESTIMATES[1:5],
+    "negligible",
+    "call",
+    "borderline",
+]
 _INTERVAL = ["estimate", "low", "high"]
 # The columns of what a fit was asked. The first ones, up to the estimate, are the question.
 ANSWERS = {

@@ -127,7 +127,7 @@ class SoftOptimal(Stopping):
 
     def table(self, values: Values, steps: int) -> StoppingTable:
         # numba loads slowly
-        from hetevidence_gym.experiments.observers.planning import log_odds_of_stopping
+        from hetevidence_gym.experiments.observers.soft_bellman import log_odds_of_stopping
 
         own = np.array([values[each.name].ravel() for each in self.parameters], float)
         planned = min(steps, len(self._plan.margin))

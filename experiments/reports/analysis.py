@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from hetevidence_gym.checks import InputError, is_list, known_keys
-from hetevidence_gym.experiments.reports.measures import Decider, MeanOverSeeds, Measure
+from hetevidence_gym.experiments.reports.measures import MeanOverSeeds, Measure, StoredRun
 from hetevidence_gym.experiments.reports.panels import Panel
 from hetevidence_gym.task import Task
 
@@ -39,7 +39,7 @@ class Analysis:
         draw, title, caption = self._draw, self.title, self.caption
         return Panel(name, section, title, caption, draw, (measure,), of_stopping=False)
 
-    def _table(self, run: Decider) -> pd.DataFrame:
+    def _table(self, run: StoredRun) -> pd.DataFrame:
         table = self.compute(run.result.modelled_trials(), run.task)
         if not isinstance(table, pd.DataFrame):
             raise InputError(f"the analysis {self.title!r} must return a DataFrame")

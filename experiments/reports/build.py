@@ -27,18 +27,18 @@ from hetevidence_gym.experiments.reports.blocks import blocks_page
 from hetevidence_gym.experiments.reports.catalogue import (
     CALLS,
     CHOICES,
-    FLAWS,
+    FITTED_FLAWS,
     MEASURES,
     PANELS,
     REFERENCES,
     VERDICT,
 )
-from hetevidence_gym.experiments.reports.measures import FITTED_DECISIONS, Condition, stacked
+from hetevidence_gym.experiments.reports.measures import FITTED_DECISIONS, ConditionTables, stacked
 from hetevidence_gym.experiments.reports.names import Names
 from hetevidence_gym.experiments.reports.network_panels import NETWORK, network_findings
 from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence, table_exhibit
 from hetevidence_gym.experiments.reports.panels import Panel
-from hetevidence_gym.experiments.reports.power import write_power_report
+from hetevidence_gym.experiments.reports.power_page import write_power_report
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings
 from hetevidence_gym.experiments.reports.subjects import SUBJECTS, FitReport
 from hetevidence_gym.experiments.reports.wording import listed
@@ -57,9 +57,9 @@ class EarlyMeasures:
     """Measures each condition of a running sweep once its seeds are all in."""
 
     def __init__(self) -> None:
-        self.conditions: dict[str, Condition] = {}
+        self.conditions: dict[str, ConditionTables] = {}
 
-    def after(self, folder: SweepFolder, entry: Entry) -> Callable[[], Condition] | None:
+    def after(self, folder: SweepFolder, entry: Entry) -> Callable[[], ConditionTables] | None:
         places = [
             folder.place(each) for each in folder.entries if each.condition == entry.condition
         ]
@@ -70,7 +70,7 @@ class EarlyMeasures:
             _measured, entry.condition, [Result.open(each) for each in places], True, everything
         )
 
-    def take(self, result: Condition) -> None:
+    def take(self, result: ConditionTables) -> None:
         self.conditions[result.name] = result
 
 
@@ -81,7 +81,7 @@ def write_report(
     on_progress: OnProgress = ignore_progress,
     everything: bool = False,
     condition: str | None = None,
-    measured: Mapping[str, Condition] | None = None,
+    measured: Mapping[str, ConditionTables] | None = None,
     own_panels: Sequence[Panel] = (),
 ) -> tuple[Path, list[str]]:
     """Returns the page's path, and a line for each run that is missing from it."""
@@ -125,8 +125,10 @@ def write_report(
         for panel in (*PANELS, *own_panels)
         if stopping or not panel.of_stopping
     ]
-    exhibits += [(VERDICT, partial(_calls, conditions, of_fit is None))] * stopping
-    exhibits += [(VERDICT, partial(_flaws, conditions))] * any(c.has(FLAWS) for c in conditions)
+    if stopping:
+        exhibits.append((VERDICT, partial(_calls, conditions, of_fit is None)))
+    if any(each.has(FITTED_FLAWS) for each in conditions):
+        exhibits.append((VERDICT, partial(_flaws, conditions)))
     exhibits += [(_OPTIMUM, job) for job in _about_the_task(conditions, stopping, of_fit is None)]
     kinds = ("svg", "png", "pdf") if of_fit else ("svg", "png")
     are_networks = all(result.has_agent for _, result in results)
@@ -178,7 +180,7 @@ def _measured(
     stopping: bool,
     everything: bool,
     own_panels: Sequence[Panel] = (),
-) -> Condition:
+) -> ConditionTables:
     measures = (
         MEASURES if stopping else [m for p in PANELS if not p.of_stopping for m in p.measures]
     )
@@ -187,7 +189,7 @@ def _measured(
     measures += [each for panel in own_panels for each in panel.needs]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a fit has said what is in doubt
-        return Condition.measured(name, results, measures)
+        return ConditionTables.measured(name, results, measures)
 
 
 def _refuse_own(own_panels: Sequence[Panel]) -> None:
@@ -207,16 +209,18 @@ def _encoded(job: _Job, kinds: tuple[str, ...], reword: Callable[[str], str]) ->
     return [each.reworded(reword).encoded_as(kinds) for each in exhibits]
 
 
-def _about_the_task(conditions: list[Condition], stopping: bool, of_agents: bool) -> list[_Job]:
+def _about_the_task(
+    conditions: list[ConditionTables], stopping: bool, of_agents: bool
+) -> list[_Job]:
     jobs: list[_Job] = [partial(task_exhibits.task_table, conditions)]
     if of_agents and len(conditions) > 1 and any(each.task.difficulty for each in conditions):
         jobs.append(task_exhibits.shape_map)
     jobs.append(partial(task_exhibits.task_picture, conditions))
-    return (
-        jobs
-        + [task_exhibits.thresholds] * of_agents
-        + [partial(_references, conditions)] * stopping
-    )
+    if of_agents:
+        jobs.append(task_exhibits.thresholds)
+    if stopping:
+        jobs.append(partial(_references, conditions))
+    return jobs
 
 
 def _open(folder: Path) -> tuple[str, Result | None, list[tuple[str, Result]], list[str]]:
@@ -258,7 +262,7 @@ def _notices(runs: pd.DataFrame) -> list[str]:
     ]
 
 
-def _scores(summary: pd.DataFrame, conditions: list[Condition]) -> Exhibit:
+def _scores(summary: pd.DataFrame, conditions: list[ConditionTables]) -> Exhibit:
     caption = (
         "Regret adds up, over a trial's actions, the expected return that each gave up against the "
         "best action for the evidence seen. It does not count which choices happened to be right, "
@@ -282,7 +286,7 @@ def _scores(summary: pd.DataFrame, conditions: list[Condition]) -> Exhibit:
     return table_exhibit("scores", "Against the optimum", caption, table, shown)
 
 
-def _calls(conditions: list[Condition], of_agents: bool) -> Exhibit:
+def _calls(conditions: list[ConditionTables], of_agents: bool) -> Exhibit:
     calls = stacked(conditions, CALLS)
 
     def tally(each: pd.Series) -> str:
@@ -309,8 +313,8 @@ def _calls(conditions: list[Condition], of_agents: bool) -> Exhibit:
     return table_exhibit("verdict", "The verdict", caption, calls, shown.reset_index())
 
 
-def _flaws(conditions: list[Condition]) -> Exhibit:
-    table = stacked(conditions, FLAWS)
+def _flaws(conditions: list[ConditionTables]) -> Exhibit:
+    table = stacked(conditions, FITTED_FLAWS)
     cells = table.apply(lambda r: f"{r.estimate:.3f} ({r.low:.2f} to {r.high:.2f})", axis=1)
     shown = cells.set_axis(pd.MultiIndex.from_frame(table[["condition", "parameter"]]))
     caption = (
@@ -323,7 +327,7 @@ def _flaws(conditions: list[Condition]) -> Exhibit:
     )
 
 
-def _references(conditions: list[Condition]) -> Exhibit:
+def _references(conditions: list[ConditionTables]) -> Exhibit:
     table = stacked(conditions, REFERENCES)
     shown = table.rename(
         columns={"decider": "strategy", "p_b_given_a": "P(B | A)", "p_a_given_b": "P(A | B)"}

@@ -14,10 +14,10 @@ from hetevidence_gym.experiments.fitting.bound.shape import from_records
 from hetevidence_gym.experiments.reports.measures import (
     OPTIMAL_BOUND,
     Compute,
-    Condition,
-    Decider,
+    ConditionTables,
     MeanOverSeeds,
     Measure,
+    StoredRun,
     each_seed,
     of_optimal_trials,
     of_trials,
@@ -29,34 +29,32 @@ from hetevidence_gym.task import SAMPLE_CAP
 VERDICT, CHOICES = "Bound or measure?", "Choices"
 
 
-def _named(condition: Condition) -> dict[str, Any]:
+def _named(condition: ConditionTables) -> dict[str, Any]:
     return {"label": condition.decider[:30]}
 
 
-def _bounds(each: Decider, analysis: Any = analyses.bound_by_step) -> pd.DataFrame:
+def _bounds(each: StoredRun, analysis: Any = analyses.bound_by_step) -> pd.DataFrame:
     last = min(each.last_step_shown, (each.task.deadline or SAMPLE_CAP) - 1)
     if each.stored_bound is not None and analysis is analyses.bound_by_step:
         return from_records(each.stored_bound["by_step"][: max(last, 1)])
     return analysis(each.data, each.task, last, most_trials=each.most_trials_fitted)
 
 
-def _verdict(each: Decider) -> pd.DataFrame:
+def _verdict(each: StoredRun) -> pd.DataFrame:
     if (stored := each.stored_bound) is not None:
         rows = from_records(stored["calls"]).drop(columns="borderline").to_dict("records")
         return beside_other_measures(each.data, rows, stored["is_seen"], CONFIDENCE)
     return analyses.verdict(each.data, each.task, most_trials=each.most_trials_fitted)
 
 
-def _constant_curve(each: Decider) -> pd.DataFrame:
+def _constant_curve(each: StoredRun) -> pd.DataFrame:
     return analyses.expected_evidence_at_decision(
         analyses.fit_constant_bound(each.trials, each.task)
     )
 
 
-def _mean_by_samples(compute: Compute, deciders: list[Decider]) -> pd.DataFrame:
-    return (
-        pd.concat(each.table(compute) for each in deciders).groupby("samples").mean().reset_index()
-    )
+def _mean_by_samples(compute: Compute, runs: list[StoredRun]) -> pd.DataFrame:
+    return pd.concat(each.table(compute) for each in runs).groupby("samples").mean().reset_index()
 
 
 # Measures that several figures, or the findings, share.
@@ -69,7 +67,7 @@ _OPTIMAL_CURVE = Measure(
     "optimal_curve",
     lambda each: analyses.expected_evidence_at_decision(solution_of(each.task).policy),
 )
-FLAWS = Measure(
+FITTED_FLAWS = Measure(
     "fitted_flaws",
     lambda each: analyses.fitted_flaws(each.data, each.task, each.most_trials_fitted),
     MeanOverSeeds(["parameter"], "estimate"),
@@ -266,6 +264,6 @@ PANELS = [
 MEASURES = [
     CALLS,
     REFERENCES,
-    FLAWS,
+    FITTED_FLAWS,
     *{m.name: m for panel in PANELS for m in panel.needs}.values(),
 ]

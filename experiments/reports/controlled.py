@@ -7,9 +7,9 @@ from functools import cached_property
 import pandas as pd
 
 from hetevidence_gym.experiments.reports.measures import (
-    Condition,
-    Decider,
+    ConditionTables,
     Measure,
+    StoredRun,
     each_seed,
     first_seed,
 )
@@ -62,7 +62,7 @@ class ControlledPanel(Panel):
     def _numbers(self) -> Measure:
         own = self.measures[0]
 
-        def compute(each: Decider) -> pd.DataFrame:
+        def compute(each: StoredRun) -> pd.DataFrame:
             tables = {
                 "trained": each.table(own.compute),
                 "untrained": each.table(self._control.compute),
@@ -78,11 +78,11 @@ class ControlledPanel(Panel):
     def needs(self) -> tuple[Measure, ...]:
         return *self.measures, self._control, self._numbers
 
-    def finding(self, conditions: list[Condition]) -> str:
+    def finding(self, conditions: list[ConditionTables]) -> str:
         tables = [each[self._numbers] for each in conditions if each.has(self._numbers)]
         return self.claim.sentence(pd.concat(tables)) if tables else ""
 
-    def exhibits(self, conditions: list[Condition]) -> list[Exhibit]:
+    def exhibits(self, conditions: list[ConditionTables]) -> list[Exhibit]:
         paired = []
         for each in conditions:
             paired.append(each)

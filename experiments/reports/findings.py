@@ -24,18 +24,18 @@ from hetevidence_gym.experiments.reports.catalogue import (
     EFFECTS,
     REFERENCES,
 )
-from hetevidence_gym.experiments.reports.measures import OPTIMAL_BOUND, Condition, stacked
+from hetevidence_gym.experiments.reports.measures import OPTIMAL_BOUND, ConditionTables, stacked
 from hetevidence_gym.experiments.reports.wording import listed, span
 
 _LARGE_EFFECT_LOG10 = 0.25  # an interval that reaches past this is no ground for a plain no
 
 
-def constant_bound_regrets(conditions: list[Condition]) -> pd.Series:
+def constant_bound_regrets(conditions: list[ConditionTables]) -> pd.Series:
     references = stacked(conditions, REFERENCES).set_index("condition")
     return references["regret"][references["decider"] == "best constant bound"]
 
 
-def score_findings(summary: pd.DataFrame, conditions: list[Condition]) -> list[str]:
+def score_findings(summary: pd.DataFrame, conditions: list[ConditionTables]) -> list[str]:
     text = (
         "Regret, the expected return a trial that the actions give up against the best ones for "
         f"the evidence seen, is {span(summary['regret'], 4)}"
@@ -88,7 +88,9 @@ def answer(effect: str, calls: pd.DataFrame, noun: str = "runs") -> str:
         return f"{words.question} These data cannot say: the bound is not identified there."
 
     def change(rows: pd.DataFrame, verb: str) -> str:
-        where = f" ({listed(rows['condition'].unique())})" * (calls["condition"].nunique() > 1)
+        where = (
+            f" ({listed(rows['condition'].unique())})" if calls["condition"].nunique() > 1 else ""
+        )
         return f"the bound {verb} by {span(rows['size_log10'].abs())} {words.when}{where}"
 
     plain = "Yes" if len(found) == total else f"In some {noun}" if len(found) else "No"
@@ -99,18 +101,21 @@ def answer(effect: str, calls: pd.DataFrame, noun: str = "runs") -> str:
     if not len(found) and "high" in calls and calls["high"].min() > _LARGE_EFFECT_LOG10:
         plain = f"None is found, but these data cannot rule out one of {calls['high'].min():.2f}"
     text = f"{words.question} {plain}"
-    text += f", where {change(found, words.moves)}." if len(found) and total > 1 else ""
-    text += f": {change(found, words.moves)}." if len(found) and total == 1 else ""
-    text += "" if len(found) else "."
+    if found.empty:
+        text += "."
+    elif total > 1:
+        text += f", where {change(found, words.moves)}."
+    else:
+        text += f": {change(found, words.moves)}."
     if len(reversed_):
-        some = f" in {len(reversed_)} of {total}" * (total > 1)
+        some = f" in {len(reversed_)} of {total}" if total > 1 else ""
         text += f" The opposite is found{some}: {change(reversed_, words.opposite)}."
     if len(unknown):
         text += f" In {len(unknown)} of {total} the bound is not identified, so they cannot say."
     return text
 
 
-def effect_findings(conditions: list[Condition], noun: str) -> list[str]:
+def effect_findings(conditions: list[ConditionTables], noun: str) -> list[str]:
     sizes, calls, findings = stacked(conditions, EFFECTS), stacked(conditions, CALLS), []
     for effect, words in _WORDINGS.items():
         size = dict(list(sizes[sizes["effect"] == effect].groupby("measure")["size_log10"]))
@@ -140,7 +145,7 @@ def effect_findings(conditions: list[Condition], noun: str) -> list[str]:
 
 
 def _by_cost_and_deadline(
-    conditions: list[Condition], sizes: pd.DataFrame, calls: pd.DataFrame
+    conditions: list[ConditionTables], sizes: pd.DataFrame, calls: pd.DataFrame
 ) -> list[str]:
     """The study's claims, tested where conditions differ in cost and deadline alone."""
     tasks = pd.DataFrame([each.task.to_dict() | {"condition": each.name} for each in conditions])
@@ -191,7 +196,7 @@ def _drives(treated: pd.DataFrame, control: pd.DataFrame, where: str, elsewhere:
     )
 
 
-def optimum_findings(conditions: list[Condition]) -> list[str]:
+def optimum_findings(conditions: list[ConditionTables]) -> list[str]:
     """Where the optimal bound rises, and whether the decider's follows it at the same steps."""
     findings = []
     for each in conditions:

@@ -26,7 +26,7 @@ _REPLAYED_DECISIONS = 30_000
 _MOST_OPTIMAL_TRIALS = 100_000
 
 
-class Decider:
+class StoredRun:
     """One stored result, and what several measures need of it. Each part is made on first use."""
 
     def __init__(self, result: Result) -> None:
@@ -34,14 +34,14 @@ class Decider:
         self.seed = result.record["score"].get("seed")
         self._tables: dict[Any, pd.DataFrame] = {}
 
-    def table(self, compute: Callable[["Decider"], pd.DataFrame]) -> pd.DataFrame:
+    def table(self, compute: Callable[["StoredRun"], pd.DataFrame]) -> pd.DataFrame:
         if compute not in self._tables:
             self._tables[compute] = compute(self)
         return self._tables[compute]
 
     def forget_all_but_tables(self) -> None:
         """So that memory does not grow with the number of seeds."""
-        for name, member in vars(Decider).items():
+        for name, member in vars(StoredRun).items():
             if isinstance(member, cached_property):
                 vars(self).pop(name, None)
 
@@ -84,9 +84,9 @@ class Decider:
         return load_agent(self.result.folder)
 
     @cached_property
-    def untrained(self) -> "Decider":
+    def untrained(self) -> "StoredRun":
         """The network as it was before training, with the trained one's trials."""
-        twin = Decider(self.result)
+        twin = StoredRun(self.result)
         twin.data, twin.agent = self.data, untrained_like(self.agent, task=self.task)
         return twin
 
@@ -99,16 +99,16 @@ class Decider:
             return analyses.replay(self.agent, self.trials.select(np.arange(count)), self.task)
 
 
-Compute = Callable[[Decider], pd.DataFrame]
-Combine = Callable[[Compute, list[Decider]], pd.DataFrame]
+Compute = Callable[[StoredRun], pd.DataFrame]
+Combine = Callable[[Compute, list[StoredRun]], pd.DataFrame]
 
 
-def first_seed(compute: Compute, deciders: list[Decider]) -> pd.DataFrame:
-    return deciders[0].table(compute)
+def first_seed(compute: Compute, runs: list[StoredRun]) -> pd.DataFrame:
+    return runs[0].table(compute)
 
 
-def each_seed(compute: Compute, deciders: list[Decider]) -> pd.DataFrame:
-    return pd.concat(each.table(compute).assign(seed=each.seed) for each in deciders)
+def each_seed(compute: Compute, runs: list[StoredRun]) -> pd.DataFrame:
+    return pd.concat(each.table(compute).assign(seed=each.seed) for each in runs)
 
 
 @dataclass(frozen=True)
@@ -120,9 +120,9 @@ class MeanOverSeeds:
     is_probability: bool = False
     missing_is_zero: bool = False
 
-    def __call__(self, compute: Compute, deciders: list[Decider]) -> pd.DataFrame:
-        if not (found := [each.table(compute) for each in deciders if len(each.table(compute))]):
-            return deciders[0].table(compute)
+    def __call__(self, compute: Compute, runs: list[StoredRun]) -> pd.DataFrame:
+        if not (found := [each.table(compute) for each in runs if len(each.table(compute))]):
+            return runs[0].table(compute)
         if self.missing_is_zero:
             rows = pd.concat(found)[self.keys].drop_duplicates()
             found = [rows.merge(table, how="left").fillna(0) for table in found]
@@ -132,8 +132,8 @@ class MeanOverSeeds:
         return table
 
 
-def of_network(deciders: list[Decider]) -> bool:
-    return deciders[0].result.has_agent
+def of_network(runs: list[StoredRun]) -> bool:
+    return runs[0].result.has_agent
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class Measure:
     name: str
     compute: Compute
     combine: Combine = first_seed
-    applies: Callable[[list[Decider]], bool] = lambda _: True
+    applies: Callable[[list[StoredRun]], bool] = lambda _: True
 
 
 OPTIMAL_BOUND = Measure(
@@ -159,7 +159,7 @@ def of_optimal_trials(analysis: Callable[..., pd.DataFrame]) -> Measure:
 
 
 @dataclass(frozen=True)
-class Condition:
+class ConditionTables:
     """Every measure of one condition, combined over its seeds."""
 
     name: str
@@ -176,19 +176,21 @@ class Condition:
         return len(self.tables.get(measure.name, ())) > 0
 
     @classmethod
-    def measured(cls, name: str, results: list[Result], measures: list[Measure]) -> "Condition":
-        deciders = [Decider(result) for result in results]
-        wanted = [each for each in measures if each.applies(deciders)]
-        for decider in deciders:
+    def measured(
+        cls, name: str, results: list[Result], measures: list[Measure]
+    ) -> "ConditionTables":
+        runs = [StoredRun(result) for result in results]
+        wanted = [each for each in measures if each.applies(runs)]
+        for run in runs:
             for each in wanted:
-                if decider is deciders[0] or each.combine is not first_seed:
-                    decider.table(each.compute)
-            decider.forget_all_but_tables()
-        tables = {each.name: each.combine(each.compute, deciders) for each in wanted}
+                if run is runs[0] or each.combine is not first_seed:
+                    run.table(each.compute)
+            run.forget_all_but_tables()
+        tables = {each.name: each.combine(each.compute, runs) for each in wanted}
         task, record = results[0].task, results[0].record
         return cls(name, record["name"], task, record["assumed"], solution_of(task).value, tables)
 
 
-def stacked(conditions: list[Condition], measure: Measure) -> pd.DataFrame:
+def stacked(conditions: list[ConditionTables], measure: Measure) -> pd.DataFrame:
     tables = {each.name: each[measure] for each in conditions if each.has(measure)}
     return pd.concat(tables, names=["condition", None]).reset_index(level=0).reset_index(drop=True)

@@ -12,10 +12,10 @@ from hetevidence_gym.experiments.evaluation.results import CHECKPOINTS
 from hetevidence_gym.experiments.reports.controlled import Claim, ControlledPanel
 from hetevidence_gym.experiments.reports.measures import (
     OPTIMAL_BOUND,
-    Condition,
-    Decider,
+    ConditionTables,
     MeanOverSeeds,
     Measure,
+    StoredRun,
     of_network,
 )
 from hetevidence_gym.experiments.reports.panels import Panel
@@ -50,14 +50,14 @@ _CHECKPOINTS = Measure(
 )
 
 
-def _slow_points(each: Decider) -> pd.DataFrame:
+def _slow_points(each: StoredRun) -> pd.DataFrame:
     try:
         return analyses.slow_points(each.agent, each.steps, each.task)
     except InputError:  # it hardly samples
         return pd.DataFrame()
 
 
-def _stimulus_moves(each: Decider) -> pd.DataFrame:
+def _stimulus_moves(each: StoredRun) -> pd.DataFrame:
     points = each.table(_slow_points)
     return analyses.stimulus_moves(each.agent, points, each.task) if len(points) else points
 
@@ -258,7 +258,7 @@ NETWORK_PANELS = [
 ]
 
 
-def _pushes_against_random_directions(conditions: list[Condition]) -> list[str]:
+def _pushes_against_random_directions(conditions: list[ConditionTables]) -> list[str]:
     tables = [each[PUSH] for each in conditions if each.has(PUSH)]
     if not tables:
         return []
@@ -282,7 +282,7 @@ def _pushes_against_random_directions(conditions: list[Condition]) -> list[str]:
     ]
 
 
-def network_findings(conditions: list[Condition]) -> list[str]:
+def network_findings(conditions: list[ConditionTables]) -> list[str]:
     """The other panels' sentences stand in their captions alone."""
     told = ("linear_readout", "stimulus_moves", "causal_push")
     panels = {each.name: each for each in NETWORK_PANELS if isinstance(each, ControlledPanel)}

@@ -9,7 +9,7 @@ from hetevidence_gym.experiments.analyses.effects import (
 )
 from hetevidence_gym.experiments.fitting.bound.calls import FOUND, NOT_IDENTIFIED, REVERSED
 from hetevidence_gym.experiments.reports.catalogue import CALLS
-from hetevidence_gym.experiments.reports.measures import Condition, stacked
+from hetevidence_gym.experiments.reports.measures import ConditionTables, stacked
 from hetevidence_gym.experiments.reports.subjects import FitReport
 from hetevidence_gym.experiments.reports.wording import span
 
@@ -21,25 +21,26 @@ _MOVES = {
 }
 
 
-def task_in_words(conditions: list[Condition]) -> str:
+def task_in_words(conditions: list[ConditionTables]) -> str:
     tasks = [each.task for each in conditions]
-    return (
+    price = "take time" if any(task.timing for task in tasks) else "can cost something"
+    text = (
         "In each trial one of two answers, A or B, is right. The decider sees samples of evidence "
-        "one at a time, and any one can mislead. More samples make the answer surer, but "
-        + ("take time" if any(task.timing for task in tasks) else "can cost something")
-        + ", so the question is when to stop. The best possible strategy is known exactly."
-        + " Here the right answer can also switch during a trial."
-        * any(task.hazard for task in tasks)
+        f"one at a time, and any one can mislead. More samples make the answer surer, but {price}, "
+        "so the question is when to stop. The best possible strategy is known exactly."
     )
+    if any(task.hazard for task in tasks):
+        text += " Here the right answer can also switch during a trial."
+    return text
 
 
-def _bound(conditions: list[Condition]) -> str:
+def _bound(conditions: list[ConditionTables]) -> str:
     calls = stacked(conditions, CALLS)
     calls = calls[calls["measure"] == BOUND]
     total, moves = len(calls) // 2, []
     for (effect, finding), words in _MOVES.items():
         if count := int(((calls["effect"] == effect) & (calls["finding"] == finding)).sum()):
-            moves.append(words + f" in {count} of {total} cases" * (total > 1))
+            moves.append(f"{words} in {count} of {total} cases" if total > 1 else words)
     opening = "How much evidence it waits for is called its bound. "
     if (calls["finding"] == NOT_IDENTIFIED).all():
         return f"{opening}These trials do not show whether that changes within a trial."
@@ -49,7 +50,10 @@ def _bound(conditions: list[Condition]) -> str:
 
 
 def sentences(
-    conditions: list[Condition], scores: pd.DataFrame, stopping: bool, of_fit: FitReport | None
+    conditions: list[ConditionTables],
+    scores: pd.DataFrame,
+    stopping: bool,
+    of_fit: FitReport | None,
 ) -> list[str]:
     if of_fit is not None and of_fit.method.get("data_in_doubt"):
         return [

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from hetevidence_gym.experiments.figures.layout import COLUMNS, panel_grid
-from hetevidence_gym.experiments.reports.measures import Condition, Measure
+from hetevidence_gym.experiments.reports.measures import ConditionTables, Measure
 from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit
 
 _PANELS_PER_FIGURE = 20
@@ -43,7 +43,7 @@ class Panel:
     caption: str
     draw: Callable[..., Any]
     measures: tuple[Measure, ...]
-    options: Callable[[Condition], dict[str, Any]] = lambda _: {}
+    options: Callable[[ConditionTables], dict[str, Any]] = lambda _: {}
     # Cuts the tables at the last step of this one.
     cropped_to: Measure | None = None
     # Whether it means anything only if the decider chose when to stop.
@@ -56,7 +56,7 @@ class Panel:
     def needs(self) -> tuple[Measure, ...]:
         return self.measures
 
-    def _aligned(self, condition: Condition, measure: Measure) -> pd.DataFrame:
+    def _aligned(self, condition: ConditionTables, measure: Measure) -> pd.DataFrame:
         """In the columns of the first measure, so that the figure's numbers are one tidy table."""
         table, columns = condition[measure], list(condition[self.measures[0]])
         if "lower_evidence_log10" in table and "evidence_log10" in columns:
@@ -70,7 +70,7 @@ class Panel:
             )
         return table[[name for name in columns if name in table]]
 
-    def _draw(self, condition: Condition, ax: Axes) -> Any:
+    def _draw(self, condition: ConditionTables, ax: Axes) -> Any:
         tables = [condition[measure] for measure in self.measures]
         if self.cropped_to is not None:
             last = condition[self.cropped_to]["step"].max()
@@ -79,7 +79,7 @@ class Panel:
             ]
         return self.draw(ax, *tables, **self.options(condition))
 
-    def exhibits(self, conditions: list[Condition]) -> list[Exhibit]:
+    def exhibits(self, conditions: list[ConditionTables]) -> list[Exhibit]:
         """One figure, or several for a large sweep; none if no condition has the first measure."""
         conditions, exhibits = [each for each in conditions if each.has(self.measures[0])], []
         for part, first in enumerate(range(0, len(conditions), _PANELS_PER_FIGURE), start=1):

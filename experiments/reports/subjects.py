@@ -17,8 +17,8 @@ from hetevidence_gym.experiments.evaluation.scoring import (
     solution_of,
     trial_regrets,
 )
+from hetevidence_gym.experiments.figures.fits import draw_against_optimum
 from hetevidence_gym.experiments.figures.layout import panel_grid
-from hetevidence_gym.experiments.figures.subjects import draw_against_optimum
 from hetevidence_gym.experiments.fitting.bound.shape import bound_table
 from hetevidence_gym.experiments.fitting.comparison import NETWORK
 from hetevidence_gym.experiments.fitting.tables import (

@@ -11,7 +11,7 @@ from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.figures.layout import COLUMNS, panel_grid
 from hetevidence_gym.experiments.figures.style import style
 from hetevidence_gym.experiments.fitting.cautions import in_words
-from hetevidence_gym.experiments.reports.measures import Condition
+from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.page import (
     Exhibit,
     figure_exhibit,
@@ -21,10 +21,10 @@ from hetevidence_gym.experiments.reports.task_words import NOUNS, task_sentences
 from hetevidence_gym.task import Task
 
 
-def _arguments(conditions: list[Condition]) -> pd.DataFrame:
+def _arguments(conditions: list[ConditionTables]) -> pd.DataFrame:
     rows = {
         each.name: {
-            name: value_text(value) + " (default)" * (name in each.assumed)
+            name: value_text(value) + (" (default)" if name in each.assumed else "")
             for name, value in each.task.to_dict().items()
         }
         for each in conditions
@@ -32,7 +32,7 @@ def _arguments(conditions: list[Condition]) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("condition")
 
 
-def task_statement(conditions: list[Condition]) -> str:
+def task_statement(conditions: list[ConditionTables]) -> str:
     table, first = _arguments(conditions), conditions[0]
     varied = list(table.columns[table.nunique() > 1])
     sentences = [task_sentences(first.task, first.assumed, varied)]
@@ -43,14 +43,14 @@ def task_statement(conditions: list[Condition]) -> str:
     return " ".join(sentences).strip()
 
 
-def task_table(conditions: list[Condition]) -> Exhibit:
+def task_table(conditions: list[ConditionTables]) -> Exhibit:
     caption = "Regret and the optimum hold for these values. One marked as a default was assumed."
     return table_exhibit(
         "tasks", "The task's values", caption, _arguments(conditions).reset_index()
     )
 
 
-def task_picture(conditions: list[Condition]) -> Exhibit:
+def task_picture(conditions: list[ConditionTables]) -> Exhibit:
     tasks: dict[str, tuple[str, Task]] = {}
     for each in conditions:
         evidence = each.task.evidence

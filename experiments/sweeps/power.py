@@ -15,12 +15,12 @@ from threadpoolctl import threadpool_limits
 from hetevidence_gym.checks import InputError, seed_value, whole
 from hetevidence_gym.experiments.fitting.correlations import FEWEST_SUBJECTS
 from hetevidence_gym.experiments.planning.effect import CORRELATION, Effect
-from hetevidence_gym.experiments.planning.power import (
+from hetevidence_gym.experiments.planning.population import Population
+from hetevidence_gym.experiments.planning.simulation import (
     Simulation,
     cost_of_a_wrong_bound,
     power_table,
 )
-from hetevidence_gym.experiments.planning.subjects import Population
 from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
 from hetevidence_gym.experiments.sweeps.folder import MAX_RUNS, Entry, SweepFolder, stored_runs
 from hetevidence_gym.experiments.sweeps.runner import finish_runs

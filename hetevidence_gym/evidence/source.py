@@ -26,6 +26,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
 from hetevidence_gym.checks import InputError, known_keys, one_of
+from hetevidence_gym.limits import SAMPLE_CAP
 
 if TYPE_CHECKING:
     from hetevidence_gym.task import Task
@@ -172,8 +173,6 @@ class Evidence(ABC):
 
     @cached_property
     def _samplers(self) -> tuple[Ints, Sampler]:
-        from hetevidence_gym.task import SAMPLE_CAP
-
         scales = self.task.signed_scales
         strengths, phase = np.unique(np.atleast_1d(self.task.strength), return_inverse=True)
         first_row = phase.take(np.arange(SAMPLE_CAP + 1), mode="clip") * len(scales)

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.bound.exact import estimate_bound
-from hetevidence_gym.experiments.fitting.bound.reading import Reading
+from hetevidence_gym.experiments.fitting.bound.reading import BoundReader
 from hetevidence_gym.experiments.fitting.bound.wide import StepBounds, decision_steps
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.intervals import BORDERLINE_SDS
@@ -25,7 +25,7 @@ _EARLY_SHARE, _LATE_SHARE = 0.05, 0.02
 Row = dict[str, Any]
 
 
-def in_the_bound(reading: Reading, data: Dataset, confidence: float = CONFIDENCE) -> list[Row]:
+def in_the_bound(reading: BoundReader, data: Dataset, confidence: float = CONFIDENCE) -> list[Row]:
     """A row for each of `CHANGES`, allowing for the decider's flaws."""
     if (fitted := reading.fitted()) is None:
         return if_exact(data, confidence) if reading.flawless else [called(), called()]

@@ -33,7 +33,7 @@ _FEWEST_HARD_DECISIONS = 100
 
 
 @dataclass(frozen=True)
-class Reading:
+class BoundReader:
     """What the bound is read from: `study` is fitted, unless it is None."""
 
     study: Study | None = None
@@ -42,7 +42,7 @@ class Reading:
     _fits: dict[int, StepBounds | None] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, data: Dataset, checks: Checks, count: int, **options: Any) -> "Reading":
+    def of(cls, data: Dataset, checks: Checks, count: int, **options: Any) -> "BoundReader":
         """It fits `count` of the trials, evenly spaced. `options` are those of a `Study`."""
         if not (checks.choices_follow_evidence and checks.stops_follow_evidence):
             return cls()
@@ -74,10 +74,10 @@ class Reading:
         )
 
 
-_readings: WeakKeyDictionary[Dataset, dict[int, Reading]] = WeakKeyDictionary()
+_readings: WeakKeyDictionary[Dataset, dict[int, BoundReader]] = WeakKeyDictionary()
 
 
-def reading_of(data: Dataset, most_trials: int | None) -> Reading:
+def reading_of(data: Dataset, most_trials: int | None) -> BoundReader:
     """Warns first of any doubt about the data."""
     count = len(data)
     if most_trials is not None:
@@ -87,7 +87,7 @@ def reading_of(data: Dataset, most_trials: int | None) -> Reading:
         checks = check(data)
         for note in checks.warnings:
             warnings.warn(note, stacklevel=4)
-        known[count] = Reading.of(data, checks, count)
+        known[count] = BoundReader.of(data, checks, count)
     return known[count]
 
 

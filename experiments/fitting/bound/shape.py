@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.experiments.fitting.bound.calls import CHANGES, in_the_bound, is_borderline
-from hetevidence_gym.experiments.fitting.bound.reading import Reading
+from hetevidence_gym.experiments.fitting.bound.reading import BoundReader
 from hetevidence_gym.experiments.trials.dataset import Dataset
 
 _COLUMNS = {"size_log10": "estimate", "low": "low", "high": "high", "finding": "call"}
@@ -16,7 +16,7 @@ _COLUMNS = {"size_log10": "estimate", "low": "low", "high": "high", "finding": "
 
 @dataclass(frozen=True)
 class BoundShape:
-    reading: Reading
+    reading: BoundReader
     data: Dataset
 
     @cached_property

@@ -16,7 +16,7 @@ from hetevidence_gym.experiments.fitting.bound.calls import (
     REVERSED,
     in_the_bound,
 )
-from hetevidence_gym.experiments.fitting.bound.reading import Reading
+from hetevidence_gym.experiments.fitting.bound.reading import BoundReader
 from hetevidence_gym.experiments.fitting.checks import check
 from hetevidence_gym.experiments.fitting.contrasts import contrast_draws
 from hetevidence_gym.experiments.fitting.correlations import correlation_draws, trait_values
@@ -26,7 +26,7 @@ from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
 from hetevidence_gym.experiments.observers import MODELS, Observer
 from hetevidence_gym.experiments.observers.observer import usual_late_step
 from hetevidence_gym.experiments.planning.effect import COLLAPSE, CORRELATION, GROUP, Effect
-from hetevidence_gym.experiments.planning.subjects import Population
+from hetevidence_gym.experiments.planning.population import Population
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.intervals import wilson
 from hetevidence_gym.formats import fingerprint
@@ -121,7 +121,7 @@ class Simulation:
 
 
 def _late_fall(data: Dataset) -> dict[str, Any]:
-    reading = Reading.of(data, check(data), len(data))
+    reading = BoundReader.of(data, check(data), len(data))
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # `settled` says it
         _, row = in_the_bound(reading, data)
     found = {"estimate": row["size_log10"], "low": row["low"], "high": row["high"]}
