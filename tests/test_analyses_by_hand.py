@@ -13,7 +13,9 @@ from hetevidence_gym.experiments import analyses, evaluate
 from hetevidence_gym.experiments.analyses import active, controls, intervals
 from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.analyses.directions import random_turn
+from hetevidence_gym.experiments.analyses.effects import beside_other_measures
 from hetevidence_gym.experiments.analyses.pushes import UsualState
+from hetevidence_gym.experiments.trials.dataset import as_dataset
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
 
 BEAD, Z = np.log10(7 / 3), stats.norm.ppf(0.975)
@@ -393,3 +395,63 @@ def test_analyses_of_blocks():
         "prior_log10 count lean_log10 low high",
         [[0.6, 41, 0.5, 0.025, 0.975]],
     )
+
+
+def test_at_most_three_components_are_given():
+    states = np.random.default_rng(0).standard_normal((9, 5))
+    steps = pd.DataFrame(states).add_prefix("h").assign(step=1, evidence_log10=0.0)
+    assert analyses.principal_components(steps, TASK)["component"].tolist() == [1, 2, 3]
+
+
+def test_slow_points_of_a_linear_network_far_from_the_origin():
+    task, kept, rest = Task(evidence=BEADS, deadline=9), np.array([0.9, 0.5]), np.array([7.0, -4])
+
+    def network(states, observations):
+        weight = task.source.observed_weight_log10(observations)
+        return rest + (states - rest) * kept + np.outer(weight, [2, 0])
+
+    evidence = np.linspace(-1, 1, 201)
+    steps = pd.DataFrame(
+        {"step": 2, "evidence_log10": evidence, "h0": 7 + 2 * evidence, "h1": -3.0}
+    )
+    unused = pd.DataFrame({"step": [1, 10], "evidence_log10": 9.0, "h0": 50.0, "h1": 50.0})
+    points = analyses.slow_points(network, pd.concat([steps, unused]), task, count=3)
+    assert points["evidence_log10"].to_numpy() == pytest.approx([-0.8, 0, 0.8], abs=0.006)
+    assert points["drift_log10"].to_numpy() == pytest.approx([0.08, 0, -0.08], abs=0.001)
+    # The tether holds the fast unit a little short of its rest.
+    short = 0.15**2 / (0.5**2 + 0.15**2)
+    columns = "eigenvalue time_constant_samples next_eigenvalue next_time_constant_samples h1 r1"
+    assert_rows(points, columns, [[0.9, -1 / np.log(0.9), 0.5, 1 / np.log(2), short - 4, 0]] * 3)
+    assert (points["r0"] * points["l0"]).tolist() == pytest.approx([1] * 3)
+    moves = analyses.stimulus_moves(network, points, task)
+    assert_rows(moves, "true_log10 move_log10 low high", [[-BEAD] * 4, [BEAD] * 4])
+    assert len(analyses.slow_points(network, steps[:50], task, count=1)) == 1
+    for few, count in ((steps[:49], 1), (steps, 0)):
+        with pytest.raises(InputError, match=r"at least 50|count must"):
+            analyses.slow_points(network, few, task, count)
+
+
+def test_the_apparent_effects_are_differences_between_mean_evidence():
+    task = Task(evidence=BEADS, deadline=9)
+    leads = {
+        1: [1] * 10,
+        2: [2] * 6 + [0] * 4,
+        3: [3] * 5 + [1] * 5,
+        4: [2] * 8 + [0] * 2,
+        5: [5] * 9,
+    }
+    rows = [
+        ("1 " * ((n + lead) // 2) + "0 " * ((n - lead) // 2), "B", "B")
+        for n, own in leads.items()
+        for lead in own
+    ]
+    data = as_dataset(table_of(*rows), task)
+    table = beside_other_measures(data, [{}, {}], False, 0.95).query("measure == 'apparent'")
+    means, errors = ({n: BEAD * f(own) for n, own in leads.items()} for f in (np.mean, stats.sem))
+    expected = []
+    for end in (1, 4):  # too few trials took 5 samples
+        size = (means[2] + means[3]) / 2 - means[end]
+        half = Z * np.sqrt(errors[end] ** 2 + (errors[2] ** 2 + errors[3] ** 2) / 4)
+        expected.append([end, 2.5, size, size - half, size + half])
+    assert_rows(table, "step middle_step size_log10 low high", expected)
+    assert set(table["finding"]) == {"not identified"}

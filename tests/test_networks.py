@@ -160,6 +160,8 @@ def test_a_lesion_costs_what_the_unit_carried(trials):
     table = analyses.unit_lesions(model, steps, TASK, [0, [0, 1, 2, 3]])
     assert table["added_regret"][0] == 0
     assert table["regret"][1] > 0.3  # it chooses blind
+    half = 1.96 * 2**0.5 * evaluate(model, TASK, 2_000).regret_se
+    assert table.loc[0, ["low", "high"]].tolist() == pytest.approx([-half, half], rel=1e-3)
 
 
 @pytest.mark.slow

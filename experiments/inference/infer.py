@@ -66,9 +66,9 @@ def infer(
     chains = [Chain(hierarchy, log_likelihood, start, rng.spawn(1)[0]) for start in starts]
     rounds = max(-(-hierarchy.shape[1] // draws), 3)
     ends = [chain.run(rounds + 1, draws, count_round).near for chain in chains]
-    # This early, a chain may only be slower, so it has to be far behind to be given up.
+    # At first a chain may only be slower, so it has to be far behind to be given up.
+    behind = 5 * _DECISIVE + hierarchy.shape[0] / 2
     if distance(*ends) > 2 * _LIMIT:
-        behind = 5 * _DECISIVE + hierarchy.shape[0] / 2
         _leave_lower_peaks(chains, [Corrections(e, log_likelihood, 8, rng) for e in ends], behind)
 
     if len(hierarchy.log_sd_mean):
@@ -101,8 +101,9 @@ def infer(
         if (disagreement > _LIMIT or apart) and spent > 1.6 * checked_peaks_at:
             both, checked_peaks_at = [Corrections(e, log_likelihood, 32, rng) for e in ends], spent
             missed = np.maximum(missed, np.abs(_clear_gaps(*both)))
-            if _leave_lower_peaks(chains, both, 1.5 * _DECISIVE):
+            if _leave_lower_peaks(chains, both, behind):
                 windows = [Window() for _ in chains]
+        behind = 1.5 * _DECISIVE
 
     found = wholes[0].blended(wholes[1]).solved(hierarchy)
     if disagreement > _LIMIT or apart:  # the mean of two peaks is neither
