@@ -300,7 +300,7 @@ class Fit(Score):
     @property
     def flaws(self) -> pd.DataFrame:
         """A row a flaw of the best model. Its `call` sets its size against `negligible`."""
-        return pd.DataFrame(self._flaws, columns=tables.FLAWS)
+        return pd.DataFrame(self._flaws, columns=tables.FLAW_COLUMNS)
 
     @property
     def subjects(self) -> pd.DataFrame:

@@ -94,8 +94,8 @@ def infer(
         passes = max(disagreement, drift) <= _LIMIT
         if not passes and drift <= _LIMIT and spent >= _PATIENCE * effort.most_draws:
             checks = Check(DRIFT, drift, _LIMIT), Check(PEAKS, 2, 2)
-            peaks = (_finished(each, log_likelihood, effort, checks, rng) for each in ends)
-            return _allowing_for(missed, joined(*peaks, rng))
+            one, other = (_finished(each, log_likelihood, effort, checks, rng) for each in ends)
+            return _allowing_for(missed, joined(one, other, rng))
         if spent + length * draws > (effort.usual_draws if passes else effort.most_draws):
             break
         if (disagreement > _LIMIT or apart) and spent > 1.6 * checked_peaks_at:

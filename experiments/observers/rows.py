@@ -33,9 +33,14 @@ _ROW = _RowType()
 
 
 @register_model(_RowType)
-class _RowModel(models.PrimitiveModel):  # type: ignore[misc]
+class _RowModel(models.PrimitiveModel):
     def __init__(self, manager: Any, row_type: _RowType) -> None:
         super().__init__(manager, row_type, _IN_LLVM)
+
+
+def _operation(definition: Callable[..., Any]) -> Any:
+    """Compiled code calls it without its first argument, and gets what its `generate` builds."""
+    return intrinsic(definition)
 
 
 def _parts(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> list[ir.Value]:
@@ -73,12 +78,12 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
     _define(getattr(operator, f"i{_name}"), getattr(ir.IRBuilder, _instruction))
 
 
-@intrinsic
+@_operation
 def filled(typing: Any, number: Any) -> Any:
     return _ROW(number), _part_by_part(lambda _, part: part)
 
 
-@intrinsic
+@_operation
 def clipped(typing: Any, row: Any, low: Any, high: Any) -> Any:
     def clip(builder: ir.IRBuilder, part: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
         part = builder.select(builder.fcmp_ordered(">", part, low), part, low)
@@ -87,7 +92,7 @@ def clipped(typing: Any, row: Any, low: Any, high: Any) -> Any:
     return _ROW(_ROW, low, high), _part_by_part(clip)
 
 
-@intrinsic
+@_operation
 def floored(typing: Any, row: Any) -> Any:
     """Of numbers from 0 to a billion."""
 
@@ -97,7 +102,7 @@ def floored(typing: Any, row: Any) -> Any:
     return _ROW(_ROW), _part_by_part(floor)
 
 
-@intrinsic
+@_operation
 def total(typing: Any, row: Any) -> Any:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), _PART])
@@ -128,7 +133,7 @@ def _addresses_of_parts(builder: ir.IRBuilder, first: ir.Value) -> list[ir.Value
     return [builder.bitcast(start, _PART.as_pointer()) for start in starts]
 
 
-@intrinsic
+@_operation
 def load(typing: Any, array: Any, index: Any) -> Any:
     """`array[index]`, where `index` is a tuple."""
 
@@ -139,7 +144,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     return _ROW(array, _index_type(array, index)), generate
 
 
-@intrinsic
+@_operation
 def store(typing: Any, array: Any, index: Any, row: Any) -> Any:
     """`array[index] = row`."""
 
@@ -151,7 +156,7 @@ def store(typing: Any, array: Any, index: Any, row: Any) -> Any:
     return types.none(array, _index_type(array, index), _ROW), generate
 
 
-@intrinsic
+@_operation
 def take(typing: Any, array: Any, index: Any, positions: Any) -> Any:
     """`array[index][positions]`."""
 
