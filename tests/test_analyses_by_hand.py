@@ -425,7 +425,10 @@ def test_slow_points_of_a_linear_network_far_from_the_origin():
     assert (points["r0"] * points["l0"]).tolist() == pytest.approx([1] * 3)
     moves = analyses.stimulus_moves(network, points, task)
     assert_rows(moves, "true_log10 move_log10 low high", [[-BEAD] * 4, [BEAD] * 4])
-    assert len(analyses.slow_points(network, steps[:50], task, count=1)) == 1
+    usual_move = np.mean([np.hypot(2 * BEAD * s - 0.2 * e, 0.5) for e in evidence for s in (-1, 1)])
+    assert points["relative_speed"][1] == pytest.approx(0.5 * short / usual_move, rel=0.01)
+    middle = analyses.slow_points(network, steps[75:125], task, count=1)
+    assert middle["evidence_log10"].tolist() == pytest.approx([0], abs=0.006)
     for few, count in ((steps[:49], 1), (steps, 0)):
         with pytest.raises(InputError, match=r"at least 50|count must"):
             analyses.slow_points(network, few, task, count)
@@ -455,3 +458,19 @@ def test_the_apparent_effects_are_differences_between_mean_evidence():
         expected.append([end, 2.5, size, size - half, size + half])
     assert_rows(table, "step middle_step size_log10 low high", expected)
     assert set(table["finding"]) == {"not identified"}
+
+
+def test_the_networks_of_a_sweep_are_found_by_condition(tmp_path, monkeypatch):
+    monkeypatch.setattr("hetevidence_gym.agents.load_agent", lambda folder: folder.name)
+    runs = tmp_path / "runs.csv"
+    runs.write_text("condition,folder\n01,a\n01,b\n")
+    assert controls._networks_in(tmp_path, None) == ["a", "b"]
+    runs.write_text("condition,folder\n01,a\nNA,b\n")
+    assert controls._networks_in(tmp_path, "NA") == ["b"]
+    for networks, message in (
+        (tmp_path, "several conditions"),
+        (tmp_path / "a", "--out"),
+        ([], "list"),
+    ):
+        with pytest.raises(InputError, match=message):
+            analyses.with_controls(analyses.linear_readout, networks)

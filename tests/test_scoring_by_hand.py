@@ -208,6 +208,14 @@ def test_a_trial_is_cut_off_at_the_stated_cap_and_play_ends_once_a_quarter_are()
         evaluate(abs, ONE_BEAD, max_samples=1)
 
 
+def test_a_wrapper_that_shows_other_stimuli_is_noticed_in_a_batch():
+    def reversed_(env):
+        return gym.wrappers.TransformObservation(env, lambda seen: seen[::-1].copy(), None)
+
+    with pytest.warns(UserWarning, match="change what the samples show"):
+        evaluate(FixedSamples(ONE_BEAD, 1), ONE_BEAD, 3, wrappers=[reversed_])
+
+
 def test_a_wrappers_pay_is_given_beside_the_tasks():
     def doubled(env):
         return gym.wrappers.TransformReward(env, lambda reward: reward + 1)

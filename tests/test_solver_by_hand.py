@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit
+from scipy.stats import norm
 from tasks import BEADS, CONCLUSIVE, LOPSIDED
 
 from hetevidence_gym import BlockTask, InputError, Task
@@ -220,3 +221,23 @@ def test_a_learner_who_cannot_sample_by_hand():
     forced = solve(BlockTask(Task(deadline=1, min_samples=1, strength=0), trials=1))
     assert forced.value_never_sampling == pytest.approx(0.49)
     assert np.isnan(forced.share_of_gain(0))
+
+
+def test_a_bound_that_cuts_through_a_cell_of_the_grid_is_placed_within_it():
+    task, unit = Task(evidence="gaussian", deadline=2), 2 * 2.2 / 5 / np.log(10)
+    first = BoundRule(task, 0.5).behaviour.decision_times[1]
+    assert first == pytest.approx(norm.sf(0.5 / unit - 0.44) + norm.sf(0.5 / unit + 0.44), abs=3e-5)
+
+
+def test_a_target_that_switches_with_no_deadline_is_as_with_a_far_one():
+    endless, far = (
+        solve(Task(evidence=BEADS, hazard=0.1, cost=0.03, deadline=n)) for n in (None, 40)
+    )
+    assert endless.value == pytest.approx(far.value, abs=1e-6)
+    assert endless.value == pytest.approx(endless.policy.behaviour.value, abs=1e-5)
+
+
+def test_a_notebook_shows_each_sides_bound():
+    shown = solve(Task(evidence=BEADS, cost=0.05, deadline=1))._repr_html_()
+    assert "samples</th><td>0.27  0.0</td>" in shown
+    assert "below</th><td>-0.27  0.0</td>" in shown

@@ -312,3 +312,22 @@ def test_a_given_target_has_any_usual_spelling_and_a_stimulus_must_be_possible()
         env.reset(options={"stimuli": [0, 8, 9]})
     with pytest.raises(InputError, match=r"stimuli\[0\] must be a number from 0"):
         gym.make("HetEvidenceActive-v0").reset(options={"target": 0, "stimuli": [-1]})
+
+
+def test_a_prior_switches_to_each_other_one_alike():
+    task = BlockTask(priors=[0.1, 0.5, 0.9], switch=0.4)
+    moved = task.moved(np.random.default_rng(0), np.ones(20_000, int))
+    assert np.bincount(moved) / 20_000 == pytest.approx([0.2, 0.6, 0.2], abs=0.015)
+
+
+def test_cues_are_stored_with_the_one_condition_that_is_played():
+    for only in (None, "b"):
+        cues = Cues.of({"a": Task(), "b": Task(cost=1)}, only=only)
+        assert Cues.of(**cues.to_dict()) == cues
+
+
+def test_in_a_block_the_sufficient_state_sums_one_trial_and_then_starts_again():
+    env = SufficientState(gym.make("HetEvidenceBlocks-v0", evidence=BEADS))
+    env.reset(seed=0)
+    seen = np.array([env.step(action)[0][:2] for action in (2, 0)])
+    assert np.abs(seen) == pytest.approx(np.array([[np.log10(7 / 3), 0.1], [0, 0]]))
