@@ -162,7 +162,8 @@ def _finished(
     checks: tuple[Check, ...],
     rng: np.random.Generator,
 ) -> Posterior:
-    for harder in (1, 4):
+    # One subject's k has an SD of about 0.17 from 600 draws. A median of many has far less.
+    for harder in (1, 4, 16) if found.hierarchy.shape[0] == 1 else (1, 4):
         draws = harder * effort.evidence_draws
         corrections = Corrections(found, log_likelihood, draws, rng, heavy_tails=harder > 1)
         if (pareto_k := corrections.pareto_k) <= _PARETO_LIMIT:
