@@ -24,7 +24,7 @@ _PART, _WHOLE_NUMBERS = (ir.VectorType(each, _WIDTH) for each in (ir.DoubleType(
 _IN_LLVM = ir.ArrayType(_PART, len(_PARTS))
 
 
-class _RowType(types.Type):  # type: ignore[misc]
+class _RowType(types.Type):
     def __init__(self) -> None:
         super().__init__(name="Row")
 
