@@ -12,7 +12,7 @@ from hetevidence_gym.experiments.inference import nuts
 from hetevidence_gym.experiments.inference.approach import Start
 from hetevidence_gym.experiments.inference.hierarchy import SHARED, Evaluated, Hierarchy
 from hetevidence_gym.experiments.inference.infer import infer
-from hetevidence_gym.experiments.inference.sites import Gaussian, Sites
+from hetevidence_gym.experiments.inference.sites import Gaussian, Sites, inverted
 
 SUCCESSES, TRIES = np.array([0, 1, 1, 2, 3, 5, 6, 6]), 6
 
@@ -155,21 +155,21 @@ def two_peaks(lower_by):
 
 
 @pytest.mark.parametrize("starts", [(-2, 2), (2, -2)])
-def test_a_clearly_lower_peak_is_left(starts):
-    posterior = fitted(*two_peaks(lower_by=12), starts)
+@pytest.mark.parametrize("lower_by", [4.5, 12])
+def test_a_clearly_lower_peak_is_left(starts, lower_by):
+    posterior = fitted(*two_peaks(lower_by), starts)
     assert (posterior.passed, posterior.coefficients.mean()) == (
         True,
         pytest.approx(1.485, abs=0.02),
     )
 
 
-@pytest.mark.parametrize(("lower_by", "starts"), [(0, (-2, 2)), (1.5, (-2, 2)), (1.5, (2, -2))])
-def test_two_peaks_that_both_matter_are_joined_by_their_masses(lower_by, starts):
+@pytest.mark.parametrize(("lower_by", "starts"), [(0, (-2, 2)), (1.5, (-2, 2)), (3, (2, -2))])
+def test_two_peaks_that_both_matter_fail_the_check_and_are_joined_by_their_masses(lower_by, starts):
     (hierarchy, toy), grid = two_peaks(lower_by), np.linspace(-3, 3, 6_001)
     density = toy.values(grid[:, None]) + stats.norm.logpdf(grid)
     posterior, weights = fitted(hierarchy, toy, starts), softmax(density)
-    assert {each.check: each.value for each in posterior.checks}["peaks"] == 2
-    assert posterior.passed
+    assert [each.check for each in posterior.checks if not each.passed] == ["starts agree"]
     assert posterior.log_evidence == pytest.approx(logsumexp(density) + np.log(0.001), abs=0.1)
     assert (posterior.coefficients < 0).mean() == pytest.approx(weights[grid < 0].sum(), abs=0.02)
     variance = weights @ grid**2 - (weights @ grid) ** 2
@@ -200,3 +200,14 @@ def test_convex_sites_leave_the_sds_a_proper_proposal():
     hierarchy = Hierarchy(design, 0 * ones, ones, np.arange(2), 0 * ones, ones)
     sites = Sites(np.zeros((400, 2)), np.zeros((400, 2)), np.tile(0.3 * turned, (400, 1, 1)))
     assert np.linalg.eigvalsh(Gaussian(hierarchy, sites, 0 * ones).log_sd_precision).min() > 0.99
+
+
+@given(st.integers(0, 10**6), st.integers(1, 30), st.floats(-0.5, 0.5))
+def test_small_matrices_are_inverted_as_lapack_does_it(seed, size, shift):
+    roots = np.random.default_rng(seed).normal(size=(5, size, size + 2))
+    matrices = roots @ roots.mT + shift * np.eye(size)
+    inverses, pivots = inverted(matrices)
+    definite = np.linalg.eigvalsh(matrices).min(axis=1) > 0
+    assert ((pivots > 0).all(axis=1) == definite).all()
+    assert inverses[definite] == pytest.approx(np.linalg.inv(matrices)[definite], rel=1e-6)
+    assert pivots.prod(axis=1) == pytest.approx(np.linalg.det(matrices), rel=1e-6)

@@ -9,7 +9,6 @@ from hetevidence_gym.experiments.fitting.estimates import MOSTLY_PRIOR
 from hetevidence_gym.experiments.fitting.fitted import Fitted
 from hetevidence_gym.experiments.fitting.layout import MOST_CONFOUND_TERMS, confound_terms
 from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL
-from hetevidence_gym.experiments.inference.infer import PEAKS
 from hetevidence_gym.experiments.observers.parameter import CONFOUND, DETAIL
 from hetevidence_gym.experiments.trials.dataset import Dataset
 
@@ -108,11 +107,6 @@ def about_the_fit(
         notes.append(
             f"the data cannot tell {best} from {in_words(close)}: the gap in log evidence is too "
             "small"
-        )
-    if any(each.check == PEAKS for each in fitted.fits[best].posterior.checks):
-        notes.append(
-            f"the two starts of the {best} model came to rest apart, so its intervals span "
-            "both. Look at the draws before you quote one value"
         )
     notes += _about_the_prior(fitted, models[best]["estimates"])
     return notes + _about_the_design(fitted) + _about_one_sided_subjects(fitted, subjects)

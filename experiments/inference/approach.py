@@ -74,8 +74,5 @@ def approach(
         centre, log_sds = centre + move, gaussian.log_sds
         if step + 1 >= _FEWEST_STEPS and np.mean(gained) < _STILL_CLIMBING and boldness.max() < 4:
             break
-        if step % 2:
-            noise = -noise
-        else:
-            noise = times(np.linalg.cholesky(gaussian.point_covariances), next(noises)) / 2
+        noise = -noise if step % 2 else times(gaussian.point_roots, next(noises)) / 2
     return Gaussian(free, sites, log_sds), centre

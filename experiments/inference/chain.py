@@ -56,7 +56,7 @@ class Average(NamedTuple):
 
     def solved(self, hierarchy: Hierarchy) -> Gaussian:
         moments, near = self.moments, self.near
-        sites = Sites(moments.point, moments.gradient, moments.curvature(near.point_covariances))
+        sites = Sites(moments.point, moments.gradient, moments.curvature(near))
         found = steadied(near, sites, self.log_sds)
         for _ in range(5 if hierarchy.other_priors else 0):
             found = Gaussian(with_matched_priors(hierarchy, found), found.given_sites, self.log_sds)
@@ -98,7 +98,7 @@ class Chain:
     def _round(self, draws: int) -> Moments:
         before, dimensions = self.gaussian, self.centre.shape[1]
         noise = np.array([next(self._noise) for _ in range(draws // 2)])
-        noise = times(np.linalg.cholesky(before.point_covariances), noise)
+        noise = times(before.point_roots, noise)
         points = self.centre + np.concatenate([noise, -noise])
         found = self._log_likelihood(points, with_information=True)
         weights = softmax(found.values - before.sites.value_at(points), axis=0)
@@ -108,7 +108,7 @@ class Chain:
         self._rounds += 1
         share = max(3 / (self._rounds + 2), min(draws / (4 * dimensions), 0.25))
         recent = self._recent = (self._recent or latest).blended(latest, share)
-        curvature = recent.curvature(before.point_covariances)
+        curvature = recent.curvature(before)
         sites = self._within_reach(Sites(latest.point, latest.gradient, curvature))
         balanced = before.sites.gradient_at(before.point_means)
         damped = Sites(sites.centre, balanced + _GAIN * (sites.gradient - balanced), curvature)
@@ -131,8 +131,7 @@ class Chain:
         before = self.gaussian
         balanced = before.sites.gradient_at(before.point_means)
         pull = sites.gradient_at(self.centre) - balanced
-        root = np.linalg.cholesky(before.point_covariances)
-        size = np.linalg.norm(times(root.mT, pull), axis=1, keepdims=True)
+        size = np.linalg.norm(times(before.point_roots.mT, pull), axis=1, keepdims=True)
         reach = self._boldness * (2 + np.sqrt(pull.shape[1]) / 2)
         self._boldness = np.where(size > reach, np.minimum(1.5 * self._boldness, 30), 1)
         return Sites(

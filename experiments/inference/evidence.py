@@ -7,7 +7,7 @@ likelihood to site. The spread of those ratios also says whether a Gaussian desc
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln, logsumexp, softmax
+from scipy.special import expit, gammaln, logsumexp, softmax
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.inference.hierarchy import LogLikelihood
@@ -15,6 +15,11 @@ from hetevidence_gym.experiments.inference.sites import Gaussian, times
 
 _SUBJECTS_FOR_PARETO = 50
 _NUMBERS_AT_ONCE = 2_000_000
+
+
+def share_of_lower(gap: float, variance: float) -> float:
+    """Of two peaks' mass, expected from a noisy gap in their log evidence (MacKay 1992)."""
+    return float(expit(-gap / np.sqrt(1 + np.pi * variance / 8)))
 
 
 class Corrections:
@@ -27,7 +32,7 @@ class Corrections:
         heavy_tails: bool = False,
     ) -> None:
         self.gaussian, shape = gaussian, gaussian.hierarchy.shape
-        root, dimensions = np.linalg.cholesky(gaussian.point_covariances), shape[1]
+        root, dimensions = gaussian.point_roots, shape[1]
         # Student's t reaches into tails that the Gaussian misses.
         degrees = 4 if heavy_tails else 2 * dimensions + 4
         half = (degrees + dimensions) / 2
@@ -48,6 +53,16 @@ class Corrections:
         weights = softmax(self._log_weights, axis=0)
         return np.asarray(len(weights) * weights.var(axis=0, ddof=1))
 
+    def variances_of_gaps(self, other: "Corrections") -> Floats:
+        """Of the differences in `log_ratios`. Shared random numbers make these smaller."""
+        gaps = softmax(self._log_weights, axis=0) - softmax(other._log_weights, axis=0)
+        return np.asarray(len(gaps) * gaps.var(axis=0, ddof=1))
+
+    @property
+    def log_evidence(self) -> float:
+        """At the likeliest SDs, which serves for comparing two chains."""
+        return float(self.gaussian.log_density + self.log_ratios.sum())
+
     @cached_property
     def log_ratios(self) -> Floats:
         """The logarithm of a mean is low by half its variance, which is put back."""
@@ -61,7 +76,7 @@ class Corrections:
         A site's mean under the posterior without it is 1 / E[1 / site] under the posterior with it.
         """
         sites, means = self.gaussian.sites, self.gaussian.point_means
-        root = np.linalg.cholesky(self.gaussian.point_covariances)
+        root = self.gaussian.point_roots
         sizes, axes = np.linalg.eigh(root.mT @ sites.curvature @ root)
         left = np.maximum(1 - sizes, 1e-12)  # the share of the precision that is not the site's
         pull = times(axes.mT @ root.mT, sites.gradient_at(means))

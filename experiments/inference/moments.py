@@ -12,6 +12,7 @@ import numpy as np
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.inference.hierarchy import Evaluated
+from hetevidence_gym.experiments.inference.sites import Gaussian, inverted
 
 # Limits on a site's curvature, in units of the precision that the subject's posterior had before.
 _MOST_CONVEX, _MOST_CONCAVE = -0.4, 4.0
@@ -50,18 +51,16 @@ class Moments(NamedTuple):
         squared = (1 - share) ** 2 * self.squared_weights + share**2 * other.squared_weights
         return Moments._make([*means, squared])
 
-    def curvature(self, covariances: Floats) -> Floats:
+    def curvature(self, near: Gaussian) -> Floats:
         """Until there are enough draws to span a point, it leans on the rough `information`."""
-        root = np.linalg.cholesky(covariances)
-        inverse, dimensions = np.linalg.inv(root), root.shape[1]
+        root, dimensions = near.point_roots, near.hierarchy.shape[1]
+        inverse = root.mT @ inverted(near.point_covariances)[0]
         # In units in which each subject's posterior is a standard normal.
         spread = inverse @ self.point_by_point @ inverse.mT
         together = root.mT @ self.gradient_by_point @ inverse.mT
         rough = _limited(root.mT @ self.information @ root)
         ridge = (dimensions * self.squared_weights[:, None, None]) ** 2 / 4
-        curvature = np.linalg.solve(
-            spread + ridge * np.eye(dimensions), (ridge * rough - together).mT
-        ).mT
+        curvature = (ridge * rough - together) @ inverted(spread + ridge * np.eye(dimensions))[0]
         # Each entry off the diagonal is estimated twice. Trust the gradient that is less noisy.
         noise = root.mT @ self.gradient_by_gradient @ root
         noise = noise + (2 * together + curvature @ spread) @ curvature.mT
@@ -72,5 +71,9 @@ class Moments(NamedTuple):
 
 def _limited(curvature: Floats) -> Floats:
     """These limit how fast a site changes. A settled one lies well within them."""
-    sizes, axes = np.linalg.eigh(curvature)
-    return np.asarray((axes * sizes.clip(_MOST_CONVEX, _MOST_CONCAVE)[:, None]) @ axes.mT)
+    _, pivots = inverted(curvature - _MOST_CONVEX * np.eye(curvature.shape[1]))
+    within = (pivots > 0).all(axis=1) & (np.linalg.norm(curvature, axis=(1, 2)) < _MOST_CONCAVE)
+    sizes, axes = np.linalg.eigh(curvature[~within])  # it is slow, so only where it is needed
+    limited = curvature.copy()
+    limited[~within] = (axes * sizes.clip(_MOST_CONVEX, _MOST_CONCAVE)[:, None]) @ axes.mT
+    return limited

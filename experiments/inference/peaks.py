@@ -8,7 +8,7 @@ import numpy as np
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.inference.hierarchy import LogLikelihood
-from hetevidence_gym.experiments.inference.sites import Gaussian, times
+from hetevidence_gym.experiments.inference.sites import Gaussian, inverted, times
 
 _RESTARTS, _STEPS = 3, 14
 _FEWEST_DEGREES = 3
@@ -60,7 +60,7 @@ class Landscape:
         """Fisher scoring. Each subject's stride grows while it gains, and shrinks when it fails."""
         (height, slope, precision), stride = self._at(z), np.ones((len(z), 1))
         for _ in range(_STEPS):
-            step = stride * times(np.linalg.inv(precision), slope)
+            step = stride * times(inverted(precision)[0], slope)
             step /= np.maximum(np.abs(step).max(axis=1, keepdims=True) / _LONGEST_STEP, 1)
             tried = z + step, *self._at(z + step)
             gains = tried[1] > height

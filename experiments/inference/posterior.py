@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logsumexp, ndtri, softmax, stdtrit
+from scipy.special import logsumexp, ndtri, softmax, stdtrit
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.inference.chain import steadied
+from hetevidence_gym.experiments.inference.evidence import share_of_lower
 from hetevidence_gym.experiments.inference.hierarchy import LogLikelihood
 from hetevidence_gym.experiments.inference.sites import (
     Gaussian,
@@ -85,8 +86,7 @@ def joined(one: Posterior, other: Posterior, rng: np.random.Generator) -> Poster
     """Two peaks of one posterior. Each gets its share of the evidence, allowing for its error."""
     lower, higher = sorted((one, other), key=lambda each: each.log_evidence)
     variance = one.log_evidence_se**2 + other.log_evidence_se**2
-    gap = higher.log_evidence - lower.log_evidence
-    share = float(expit(-gap / np.sqrt(1 + np.pi * variance / 8)))  # MacKay (1992)
+    share = share_of_lower(higher.log_evidence - lower.log_evidence, variance)
     # Mass that the two share must not count twice. This is Bhattacharyya's coefficient.
     overlap = np.exp(-(distance(one.gaussian, other.gaussian) ** 2) / 8)
     of_lower = rng.permutation(DRAWS)[:, None] < share * DRAWS
@@ -190,7 +190,7 @@ def without_part(posterior: Posterior, part: LogLikelihood, share: float) -> Poi
     It is one Newton step from the whole posterior, in place of a new fit.
     """
     whole, sites = posterior.gaussian, posterior.gaussian.sites
-    root = np.linalg.cholesky(whole.point_covariances)
+    root = whole.point_roots
     (of_part,) = part(whole.point_means[None]).gradients
     # Near a wall in the likelihood, the gradient could ask for any size of step.
     size = np.linalg.norm(times(root.mT, of_part), axis=1, keepdims=True)

@@ -21,6 +21,18 @@ def times(matrices: Any, vectors: Floats) -> Any:
     return (matrices @ vectors[..., None])[..., 0]
 
 
+def inverted(matrices: Floats) -> tuple[Floats, Floats]:
+    """Of symmetric matrices: the inverses, and pivots whose product is the determinant.
+
+    A matrix is positive definite if all its pivots are above 0. If not, its inverse is unreliable.
+    """
+    from hetevidence_gym.experiments.inference.sweep import sweep  # numba loads slowly
+
+    inverses, pivots = np.array(matrices, float, order="C"), np.empty(matrices.shape[:2])
+    sweep(inverses, pivots)
+    return inverses, pivots
+
+
 @dataclass(frozen=True)
 class Sites:
     """Each subject's log likelihood, as a quadratic around `centre` that is 0 there."""
@@ -63,8 +75,8 @@ class Gaussian:
         self._pull = self.sites.gradient_at(origin)
 
         # Given the coefficients, a point has the covariance D (I + D H D)^-1 D.
-        scaled = identity + curvature * both_sds
-        self._own_covariance = np.linalg.inv(scaled) * both_sds
+        inverses, pivots = inverted(identity + curvature * both_sds)
+        self._own_covariance = inverses * both_sds
         self._follows = identity - self._own_covariance @ curvature  # its mean, by its prior mean
         self._own_mean = times(self._own_covariance, self._pull)
         self._marginal_curvature = curvature @ self._follows
@@ -85,7 +97,7 @@ class Gaussian:
         # The integral of the prior times the sites, with the prior density of the log SDs.
         self.log_density = float(
             self.sites.value_at(origin).sum()
-            + ((self._own_mean * self._pull).sum() - np.linalg.slogdet(scaled)[1].sum()) / 2
+            + ((self._own_mean * self._pull).sum() - np.log(pivots).sum()) / 2
             + ((self._marginal_pull + pull) * at_prior).sum() / 2
             + ((along_axes**2 / sizes).sum() - np.log(sizes).sum()) / 2
             + hierarchy.log_prior_of_sds(log_sds)
@@ -117,6 +129,10 @@ class Gaussian:
     def point_covariances(self) -> Floats:
         through_coefficients = self.point_by_coefficients @ self.root
         return self._own_covariance + through_coefficients @ through_coefficients.mT
+
+    @cached_property
+    def point_roots(self) -> Floats:
+        return np.asarray(np.linalg.cholesky(self.point_covariances), float)
 
     @cached_property
     def log_sd_precision(self) -> Floats:

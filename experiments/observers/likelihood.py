@@ -109,8 +109,10 @@ class _StageTerms:
                 continue
 
             def terms(values: Values, index: int = index) -> list[Any]:
-                weights = self.weights[index]
-                for later in self.stages[index:]:
+                weights = self.stages[index].weigh(values, self.weights[index])
+                if weights is self.weights[index + 1]:  # this stage leaves them as they are
+                    return [self.packed, *self._own_terms(index, values)]
+                for later in self.stages[index + 1 :]:
                     weights = later.weigh(values, weights)
                 return [self._packed(weights), *self._own_terms(index, values)]
 

@@ -135,7 +135,7 @@ class SoftOptimal(Stopping):
         if planned < steps:
             held = np.minimum(np.arange(steps), planned - 1)
             stop, margin = stop[:, held], margin[held]
-        if (margin == margin[0]).all():
+        if np.ptp(margin, axis=0).max() < 1e-12 * self.context.task.stake:
             margin = margin[:1]
         side = margin / values["temperature"]
         return StoppingTable(self._leads, stop, side, self._steepness(stop))
@@ -144,6 +144,9 @@ class SoftOptimal(Stopping):
         """The mean slope where stopping is in doubt, over the first free steps."""
         first = min(self.context.task.min_samples, stop.shape[1] - 1)
         early = stop[:, first : first + 3]
-        doubt = 1 / (1 + ((early[..., 1:] + early[..., :-1]) / 2) ** 2) ** 2
-        slopes = np.abs(np.diff(early)) / (self._leads[1] - self._leads[0])
-        return np.asarray((doubt * slopes).sum(axis=(1, 2)) / doubt.sum(axis=(1, 2)))
+        doubt = early[..., 1:] + early[..., :-1]
+        np.square(doubt, out=doubt)  # in place, since making arrays of this size takes most time
+        doubt += 4
+        np.reciprocal(np.square(doubt, out=doubt), out=doubt)
+        rises = np.einsum("stl,stl->s", doubt, np.abs(np.diff(early)))
+        return np.asarray(rises / doubt.sum(axis=(1, 2)) / (self._leads[1] - self._leads[0]))

@@ -42,7 +42,7 @@ def _back_up(plan: Plan, own: Floats, stop: Floats) -> None:
         for lead in range(leads):
             margin = plan.margin[step, lead]
             # In most tasks the pay is the same at every step.
-            if step == horizon - 1 or margin != plan.margin[step + 1, lead]:
+            if step == horizon - 1 or abs(margin - plan.margin[step + 1, lead]) > 1e-15:
                 store(for_choice, (lead,), softplus(-abs(margin) * sharpness))
             sample = _expected(plan, step, lead, premium) - price
             if plan.times_out[step]:

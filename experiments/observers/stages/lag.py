@@ -50,23 +50,24 @@ _SPREAD = Parameter(
 
 def lag_distribution(mean: Floats, spread: Floats) -> Floats:
     """(sets, WAITS). Newton's method finds where to place it, kept in a bracket by halving."""
-    mean = np.maximum(mean, 1e-14)
-    narrowing = -(WAITS**2) / (2 * spread[:, None] ** 2)
+    mean, waits = np.maximum(mean, 1e-14), WAITS[:, None].astype(float)
+    narrowing = -(waits**2) / (2 * spread**2)  # the long axis comes last, which is much quicker
     low, high = np.full(len(mean), -40.0), (mean + 1) / spread**2 + 1
     tilt = np.maximum(mean, 0.5) / spread**2 + np.log(mean / (1 + mean))
     for _ in range(100):
-        logits = tilt[:, None] * WAITS + narrowing
-        chances = np.exp(logits - logits.max(axis=1, keepdims=True))
-        chances /= chances.sum(axis=1, keepdims=True)
-        found = chances @ WAITS
+        logits = tilt * waits + narrowing
+        # Numbers near the smallest float are slow to make and to multiply.
+        chances = np.exp(np.maximum(logits - logits.max(axis=0), -300))
+        chances /= chances.sum(axis=0)
+        found = waits.ravel() @ chances
         miss = np.log(found / mean)
         if not (unsettled := np.abs(miss) > 1e-12).any():
             break
         low, high = np.where(miss < 0, tilt, low), np.where(miss > 0, tilt, high)
-        newton = tilt - miss * found / (chances @ WAITS**2 - found**2)
+        newton = tilt - miss * found / (waits.ravel() ** 2 @ chances - found**2)
         moved = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
         tilt = np.where(unsettled, moved, tilt)
-    return chances
+    return chances.T
 
 
 class Lag(Stage):

@@ -45,7 +45,8 @@ class Lapses(Stage):
 
         def with_guesses(own: Floats) -> Floats:
             guess = _guess(values).reshape(-1, *[1] * (own.ndim - 1))
-            mixed = (1 - guess) * own + guess / 2 * own[:, [UNANSWERED]]
+            mixed = (1 - guess) * own
+            mixed += guess / 2 * own[:, UNANSWERED, None]
             mixed[:, UNANSWERED] = own[:, UNANSWERED]
             return mixed
 
