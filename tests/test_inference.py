@@ -176,6 +176,24 @@ def test_two_peaks_that_both_matter_fail_the_check_and_are_joined_by_their_masse
     assert posterior.points.covariances.item() == pytest.approx(variance, rel=0.1)
 
 
+@pytest.mark.parametrize(("asked_for", "passes"), [([0], False), ([1], True)])
+def test_chains_are_judged_on_what_was_asked_for_and_the_draws_span_both(asked_for, passes):
+    _, first = two_peaks(0)
+    both = Toy(
+        lambda points: first.values(points[..., :1]) - 50 * (points[..., 1] - 0.5) ** 2,
+        lambda points: np.concatenate(
+            [first(points[..., :1]).gradients, -100 * (points[..., 1:] - 0.5)], axis=-1
+        ),
+        information=100,
+    )
+    none, starts = np.empty(0), [Start(np.full(2, each)) for each in (-2.0, 2.0)]
+    hierarchy = Hierarchy(np.eye(2)[None], np.zeros(2), np.ones(2), np.full(2, SHARED), none, none)
+    posterior = infer(hierarchy, both, starts, np.random.default_rng(0), asked_for=asked_for)
+    assert posterior.passed == passes
+    assert (posterior.coefficients[:, 0] > 0).mean() == pytest.approx(0.5, abs=0.1)
+    assert posterior.coefficients[:, 1].mean() == pytest.approx(50 / 101, abs=0.02)
+
+
 def test_a_subject_whose_higher_peak_both_starts_miss_is_found():
     # The first subject's likelihood has a low peak between the starts, and a high one beyond them.
     peaks, heights = np.zeros((2, 8)), np.zeros((2, 8))

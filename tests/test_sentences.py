@@ -9,6 +9,7 @@ from tasks import BEADS
 
 from hetevidence_gym import ActiveTask, Task
 from hetevidence_gym.experiments import analyses
+from hetevidence_gym.experiments.fitting import cautions
 from hetevidence_gym.experiments.reports import active_findings, findings, overview
 from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.names import Names
@@ -519,3 +520,10 @@ def test_a_task_in_sentences():
         "between trials and an error adds 2 s. The aim is the most reward a second."
     )
     assert set(NOUNS) == set(Task().to_dict())
+
+
+def test_a_model_whose_subjects_have_several_peaks_is_said_to_be_unsure():
+    models = {"a": {"log_evidence_se": 5.0}, "b": {"log_evidence_se": 1234.4}, "network": {}}
+    (said,) = cautions.about_subjects_peaks(models)
+    assert said.startswith("in the b model")
+    assert "unsure by about 1,234, and its estimates may change with the seed" in said

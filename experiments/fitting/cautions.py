@@ -15,6 +15,7 @@ from hetevidence_gym.experiments.trials.dataset import Dataset
 FEWEST_TRIALS = 100  # for a fit of one subject's trials alone
 _FEWEST_SUBJECTS = 6
 _FAR_IN_THE_PRIOR = 3  # prior SDs
+_ERROR_FROM_PEAKS = 5.0  # of a log evidence
 
 
 def in_words(items: list[str]) -> str:
@@ -89,6 +90,18 @@ def about_failed_checks(models: Mapping[str, Any]) -> list[str]:
         f"the fit of {in_words(failed)} failed its own checks, even with more work ({found}). No "
         "model is named best, and nothing is called from such a fit. Allow for fewer flaws, leave "
         "that model out, or try --sampler nuts"
+    ]
+
+
+def about_subjects_peaks(models: Mapping[str, Any]) -> list[str]:
+    """Sampling alone leaves an error of about 1. One far larger comes from subjects' peaks."""
+    errors = {name: each.get("log_evidence_se", 0) for name, each in models.items()}
+    return [
+        f"in the {name} model some subjects can be explained in several ways, and the two searches "
+        f"did not meet the same ones. Its log evidence is unsure by about {error:,.0f}, and its "
+        "estimates may change with the seed by more than their intervals say"
+        for name, error in errors.items()
+        if error > _ERROR_FROM_PEAKS
     ]
 
 

@@ -244,7 +244,7 @@ def fit(  # type: ignore[misc]
                 )
         seen = predictive.observed(study.data, stages)
         doubts += predictive.misfit(seen, fitted.predicted(fitted.best), fitted.best)
-    doubts = cautions.about_failed_checks(records) + doubts
+    doubts = cautions.about_failed_checks(records) + doubts + cautions.about_subjects_peaks(records)
     score, by_subject, by_condition, disagreements = scores_of(dataset)
     notes += disagreements + cautions.about_the_data(dataset)
     notes += cautions.about_the_fit(fitted, records, own)

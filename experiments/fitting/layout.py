@@ -130,6 +130,10 @@ class Layout:
     def level(self) -> FreeParameter | None:
         return next((each for each in self.free if each.parameter.role == LEVEL), None)
 
+    def coefficients_of(self, roles: Collection[str]) -> list[int]:
+        places = (each.coefficients for each in self.free if each.parameter.role in roles)
+        return [index for place in places for index in range(place.start, place.stop)]
+
     @cached_property
     def hierarchy(self) -> Hierarchy:
         last, subjects = self.free[-1], self.study.subject_count

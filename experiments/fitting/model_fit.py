@@ -1,6 +1,7 @@
 """One model's posterior on one study."""
 
 import zlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -18,6 +19,7 @@ from hetevidence_gym.experiments.inference.infer import infer
 from hetevidence_gym.experiments.inference.nuts import sampled
 from hetevidence_gym.experiments.inference.posterior import Posterior, without_part
 from hetevidence_gym.experiments.observers.model import Model
+from hetevidence_gym.experiments.observers.parameter import ROLES
 from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
 
 EP, NUTS = SAMPLERS = "ep", "nuts"
@@ -77,19 +79,29 @@ def fit_model(
     seed: int = 0,
     on_progress: OnProgress = ignore_progress,
     sampler: str = EP,
+    roles: Collection[str] = ROLES,
 ) -> ModelFit:
+    """The fit's checks are about the parameters with these `roles`."""
     problem = Problem(study, model)
     likelihood = StudyLikelihood(problem)
-    return ModelFit(problem, posterior_of(problem, likelihood, seed, on_progress, sampler))
+    return ModelFit(problem, posterior_of(problem, likelihood, seed, on_progress, sampler, roles))
 
 
 def posterior_of(
-    problem: Layout, likelihood: LogLikelihood, seed: int, on_progress: OnProgress, sampler: str
+    problem: Layout,
+    likelihood: LogLikelihood,
+    seed: int,
+    on_progress: OnProgress,
+    sampler: str,
+    roles: Collection[str] = ROLES,
 ) -> Posterior:
     """Each model has random numbers of its own, so no other model can change its fit."""
     rng = np.random.default_rng([seed, zlib.crc32(problem.name.encode())])
+    asked_for = problem.coefficients_of(roles)
     try:
-        posterior = infer(problem.hierarchy, likelihood, problem.starts, rng, on_progress)
+        posterior = infer(
+            problem.hierarchy, likelihood, problem.starts, rng, on_progress, asked_for
+        )
     except np.linalg.LinAlgError as error:
         raise FloatingPointError(
             f"the fit of {problem.name} broke down ({error}). Some trial may be all but impossible "

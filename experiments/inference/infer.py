@@ -59,21 +59,30 @@ def infer(
     starts: Sequence[Start],
     rng: np.random.Generator,
     on_progress: Callable[[float], object] = lambda _: None,
+    asked_for: Sequence[int] | None = None,
 ) -> Posterior:
-    """There are two `starts`, far apart."""
+    """There are two `starts`, far apart.
+
+    If only some coefficients are `asked_for`, the chains are judged on those. Where they still
+    differ in the others, the draws span both chains.
+    """
     effort, is_population = Effort.for_cost(log_likelihood.cost), hierarchy.shape[0] > 1
 
     def on_spent(spent: int) -> None:
         on_progress(spent / (spent + effort.usual_draws / 2))
 
     pair = Pair(hierarchy, log_likelihood, starts, effort.draws_a_round, rng, on_spent)
-    if distance(*(ends := pair.warm_up())) > 2 * _LIMIT:
+    ends = pair.warm_up()
+    if distance(ends[0], ends[1]) > 2 * _LIMIT:
         pair.leave_lower_peaks(ends, 8, at_rest=False)
     if len(hierarchy.log_sd_mean):
         pair.search_subjects()
     standing, missed = _settled(pair, effort, _AIM if is_population else _AIM_FOR_ONE)
 
-    checks = Check(STARTS, standing.disagreement, _LIMIT), Check(DRIFT, standing.drift, _LIMIT)
+    checks = (
+        Check(STARTS, distance(standing.ends[0], standing.ends[1], asked_for), _LIMIT),
+        Check(DRIFT, distance(standing.halves[0], standing.halves[1], asked_for), _LIMIT),
+    )
     finished = partial(_finished, log_likelihood=log_likelihood, effort=effort, checks=checks)
     if standing.disagreement > _LIMIT:
         one, other = (finished(each, rng) for each in standing.ends)

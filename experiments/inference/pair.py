@@ -22,9 +22,16 @@ class Standing(NamedTuple):
     """Where the chains are. Distances are in posterior SDs."""
 
     ends: list[Gaussian]  # each chain's average
-    average: Average  # of both
-    disagreement: float  # between the chains
-    drift: float  # between their earlier and their later rounds
+    halves: list[Gaussian]  # the average of both chains' earlier rounds, and of their later ones
+    average: Average  # of all
+
+    @property
+    def disagreement(self) -> float:
+        return distance(self.ends[0], self.ends[1])
+
+    @property
+    def drift(self) -> float:
+        return distance(self.halves[0], self.halves[1])
 
     @property
     def has_split_subject(self) -> bool:
@@ -86,7 +93,7 @@ class Pair:
         by_chain = [earlier.blended(later) for earlier, later in halves]
         by_time = [one.blended(other).solved(hierarchy) for one, other in zip(*halves, strict=True)]
         ends = [each.solved(hierarchy) for each in by_chain]
-        return Standing(ends, by_chain[0].blended(by_chain[1]), distance(*ends), distance(*by_time))
+        return Standing(ends, by_time, by_chain[0].blended(by_chain[1]))
 
     def ranked(self, gaussians: Sequence[Gaussian], draws: int) -> list[tuple[int, Corrections]]:
         """Each one's index and evidence, the highest first. They share their random numbers."""

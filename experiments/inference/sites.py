@@ -4,6 +4,7 @@ With sites in place of likelihoods, and given the SDs, the posterior is Gaussian
 form. In the comments D is the diagonal matrix of SDs, and H a site's curvature.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -159,9 +160,10 @@ class Gaussian:
         return 0.5 * np.tanh(np.linalg.solve(self.log_sd_precision, self.log_sd_gradient) / 0.5)
 
 
-def distance(one: Gaussian, other: Gaussian) -> float:
-    """The largest difference in any coefficient, in posterior SDs."""
-    return float((np.abs(one.mean - other.mean) / np.maximum(one.sd, other.sd)).max())
+def distance(one: Gaussian, other: Gaussian, among: Sequence[int] | None = None) -> float:
+    """The largest difference in any coefficient, or in any `among` these, in posterior SDs."""
+    apart = np.abs(one.mean - other.mean) / np.maximum(one.sd, other.sd)
+    return float(apart.max() if among is None else apart.take(among).max())
 
 
 def at_likeliest_sds(hierarchy: Hierarchy, sites: Sites, log_sds: Floats, steps: int) -> Gaussian:

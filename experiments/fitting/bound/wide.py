@@ -16,7 +16,7 @@ from hetevidence_gym.experiments.fitting.study import Study
 from hetevidence_gym.experiments.observers.builtin import bound_parameter
 from hetevidence_gym.experiments.observers.likelihood import paths
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.observers.parameter import CHANGE, Parameter
+from hetevidence_gym.experiments.observers.parameter import CHANGE, LEVEL, Parameter
 from hetevidence_gym.experiments.observers.parts import Bound, StoppingTable, Values
 from hetevidence_gym.experiments.processes import OnProgress
 from hetevidence_gym.experiments.trials.dataset import Dataset
@@ -42,8 +42,10 @@ class _Knots(Bound):
 
     def __init__(self, knots: Ints, anchor: int, sides: Sequence[int], tilts: bool) -> None:
         self._knots, self._anchor, self._sides, self._tilts = knots, anchor, sides, tilts
+        self._changes = {side: self._changes_on(side) for side in sides}
+        self._shares_by_step = _hats(knots, np.arange(knots[-1] + 1))
 
-    def _changes(self, side: int) -> dict[str, Floats]:
+    def _changes_on(self, side: int) -> dict[str, Floats]:
         """Each parameter but the level, and how much of it each knot gets on this side."""
         position, suffix = np.arange(len(self._knots)), ("", "_for_b", "_for_a")[side]
         changes = {}
@@ -64,7 +66,7 @@ class _Knots(Bound):
     @property
     def parameters(self) -> Sequence[Parameter]:
         size, parameters = self.context.typical_bound, [bound_parameter(self.context)]
-        for name in dict.fromkeys(name for side in self._sides for name in self._changes(side)):
+        for name in dict.fromkeys(name for side in self._sides for name in self._changes[side]):
             is_tilt = name in self._tilt_shares()
             prior_sd = size / 8 if is_tilt else size if name == "extra_for_b" else size / 3
             subject_sd = size / 8 if is_tilt or name == "extra_for_b" else 0
@@ -75,12 +77,13 @@ class _Knots(Bound):
 
     def at_knots(self, values: Values, side: int) -> Floats:
         """(sets of values, knots)."""
-        changes = self._changes(side)
+        changes = self._changes[side]
         sizes = np.column_stack([values[name].ravel() for name in changes])
         return np.asarray(values["bound_log10"].reshape(-1, 1) + sizes @ list(changes.values()))
 
     def height(self, values: Values, step: Ints, side: int = EITHER) -> Any:
-        return (self.at_knots(values, side) @ _hats(self._knots, step.ravel()).T)[..., None]
+        shares = self._shares_by_step.take(step.ravel(), axis=0, mode="clip")
+        return (self.at_knots(values, side) @ shares.T)[..., None]
 
     def table(self, values: Values, steps: int) -> StoppingTable:
         if len(self._sides) == 1:
@@ -156,7 +159,8 @@ def fit_step_bounds(
     bound = _Knots(knots, anchor, sides, tilts=study.subject_count > 1)
     # With a bound for each side, a bias would be the same thing twice.
     model = Model(WIDE, bound, without=["bias"] if len(sides) > 1 else [])
-    fit = fit_model(study, model, on_progress=on_progress)
+    # Softness, noise and a varying bound stand in for each other, and leave the bound as it is.
+    fit = fit_model(study, model, on_progress=on_progress, roles=(LEVEL, CHANGE))
     return {side: _step_bounds(fit, bound, side, knots) for side in sides}
 
 
