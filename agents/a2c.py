@@ -15,11 +15,12 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import MaybeCallback
 
+from hetevidence_gym import progress
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.agents import surgery
 from hetevidence_gym.agents.base import RecurrentAlgorithm
 from hetevidence_gym.agents.batch import NONE, Batch
-from hetevidence_gym.agents.callbacks import ProgressBar, StepReplay, listens_to_steps
+from hetevidence_gym.agents.callbacks import ShareDone, StepReplay, listens_to_steps
 from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring
 from hetevidence_gym.agents.general_rollout import GeneralRollout
 from hetevidence_gym.agents.losses import Losses, advantages, backpropagate
@@ -139,12 +140,12 @@ class RecurrentA2C(RecurrentAlgorithm):
         total_timesteps, callback = self._setup_learn(
             steps, callback, reset_num_timesteps, tb_log_name
         )
-        if progress_bar:
-            callback = self._init_callback([callback, ProgressBar()])
-        unit = "steps" if by_steps else "episodes"
         budget = total_timesteps if by_steps else self._episode_num + self._episodes
-        callback.on_training_start(locals(), globals())
-        with one_thread():
+        bar = progress.progress_bar("training", shown=progress_bar, stays=True)
+        with bar as on_progress, one_thread():
+            if progress_bar:
+                callback = self._init_callback([callback, ShareDone(on_progress)])
+            callback.on_training_start(locals(), globals())
             self._sharpen(1.0)
             self._train(callback, budget, by_steps, log_interval)
             if self._episode_num >= _FEWEST_EPISODES_TO_SHARPEN:

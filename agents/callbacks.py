@@ -1,12 +1,11 @@
 """SB3's callbacks expect to hear of every step, but the fast path plays a whole batch at once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
-from tqdm.auto import tqdm
 
 from hetevidence_gym.agents.batch import Batch
 
@@ -18,15 +17,18 @@ class BatchCallback(BaseCallback):
         return True
 
 
-class ProgressBar(BatchCallback):
-    def _on_training_start(self) -> None:
-        self._bar = tqdm(total=self.locals["budget"], unit=self.locals["unit"], unit_scale=True)
+class ShareDone(BatchCallback):
+    """Tells a function how far training is, from 0 to `end`, in steps of at least a hundredth."""
+
+    def __init__(self, on_progress: Callable[[float], object], end: float = 1.0) -> None:
+        super().__init__()
+        self._on_progress, self._end, self._reported = on_progress, end, 0.0
 
     def _on_rollout_end(self) -> None:
-        self._bar.update(min(self.locals["spent"], self._bar.total) - self._bar.n)
-
-    def _on_training_end(self) -> None:
-        self._bar.close()
+        done = min(self.locals["spent"] / self.locals["budget"], 1)
+        if done == 1 or done - self._reported >= 0.01:
+            self._on_progress(self._end * done)
+            self._reported = done
 
 
 def listens_to_steps(callback: BaseCallback) -> bool:

@@ -28,10 +28,10 @@ from hetevidence_gym.conditions import read_design
 from hetevidence_gym.experiments import fit
 from hetevidence_gym.experiments.examples import EXAMPLES
 from hetevidence_gym.experiments.fitting.model_fit import fit_model
+from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.fitting.problem import Problem
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
-from hetevidence_gym.experiments.fitting.simulation import FittedBlock, simulated_table
-from hetevidence_gym.experiments.fitting.study import Study
+from hetevidence_gym.experiments.fitting.simulation import FittedPart, simulated_table
 from hetevidence_gym.experiments.inference import nuts
 from hetevidence_gym.experiments.observers import FLAWS, MODELS
 from hetevidence_gym.experiments.observers.builtin import DEFAULT_MODELS
@@ -98,17 +98,17 @@ def ranks(seed: int) -> dict[str, float]:
         " ".join(s.split()[:n]) for s, n in zip(pilot.stimuli, pilot.samples, strict=True)
     ]
     fixed = {"overrun": 0}
-    problem = Problem(Study(as_dataset(pilot, TASK), population=True, fixed=fixed), model)
-    hierarchy, (block,) = problem.hierarchy, problem.study.blocks
+    problem = Problem(PreparedData(as_dataset(pilot, TASK), population=True, fixed=fixed), model)
+    hierarchy, (part,) = problem.hierarchy, problem.prepared.parts
     coefficients = rng.normal(hierarchy.prior_mean, hierarchy.prior_sd)
     log_sds = rng.normal(hierarchy.log_sd_mean, hierarchy.log_sd_spread)
     points = rng.normal(hierarchy.design @ coefficients, hierarchy.sds(log_sds))
-    values = problem.values(points, block.example)
-    played = FittedBlock(problem.models[0], values, block, None)
-    table = simulated_table(problem.study.data, [played], rng)
-    study = Study(as_dataset(table, TASK), population=True, fixed=fixed)
-    study.blocks[0] = replace(study.blocks[0], context=block.context)
-    posterior = fit_model(study, model, seed).posterior
+    values = problem.values(points, part.example)
+    played = FittedPart(problem.models[0], values, part, None)
+    table = simulated_table(problem.prepared.data, [played], rng)
+    prepared = PreparedData(as_dataset(table, TASK), population=True, fixed=fixed)
+    prepared.parts[0] = replace(prepared.parts[0], context=part.context)
+    posterior = fit_model(prepared, model, seed).posterior
     names = [each.parameter.name for each in problem.free]
     found = np.append(posterior.coefficients < coefficients, posterior.log_sds < log_sds, axis=1)
     keys = [*names, *(f"sd of {name}" for name in names)]

@@ -10,7 +10,7 @@ from hetevidence_gym import ActiveTask, InputError
 from hetevidence_gym.experiments import ActiveFit, Fit, evaluate, fit
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.fitting.active import model
-from hetevidence_gym.experiments.fitting.study import Study
+from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
 from hetevidence_gym.experiments.trials.dataset import as_any_dataset
 from hetevidence_gym.normative import InTurn
@@ -43,7 +43,7 @@ def test_the_likelihood_equals_enumeration_and_has_its_gradient(monkeypatch):
     parts = [soft_subject(TASK, 30, rng, **v, subject=s) for s, v in (("x", TRUTH), ("y", other))]
     table = pd.concat(parts).assign(x=lambda each: each["trial"] % 2)
     formulas = {"extra_cost": "x", "lapse": "x"}
-    layout = model.layout_of(Study(as_any_dataset(table, TASK), formulas, population=True))
+    layout = model.layout_of(PreparedData(as_any_dataset(table, TASK), formulas, population=True))
     monkeypatch.setattr(model, "_NUMBERS_AT_ONCE", 3 * 35 * 4)  # three cells of the four at once
     likelihood, point = model.ActiveLikelihood(layout), np.zeros((1, 2, 6))
     for free in layout.free:

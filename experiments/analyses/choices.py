@@ -88,8 +88,8 @@ def decision_times(trials: TrialTable, task: AnyTask) -> pd.DataFrame:
 def regret_map(trials: TrialTable, task: Task) -> pd.DataFrame:
     """The regret lost at each (step, summed evidence). The cells sum to the total."""
     trials, parts = as_trials(trials, task), []
-    for block in trials.blocks():
-        gaps, decisions = action_gaps(block), block.decisions
+    for chunk in trials.chunks():
+        gaps, decisions = action_gaps(chunk), chunk.decisions
         cells = {"step": decisions.step, "evidence_log10": binned(decisions.evidence_log10, task)}
         sums = {"count": 1, "regret": gaps / len(trials), "square": gaps**2 / len(trials)}
         parts.append(pd.DataFrame(cells | sums).groupby(list(cells)).sum())

@@ -19,7 +19,7 @@ from hetevidence_gym.experiments.cli import (
     questions,
     suite,
 )
-from hetevidence_gym.experiments.cli.output import messages
+from hetevidence_gym.progress import messages
 
 app = App(
     name="hetevidence",

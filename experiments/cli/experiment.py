@@ -9,8 +9,9 @@ from cyclopts import App
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.conditions import read_toml, toml_table
 from hetevidence_gym.experiments.cli.flags import NO_FLAGS, Json, TaskFlags
-from hetevidence_gym.experiments.cli.output import messages, print_json, print_table
+from hetevidence_gym.experiments.cli.output import print_json, print_table
 from hetevidence_gym.files import require_unused, write_file, write_folder
+from hetevidence_gym.progress import messages
 
 experiment = App(
     name="experiment", help="Write a design as a study that runs in a browser, and serve it."

@@ -16,7 +16,7 @@ from hetevidence_gym.checks import InputError, one_of, whole
 from hetevidence_gym.conditions import ONLY_CONDITION, read_any_design, read_design
 from hetevidence_gym.describing import task_text
 from hetevidence_gym.evidence.source import NAMED
-from hetevidence_gym.experiments.cli.output import messages
+from hetevidence_gym.progress import messages
 from hetevidence_gym.task import Task, task_from
 from hetevidence_gym.tasks import AnyTask
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from hetevidence_gym.checks import seed_value, whole
 from hetevidence_gym.experiments.cli.flags import Json, Scheduler, Workers, worker_count
-from hetevidence_gym.experiments.cli.output import messages, print_json, print_table, progress_bar
+from hetevidence_gym.experiments.cli.output import print_json, print_table
 from hetevidence_gym.files import require_unused, write_file, write_folder
+from hetevidence_gym.progress import messages, progress_bar
 
 _QUICK = {"episodes": 80_000, "batch_episodes": 512}
 

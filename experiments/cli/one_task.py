@@ -13,15 +13,10 @@ from hetevidence_gym.checks import InputError, one_of
 from hetevidence_gym.conditions import read_toml
 from hetevidence_gym.cues import ONE_HOT, UNCUED_OPTIMUM, Cues
 from hetevidence_gym.experiments.cli.flags import NO_FLAGS, Design, Json, TaskFlags, pairs, parsed
-from hetevidence_gym.experiments.cli.output import (
-    messages,
-    print_json,
-    print_rate,
-    print_table,
-    progress_bar,
-)
+from hetevidence_gym.experiments.cli.output import print_json, print_rate, print_table
 from hetevidence_gym.files import require_unused, write_folder
 from hetevidence_gym.formats import Format
+from hetevidence_gym.progress import messages, progress_bar
 from hetevidence_gym.task import Task
 
 

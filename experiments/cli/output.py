@@ -1,28 +1,14 @@
-"""Results go to stdout, and everything else to stderr."""
+"""Printing results, as tables or as JSON."""
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from rich.console import Console
 
 if TYPE_CHECKING:
     import pandas as pd
-
-messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-@contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """Gives a function to call with the share of the work that is done."""
-    from rich.progress import Progress
-
-    with Progress(console=messages, transient=True) as progress:
-        bar = progress.add_task(label, total=1)
-        yield lambda done: progress.update(bar, completed=done)
 
 
 def _plain(value: Any) -> Any:

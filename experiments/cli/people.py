@@ -20,13 +20,7 @@ from hetevidence_gym.experiments.cli.flags import (
     parsed,
     worker_count,
 )
-from hetevidence_gym.experiments.cli.output import (
-    messages,
-    print_json,
-    print_rate,
-    print_table,
-    progress_bar,
-)
+from hetevidence_gym.experiments.cli.output import print_json, print_rate, print_table
 from hetevidence_gym.experiments.cli.questions import (
     NO_QUESTIONS,
     Questions,
@@ -36,6 +30,7 @@ from hetevidence_gym.experiments.cli.questions import (
 )
 from hetevidence_gym.experiments.examples import EXAMPLES
 from hetevidence_gym.files import require_unused
+from hetevidence_gym.progress import messages, progress_bar
 
 if TYPE_CHECKING:
     from hetevidence_gym.experiments import ActiveFit, Fit

@@ -11,7 +11,8 @@ from hetevidence_gym.experiments.cli.flags import (
     parsed,
     worker_count,
 )
-from hetevidence_gym.experiments.cli.output import messages, print_json, print_table
+from hetevidence_gym.experiments.cli.output import print_json, print_table
+from hetevidence_gym.progress import messages
 
 
 def _counts(name: str, text: str) -> list[int]:

@@ -8,8 +8,9 @@ from cyclopts import Parameter
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.cli.flags import Json
-from hetevidence_gym.experiments.cli.output import messages, print_json, print_table
+from hetevidence_gym.experiments.cli.output import print_json, print_table
 from hetevidence_gym.files import require_unused, write_file
+from hetevidence_gym.progress import messages
 
 if TYPE_CHECKING:
     from hetevidence_gym.experiments import Fit

@@ -16,8 +16,9 @@ from hetevidence_gym.experiments.cli.flags import (
     TaskFlags,
     Workers,
 )
-from hetevidence_gym.experiments.cli.output import messages, print_json, print_table
+from hetevidence_gym.experiments.cli.output import print_json, print_table
 from hetevidence_gym.files import require_unused
+from hetevidence_gym.progress import messages
 
 
 def _imported(address: str) -> Any:

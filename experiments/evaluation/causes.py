@@ -12,9 +12,9 @@ CAUSES = "wrong source", "stopping too soon", "stopping too late", "wrong choice
 def regret_by_trial_and_cause(trials: ActiveTrials) -> pd.DataFrame:
     """Stopping is judged by the best choice against the best source, whichever was then taken."""
     parts = []
-    for block in trials.blocks():
-        values, decisions = action_values(block), block.decisions
-        first_source = block.task.actions.first_source
+    for chunk in trials.chunks():
+        values, decisions = action_values(chunk), chunk.decisions
+        first_source = chunk.task.actions.first_source
         taken = values[np.arange(len(values)), decisions.action]
         choosing, looking = (
             values[:, :first_source].max(axis=1),
@@ -27,5 +27,5 @@ def regret_by_trial_and_cause(trials: ActiveTrials) -> pd.DataFrame:
             np.where(looked, np.maximum(choosing - looking, 0), 0),
             np.where(looked, 0, choosing - taken),
         )
-        parts.append(np.column_stack([np.bincount(decisions.trial, e, len(block)) for e in lost]))
+        parts.append(np.column_stack([np.bincount(decisions.trial, e, len(chunk)) for e in lost]))
     return pd.DataFrame(np.concatenate(parts), columns=CAUSES)

@@ -34,7 +34,7 @@ from hetevidence_gym.tasks import AnyTask, require_any_task, trials_in_an_episod
 
 MAX_TRIALS = 20_000_000
 _PILOT_TRIALS = 100
-_BLOCK_SAMPLES = 1_000_000
+_CHUNK_SAMPLES = 1_000_000
 _GIVE_UP_SHARE = 0.25
 _KEEP_THE_TASK = [getattr(our_wrappers, name) for name in our_wrappers.__all__]
 
@@ -179,20 +179,20 @@ def _evaluated(
     with seeded(agent, seed):
         while tally.trials < trials and not never_stops:
             count = -(-min(size, trials - tally.trials) // trials_in_an_episode(task))
-            block_seed = int(seeds.integers(2**62))
+            chunk_seed = int(seeds.integers(2**62))
             if batched:
-                play = partial(play_batched, agent, arena, count, block_seed, greedy)
+                play = partial(play_batched, agent, arena, count, chunk_seed, greedy)
             else:
-                play = partial(play_one_by_one, agent, arena, count, block_seed)
+                play = partial(play_one_by_one, agent, arena, count, chunk_seed)
             played = arena.patience.run(play)
-            block, regrets = played.trials, trial_regrets(played.trials)
-            tables.append(block.to_table(name, first_trial=tally.trials + 1))
-            tally.add(block, regrets)
-            check.add(block, regrets)
+            chunk, regrets = played.trials, trial_regrets(played.trials)
+            tables.append(chunk.to_table(name, first_trial=tally.trials + 1))
+            tally.add(chunk, regrets)
+            check.add(chunk, regrets)
             paid += played.paid
             shown_otherwise |= played.shown_otherwise
             never_stops = tally.unfinished > _GIVE_UP_SHARE * tally.episodes
-            size = int(_BLOCK_SAMPLES / (block.samples.mean() + 2))
+            size = int(_CHUNK_SAMPLES / (chunk.samples.mean() + 2))
     doubts = [check.disagreement()]
     if shown_otherwise:
         doubts.append(

@@ -25,6 +25,7 @@ from hetevidence_gym.experiments.evaluation.seeing import (
     normaliser_of,
     require_same_spaces,
 )
+from hetevidence_gym.experiments.trials.base import StimulusLog
 from hetevidence_gym.experiments.trials.kinds import AnyTrials, trials_of
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Rule
@@ -139,8 +140,7 @@ class _Record:
         size = episodes * self._length
         self._outcomes = {key: np.full(size, NO_CHOICE) for key in ("target", "choice", "samples")}
         self._outcomes["prior_b"] = np.full(size, np.nan)
-        self._owners: list[Ints] = []
-        self._stimuli: list[Any] = []
+        self._stimuli = StimulusLog()
 
     @property
     def counted(self) -> Any:
@@ -151,8 +151,7 @@ class _Record:
         """Returns the envs that took a sample in this step."""
         trial = self._episode * self._length + self._position
         sampled = np.flatnonzero(self.counted & (info["samples"] > taken_before))
-        self._owners.append(trial[sampled])
-        self._stimuli.append(info["stimulus"][sampled])
+        self._stimuli.add(trial[sampled], info["stimulus"][sampled])
         ended = np.flatnonzero(self.counted & (over | info.get("_target", False)))
         # In a block, `samples` is by now the next trial's.
         self._outcomes["samples"][trial[ended]] = np.maximum(info["samples"], taken_before)[ended]
@@ -167,8 +166,7 @@ class _Record:
     def trials(self) -> AnyTrials:
         played = np.flatnonzero(self._outcomes["samples"] >= 0)
         target, choice, samples, prior_b = (each[played] for each in self._outcomes.values())
-        order = np.argsort(np.concatenate(self._owners), kind="stable")
-        arrays = target, choice, samples, np.concatenate(self._stimuli)[order]
+        arrays = target, choice, samples, self._stimuli.in_order()
         return trials_of(self._task, *arrays, position=played % self._length, prior_b=prior_b)
 
 
@@ -232,21 +230,19 @@ def play_greedily(rule: Rule, trials: int, seed: int) -> Trials:
     task, live, evidence = rule.task, np.arange(trials), np.zeros(trials)
     cohort = Cohort(dynamics_of(task), np.random.default_rng(seed), trials)
     target, choice = np.full((2, trials), NO_CHOICE)
-    owners, stimuli = [], []
+    stimuli = StimulusLog()
     for step in range(SAMPLE_CAP):
         index, sums = pd.factorize(evidence.round(10))
         action = rule.task_allows(rule.probabilities(sums, step), step).argmax(axis=1)[index]
         outcome, running = cohort.step(action)
         target[live] = cohort.dynamics.target(outcome.hidden)
         choice[live] = task.actions.choice_made_by(action)
-        owners.append(live := live[running])
-        stimuli.append((outcome.stimulus * outcome.shown)[running])
+        live, shown = live[running], (outcome.stimulus * outcome.shown)[running]
+        stimuli.add(live, shown)
         if not len(live):
             break
-        evidence = task.source.advance(evidence[running], stimuli[-1], step)
-    owner = np.concatenate(owners)
-    in_order = np.concatenate(stimuli, dtype=float)[np.argsort(owner, kind="stable")]
-    return Trials(task, target, choice, np.bincount(owner, minlength=trials), in_order)
+        evidence = task.source.advance(evidence[running], shown, step)
+    return Trials(task, target, choice, stimuli.samples(trials), stimuli.in_order())
 
 
 def play_one_by_one(

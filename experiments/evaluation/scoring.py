@@ -71,7 +71,7 @@ def action_gaps(trials: AnyTrials) -> Floats:
 
 def trial_regrets(trials: AnyTrials) -> Floats:
     return np.concatenate(
-        [np.bincount(b.decisions.trial, action_gaps(b), len(b)) for b in trials.blocks()],
+        [np.bincount(c.decisions.trial, action_gaps(c), len(c)) for c in trials.chunks()],
         dtype=float,
     )
 
@@ -119,7 +119,7 @@ class Score:
 
 
 class Tally:
-    """Scores trials block by block."""
+    """Scores trials a chunk at a time."""
 
     def __init__(self) -> None:
         self._by_task = Counter[AnyTask]()

@@ -8,7 +8,7 @@ from hetevidence_gym.experiments.fitting.comparison import failed_models, gaps
 from hetevidence_gym.experiments.fitting.estimates import MOSTLY_PRIOR
 from hetevidence_gym.experiments.fitting.fitted import Fitted
 from hetevidence_gym.experiments.fitting.layout import MOST_CONFOUND_TERMS, confound_terms
-from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL
 from hetevidence_gym.experiments.observers.parameter import CONFOUND, DETAIL
 from hetevidence_gym.experiments.trials.dataset import Dataset
 
@@ -108,13 +108,13 @@ def about_subjects_peaks(models: Mapping[str, Any]) -> list[str]:
 def about_the_fit(
     fitted: Fitted, models: Mapping[str, Any], subjects: Sequence[tuple[Any, Mapping[str, Any]]]
 ) -> list[str]:
-    study, best, notes = fitted.study, fitted.best, []
-    if len(study.data) < FEWEST_TRIALS:
-        notes.append(f"with only {len(study.data)} trials in all, the fits mean little")
-    if 1 < study.subject_count < _FEWEST_SUBJECTS:
+    prepared, best, notes = fitted.prepared, fitted.best, []
+    if len(prepared.data) < FEWEST_TRIALS:
+        notes.append(f"with only {len(prepared.data)} trials in all, the fits mean little")
+    if 1 < prepared.subject_count < _FEWEST_SUBJECTS:
         notes.append(
-            f"{study.subject_count} subjects say little about a population, so its intervals are "
-            "wide and lean on the prior for how much subjects differ"
+            f"{prepared.subject_count} subjects say little about a population, so its intervals "
+            "are wide and lean on the prior for how much subjects differ"
         )
     if close := [gap.model for gap in gaps(models, best) if not gap.is_decisive]:
         notes.append(
@@ -164,16 +164,16 @@ def _about_the_prior(fitted: Fitted, found: Mapping[str, Any]) -> list[str]:
 
 
 def _about_the_design(fitted: Fitted) -> list[str]:
-    study, notes = fitted.study, []
+    prepared, notes = fitted.prepared, []
     confounds = [
         each.parameter.meaning
         for each in fitted.fits[fitted.best].problem.free
-        if each.parameter.role == CONFOUND and each.parameter.name not in study.formulas
+        if each.parameter.role == CONFOUND and each.parameter.name not in prepared.formulas
     ]
-    terms = list(study.terms[OF_THE_LEVEL].columns) if OF_THE_LEVEL in study.terms else []
-    if confounds and terms and confound_terms(study):
+    terms = list(prepared.terms[OF_THE_LEVEL].columns) if OF_THE_LEVEL in prepared.terms else []
+    if confounds and terms and confound_terms(prepared):
         notes.append(
-            f"{in_words(confounds)} may also differ by {study.formulas[OF_THE_LEVEL]}, so that "
+            f"{in_words(confounds)} may also differ by {prepared.formulas[OF_THE_LEVEL]}, so that "
             "such a difference is not taken for one in the bound"
         )
     elif confounds and terms:
@@ -181,7 +181,7 @@ def _about_the_design(fitted: Fitted) -> list[str]:
             f"the bound's formula has over {MOST_CONFOUND_TERMS} terms, so they act on the bound "
             f"alone. A difference in {in_words(confounds)} could be taken for one in it"
         )
-    if len(study.data.parts) > 1 and not any("condition" in term.casefold() for term in terms):
+    if len(prepared.data.parts) > 1 and not any("condition" in term.casefold() for term in terms):
         notes.append(
             "the bound is the same in all conditions; if it is not, that can mimic a rising bound"
         )
@@ -192,12 +192,12 @@ def _about_one_sided_subjects(
     fitted: Fitted, subjects: Sequence[tuple[Any, Mapping[str, Any]]]
 ) -> list[str]:
     level = fitted.fits[fitted.best].problem.level
-    if level is None or fitted.study.subject_count == 1:
+    if level is None or fitted.prepared.subject_count == 1:
         return []
     parameter = level.parameter
     names = [
         name
-        for name, (_, own) in zip(fitted.study.data.subjects[1], subjects, strict=True)
+        for name, (_, own) in zip(fitted.prepared.data.subjects[1], subjects, strict=True)
         if own[fitted.best]["estimates"][parameter.name]["high"] == parameter.high
     ]
     if not names:

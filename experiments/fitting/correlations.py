@@ -15,7 +15,7 @@ from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.fitting.formulas import column_for, columns_named
 from hetevidence_gym.experiments.fitting.layout import FreeParameter
 from hetevidence_gym.experiments.fitting.model_fit import ModelFit, fit_model
-from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL
 from hetevidence_gym.experiments.inference.hierarchy import SHARED
 from hetevidence_gym.experiments.inference.posterior import draws_from
 from hetevidence_gym.experiments.inference.sites import Sites, at_likeliest_sds
@@ -115,23 +115,23 @@ def reliability_of(
 
     The model is fitted again, with the parameter free to differ by part in each subject.
     """
-    role, study = _varying(fit, name).parameter.role, fit.problem.study
-    parts = _parts(study.data, across)
-    repeated = parts.groupby(study.data.subjects[0]).nunique() > 1
+    role, prepared = _varying(fit, name).parameter.role, fit.problem.prepared
+    parts = _parts(prepared.data, across)
+    repeated = parts.groupby(prepared.data.subjects[0]).nunique() > 1
     if not 2 <= parts.nunique() <= _MOST_PARTS or repeated.mean() < 0.5:
         raise InputError(
             f"{across} must have 2 to {_MOST_PARTS} values, and most subjects two of them"
         )
-    key = OF_THE_LEVEL if role == LEVEL and name not in study.formulas else name
-    formula = study.formulas.get(
-        key, study.formulas.get(OF_THE_LEVEL) if role == CONFOUND else None
+    key = OF_THE_LEVEL if role == LEVEL and name not in prepared.formulas else name
+    formula = prepared.formulas.get(
+        key, prepared.formulas.get(OF_THE_LEVEL) if role == CONFOUND else None
     )
     variable = across if across in columns_named(formula or "") else _PART
     if variable == _PART:
         formula = f"{formula or 1} + {_PART}"
-    data = Dataset(study.data.labels.assign(**{_PART: parts}), study.data.parts)
+    data = Dataset(prepared.data.labels.assign(**{_PART: parts}), prepared.data.parts)
     again = fit_model(
-        replace(study, data=data, formulas={**study.formulas, key: str(formula)}),
+        replace(prepared, data=data, formulas={**prepared.formulas, key: str(formula)}),
         fit.problem.model,
         seed,
     )

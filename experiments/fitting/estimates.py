@@ -52,7 +52,7 @@ def _fixed(fit: Solved) -> dict[str, Row]:
         name: dict.fromkeys(("estimate", "low", "high"), value)
         | {"identified": False, "prior_share": 1.0}
         for name, value in fit.problem.constants.items()
-        if name in fit.problem.study.fixed
+        if name in fit.problem.prepared.fixed
     }
 
 
@@ -99,7 +99,7 @@ def of_subjects(fit: Solved) -> list[dict[str, Row]]:
     for each in problem.free:
         if hierarchy.sd_index[each.dimensions.start] != SHARED:
             between[each.coefficients] = each.design.is_between
-    points, subject = fit.posterior.points_without(between), problem.study.subject
+    points, subject = fit.posterior.points_without(between), problem.prepared.subject
     spread = points.means.var(axis=0) + np.einsum("sdd->d", points.covariances) / len(points.means)
     found: list[dict[str, Row]] = [{} for _ in points.means]
     for each in problem.free:

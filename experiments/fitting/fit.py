@@ -4,15 +4,14 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
 
+from hetevidence_gym import progress
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, flag, one_of, seed_value, whole
 from hetevidence_gym.experiments.fitting import arguments, careless, cautions, predictive, preparing
@@ -26,10 +25,10 @@ from hetevidence_gym.experiments.fitting.comparison import NETWORK, failed_model
 from hetevidence_gym.experiments.fitting.fitted import Fitted, with_and_without
 from hetevidence_gym.experiments.fitting.history import with_history
 from hetevidence_gym.experiments.fitting.model_fit import EP, NUTS, SAMPLERS
+from hetevidence_gym.experiments.fitting.prepared import MAX_SUBJECTS, OF_THE_LEVEL, PreparedData
 from hetevidence_gym.experiments.fitting.replayed_network import as_subject
 from hetevidence_gym.experiments.fitting.result import Fit
 from hetevidence_gym.experiments.fitting.scores import scores_of
-from hetevidence_gym.experiments.fitting.study import MAX_SUBJECTS, OF_THE_LEVEL, Study
 from hetevidence_gym.experiments.inference.nuts import require_nutpie
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.processes import MAX_WORKERS, OnProgress
@@ -133,9 +132,7 @@ def fit(  # type: ignore[misc]
         participants,
         responses,
     )
-    bar = partial(
-        tqdm, total=100, desc="fitting", disable=not progress_bar, leave=False, bar_format=_BAR
-    )
+    bar = progress.progress_bar("fitting", shown=progress_bar)
     if (active := arguments.active_tasks(task)) is not None:
         arguments.refuse_for_active(
             agent=agent is not None,
@@ -147,7 +144,7 @@ def fit(  # type: ignore[misc]
             cumulative=cumulative,
             responses=responses,
         )
-        with bar() as shown:
+        with bar as on_progress:
             return fit_active(
                 data,
                 active,
@@ -159,7 +156,7 @@ def fit(  # type: ignore[misc]
                 pooled=flag("pooled", pooled),
                 sampler=sampler,
                 seed=seed,
-                on_progress=lambda done: shown.update(100 * done - shown.n),
+                on_progress=on_progress,
             )
     grus, models = arguments.grus_apart(models, held_out)
     chosen, agent = arguments.checked_models(models), arguments.checked_agent(agent)
@@ -189,45 +186,45 @@ def fit(  # type: ignore[misc]
     if effects != {} and len(dataset.parts) > 1 and OF_THE_LEVEL not in fixed:
         formulas = {OF_THE_LEVEL: "condition"} | asked_effects
     stages, of_responses = further.stages_for(responses, dataset, sample_seconds)
-    of_all = Study(
+    of_all = PreparedData(
         dataset, formulas, is_population, workers, flaws is not False, fixed, priors, stages
     )
     of_terms = [note for terms in of_all.terms.values() for note in terms.notes]
     # If the choices as a whole ignore the evidence, the fault is in the file and not in anyone.
     flags = careless.flags(dataset) if checks.choices_follow_evidence else {}
     keep = flag("keep_careless", keep_careless)
-    study, of_careless = preparing.without_the_careless(of_all, list(flags), keep)
+    prepared, of_careless = preparing.without_the_careless(of_all, list(flags), keep)
     chosen, changes = preparing.models_for(
-        study, chosen, models is not None, flaws, flag("stimulus_weights", stimulus_weights)
+        prepared, chosen, models is not None, flaws, flag("stimulus_weights", stimulus_weights)
     )
-    preparing.require_known_parameters(study, chosen, asked_effects)
+    preparing.require_known_parameters(prepared, chosen, asked_effects)
     doubts += of_careless
     notes = of_exclusions + notes + of_formulas + of_history + of_responses + of_terms + changes
     notes += preparing.about_the_tasks(dataset, tasks, agent)
     # The wide model keeps every flaw, but for what the user fixed or gave a prior.
     reading = BoundReader.of(
-        study.data, checks, len(study.data), threads=workers, fixed=fixed, priors=priors
+        prepared.data, checks, len(prepared.data), threads=workers, fixed=fixed, priors=priors
     )
 
     rng = np.random.default_rng(seed)
-    with threadpool_limits(1), bar() as shown:
+    with threadpool_limits(1), bar as on_progress:
 
         def stage(start: float, end: float) -> OnProgress:
-            return lambda done: shown.update(start + (end - start) * done - shown.n)
+            return lambda done: on_progress((start + (end - start) * done) / 100)
 
-        fitted = Fitted.of(study, chosen, seed, stage(0, 60), sampler)
+        fitted = Fitted.of(prepared, chosen, seed, stage(0, 60), sampler)
         best = fitted.fits[fitted.best].problem.model
         groups = [fitted]
-        if study is not of_all:
+        if prepared is not of_all:
             groups.append(Fitted.of(of_all, [best], seed, stage(60, 65)))
         if progress_bar:  # otherwise this waits until it is asked for
             reading.fitted(on_progress=stage(65, 75))
-        fold = _folds(study.data, _FOLDS, rng)
+        fold = _folds(prepared.data, _FOLDS, rng)
         if holds_out:
             fitted.hold_out(fold, stage(75, 80))
         records = fitted.models(agent, fold)
         if agent is not None and not dataset.gathered(lambda trials: trials.imposed).all():
-            records[NETWORK]["as_subject"] = as_subject(agent, study, best, seed)
+            records[NETWORK]["as_subject"] = as_subject(agent, prepared, best, seed)
         for name in grus if fold.any() else ():
             records[name] = fitted.yardstick(name, fold, stage(80, 85))
         if is_population:
@@ -235,20 +232,20 @@ def fit(  # type: ignore[misc]
         elif subjects == 1:
             own = [(fitted.best, records) if len(dataset) >= cautions.FEWEST_TRIALS else (None, {})]
         else:
-            own = _each_alone(study, chosen, agent, holds_out, seed, rng, stage(85, 100))
-            notes += cautions.about_pooling(np.bincount(study.data.subjects[0]).tolist())
+            own = _each_alone(prepared, chosen, agent, holds_out, seed, rng, stage(85, 100))
+            notes += cautions.about_pooling(np.bincount(prepared.data.subjects[0]).tolist())
             if asked_effects:
                 notes.append(
                     "the effects are those of the pooled fit. In a subject's own fit, only the "
                     "bound may differ, and only by condition"
                 )
-        seen = predictive.observed(study.data, stages)
+        seen = predictive.observed(prepared.data, stages)
         doubts += predictive.misfit(seen, fitted.predicted(fitted.best), fitted.best)
     doubts = cautions.about_failed_checks(records) + doubts + cautions.about_subjects_peaks(records)
     score, by_subject, by_condition, disagreements = scores_of(dataset)
     notes += disagreements + cautions.about_the_data(dataset)
     notes += cautions.about_the_fit(fitted, records, own)
-    own_fits = dict(zip(study.data.subjects[1], own, strict=True))
+    own_fits = dict(zip(prepared.data.subjects[1], own, strict=True))
     for row in by_subject:
         row["best_model"], row["models"] = own_fits.get(row["subject"], (None, {}))
         row["flag"] = flags.get(row["subject"], "")
@@ -266,14 +263,14 @@ def fit(  # type: ignore[misc]
             "population": is_population,
             "flaws": fitted.flaws_allowed,
             "effects": formulas,
-            "late_step": max(block.context.late_step for block in study.blocks),
+            "late_step": max(part.context.late_step for part in prepared.parts),
             "own_sequences": fitted.has_own_sequences,
             "data_in_doubt": not checks.choices_follow_evidence,
             "doubts": doubts,
             "seed": seed,
             "sampler": sampler,
             "fixed": {name: float(value) for name, value in fixed.items()},
-            "references": {k: v for t in study.terms.values() for k, v in t.references.items()},
+            "references": {k: v for t in prepared.terms.values() for k, v in t.references.items()},
             "choice_labels": [str(each) for each in choice_labels],
             "excluded": list(dict.fromkeys(map(str, exclude))),
             "set_aside": list(flags) if len(groups) > 1 else [],
@@ -282,7 +279,7 @@ def fit(  # type: ignore[misc]
         },
         _groups=groups,
         participants=paid,
-        _shape=BoundShape(reading, study.data),
+        _shape=BoundShape(reading, prepared.data),
         _answers={"with_careless": with_and_without(groups)},
     )
     for trait in traits[:_MOST_TRAITS_CORRELATED] if not failed_models(records) else ():
@@ -297,9 +294,6 @@ def _as_stored(options: Options) -> dict[str, Any]:
     return dict(json.loads(json.dumps(own, default=lambda each: np.asarray(each).tolist())))
 
 
-_BAR = "{desc} {bar} {percentage:3.0f}% {elapsed}"
-
-
 def _folds(data: Dataset, count: int, rng: np.random.Generator) -> Any:
     """Each subject's trials are spread evenly over the folds."""
     fold = np.empty(len(data), np.intp)
@@ -308,7 +302,7 @@ def _folds(data: Dataset, count: int, rng: np.random.Generator) -> Any:
 
 
 def _each_alone(
-    study: Study,
+    prepared: PreparedData,
     models: list[Model],
     agent: Any,
     holds_out: bool,
@@ -316,16 +310,16 @@ def _each_alone(
     rng: np.random.Generator,
     on_progress: OnProgress,
 ) -> list[tuple[str | None, dict[str, Any]]]:
-    subject, names = study.data.subjects
+    subject, names = prepared.data.subjects
     found: list[tuple[str | None, dict[str, Any]]] = []
     for index in range(len(names)):
         on_progress(index / len(names))
         if len(rows := np.flatnonzero(subject == index)) < cautions.FEWEST_TRIALS:
             found.append((None, {}))
             continue
-        data = study.data.select(rows)
-        formulas = {OF_THE_LEVEL: "condition"} if study.formulas and len(data.parts) > 1 else {}
-        own = replace(study, data=data, formulas=formulas)
+        data = prepared.data.select(rows)
+        formulas = {OF_THE_LEVEL: "condition"} if prepared.formulas and len(data.parts) > 1 else {}
+        own = replace(prepared, data=data, formulas=formulas)
         fitted, fold = Fitted.of(own, models, seed), _folds(data, _SUBJECT_FOLDS, rng)
         if holds_out:
             fitted.hold_out(fold)

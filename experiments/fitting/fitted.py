@@ -1,4 +1,4 @@
-"""The fits of several models to one study, as the records and tables that a `Fit` holds."""
+"""The fits of several models to one data set, as the records and tables that a `Fit` holds."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,13 +15,13 @@ from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.flaws import flaw_rows
 from hetevidence_gym.experiments.fitting.frequencies import Frequencies, model_frequencies
 from hetevidence_gym.experiments.fitting.model_fit import EP, ModelFit, fit_model
+from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.fitting.replayed_network import ReplayedNetwork
 from hetevidence_gym.experiments.fitting.simulation import (
-    FittedBlock,
+    FittedPart,
     planned_sequences,
     simulated_table,
 )
-from hetevidence_gym.experiments.fitting.study import Study
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.parameter import LEVEL
 from hetevidence_gym.experiments.observers.stages.overrun import OVERRUN, Overrun
@@ -37,7 +37,7 @@ class Fitted:
     @classmethod
     def of(
         cls,
-        study: Study,
+        prepared: PreparedData,
         models: Sequence[Model],
         seed: int = 0,
         on_progress: OnProgress = ignore_progress,
@@ -49,11 +49,11 @@ class Fitted:
             on_progress((len(fits) + done) / len(models))
 
         for model in models:
-            fits[model.name] = fit_model(study, model, seed, of_all, sampler)
-        return cls(study, fits, seed)
+            fits[model.name] = fit_model(prepared, model, seed, of_all, sampler)
+        return cls(prepared, fits, seed)
 
-    def __init__(self, study: Study, fits: dict[str, ModelFit], seed: int) -> None:
-        self.study, self.fits, self.seed = study, fits, seed
+    def __init__(self, prepared: PreparedData, fits: dict[str, ModelFit], seed: int) -> None:
+        self.prepared, self.fits, self.seed = prepared, fits, seed
         self.draws = {name: draws_by_parameter(each) for name, each in self.fits.items()}
         self._held_out: dict[str, Floats] = {}
         self._predicted: dict[str, pd.DataFrame] = {}
@@ -62,7 +62,7 @@ class Fitted:
         return {
             "parameters": parameters,
             "log_likelihood": log_likelihood,
-            "bic": float(parameters * np.log(len(self.study.data)) - 2 * log_likelihood),
+            "bic": float(parameters * np.log(len(self.prepared.data)) - 2 * log_likelihood),
             "held_out_log_likelihood": held,
         }
 
@@ -72,7 +72,7 @@ class Fitted:
 
     @cached_property
     def frequencies(self) -> Frequencies | None:
-        if self.study.subject_count == 1:
+        if self.prepared.subject_count == 1:
             return None
         evidence = [each.posterior.subject_evidence for each in self.fits.values()]
         return model_frequencies(np.column_stack(evidence))
@@ -108,7 +108,7 @@ class Fitted:
         return records
 
     def _network(self, agent: Any, fold: Ints | None, of_best: Record) -> Record:
-        network = ReplayedNetwork(agent, self.study.data)
+        network = ReplayedNetwork(agent, self.prepared.data)
         lapse, own = network.best_lapse(), {}
         held = (
             network.held_out(fold) + self._overruns if self._held_out and fold is not None else None
@@ -124,11 +124,11 @@ class Fitted:
     @cached_property
     def _overruns_by_trial(self) -> Floats:
         """Networks are not scored on sampling past the deadline, so they get the best model's."""
-        fit, found = self.fits[self.best], np.zeros(len(self.study.data))
-        for block in self.study.blocks:
-            values = fit.values_in(block, fit.posterior.points.means[None])
-            own = {OVERRUN.name: values[OVERRUN.name][block.cell]}
-            found[block.rows] = Overrun().log_factor(own, block.seen)
+        fit, found = self.fits[self.best], np.zeros(len(self.prepared.data))
+        for part in self.prepared.parts:
+            values = fit.values_in(part, fit.posterior.points.means[None])
+            own = {OVERRUN.name: values[OVERRUN.name][part.cell]}
+            found[part.rows] = Overrun().log_factor(own, part.seen)
         return found
 
     @property
@@ -139,7 +139,7 @@ class Fitted:
         """The record of a small GRU. Its gain is over the model that predicts best."""
         from hetevidence_gym.experiments.fitting.yardstick import held_out_by_gru, units_of
 
-        units, data = units_of(name), self.study.data
+        units, data = units_of(name), self.prepared.data
         held, weights = held_out_by_gru(data, fold, units, self.seed, on_progress)
         held += self._overruns_by_trial
         rival = max(self._held_out, key=lambda each: self._held_out[each].sum())
@@ -158,10 +158,12 @@ class Fitted:
     def subjects(self) -> list[tuple[str, dict[str, Record]]]:
         """Each subject's likeliest model, and its own records within the population fits."""
         assert self.frequencies is not None
-        records: list[dict[str, Record]] = [{} for _ in range(self.study.subject_count)]
+        records: list[dict[str, Record]] = [{} for _ in range(self.prepared.subject_count)]
         for name, fit in self.fits.items():
             (own,) = fit.likelihood.values(fit.posterior.points.means[None])
-            held = np.bincount(self.study.subject, self._held_out[name]) if self._held_out else None
+            held = (
+                np.bincount(self.prepared.subject, self._held_out[name]) if self._held_out else None
+            )
             for index, rows in enumerate(estimates.of_subjects(fit)):
                 records[index][name] = {
                     "log_likelihood": float(own[index]),
@@ -187,30 +189,30 @@ class Fitted:
 
     @cached_property
     def _planned(self) -> list[Any]:
-        return [planned_sequences(self.study.data, block) for block in self.study.blocks]
+        return [planned_sequences(self.prepared.data, part) for part in self.prepared.parts]
 
     @property
     def has_own_sequences(self) -> bool:
         return all(each is not None for each in self._planned)
 
-    def _blocks(self, name: str, draws: int, rng: np.random.Generator) -> list[FittedBlock]:
+    def _parts(self, name: str, draws: int, rng: np.random.Generator) -> list[FittedPart]:
         fit = self.fits[name]
-        cells = max(len(block.example) for block in self.study.blocks)
+        cells = max(len(part.example) for part in self.prepared.parts)
         points = fit.posterior.points.draw(min(draws, max(_MOST_SETS_PLAYED // cells, 1)), rng)
-        each_block = zip(self.study.blocks, fit.problem.models, self._planned, strict=True)
+        each_part = zip(self.prepared.parts, fit.problem.models, self._planned, strict=True)
         return [
-            FittedBlock(model, fit.values_in(block, points), block, planned)
-            for block, model, planned in each_block
+            FittedPart(model, fit.values_in(part, points), part, planned)
+            for part, model, planned in each_part
         ]
 
     def simulate(self, name: str, rng: np.random.Generator) -> pd.DataFrame:
-        return simulated_table(self.study.data, self._blocks(name, 1, rng), rng)
+        return simulated_table(self.prepared.data, self._parts(name, 1, rng), rng)
 
     def predicted(self, name: str) -> pd.DataFrame:
         if name not in self._predicted:
-            data, rng = self.study.data, np.random.default_rng([self.seed, 5])
-            blocks = self._blocks(name, predictive.repeats_for(data), rng)
-            self._predicted[name] = predictive.predicted(data, blocks, rng)
+            data, rng = self.prepared.data, np.random.default_rng([self.seed, 5])
+            parts = self._parts(name, predictive.repeats_for(data), rng)
+            self._predicted[name] = predictive.predicted(data, parts, rng)
         return self._predicted[name]
 
     @cached_property
@@ -225,9 +227,9 @@ class Fitted:
                 self.predicted(self.best), ["subject", "condition"]
             ),
         }
-        if responses := self.study.responses:
+        if responses := self.prepared.responses:
             seen, expected = (
-                predictive.observed(self.study.data, responses),
+                predictive.observed(self.prepared.data, responses),
                 self.predicted(self.best),
             )
             shares = (predictive.response_shares(seen, expected, each.column) for each in responses)
@@ -236,9 +238,9 @@ class Fitted:
 
     @cached_property
     def regret_sources(self) -> pd.DataFrame:
-        data, rng = self.study.data, np.random.default_rng([self.seed, 7])
-        blocks = self._blocks(self.best, predictive.repeats_for(data), rng)
-        return predictive.regret_sources(data, blocks, self.seed)
+        data, rng = self.prepared.data, np.random.default_rng([self.seed, 7])
+        parts = self._parts(self.best, predictive.repeats_for(data), rng)
+        return predictive.regret_sources(data, parts, self.seed)
 
 
 def with_and_without(groups: Sequence[Fitted]) -> list[Record]:
@@ -249,7 +251,7 @@ def with_and_without(groups: Sequence[Fitted]) -> list[Record]:
     for subjects, fitted in zip(("without", "with"), groups, strict=True):
         passed = fitted.fits[best].posterior.passed
         for name, draws in fitted.draws[best].items():
-            if draws.free.parameter.role == LEVEL or name in fitted.study.formulas:
+            if draws.free.parameter.role == LEVEL or name in fitted.prepared.formulas:
                 terms = {MEAN: draws.mean} | draws.effects
                 rows += [
                     {"parameter": name, "term": term, "careless": subjects}

@@ -47,7 +47,7 @@ def _bic_gain(fit: ModelFit, of_flaw: list[ParameterDraws]) -> float:
         if each.free.parameter.role != DETAIL
     )
     count = sum(len(each.prior_shares) + len({i for _, i in each.sds.values()}) for each in of_flaw)
-    return float(squared - count * np.log(len(fit.problem.study.data)))
+    return float(squared - count * np.log(len(fit.problem.prepared.data)))
 
 
 def flaw_rows(

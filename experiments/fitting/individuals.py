@@ -32,8 +32,10 @@ class _Piece(NamedTuple):
 
 def _values(fit: ModelFit, labels: pd.DataFrame) -> dict[str, Floats]:
     """Of every parameter, with an entry a trial."""
-    problem, study = fit.problem, fit.problem.study
-    subject = pd.Index(study.data.subjects[1]).get_indexer(labels["subject"]) * study.population
+    problem, prepared = fit.problem, fit.problem.prepared
+    subject = (
+        pd.Index(prepared.data.subjects[1]).get_indexer(labels["subject"]) * prepared.population
+    )
     points = fit.posterior.points.means[subject]
     values = {name: np.full(len(labels), value) for name, value in problem.constants.items()}
     for free in problem.free:
@@ -54,7 +56,7 @@ def _values(fit: ModelFit, labels: pd.DataFrame) -> dict[str, Floats]:
 
 
 def _model_in(fit: ModelFit, condition: str) -> Model:
-    conditions = list(fit.problem.study.data.parts)
+    conditions = list(fit.problem.prepared.data.parts)
     known_keys("condition", [condition], conditions)
     return fit.problem.models[conditions.index(condition)]
 
@@ -63,7 +65,7 @@ def _pieces(fit: ModelFit, data: Dataset) -> Iterator[tuple[Ints, _Piece]]:
     models = [_model_in(fit, condition) for condition in data.parts]
     values = _values(fit, data.labels)
     for model, (rows, trials) in zip(models, data.parts.values(), strict=True):
-        seen = fit.problem.study.sequences(trials, data.labels.iloc[rows])
+        seen = fit.problem.prepared.sequences(trials, data.labels.iloc[rows])
         for some in np.array_split(np.arange(len(rows)), -(-len(rows) // _TRIALS_AT_ONCE)):
             own = np.column_stack([each[rows[some]] for each in values.values()])
             sets, cell = np.unique(own, axis=0, return_inverse=True)
@@ -88,8 +90,8 @@ def steps(fit: ModelFit, data: Dataset) -> pd.DataFrame:
 
 
 def observer(fit: ModelFit, subject: str, condition: str | None) -> Observer:
-    study = fit.problem.study
-    labels = study.data.labels[study.data.labels["subject"] == subject]
+    prepared = fit.problem.prepared
+    labels = prepared.data.labels[prepared.data.labels["subject"] == subject]
     own = list(labels["condition"].unique())
     if condition is None and len(own) > 1:
         raise InputError(f"name the condition too: {subject} was in {', '.join(own)}")
@@ -103,7 +105,7 @@ def observer(fit: ModelFit, subject: str, condition: str | None) -> Observer:
             "has the mean",
             stacklevel=3,
         )
-    if not study.population and len(study.data.subjects[1]) > 1:
+    if not prepared.population and len(prepared.data.subjects[1]) > 1:
         warnings.warn("this fit is pooled, so the observer is that of all subjects", stacklevel=3)
     declared = [each.name for each in model.every_parameter]
     return Observer._as_fitted(model, {name: float(values[name].mean()) for name in declared})

@@ -16,7 +16,7 @@ from hetevidence_gym.checks import InputError, known_keys
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.design import Design, design_of
 from hetevidence_gym.experiments.fitting.effects import Terms
-from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData
 from hetevidence_gym.experiments.inference.approach import Start
 from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy
 from hetevidence_gym.experiments.observers.observer import checked_value
@@ -72,21 +72,25 @@ class Layout:
     """Where each of the `declared` parameters lies in a point, unless it is held constant."""
 
     def __init__(
-        self, study: Study, name: str, declared: list[Parameter], unused: Collection[str] = ()
+        self,
+        prepared: PreparedData,
+        name: str,
+        declared: list[Parameter],
+        unused: Collection[str] = (),
     ) -> None:
-        self.study, self.name, self.declared = study, name, declared
+        self.prepared, self.name, self.declared = prepared, name, declared
         self.constants: dict[str, float] = {}
         self.free: list[FreeParameter] = []
         for parameter in declared:
-            if parameter.name in study.fixed:
+            if parameter.name in prepared.fixed:
                 self.constants[parameter.name] = checked_value(
-                    parameter, study.fixed[parameter.name]
+                    parameter, prepared.fixed[parameter.name]
                 )
             elif parameter.name in unused or self._shapes_nothing(parameter):
                 self.constants[parameter.name] = float(parameter.absent or 0)
             else:
                 self._add(
-                    replace(parameter, prior=study.priors.get(parameter.name, parameter.prior))
+                    replace(parameter, prior=prepared.priors.get(parameter.name, parameter.prior))
                 )
         if not self.free:
             raise InputError(f"every parameter of {name} is fixed, so there is nothing to fit")
@@ -95,15 +99,15 @@ class Layout:
         """Such as the spread of a lag that is fixed at 0."""
         main = [p for p in self.declared if p.flaw == parameter.flaw and p.role != DETAIL]
         is_of_a_flaw = parameter.role == DETAIL and parameter.flaw is not None and bool(main)
-        return is_of_a_flaw and all(self.study.fixed.get(p.name) == p.absent for p in main)
+        return is_of_a_flaw and all(self.prepared.fixed.get(p.name) == p.absent for p in main)
 
     def _add(self, parameter: Parameter) -> None:
-        terms, effect_sd = self.study.terms.get(parameter.name), EFFECT_SD
+        terms, effect_sd = self.prepared.terms.get(parameter.name), EFFECT_SD
         if terms is None and parameter.role == LEVEL:
-            terms = self.study.terms.get(OF_THE_LEVEL)
+            terms = self.prepared.terms.get(OF_THE_LEVEL)
         elif terms is None and parameter.role == CONFOUND:
-            terms, effect_sd = confound_terms(self.study), CONFOUND_EFFECT_SD
-        design = design_of(terms, self.study.subject)
+            terms, effect_sd = confound_terms(self.prepared), CONFOUND_EFFECT_SD
+        design = design_of(terms, self.prepared.subject)
         _, dimensions, coefficients = design.between.shape
         first_dimension = self.free[-1].dimensions.stop if self.free else 0
         first_coefficient = self.free[-1].coefficients.stop if self.free else 0
@@ -136,7 +140,7 @@ class Layout:
 
     @cached_property
     def hierarchy(self) -> Hierarchy:
-        last, subjects = self.free[-1], self.study.subject_count
+        last, subjects = self.free[-1], self.prepared.subject_count
         design = np.zeros((subjects, last.dimensions.stop, last.coefficients.stop))
         prior_mean, prior_sd = np.zeros((2, last.coefficients.stop))
         sd_index, other_priors = np.full(last.dimensions.stop, SHARED), {}
@@ -181,7 +185,8 @@ class Layout:
         # creep. Set free at once, both would land at one place on it, and agree for no reason.
         held = [e.coefficients.start for e in self.free if e.parameter.flaw == "varying bound"]
         return [
-            Start(each, held if self.study.subject_count > 1 else ()) for each in (cautious, hasty)
+            Start(each, held if self.prepared.subject_count > 1 else ())
+            for each in (cautious, hasty)
         ]
 
     def scaled(self, points: Floats, rows: Ints) -> dict[str, Floats]:
@@ -200,9 +205,9 @@ class Layout:
         }
 
 
-def confound_terms(study: Study) -> Terms | None:
+def confound_terms(prepared: PreparedData) -> Terms | None:
     """The level's terms, unless there are too many to fit again for each confound."""
-    terms = study.terms.get(OF_THE_LEVEL)
+    terms = prepared.terms.get(OF_THE_LEVEL)
     return terms if terms and terms.columns.shape[1] <= MOST_CONFOUND_TERMS else None
 
 

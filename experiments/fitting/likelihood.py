@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.experiments.fitting.prepared import ConditionTrials
 from hetevidence_gym.experiments.fitting.problem import Problem
-from hetevidence_gym.experiments.fitting.study import ConditionTrials
 from hetevidence_gym.experiments.inference.hierarchy import Evaluated
 from hetevidence_gym.experiments.observers.likelihood import log_likelihoods
 from hetevidence_gym.experiments.observers.model import Model
@@ -17,9 +17,9 @@ _PIECE_STEPS = 20_000  # a cell counts as one trial of the longest length, for i
 
 
 class _Distinct(NamedTuple):
-    """A block's trials, by cell. Those that are alike within a cell appear once, with a count."""
+    """A condition's trials, by cell. Those alike within a cell appear once, with a count."""
 
-    block: ConditionTrials
+    part: ConditionTrials
     model: Model
     trials: Ints
     counts: Ints
@@ -32,21 +32,21 @@ class _Piece(NamedTuple):
     position: Ints  # in `distinct.trials`
 
 
-class StudyLikelihood:
+class DataLikelihood:
     """Of the trials that are `used`, or of all."""
 
     def __init__(self, problem: Problem, used: Any = None) -> None:
         self._problem, self._used, self._distinct = problem, used, []
-        for block, model in zip(problem.study.blocks, problem.models, strict=True):
-            chosen = np.flatnonzero(np.ones(len(block.rows)) if used is None else used[block.rows])
+        for part, model in zip(problem.prepared.parts, problem.models, strict=True):
+            chosen = np.flatnonzero(np.ones(len(part.rows)) if used is None else used[part.rows])
             if not len(chosen):
                 continue
-            keys = block.cell[chosen] * len(block.rows) + block.seen.first_alike[chosen]
+            keys = part.cell[chosen] * len(part.rows) + part.seen.first_alike[chosen]
             _, first, counts = np.unique(keys, return_index=True, return_counts=True)
             trials = chosen[first]
-            new_cell = np.diff(block.cell[trials], prepend=-1) > 0
-            cost = block.seen.length[trials] + 2 + new_cell * len(block.seen.centre)
-            self._distinct.append(_Distinct(block, model, trials, counts, cost.cumsum()))
+            new_cell = np.diff(part.cell[trials], prepend=-1) > 0
+            cost = part.seen.length[trials] + 2 + new_cell * len(part.seen.centre)
+            self._distinct.append(_Distinct(part, model, trials, counts, cost.cumsum()))
 
     @property
     def cost(self) -> int:
@@ -64,13 +64,13 @@ class StudyLikelihood:
             starts = np.flatnonzero(np.diff(piece.draw * subjects + subject, prepend=-1))
             products = []
             if with_information:
-                parts = np.split(scores * np.sqrt(counts)[:, None], starts[1:])
-                products = [part.T @ part for part in parts]
+                runs = np.split(scores * np.sqrt(counts)[:, None], starts[1:])
+                products = [run.T @ run for run in runs]
             total = np.add.reduceat(total * counts, starts)
             scores = np.add.reduceat(scores * counts[:, None], starts)
             return piece.draw[starts], subject[starts], total, scores, products
 
-        threads = self._problem.study.threads
+        threads = self._problem.prepared.threads
         with ThreadPoolExecutor(threads) as pool:
             apply = pool.map if threads > 1 else map
             for draw, subject, total, scores, products in apply(work_out, self._pieces(draws)):
@@ -90,43 +90,43 @@ class StudyLikelihood:
 
     def by_trial(self, points: Floats) -> Floats:
         """(draws, trials of the data set). Trials that are not used get 0."""
-        found = np.zeros((len(points), len(self._problem.study.data)))
+        found = np.zeros((len(points), len(self._problem.prepared.data)))
         for piece in self._pieces(len(points)):
-            rows = piece.distinct.block.rows[piece.distinct.trials[piece.position]]
+            rows = piece.distinct.part.rows[piece.distinct.trials[piece.position]]
             found[piece.draw, rows] = self._by_trial(piece, points, with_gradient=False)[1]
-        for block, _, trials, _, _ in self._distinct:
-            keys = block.cell * len(block.rows) + block.seen.first_alike
+        for part, _, trials, _, _ in self._distinct:
+            keys = part.cell * len(part.rows) + part.seen.first_alike
             twin = trials[np.minimum(np.searchsorted(keys[trials], keys), len(trials) - 1)]
-            found[:, block.rows] = found[:, block.rows[twin]] * self._is_used(block)
+            found[:, part.rows] = found[:, part.rows[twin]] * self._is_used(part)
         return found
 
-    def _is_used(self, block: ConditionTrials) -> Any:
-        return True if self._used is None else self._used[block.rows]
+    def _is_used(self, part: ConditionTrials) -> Any:
+        return True if self._used is None else self._used[part.rows]
 
     def _pieces(self, draws: int) -> Iterator[_Piece]:
         for distinct in self._distinct:
             count, cost = len(distinct.trials), int(distinct.cost[-1])
             together = max(_PIECE_STEPS // cost, 1)
             ends = np.searchsorted(distinct.cost, np.arange(_PIECE_STEPS, cost, _PIECE_STEPS))
-            parts = [part for part in np.split(np.arange(count), ends) if len(part)]
+            runs = [run for run in np.split(np.arange(count), ends) if len(run)]
             for first in range(0, draws, together):
                 chosen = np.arange(first, min(first + together, draws))
-                for part in parts:
-                    yield _Piece(distinct, np.repeat(chosen, len(part)), np.tile(part, len(chosen)))
+                for run in runs:
+                    yield _Piece(distinct, np.repeat(chosen, len(run)), np.tile(run, len(chosen)))
 
     def _by_trial(
         self, piece: _Piece, points: Floats, with_gradient: bool
     ) -> tuple[Ints, Floats, Floats]:
         """Each trial's subject, log likelihood, and gradient by the point."""
-        problem, (block, model, trials, _, _) = self._problem, piece.distinct
+        problem, (part, model, trials, _, _) = self._problem, piece.distinct
         trials = trials[piece.position]
-        rows = block.rows[trials]
-        subject = problem.study.subject[rows]
-        is_new = np.diff(piece.draw * len(block.example) + block.cell[trials], prepend=-1) != 0
+        rows = part.rows[trials]
+        subject = problem.prepared.subject[rows]
+        is_new = np.diff(piece.draw * len(part.example) + part.cell[trials], prepend=-1) != 0
         cell, own_points = is_new.cumsum() - 1, points[piece.draw[is_new], subject[is_new]]
         wanted = [each.parameter.name for each in problem.free] if with_gradient else []
         values = problem.values(own_points, rows[is_new])
-        total, by_value = log_likelihoods(model, block.seen.take(trials), values, cell, wanted)
+        total, by_value = log_likelihoods(model, part.seen.take(trials), values, cell, wanted)
         scores = np.zeros((len(rows), points.shape[2]))
         scaled = problem.scaled(own_points, rows[is_new])
         for each in problem.free if with_gradient else ():

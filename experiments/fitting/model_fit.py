@@ -1,4 +1,4 @@
-"""One model's posterior on one study."""
+"""One model's posterior."""
 
 import zlib
 from collections.abc import Collection
@@ -11,9 +11,9 @@ from scipy.special import logsumexp
 
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.layout import Layout
-from hetevidence_gym.experiments.fitting.likelihood import StudyLikelihood
+from hetevidence_gym.experiments.fitting.likelihood import DataLikelihood
+from hetevidence_gym.experiments.fitting.prepared import ConditionTrials, PreparedData
 from hetevidence_gym.experiments.fitting.problem import Problem
-from hetevidence_gym.experiments.fitting.study import ConditionTrials, Study
 from hetevidence_gym.experiments.inference.hierarchy import LogLikelihood
 from hetevidence_gym.experiments.inference.infer import infer
 from hetevidence_gym.experiments.inference.nuts import sampled
@@ -43,8 +43,8 @@ class ModelFit:
     posterior: Posterior
 
     @cached_property
-    def likelihood(self) -> StudyLikelihood:
-        return StudyLikelihood(self.problem)
+    def likelihood(self) -> DataLikelihood:
+        return DataLikelihood(self.problem)
 
     @property
     def parameter_count(self) -> int:
@@ -57,16 +57,16 @@ class ModelFit:
             for each in self.posterior.checks
         ]
 
-    def values_in(self, block: ConditionTrials, points: Floats) -> dict[str, Floats]:
+    def values_in(self, part: ConditionTrials, points: Floats) -> dict[str, Floats]:
         """An entry for each cell, draw after draw. `points` is (draws, subjects, dimensions)."""
-        own = points[:, self.problem.study.subject[block.example]].reshape(-1, points.shape[2])
-        return self.problem.values(own, np.tile(block.example, len(points)))
+        own = points[:, self.problem.prepared.subject[part.example]].reshape(-1, points.shape[2])
+        return self.problem.values(own, np.tile(part.example, len(points)))
 
     def held_out(self, fold: Ints, rng: np.random.Generator) -> Floats:
         """Each trial's log chance under the posterior with its fold taken out."""
         found = np.zeros(len(fold))
         for group in np.unique(fold):
-            of_fold = StudyLikelihood(self.problem, fold == group)
+            of_fold = DataLikelihood(self.problem, fold == group)
             rest = without_part(self.posterior, of_fold, float(np.mean(fold == group)))
             by_draw = of_fold.by_trial(rest.draw(_HELD_OUT_DRAWS, rng))
             found += logsumexp(by_draw, axis=0) - np.log(_HELD_OUT_DRAWS)
@@ -74,7 +74,7 @@ class ModelFit:
 
 
 def fit_model(
-    study: Study,
+    prepared: PreparedData,
     model: Model,
     seed: int = 0,
     on_progress: OnProgress = ignore_progress,
@@ -82,8 +82,8 @@ def fit_model(
     roles: Collection[str] = ROLES,
 ) -> ModelFit:
     """The fit's checks are about the parameters with these `roles`."""
-    problem = Problem(study, model)
-    likelihood = StudyLikelihood(problem)
+    problem = Problem(prepared, model)
+    likelihood = DataLikelihood(problem)
     return ModelFit(problem, posterior_of(problem, likelihood, seed, on_progress, sampler, roles))
 
 

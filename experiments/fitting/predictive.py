@@ -9,7 +9,7 @@ import pandas as pd
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.scoring import trial_regrets
-from hetevidence_gym.experiments.fitting.simulation import FittedBlock
+from hetevidence_gym.experiments.fitting.simulation import FittedPart
 from hetevidence_gym.experiments.observers.model import FLAWS
 from hetevidence_gym.experiments.observers.stages import Confidence, Response
 from hetevidence_gym.experiments.trials.dataset import Dataset
@@ -51,13 +51,13 @@ def observed(data: Dataset, responses: Sequence[Response] = ()) -> pd.DataFrame:
     return table
 
 
-def predicted(data: Dataset, fitted: list[FittedBlock], rng: np.random.Generator) -> pd.DataFrame:
+def predicted(data: Dataset, fitted: list[FittedPart], rng: np.random.Generator) -> pd.DataFrame:
     """Like `observed`, with each trial played several times."""
     repeats, labels = repeats_for(data), data.labels[["subject", "condition"]]
     tables = []
     for each in fitted:
         trials, responses = each.play_and_respond(rng, repeats)
-        own = labels.iloc[np.tile(each.block.rows, repeats)].reset_index(drop=True)
+        own = labels.iloc[np.tile(each.part.rows, repeats)].reset_index(drop=True)
         tables.append(own.join(outcomes(trials)).assign(**responses))
     return pd.concat(tables, ignore_index=True)
 
@@ -156,7 +156,7 @@ def misfit(seen: pd.DataFrame, expected: pd.DataFrame, name: str) -> list[str]:
     return notes
 
 
-def regret_sources(data: Dataset, fitted: list[FittedBlock], seed: int) -> pd.DataFrame:
+def regret_sources(data: Dataset, fitted: list[FittedPart], seed: int) -> pd.DataFrame:
     """A row a subject: the regret of its fitted model, split among the bound and the flaws.
 
     `bound` is what its way of stopping would lose with no flaw. A flaw's share is what it adds,
@@ -181,7 +181,7 @@ def regret_sources(data: Dataset, fitted: list[FittedBlock], seed: int) -> pd.Da
                     np.random.default_rng(seed), repeats, fresh=True
                 )
                 total += np.bincount(
-                    np.tile(subject[each.block.rows], repeats), trial_regrets(played), len(names)
+                    np.tile(subject[each.part.rows], repeats), trial_regrets(played), len(names)
                 )
             known[key] = total / (repeats * np.bincount(subject))
         return known[key]

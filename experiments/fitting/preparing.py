@@ -11,9 +11,9 @@ from hetevidence_gym.checks import InputError, is_list, known_keys
 from hetevidence_gym.experiments.fitting import arguments
 from hetevidence_gym.experiments.fitting.cautions import in_words
 from hetevidence_gym.experiments.fitting.formulas import without_subject_terms
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData
 from hetevidence_gym.experiments.fitting.problem import Problem
 from hetevidence_gym.experiments.fitting.replayed_network import network_for
-from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
 from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithOwnWeights
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.reading.participants import some_of
@@ -54,25 +54,27 @@ def plain_formulas(
     return formulas, notes
 
 
-def without_the_careless(study: Study, flagged: list[str], keep: bool) -> tuple[Study, list[str]]:
-    """The study that the population is fitted to, and a doubt that says what was done."""
-    names = study.data.subjects[1]
+def without_the_careless(
+    prepared: PreparedData, flagged: list[str], keep: bool
+) -> tuple[PreparedData, list[str]]:
+    """The data that the population is fitted to, and a doubt that says what was done."""
+    names = prepared.data.subjects[1]
     if not flagged or len(names) == 1:
-        return study, []
+        return prepared, []
     found = f"{len(flagged)} of the {len(names):,} subjects look careless: {some_of(flagged)}"
-    rows = np.flatnonzero(~study.data.labels["subject"].isin(flagged))
+    rows = np.flatnonzero(~prepared.data.labels["subject"].isin(flagged))
     why = "as asked" if keep else ""
     if not why and (2 * len(flagged) >= len(names) or len(names) - len(flagged) < 2):
         why = "since too few others are left"
     if not why:
-        rest = replace(study, data=study.data.select(rows))
+        rest = replace(prepared, data=prepared.data.select(rows))
         try:
             _ = rest.terms
         except InputError:
             why = "since the effects cannot be fitted without them"
     if why:
         return (
-            study,
+            prepared,
             [f"{found}. They stay in the fit {why}, and may be dragging its estimates"],
         )
     note = (
@@ -84,11 +86,15 @@ def without_the_careless(study: Study, flagged: list[str], keep: bool) -> tuple[
 
 
 def models_for(
-    study: Study, models: list[Model], were_named: bool, flaws: Any, stimulus_weights: bool
+    prepared: PreparedData,
+    models: list[Model],
+    were_named: bool,
+    flaws: Any,
+    stimulus_weights: bool,
 ) -> tuple[list[Model], list[str]]:
     """The models as these trials and these `flaws` need them, and notes on what was changed."""
     notes = []
-    if study.data.gathered(lambda trials: trials.imposed).all():
+    if prepared.data.gathered(lambda trials: trials.imposed).all():
         if were_named:
             notes.append("every stop was imposed, so only the models' accumulators are compared")
         models = arguments.accumulators_of(models if were_named else [])
@@ -100,19 +106,21 @@ def models_for(
             replace(m, accumulator=LeakyWithOwnWeights()) if type(m.accumulator) is Leaky else m
             for m in models
         ]
-    declared = [p for each in models for p in Problem(study, each).declared]
-    known_keys("parameter in fixed", study.fixed, list(dict.fromkeys(p.name for p in declared)))
+    declared = [p for each in models for p in Problem(prepared, each).declared]
+    known_keys("parameter in fixed", prepared.fixed, list(dict.fromkeys(p.name for p in declared)))
     return arguments.with_only(flaws, models, [each.flaw for each in declared if each.flaw]), notes
 
 
-def require_known_parameters(study: Study, models: list[Model], effects: Mapping[str, str]) -> None:
+def require_known_parameters(
+    prepared: PreparedData, models: list[Model], effects: Mapping[str, str]
+) -> None:
     """Whatever has a prior, or one of the user's `effects`, must be fitted in some model."""
-    for name, others in (("effects", effects), ("priors", study.priors)):
-        if both := study.fixed.keys() & others.keys():
+    for name, others in (("effects", effects), ("priors", prepared.priors)):
+        if both := prepared.fixed.keys() & others.keys():
             raise InputError(f"{min(both)} is fixed, so it cannot be in {name} too")
-    problems = [Problem(study, each) for each in models]
+    problems = [Problem(prepared, each) for each in models]
     free = list(dict.fromkeys(p.parameter.name for each in problems for p in each.free))
-    known_keys("parameter in priors", study.priors, free)
+    known_keys("parameter in priors", prepared.priors, free)
     if any(each.level for each in problems) and OF_THE_LEVEL not in free:
         free.append(OF_THE_LEVEL)
     known_keys("parameter in effects", effects, free)

@@ -11,8 +11,8 @@ from hetevidence_gym.checks import seed_value, whole
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.fitting.fitted import Fitted
+from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
-from hetevidence_gym.experiments.fitting.study import Study
 from hetevidence_gym.experiments.observers import MODELS, Observer
 from hetevidence_gym.experiments.observers.builtin import DEFAULT_MODELS
 from hetevidence_gym.experiments.observers.parts import Context
@@ -68,8 +68,8 @@ def _recover(
         if task is None
         else evaluate(Observer(task, name, **truth), task, trials, seed).trials
     )
-    study = Study(as_dataset(table, task or TASK), {}, time_from_data=False)
-    fitted = Fitted.of(study, [MODELS[each] for each in DEFAULT_MODELS])
+    prepared = PreparedData(as_dataset(table, task or TASK), {}, time_from_data=False)
+    fitted = Fitted.of(prepared, [MODELS[each] for each in DEFAULT_MODELS])
     found = fitted.models()[name]["estimates"]
     table = pd.DataFrame(
         [{"parameter": key, "truth": value} | found[key] for key, value in truth.items()]

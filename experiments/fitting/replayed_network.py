@@ -12,7 +12,7 @@ from hetevidence_gym.experiments.evaluation.replay import replay
 from hetevidence_gym.experiments.fitting import estimates
 from hetevidence_gym.experiments.fitting.draws import draws_by_parameter
 from hetevidence_gym.experiments.fitting.model_fit import fit_model
-from hetevidence_gym.experiments.fitting.study import Study
+from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.intervals import Z95
@@ -26,9 +26,9 @@ def network_for(agent: Any, condition: str) -> Any:
     return agent if agent.cues is None else agent.for_condition(condition)
 
 
-def as_subject(agent: Any, study: Study, model: Model, seed: int) -> dict[str, Any]:
+def as_subject(agent: Any, prepared: PreparedData, model: Model, seed: int) -> dict[str, Any]:
     """The estimates of `model` on the network's own trials of the same conditions."""
-    tasks = study.data.tasks
+    tasks = prepared.data.tasks
     tables = [
         evaluate(
             network_for(agent, name), task, max(_OWN_TRIALS // len(tasks), 200), seed
@@ -36,7 +36,7 @@ def as_subject(agent: Any, study: Study, model: Model, seed: int) -> dict[str, A
         for name, task in tasks.items()
     ]
     formulas = {"bound_log10": "condition"} if len(tasks) > 1 else {}
-    own = Study(as_dataset(pd.concat(tables), tasks), formulas, threads=study.threads)
+    own = PreparedData(as_dataset(pd.concat(tables), tasks), formulas, threads=prepared.threads)
     fit = fit_model(own, model, seed)
     return estimates.means(fit, draws_by_parameter(fit))
 
@@ -49,11 +49,11 @@ class ReplayedNetwork:
         for name, (rows, trials) in data.parts.items():
             network = network_for(agent, name)
             columns = ["p_a", "p_b", "p_sample"]
-            blocks = [
+            parts = [
                 replay(network, each, trials.task, hidden=False)[columns]
-                for each in trials.blocks(200_000)
+                for each in trials.chunks(200_000)
             ]
-            chances, decisions = np.maximum(np.concatenate(blocks), 1e-300), trials.decisions
+            chances, decisions = np.maximum(np.concatenate(parts), 1e-300), trials.decisions
             taken = chances[np.arange(len(chances)), decisions.action]
             # Where stopping was not the decider's to choose, only the side is scored.
             side = taken / chances[:, :SAMPLE].sum(axis=1)

@@ -130,7 +130,7 @@ class Fit(Score):
         """Each fit of the model, with the rows of the subjects that no earlier one has."""
         name, left, shares = self._fit(model).problem.model.name, np.ones(len(data), bool), []
         for fitted in (each for each in self._groups if name in each.fits):
-            own = left & data.labels["subject"].isin(fitted.study.data.subjects[1]).to_numpy()
+            own = left & data.labels["subject"].isin(fitted.prepared.data.subjects[1]).to_numpy()
             left &= ~own
             if own.any():
                 shares.append((fitted, np.flatnonzero(own)))
@@ -167,7 +167,7 @@ class Fit(Score):
         """Between subjects' true values of a parameter and a column with one number a subject."""
         fit, rng = self._fit(model), np.random.default_rng([self.method["seed"], 8])
         name = fit.problem.named(parameter).parameter.name
-        values = correlations.trait_values(fit.problem.study.data, str(trait))
+        values = correlations.trait_values(fit.problem.prepared.data, str(trait))
         with threadpool_limits(1):
             draws = correlations.correlation_draws(fit, name, values, rng)
         known = int(np.isfinite(values).sum())
@@ -241,7 +241,7 @@ class Fit(Score):
         name, subject = self._fit(model).problem.model.name, str(subject)
         known_keys("subject", [subject], [each["subject"] for each in self._subjects])
         for fitted in self._groups:
-            if subject in fitted.study.data.subjects[1] and name in fitted.fits:
+            if subject in fitted.prepared.data.subjects[1] and name in fitted.fits:
                 return individuals.observer(fitted.fits[name], subject, condition)
         raise InputError(f"{subject} was set aside, and has only the {self.best_model} model")
 

@@ -11,10 +11,10 @@ import pandas as pd
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.dynamics import dynamics_of
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.fitting.study import ConditionTrials
+from hetevidence_gym.experiments.fitting.prepared import ConditionTrials
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.player import Player, TrialStates
-from hetevidence_gym.experiments.trials.base import positions_within
+from hetevidence_gym.experiments.trials.base import StimulusLog, positions_within
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.table import BLANK, Trials, as_trials
 from hetevidence_gym.normative import Belief
@@ -23,12 +23,12 @@ from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP
 _NEARLY_ALL = 0.95
 
 
-def planned_sequences(data: Dataset, block: ConditionTrials) -> Trials | None:
+def planned_sequences(data: Dataset, part: ConditionTrials) -> Trials | None:
     """The whole listed sequences, if they go on for as long as a subject might.
 
     Sequences that end where the subject stopped will not do: they end on strong evidence.
     """
-    trials, table = block.trials, data.labels.iloc[block.rows]
+    trials, table = part.trials, data.labels.iloc[part.rows]
     if "stimuli" not in table:
         return None
     task, words = trials.task, table["stimuli"].astype("string").fillna("").str.replace(BLANK, "")
@@ -65,12 +65,12 @@ class _ByTrial:
 
 
 @dataclass(frozen=True)
-class FittedBlock:
+class FittedPart:
     """A fitted model in one condition."""
 
     model: Model
     values: Mapping[str, Floats]  # an entry a cell, for one draw after another
-    block: ConditionTrials
+    part: ConditionTrials
     planned: Trials | None
 
     @cached_property
@@ -91,7 +91,7 @@ class FittedBlock:
     def _played(
         self, rng: np.random.Generator, repeats: int, fresh: bool
     ) -> tuple[Trials, TrialStates]:
-        real, player = self.block.trials, self._player
+        real, player = self.part.trials, self._player
         task, source = real.task, real if self.planned is None else self.planned
         origin = np.tile(np.arange(len(real)), repeats)
         imposed, dynamics = real.imposed[origin], dynamics_of(task)
@@ -104,16 +104,15 @@ class FittedBlock:
             is_b = rng.random(len(origin)) < Belief(task).p_b(start, 0)
             hidden = np.where(unknown, hidden - (hidden & 1) + is_b, hidden)
         listed, stored = source.samples[origin] * own, np.append(source.stimuli, 0)
-        choice, samples = np.full(len(origin), NO_CHOICE), np.zeros(len(origin), np.intp)
-        cells, sets = len(self.block.example), len(self.values["lapse"])
+        choice = np.full(len(origin), NO_CHOICE)
+        cells, sets = len(self.part.example), len(self.values["lapse"])
         draw = np.repeat(np.arange(repeats), len(real)) % (sets // cells)
-        states = player.begin(draw * cells + self.block.cell[origin], rng, start)
+        states = player.begin(draw * cells + self.part.cell[origin], rng, start)
         live = np.arange(len(origin))
         at_the_end = states[live]
         chances: Any = _ByTrial(rng, len(origin), live)
-        owners: list[Ints] = []
-        stimuli: list[Floats] = []
-        for step in range(min(4 * self.block.context.longest + 50, SAMPLE_CAP)):
+        stimuli = StimulusLog()
+        for step in range(min(4 * self.part.context.longest + 50, SAMPLE_CAP)):
             is_last = real.samples[origin[live]] == step
             action = player.act(states, chances, imposed[live] & is_last)
             action = np.where(imposed[live] & ~is_last, SAMPLE, action)
@@ -126,13 +125,11 @@ class FittedBlock:
             at_the_end[live[ended]] = states[ended]
             live, states = live[~ended], states[~ended]
             chances.live = live
-            owners.append(live)
-            stimuli.append(stimulus)
+            stimuli.add(live, stimulus)
             if not len(live):
                 break
-            samples[live] += 1
             player.see(states, stimulus, chances)
-        in_order = np.concatenate(stimuli)[np.argsort(np.concatenate(owners), kind="stable")]
+        samples, in_order = stimuli.samples(len(origin)), stimuli.in_order()
         if not task.source.is_sum:  # the target is known only for the step at which the trial ended
             known = np.where(samples == real.samples[origin], known, NO_CHOICE)
         target = np.where(own, known, hidden & 1)
@@ -140,13 +137,13 @@ class FittedBlock:
 
 
 def simulated_table(
-    data: Dataset, fitted: list[FittedBlock], rng: np.random.Generator
+    data: Dataset, fitted: list[FittedPart], rng: np.random.Generator
 ) -> pd.DataFrame:
     """A real subject's `rt` and `confidence` never stay beside a simulated choice."""
     tables = []
     for each in fitted:
         trials, responses = each.play_and_respond(rng)
         table = trials.to_table("")[["target", "stimuli", "samples", "choice"]]
-        tables.append(table.assign(**responses).set_axis(each.block.rows))
+        tables.append(table.assign(**responses).set_axis(each.part.rows))
     labels = data.labels.drop(columns=["rt", "confidence"], errors="ignore")
     return labels.assign(**pd.concat(tables).sort_index())

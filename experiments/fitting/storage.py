@@ -16,8 +16,8 @@ from hetevidence_gym.experiments.fitting import arguments, responses
 from hetevidence_gym.experiments.fitting.fitted import Fitted
 from hetevidence_gym.experiments.fitting.formulas import is_plain
 from hetevidence_gym.experiments.fitting.model_fit import ModelFit
+from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.fitting.problem import Problem
-from hetevidence_gym.experiments.fitting.study import Study
 from hetevidence_gym.experiments.inference.posterior import Check, Points, Posterior
 from hetevidence_gym.experiments.inference.sites import Gaussian, Sites
 from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithOwnWeights
@@ -85,7 +85,7 @@ def posterior_files(groups: Sequence[Fitted], trials: pd.DataFrame) -> Files:
     """`groups` are the fits to the usual subjects and, if some were set aside, to all."""
     arrays, recipes = {}, []
     for group, fitted in enumerate(groups):
-        study, models = fitted.study, {}
+        prepared, models = fitted.prepared, {}
         for index, (name, fit) in enumerate(fitted.fits.items()):
             model, posterior = fit.problem.model, fit.posterior
             for key, array in _arrays(posterior).items():
@@ -99,13 +99,13 @@ def posterior_files(groups: Sequence[Fitted], trials: pd.DataFrame) -> Files:
             }
         recipes.append(
             {
-                "subjects": study.data.subjects[1],
-                "formulas": dict(study.formulas),
-                "population": study.population,
-                "time_from_data": study.time_from_data,
-                "fixed": {name: float(value) for name, value in study.fixed.items()},
-                "priors": {name: _described_prior(each) for name, each in study.priors.items()},
-                "responses": [responses.described(each) for each in study.responses],
+                "subjects": prepared.data.subjects[1],
+                "formulas": dict(prepared.formulas),
+                "population": prepared.population,
+                "time_from_data": prepared.time_from_data,
+                "fixed": {name: float(value) for name, value in prepared.fixed.items()},
+                "priors": {name: _described_prior(each) for name, each in prepared.priors.items()},
+                "responses": [responses.described(each) for each in prepared.responses],
                 "seed": fitted.seed,
                 "models": models,
             }
@@ -117,14 +117,16 @@ def posterior_files(groups: Sequence[Fitted], trials: pd.DataFrame) -> Files:
     }
 
 
-def _study(recipe: Mapping[str, Any], trials: pd.DataFrame, tasks: Any, trusted: bool) -> Study:
+def _prepared(
+    recipe: Mapping[str, Any], trials: pd.DataFrame, tasks: Any, trusted: bool
+) -> PreparedData:
     for formula in recipe["formulas"].values():
         if not (trusted or is_plain(formula)):
             raise InputError(
                 f"its formula {formula!r} could run any Python; if you trust it, load with "
                 "trusted=True"
             )
-    return Study(
+    return PreparedData(
         as_dataset(trials[trials["subject"].isin(recipe["subjects"])], tasks),
         recipe["formulas"],
         recipe["population"],
@@ -135,9 +137,11 @@ def _study(recipe: Mapping[str, Any], trials: pd.DataFrame, tasks: Any, trusted:
     )
 
 
-def _model(name: str, facts: Mapping[str, Any], own: Mapping[str, Model], study: Study) -> Model:
+def _model(
+    name: str, facts: Mapping[str, Any], own: Mapping[str, Model], prepared: PreparedData
+) -> Model:
     model = _BUILT_IN[name] if facts["built_in"] else own[name]
-    if study.data.gathered(lambda trials: trials.imposed).all():
+    if prepared.data.gathered(lambda trials: trials.imposed).all():
         model = arguments.accumulators_of([model])[-1]
     if facts["stimulus_weights"] and type(model.accumulator) is Leaky:
         model = replace(model, accumulator=LeakyWithOwnWeights())
@@ -151,16 +155,19 @@ def restored(
     arrays = safetensors.numpy.load((result.folder / ARRAYS).read_bytes())
     own, groups = {each.name: each for each in own_models}, []
     for group, recipe in enumerate(json.loads((result.folder / RECIPE).read_bytes())):
-        study, fits = _study(recipe, trials, result.tasks, trusted), {}
+        prepared, fits = _prepared(recipe, trials, result.tasks, trusted), {}
         for index, (name, facts) in enumerate(recipe["models"].items()):
             if not facts["built_in"] and name not in own:
                 continue
-            problem, prefix = Problem(study, _model(name, facts, own, study)), f"{group}/{index}/"
+            problem, prefix = (
+                Problem(prepared, _model(name, facts, own, prepared)),
+                f"{group}/{index}/",
+            )
             mine = {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
             shape = (*mine["point_means"].shape, len(mine["prior_mean"]))
             if problem.hierarchy.design.shape == shape:
                 fits[name] = ModelFit(problem, _posterior(problem, mine, facts))
             if name not in fits or not np.isclose(_check_sum(fits[name]), facts["check_sum"], 1e-4):
                 raise InputError(f"the model {name} is not the one that was fitted under that name")
-        groups.append(Fitted(study, fits, recipe["seed"]))
+        groups.append(Fitted(prepared, fits, recipe["seed"]))
     return groups

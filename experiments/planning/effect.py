@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hetevidence_gym.checks import InputError, known_keys, real
 from hetevidence_gym.experiments.fitting.bound.calls import CONFIDENCE, SMALLEST_EFFECT_LOG10
-from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL
 from hetevidence_gym.experiments.observers import Observer, Parameter
 from hetevidence_gym.experiments.observers.observer import usual_late_step
 from hetevidence_gym.experiments.observers.parameter import DETAIL

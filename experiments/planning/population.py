@@ -9,7 +9,7 @@ import numpy as np
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
-from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL
 from hetevidence_gym.experiments.planning.effect import (
     CONDITION,
     CORRELATION,

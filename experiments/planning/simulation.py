@@ -22,7 +22,7 @@ from hetevidence_gym.experiments.fitting.contrasts import contrast_draws
 from hetevidence_gym.experiments.fitting.correlations import correlation_draws, trait_values
 from hetevidence_gym.experiments.fitting.draws import draws_by_parameter
 from hetevidence_gym.experiments.fitting.model_fit import fit_model
-from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData
 from hetevidence_gym.experiments.observers import MODELS, Observer
 from hetevidence_gym.experiments.observers.observer import usual_late_step
 from hetevidence_gym.experiments.planning.effect import COLLAPSE, CORRELATION, GROUP, Effect
@@ -103,7 +103,9 @@ class Simulation:
         data = as_dataset(self.table(), self.tasks)
         if self.effect.kind == COLLAPSE:
             return _late_fall(data)
-        fit = fit_model(Study(data, self.effect.formulas(self.tasks), True), MODELS["constant"])
+        fit = fit_model(
+            PreparedData(data, self.effect.formulas(self.tasks), True), MODELS["constant"]
+        )
         name = self.effect.parameter
         if self.effect.kind == CORRELATION:
             trait, rng = trait_values(data, "trait"), np.random.default_rng([0, 8])

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.describing import task_text
 from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.analyses.active import has_items, has_sure_option
 from hetevidence_gym.experiments.analyses.intervals import across_seeds
@@ -26,6 +25,7 @@ from hetevidence_gym.experiments.reports.page import (
     table_exhibit,
 )
 from hetevidence_gym.experiments.reports.panels import Panels, panel_exhibits
+from hetevidence_gym.experiments.reports.task_words import active_task_sentences
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
 from hetevidence_gym.experiments.trials.active import ActiveTrials, as_active_trials
 
@@ -89,7 +89,9 @@ def active_page(title: str, whole: Result | None, results: list[tuple[str, Resul
     fit = ActiveFit.load(whole.folder) if whole and RECORD_KEY in whole.record else None
     who = words.who_played(results, fit)
 
-    page = Page(title, words.by_condition(conditions, lambda each: f"{task_text(each.task)}."))
+    page = Page(
+        title, words.by_condition(conditions, lambda each: active_task_sentences(each.task))
+    )
     page.summary = words.opening(summary, conditions, who)
     page.findings = words.findings(conditions, who)
     page.sections = {

@@ -94,7 +94,7 @@ class StoredRun:
     def steps(self) -> pd.DataFrame:
         from hetevidence_gym.agents.threads import one_thread
 
-        count = len(next(self.trials.blocks(_REPLAYED_DECISIONS))) or 1
+        count = len(next(self.trials.chunks(_REPLAYED_DECISIONS))) or 1
         with one_thread():
             return analyses.replay(self.agent, self.trials.select(np.arange(count)), self.task)
 

@@ -114,7 +114,11 @@ class Page:
             suffix = (
                 f"-{re.sub(r'[^a-z0-9.]+', '-', part.lower())[:60]}-{fingerprint({'': part})[:4]}"
             )
-        sections = {title: exhibits for title, exhibits in self.sections.items() if exhibits}
+        sections = {
+            title: [each.encoded_as(("svg", "png", "pdf")) for each in exhibits]
+            for title, exhibits in self.sections.items()
+            if exhibits
+        }
         for exhibits in sections.values():
             for exhibit in exhibits:
                 for name, content in exhibit.files.items():

@@ -17,19 +17,26 @@ Panels = dict[str, Callable[..., Any]]  # what draws each panel, by its title
 
 
 def panel_exhibits(
-    name: str, title: str, caption: str, panels: Panels, tables: dict[str, pd.DataFrame]
+    name: str,
+    title: str,
+    caption: str,
+    panels: Panels,
+    tables: dict[str, pd.DataFrame],
+    columns: int | None = None,
+    key: str = "panel",
 ) -> list[Exhibit]:
-    """For pages whose figures are not in `catalogue`. `tables` holds each panel's numbers."""
+    """One figure, or several if there are many panels.
+
+    `tables` holds each panel's numbers. In the figure's CSV, the column `key` tells them apart.
+    """
     exhibits, titles = [], list(panels)
-    for number, first in enumerate(range(0, len(titles), _PANELS_PER_FIGURE)):
+    for number, first in enumerate(range(0, len(titles), _PANELS_PER_FIGURE), start=1):
         some = titles[first : first + _PANELS_PER_FIGURE]
-        figure = panel_grid(
-            {each: panels[each] for each in some}, columns=4 if len(some) == 4 else 3
-        )
-        numbers = pd.concat([tables[each].assign(panel=each) for each in some])
-        own_name = f"{name}_{number + 1}" if number else name
-        exhibit = figure_exhibit(own_name, title, caption, figure, numbers)
-        exhibits.append(exhibit.encoded_as(("svg", "png", "pdf")))
+        across = columns or (4 if len(some) == 4 else 3)
+        figure = panel_grid({each: panels[each] for each in some}, columns=across)
+        numbers = pd.concat({each: tables[each] for each in some}, names=[key, None])
+        names = (name, title) if number == 1 else (f"{name}_{number}", f"{title} ({number})")
+        exhibits.append(figure_exhibit(*names, caption, figure, numbers.reset_index(level=0)))
     return exhibits
 
 
@@ -79,21 +86,15 @@ class Panel:
             ]
         return self.draw(ax, *tables, **self.options(condition))
 
+    def _numbers_of(self, condition: ConditionTables) -> pd.DataFrame:
+        tables = {each.name: self._aligned(condition, each) for each in self.measures}
+        return pd.concat(tables, names=["table", None]).reset_index(level=0)
+
     def exhibits(self, conditions: list[ConditionTables]) -> list[Exhibit]:
-        """One figure, or several for a large sweep; none if no condition has the first measure."""
-        conditions, exhibits = [each for each in conditions if each.has(self.measures[0])], []
-        for part, first in enumerate(range(0, len(conditions), _PANELS_PER_FIGURE), start=1):
-            shown = conditions[first : first + _PANELS_PER_FIGURE]
-            panels = {each.name: partial(self._draw, each) for each in shown}
-            figure = panel_grid(panels, columns=self.columns)
-            tables = {
-                (each.name, m.name): self._aligned(each, m) for each in shown for m in self.measures
-            }
-            numbers = pd.concat(tables, names=["condition", "table", None]).reset_index(
-                level=[0, 1]
-            )
-            name, title = self.name, self.title
-            if part > 1:
-                name, title = f"{name}_{part}", f"{title} ({part})"
-            exhibits.append(figure_exhibit(name, title, self.caption, figure, numbers))
-        return exhibits
+        """A condition that lacks the first measure gets no panel."""
+        shown = [each for each in conditions if each.has(self.measures[0])]
+        panels: Panels = {each.name: partial(self._draw, each) for each in shown}
+        tables = {each.name: self._numbers_of(each) for each in shown}
+        return panel_exhibits(
+            self.name, self.title, self.caption, panels, tables, self.columns, key="condition"
+        )

@@ -96,5 +96,5 @@ def write_power_report(folder: Path) -> Path:
         power_findings(power, summary["level"]),
         list(map(sentence, summary["notes"][1:])),
     )
-    page.sections = {"Power": [each.encoded_as(("svg", "png", "pdf")) for each in exhibits]}
+    page.sections = {"Power": exhibits}
     return page.write(folder)

@@ -19,7 +19,7 @@ from hetevidence_gym.experiments.fitting.draws import MEAN
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.estimates import MOSTLY_PRIOR
 from hetevidence_gym.experiments.fitting.flaws import CANNOT_TELL, IN_SOME, NEGLIGIBLE, PRESENT
-from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL
 from hetevidence_gym.experiments.fitting.tables import answer_table, diagnostic_table, model_table
 from hetevidence_gym.experiments.reports.page import sentence
 from hetevidence_gym.experiments.reports.subjects import MISTAKES, FitReport, mistakes

@@ -335,11 +335,11 @@ class FitReport:
 
 def mistakes(trials: Trials) -> dict[str, float]:
     sums = np.zeros(3)
-    for block in trials.blocks():
-        decisions, gaps = block.decisions, action_gaps(block)
+    for chunk in trials.chunks():
+        decisions, gaps = chunk.decisions, action_gaps(chunk)
         stopped = decisions.action != SAMPLE
-        p_b = Belief(block.task).p_b(decisions.evidence_log10[stopped], decisions.step[stopped])
-        pay = solution_of(block.task).prices.choices(p_b)
+        p_b = Belief(chunk.task).p_b(decisions.evidence_log10[stopped], decisions.step[stopped])
+        pay = solution_of(chunk.task).prices.choices(p_b)
         wrong_side = (np.maximum(*pay) - np.choose(decisions.action[stopped], pay)).sum()
         sums += max(0, gaps[stopped].sum() - wrong_side), gaps[~stopped].sum(), wrong_side
     return dict(zip(MISTAKES, (sums / len(trials)).tolist(), strict=True))

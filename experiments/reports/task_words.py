@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments.fitting.cautions import in_words
@@ -114,6 +115,21 @@ _SENTENCES: dict[str, Callable[[Task], str]] = {
     "hazard": _if_any("hazard", "Between samples, the right answer switches with a chance of {}."),
     "timing": _timing,
 }
+
+
+def active_task_sentences(task: ActiveTask) -> str:
+    costs = in_words([f"{each['cost']:g} from {each['name']}" for each in task.sources])
+    if len(task.sources) == 1:
+        costs = f"{task.sources[0]['cost']:g}"
+    prior = "They were assumed to be equally likely."
+    if task.prior is not None:
+        prior = "The table at the end gives their chances."
+    return (
+        f"Each trial has one of {len(task.pay)} hidden states. {prior} The choices are "
+        f"{in_words(list(task.actions.choices))}, and pay from {task.pay.min():g} to "
+        f"{task.pay.max():g}, depending on that state. A sample costs {costs}. The deadline is "
+        f"{task.deadline} samples."
+    )
 
 
 def task_sentences(

@@ -76,7 +76,7 @@ def write_page(scores: Scores, folder: Path) -> Path:
     figure = figure_exhibit("profile", "The profile", profile, scores.figure(), table)
     page.sections = {
         "Scores": [
-            figure.encoded_as(("svg", "png", "pdf")),
+            figure,
             table_exhibit("overall", "Over all envs", mean, overall),
             table_exhibit("scores", "Each env", "With 95% intervals.", table, shown),
         ],

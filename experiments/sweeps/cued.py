@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from hetevidence_gym.agents import RecurrentA2C
+from hetevidence_gym.agents.callbacks import ShareDone
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.cued_env import HetEvidenceCuedEnv
 from hetevidence_gym.cues import Cues
@@ -11,7 +12,7 @@ from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.processes import OnProgress
 from hetevidence_gym.experiments.sweeps.folder import MANIFEST, Entry, SweepFolder
 from hetevidence_gym.experiments.sweeps.run import Run
-from hetevidence_gym.experiments.sweeps.training import Progress, scored_files
+from hetevidence_gym.experiments.sweeps.training import TRAINING_SHARE, scored_files
 from hetevidence_gym.files import Files
 from hetevidence_gym.formats import fingerprint
 
@@ -23,7 +24,7 @@ def execute_cued(cues: Cues, run: Run, title: str, on_progress: OnProgress) -> F
     with one_thread():
         env, settings = HetEvidenceCuedEnv(**cues.to_dict()), asdict(run.settings)
         model = RecurrentA2C("GruPolicy", env, preset=run.preset, seed=run.seed, **settings)
-        model.learn(run.steps, Progress(on_progress))
+        model.learn(run.steps, ShareDone(on_progress, TRAINING_SHARE))
         files, entries = model.stored().files(), []
         for name, task in cues.conditions.items():
             own = replace(run, task=task)

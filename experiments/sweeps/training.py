@@ -5,7 +5,7 @@ import warnings
 from dataclasses import asdict
 
 from hetevidence_gym.agents import RecurrentA2C
-from hetevidence_gym.agents.callbacks import BatchCallback
+from hetevidence_gym.agents.callbacks import ShareDone
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.envs import scalar_env
@@ -18,21 +18,9 @@ from hetevidence_gym.experiments.sweeps.run import Run
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import Files
 
-_TRAINING_SHARE = 0.9  # of a progress bar
+TRAINING_SHARE = 0.9  # of a progress bar
 # torch's random stream belongs to the process, so the threads of a Dask worker take turns.
 _TURN = threading.Lock()
-
-
-class Progress(BatchCallback):
-    def __init__(self, on_progress: OnProgress) -> None:
-        super().__init__()
-        self._on_progress, self._reported = on_progress, 0.0
-
-    def _on_rollout_end(self) -> None:
-        done = _TRAINING_SHARE * min(1, self.locals["spent"] / self.locals["budget"])
-        if done - self._reported > 0.01:
-            self._on_progress(done)
-            self._reported = done
 
 
 def trained_files(run: Run, on_progress: OnProgress = ignore_progress) -> Files:
@@ -43,7 +31,7 @@ def trained_files(run: Run, on_progress: OnProgress = ignore_progress) -> Files:
         env, settings = scalar_env(task=run.task), asdict(run.settings)
         model = RecurrentA2C("GruPolicy", env, preset=run.preset, seed=run.seed, **settings)
         checkpoints = Checkpoints(run.checkpoints, run.task, run.seed)
-        model.learn(run.steps, [Progress(on_progress), checkpoints])
+        model.learn(run.steps, [ShareDone(on_progress, TRAINING_SHARE), checkpoints])
         return scored_files(model, run, run.key, checkpoints.files())
 
 

@@ -24,6 +24,26 @@ def positions_within(lengths: Ints) -> Ints:
     return np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
 
 
+class StimulusLog:
+    """Takes the stimuli of trials that are played side by side, a step at a time."""
+
+    def __init__(self) -> None:
+        self._trials: list[Ints] = []
+        self._stimuli: list[NDArray[Any]] = []
+
+    def add(self, trials: Ints, stimuli: NDArray[Any]) -> None:
+        self._trials.append(trials)
+        self._stimuli.append(stimuli)
+
+    def samples(self, trial_count: int) -> Ints:
+        return np.bincount(np.concatenate(self._trials), minlength=trial_count)
+
+    def in_order(self) -> Floats:
+        """Trial after trial."""
+        order = np.argsort(np.concatenate(self._trials), kind="stable")
+        return np.concatenate(self._stimuli, dtype=float)[order]
+
+
 @dataclass(frozen=True)
 class BaseTrials(Generic[_Task]):
     """`target` and `choice` are numbered as the env has them, with -1 for none."""
@@ -99,7 +119,7 @@ class BaseTrials(Generic[_Task]):
         target, choice = self.target[rows], self.choice[rows]
         return replace(self, target=target, choice=choice, samples=samples, stimuli=stimuli)
 
-    def blocks(self, samples: int = 1_000_000) -> Iterator[Self]:
+    def chunks(self, samples: int = 1_000_000) -> Iterator[Self]:
         """Runs of whole episodes with about this many samples, to keep per-step arrays small."""
         block = (np.bincount(self.episode, self.samples + 1).cumsum() // samples)[self.episode]
         for rows in np.split(np.arange(len(self)), np.flatnonzero(np.diff(block)) + 1):

@@ -26,6 +26,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
 from hetevidence_gym.checks import InputError, known_keys, one_of
+from hetevidence_gym.evidence.target import SteadyTarget, SwitchingTarget
 from hetevidence_gym.limits import SAMPLE_CAP
 
 if TYPE_CHECKING:
@@ -68,12 +69,7 @@ class Evidence(ABC):
 
     def __init__(self, task: "Task") -> None:
         self.task = task
-        if task.hazard and task.difficulty is not None:
-            raise InputError(
-                "hazard cannot be combined with difficulty: the belief would have to track the "
-                "target under each difficulty, so no one number holds it and it cannot be solved "
-                "exactly. For a known difficulty, use strength"
-            )
+        self._target = SwitchingTarget(task) if task.hazard else SteadyTarget()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return attrgetter("source"), (self.task,)
@@ -162,8 +158,7 @@ class Evidence(ABC):
 
     def draw(self, rng: np.random.Generator, hidden: Any, step: Any) -> tuple[Any, Any]:
         """The stimulus after `step` others, and the hidden state that it leaves."""
-        if self.task.hazard:
-            hidden = hidden ^ (rng.random(np.shape(hidden) or None) < self.task.hazard * (step > 0))
+        hidden = self._target.moved(rng, hidden, step)
         first_row, sampler = self._samplers
         return sampler(rng, first_row[step] + hidden), hidden
 
@@ -189,19 +184,13 @@ class Evidence(ABC):
         """What the next sample's weight is added to."""
         if self.is_sum:
             return evidence_log10
-        prior, lopsided = self._prior_log10, np.diff(self._normalisers)[:, 0] / LN10
-        odds = self._switched(evidence_log10 + prior, step)
-        return odds - prior - lopsided.take(step, mode="clip") * self.task.shows_at(step)
+        lopsided = np.diff(self._normalisers)[:, 0].take(step, mode="clip") / LN10
+        return self._target.faded(evidence_log10, step) - lopsided * self.task.shows_at(step)
 
     def advance(self, evidence_log10: Any, stimulus: Any, step: Any) -> Any:
         """The decision variable after the sample that follows `step` others."""
         added = self.weight_log10(stimulus) * self.task.strength_at(step)
         return self.carried(evidence_log10, step) + added
-
-    def _switched(self, log10_odds: Any, step: Any) -> Any:
-        switch, stay, odds = math.log(self.task.hazard), math.log1p(-self.task.hazard), log10_odds
-        mixed = np.logaddexp(stay + odds * LN10, switch) - np.logaddexp(switch + odds * LN10, stay)
-        return np.where((np.asarray(step) > 0) & self.task.shows_at(step), mixed / LN10, odds)
 
     # What it says of the target, and of the next sample.
 
@@ -220,10 +209,7 @@ class Evidence(ABC):
 
     def mixture(self, evidence_log10: Floats, step: int) -> Floats:
         """The chance that the next sample comes from each of `components`, along the first axis."""
-        if not self.is_sum:
-            prior = self._prior_log10
-            evidence_log10 = self._switched(evidence_log10 + prior, step) - prior
-        return self.posterior(evidence_log10, step)
+        return self.posterior(self._target.faded(evidence_log10, step), step)
 
     def components(self, strength: float) -> tuple[Floats, Floats]:
         """The weights that a sample can have, and their chances, a row a component."""
@@ -234,10 +220,6 @@ class Evidence(ABC):
         """Whether the same evidence means the same at every step after the strength settles."""
         one_difficulty = np.ptp(np.abs(self.task.signed_scales)) == 0
         return not self.is_sum or bool(one_difficulty and np.ptp(self._normalisers[-1]) < 1e-13)
-
-    @cached_property
-    def _prior_log10(self) -> float:
-        return math.log10(self.task.prior_b / (1 - self.task.prior_b))
 
     @cached_property
     def _normalisers(self) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.fitting.active.model import ActiveLikelihood, ScoredBlock
+from hetevidence_gym.experiments.fitting.active.model import ActiveLikelihood, ScoredPart
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.normative.active.rules import TIE
 
@@ -33,10 +33,10 @@ def choices_follow_evidence(data: Dataset) -> bool:
     return len(gain) < 50 or bool(gain.sum() > _FOLLOWING_SDS * np.linalg.norm(gain))
 
 
-def _events(block: ScoredBlock) -> dict[str, tuple[Any, Any]]:
+def _events(part: ScoredPart) -> dict[str, tuple[Any, Any]]:
     """For each: the decisions at which it could happen, and the actions that it means there."""
-    decisions, actions = block.decisions, block.task.actions
-    every, is_open = np.arange(actions.count), block.task.shows_at(decisions.step)
+    decisions, actions = part.decisions, part.task.actions
+    every, is_open = np.arange(actions.count), part.task.shows_at(decisions.step)
     events = {
         f"stops after {step}": (decisions.step == step, every < actions.first_source)
         for step in np.unique(decisions.step[is_open]).tolist()
@@ -56,11 +56,11 @@ def _events(block: ScoredBlock) -> dict[str, tuple[Any, Any]]:
 def predictions(likelihood: ActiveLikelihood, point: Floats, conditions: list[str]) -> pd.DataFrame:
     """How often each event happened, and how often it should have in the very same states."""
     rows = []
-    for condition, block in zip(conditions, likelihood.blocks, strict=True):
-        values = likelihood.values_in(block, point)
-        chances = block.chances(block.planned_chances(values), values)
-        taken = np.eye(chances.shape[1])[block.decisions.action]
-        for event, (where, means) in _events(block).items():
+    for condition, part in zip(conditions, likelihood.parts, strict=True):
+        values = likelihood.values_in(part, point)
+        chances = part.chances(part.planned_chances(values), values)
+        taken = np.eye(chances.shape[1])[part.decisions.action]
+        for event, (where, means) in _events(part).items():
             if not where.any():
                 continue
             observed, expected = ((each * means).sum(axis=1)[where] for each in (taken, chances))

@@ -24,8 +24,8 @@ from hetevidence_gym.experiments.fitting.active.result import ActiveFit
 from hetevidence_gym.experiments.fitting.draws import draw_table, draws_by_parameter
 from hetevidence_gym.experiments.fitting.layout import Layout
 from hetevidence_gym.experiments.fitting.model_fit import posterior_of
+from hetevidence_gym.experiments.fitting.prepared import MAX_SUBJECTS, PreparedData
 from hetevidence_gym.experiments.fitting.scores import scores_of
-from hetevidence_gym.experiments.fitting.study import MAX_SUBJECTS, Study
 from hetevidence_gym.experiments.inference.posterior import Posterior
 from hetevidence_gym.experiments.processes import OnProgress
 from hetevidence_gym.experiments.reading.layouts import TRAITS, Options, Source, read_trial_table
@@ -77,12 +77,12 @@ def fit_active(
     dataset = as_any_dataset(table, task)
     if effects != {} and len(dataset.parts) > 1 and EXTRA_COST not in fixed:
         formulas = {EXTRA_COST: "condition"} | formulas
-    study = Study(dataset, formulas, population, fixed=fixed, priors=priors)
-    layout = layout_of(study)
+    prepared = PreparedData(dataset, formulas, population, fixed=fixed, priors=priors)
+    layout = layout_of(prepared)
     known_keys("parameter", fixed, [each.name for each in layout.declared])
     known_keys("fitted parameter", [*formulas, *priors], [f.parameter.name for f in layout.free])
     likelihood = ActiveLikelihood(layout)
-    if not any(len(block.decisions.step) for block in likelihood.blocks):
+    if not any(len(part.decisions.step) for part in likelihood.parts):
         raise InputError("the trials hold no decisions: none has a sample or a choice")
     with threadpool_limits(1):
         posterior = posterior_of(layout, likelihood, seed, on_progress, sampler)
@@ -93,8 +93,10 @@ def fit_active(
     doubts = _about_failed_checks(posterior) + checks.misfit(predictions) + disagreements
     if not checks.choices_follow_evidence(dataset):
         doubts.insert(0, _NOT_FOLLOWING)
-    notes = of_exclusions + notes + of_formulas + [n for t in study.terms.values() for n in t.notes]
-    notes += _assumptions(study, score, model_tables["estimates"], subjects)
+    notes = (
+        of_exclusions + notes + of_formulas + [n for t in prepared.terms.values() for n in t.notes]
+    )
+    notes += _assumptions(prepared, score, model_tables["estimates"], subjects)
     lost = pd.DataFrame(dataset.gathered(_causes), columns=CAUSES)
     by_cause = lost.groupby(dataset.labels["subject"]).mean()
     return ActiveFit(
@@ -108,7 +110,7 @@ def fit_active(
             "fixed": {name: float(value) for name, value in fixed.items()},
             "priors": {each.parameter.name: each.prior_summary for each in layout.free},
             "meanings": {each.name: each.meaning for each in layout.declared},
-            "references": {k: v for t in study.terms.values() for k, v in t.references.items()},
+            "references": {k: v for t in prepared.terms.values() for k, v in t.references.items()},
             "sampler": sampler,
             "seed": seed,
             "doubts": doubts,
@@ -147,9 +149,13 @@ def _without_empty_columns(rows: list[dict[str, Any]]) -> pd.DataFrame:
 
 
 def _tables_of(solved: _Solved) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
-    draws, posterior, study = draws_by_parameter(solved), solved.posterior, solved.problem.study
-    names = study.data.subjects[1] if study.population else []
-    own = estimates.of_subjects(solved) if study.population else []
+    draws, posterior, prepared = (
+        draws_by_parameter(solved),
+        solved.posterior,
+        solved.problem.prepared,
+    )
+    names = prepared.data.subjects[1] if prepared.population else []
+    own = estimates.of_subjects(solved) if prepared.population else []
     means = [{"parameter": name, **row} for name, row in estimates.means(solved, draws).items()]
     evidence = {key: getattr(posterior, key) for key in ("log_evidence", "log_evidence_se")}
     tables = {
@@ -199,10 +205,10 @@ def _about_failed_checks(posterior: Posterior) -> list[str]:
 
 
 def _assumptions(
-    study: Study, score: dict[str, Any], means: pd.DataFrame, subjects: int
+    prepared: PreparedData, score: dict[str, Any], means: pd.DataFrame, subjects: int
 ) -> list[str]:
     notes = []
-    if any(task.assumed for task in study.data.tasks.values()):
+    if any(task.assumed for task in prepared.data.tasks.values()):
         notes.append("no prior was given, so every hidden state is taken to be as likely")
     if score["timeouts"]:
         notes.append(
@@ -214,13 +220,15 @@ def _assumptions(
             f"{score['unfinished']:,} trials end with no choice before the deadline, so their "
             "regret is a lower bound"
         )
-    if len(study.data) < cautions.FEWEST_TRIALS:
-        notes.append(f"with only {len(study.data)} trials in all, the fit means little")
-    if subjects > 1 and not study.population:
+    if len(prepared.data) < cautions.FEWEST_TRIALS:
+        notes.append(f"with only {len(prepared.data)} trials in all, the fit means little")
+    if subjects > 1 and not prepared.population:
         notes.append(
             "all trials are fitted as one subject's, so the intervals ignore how they differ"
         )
-    vague = means["parameter"][~means["identified"] & ~means["parameter"].isin(list(study.fixed))]
+    vague = means["parameter"][
+        ~means["identified"] & ~means["parameter"].isin(list(prepared.fixed))
+    ]
     if len(vague):
         notes.append(f"the data say little about {cautions.in_words(list(vague))}")
     return notes

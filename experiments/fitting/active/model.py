@@ -16,7 +16,7 @@ from scipy.special import softmax
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.layout import Layout
-from hetevidence_gym.experiments.fitting.study import Study
+from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.inference.hierarchy import Evaluated
 from hetevidence_gym.experiments.observers.parameter import LEVEL, Parameter
 from hetevidence_gym.experiments.observers.transforms import Logarithmic
@@ -32,11 +32,13 @@ _NUDGE = 1e-6  # in prior SDs, for the gradient
 _LEAST_CHANCE = 1e-300
 
 
-def layout_of(study: Study) -> Layout:
-    parts: list[Any] = [trials for _, trials in study.data.parts.values()]
-    stake = max(each.task.stake for each in parts)
+def layout_of(prepared: PreparedData) -> Layout:
+    by_condition: list[Any] = [trials for _, trials in prepared.data.parts.values()]
+    stake = max(each.task.stake for each in by_condition)
     # What a sample would have to cost for stopping when the data do to make sense.
-    usual = stake / (10 * max(np.quantile(np.concatenate([t.samples for t in parts]), 0.99), 2))
+    usual = stake / (
+        10 * max(np.quantile(np.concatenate([t.samples for t in by_condition]), 0.99), 2)
+    )
     declared = [
         Parameter(
             EXTRA_COST,
@@ -85,11 +87,11 @@ def layout_of(study: Study) -> Layout:
             prior_sd=2,
         ),
     ]
-    has_a_choice_of_source = any(len(each.task.sources) > 1 for each in parts)
-    return Layout(study, NAME, declared, () if has_a_choice_of_source else [STAY])
+    has_a_choice_of_source = any(len(each.task.sources) > 1 for each in by_condition)
+    return Layout(prepared, NAME, declared, () if has_a_choice_of_source else [STAY])
 
 
-class ScoredBlock:
+class ScoredPart:
     """A condition's decisions, but for timeouts. A *cell* is trials that share a plan."""
 
     def __init__(self, layout: Layout, rows: Ints, trials: ActiveTrials) -> None:
@@ -102,7 +104,7 @@ class ScoredBlock:
         planned = [
             f.design.own for f in layout.free if f.parameter.name in (EXTRA_COST, TEMPERATURE)
         ]
-        keys = np.column_stack([layout.study.subject, *planned])[rows].round(9)
+        keys = np.column_stack([layout.prepared.subject, *planned])[rows].round(9)
         _, self._example, cell = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         self._cell = cell.ravel()[self.decisions.trial]
         self.states_solved = space.count * len(self._example)
@@ -156,9 +158,9 @@ class ScoredBlock:
 
 class ActiveLikelihood:
     def __init__(self, layout: Layout) -> None:
-        parts: Any = layout.study.data.parts.values()
-        self._layout, self.blocks = layout, [ScoredBlock(layout, *part) for part in parts]
-        self._solved = sum(block.states_solved for block in self.blocks)
+        by_condition: Any = layout.prepared.data.parts.values()
+        self._layout, self.parts = layout, [ScoredPart(layout, *each) for each in by_condition]
+        self._solved = sum(part.states_solved for part in self.parts)
         if self._solved > MOST_STATES_SOLVED:
             raise InputError(
                 f"each subject plans for itself, which here means {self._solved:,} states in all; "
@@ -168,19 +170,19 @@ class ActiveLikelihood:
 
     @property
     def cost(self) -> int:
-        return sum(len(block.decisions.step) for block in self.blocks) + self._solved // 4
+        return sum(len(part.decisions.step) for part in self.parts) + self._solved // 4
 
-    def values_in(self, block: ScoredBlock, point: Floats) -> dict[str, Floats]:
+    def values_in(self, part: ScoredPart, point: Floats) -> dict[str, Floats]:
         """By trial, from a point for each subject."""
-        return self._layout.values(point[self._layout.study.subject[block.rows]], block.rows)
+        return self._layout.values(point[self._layout.prepared.subject[part.rows]], part.rows)
 
     def values(self, points: Floats) -> Floats:
         found = np.zeros(points.shape[:2])
         for total, point in zip(found, points, strict=True):
-            for block in self.blocks:
-                values = self.values_in(block, point)
-                by_trial = block.log_likelihoods(block.planned_chances(values), values)
-                np.add.at(total, self._layout.study.subject[block.rows], by_trial)
+            for part in self.parts:
+                values = self.values_in(part, point)
+                by_trial = part.log_likelihoods(part.planned_chances(values), values)
+                np.add.at(total, self._layout.prepared.subject[part.rows], by_trial)
         return found
 
     def __call__(self, points: Floats, with_information: bool = False) -> Evaluated:
@@ -188,9 +190,9 @@ class ActiveLikelihood:
         totals, gradients = np.zeros((draws, subjects)), np.zeros(points.shape)
         information = np.zeros((draws * with_information, subjects, dimensions, dimensions))
         for draw, point in enumerate(points):
-            for block in self.blocks:
-                subject = self._layout.study.subject[block.rows]
-                by_trial, scores = self._with_scores(block, point)
+            for part in self.parts:
+                subject = self._layout.prepared.subject[part.rows]
+                by_trial, scores = self._with_scores(part, point)
                 np.add.at(totals[draw], subject, by_trial)
                 np.add.at(gradients[draw], subject, scores)
                 if with_information:
@@ -198,20 +200,20 @@ class ActiveLikelihood:
                         information[draw, each] += scores[own].T @ scores[own]
         return Evaluated(totals, gradients, information)
 
-    def _with_scores(self, block: ScoredBlock, point: Floats) -> tuple[Floats, Floats]:
+    def _with_scores(self, part: ScoredPart, point: Floats) -> tuple[Floats, Floats]:
         """Each trial's log likelihood, and its gradient by finite differences."""
-        values = self.values_in(block, point)
-        planned = block.planned_chances(values)
-        by_trial = block.log_likelihoods(planned, values)
+        values = self.values_in(part, point)
+        planned = part.planned_chances(values)
+        by_trial = part.log_likelihoods(planned, values)
         scores = np.zeros((len(by_trial), point.shape[1]))
         for free in self._layout.free:
             nudged = point.copy()
             nudged[:, free.dimensions.start] += _NUDGE  # its mean, which moves every trial alike
-            moved = self.values_in(block, nudged)
+            moved = self.values_in(part, nudged)
             plans_anew = free.parameter.name in (EXTRA_COST, TEMPERATURE)
-            after = block.log_likelihoods(
-                block.planned_chances(moved) if plans_anew else planned, moved
+            after = part.log_likelihoods(
+                part.planned_chances(moved) if plans_anew else planned, moved
             )
             slopes = (after - by_trial) / _NUDGE
-            scores[:, free.dimensions] = slopes[:, None] * free.design.own[block.rows]
+            scores[:, free.dimensions] = slopes[:, None] * free.design.own[part.rows]
         return by_trial, scores

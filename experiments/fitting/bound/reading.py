@@ -23,7 +23,7 @@ from hetevidence_gym.experiments.fitting.bound.wide import (
     fit_step_bounds,
 )
 from hetevidence_gym.experiments.fitting.checks import Checks, check
-from hetevidence_gym.experiments.fitting.study import OF_THE_LEVEL, Study
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData
 from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.intervals import Z95
@@ -34,31 +34,31 @@ _FEWEST_HARD_DECISIONS = 100
 
 @dataclass(frozen=True)
 class BoundReader:
-    """What the bound is read from: `study` is fitted, unless it is None."""
+    """What the bound is read from: `prepared` is fitted, unless it is None."""
 
-    study: Study | None = None
+    prepared: PreparedData | None = None
     # The true sum alone says when it stops, so it has no flaw, and the exact estimate serves.
     flawless: bool = False
     _fits: dict[int, StepBounds | None] = field(default_factory=dict)
 
     @classmethod
     def of(cls, data: Dataset, checks: Checks, count: int, **options: Any) -> "BoundReader":
-        """It fits `count` of the trials, evenly spaced. `options` are those of a `Study`."""
+        """It fits `count` of the trials, evenly spaced. `options` are those of a `PreparedData`."""
         if not (checks.choices_follow_evidence and checks.stops_follow_evidence):
             return cls()
         if _is_flawless(data):
             return cls(flawless=True)
         sample = data.select(np.linspace(0, len(data) - 1, count).astype(np.intp))
         formulas = {OF_THE_LEVEL: "condition"} if len(sample.parts) > 1 else {}
-        return cls(Study(sample, formulas, population=True, **options))
+        return cls(PreparedData(sample, formulas, population=True, **options))
 
     def fitted(
         self, side: int = EITHER, on_progress: OnProgress = ignore_progress
     ) -> StepBounds | None:
-        if side not in self._fits and self.study is not None:
+        if side not in self._fits and self.prepared is not None:
             sides = (EITHER,) if side == EITHER else SIDES
             with threadpool_limits(1):
-                found = fit_step_bounds(self.study, sides, on_progress)
+                found = fit_step_bounds(self.prepared, sides, on_progress)
             self._fits.update(dict.fromkeys(sides) | found)
         return self._fits.get(side)
 

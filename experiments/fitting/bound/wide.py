@@ -12,7 +12,7 @@ from hetevidence_gym.experiments.fitting import estimates
 from hetevidence_gym.experiments.fitting.bound.exact import EITHER
 from hetevidence_gym.experiments.fitting.draws import draws_by_parameter
 from hetevidence_gym.experiments.fitting.model_fit import ModelFit, fit_model
-from hetevidence_gym.experiments.fitting.study import Study
+from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.observers.builtin import bound_parameter
 from hetevidence_gym.experiments.observers.likelihood import paths
 from hetevidence_gym.experiments.observers.model import Model
@@ -147,25 +147,25 @@ def decision_steps(data: Dataset, lag: int = 0) -> tuple[Ints, Ints]:
 
 
 def fit_step_bounds(
-    study: Study, sides: Sequence[int], on_progress: OnProgress
+    prepared: PreparedData, sides: Sequence[int], on_progress: OnProgress
 ) -> dict[int, StepBounds]:
     """By side. Empty if too few trials end freely."""
-    steps, decided = decision_steps(study.data)
+    steps, decided = decision_steps(prepared.data)
     if not len(steps):
         return {}
     # The steps on either side get bounds too, so that what happens there bends no other.
     knots = np.concatenate([[steps[0] - 1], steps, [steps[-1] + 1]])
     anchor = 1 + int(np.abs(steps - np.median(decided)).argmin())
-    bound = _Knots(knots, anchor, sides, tilts=study.subject_count > 1)
+    bound = _Knots(knots, anchor, sides, tilts=prepared.subject_count > 1)
     # With a bound for each side, a bias would be the same thing twice.
     model = Model(WIDE, bound, without=["bias"] if len(sides) > 1 else [])
     # Softness, noise and a varying bound stand in for each other, and leave the bound as it is.
-    fit = fit_model(study, model, on_progress=on_progress, roles=(LEVEL, CHANGE))
+    fit = fit_model(prepared, model, on_progress=on_progress, roles=(LEVEL, CHANGE))
     return {side: _step_bounds(fit, bound, side, knots) for side in sides}
 
 
 def _step_bounds(fit: ModelFit, bound: _Knots, side: int, knots: Ints) -> StepBounds:
-    study, steps, draws = fit.problem.study, knots[1:-1], draws_by_parameter(fit)
+    prepared, steps, draws = fit.problem.prepared, knots[1:-1], draws_by_parameter(fit)
     means = estimates.means(fit, draws)
     typical = fit.problem.constants | {name: row["estimate"] for name, row in means.items()}
     count = len(fit.posterior.coefficients)
@@ -178,8 +178,8 @@ def _step_bounds(fit: ModelFit, bound: _Knots, side: int, knots: Ints) -> StepBo
     heights[:, slack > 0] = np.median(heights[:, slack > 0], axis=0)
     # Measured against the best-known step, since subjects who differ blur all steps alike.
     against = (heights - heights[:, [heights.var(axis=0).argmin()]]).std(axis=0)
-    narrow = against < max(np.median(heights), study.blocks[0].context.typical_bound) / 6
-    decided = decision_steps(study.data, lag)[1]
+    narrow = against < max(np.median(heights), prepared.parts[0].context.typical_bound) / 6
+    decided = decision_steps(prepared.data, lag)[1]
     counts = np.bincount(decided, minlength=knots[-1] + 1)
     return StepBounds(
         knots=steps,
@@ -200,15 +200,15 @@ def _how_it_was_seen(
     """At each step: about how many trials had passed the bound, and the slack."""
     beyond, problem = np.zeros(len(steps)), fit.problem
     margins: list[list[Floats]] = [[] for _ in steps]
-    for block, model in zip(problem.study.blocks, problem.models, strict=True):
-        seen, values = block.seen, fit.values_in(block, fit.posterior.points.means[None])
-        lead, sd = paths(model, seen, values, block.cell)
+    for part, model in zip(problem.prepared.parts, problem.models, strict=True):
+        seen, values = part.seen, fit.values_in(part, fit.posterior.points.means[None])
+        lead, sd = paths(model, seen, values, part.cell)
         heights = bound.at_knots(values, side)[:, 1:-1]
         for index, step in enumerate(steps):
-            trial = np.flatnonzero((seen.length >= step + lag) & ~block.trials.imposed)
+            trial = np.flatnonzero((seen.length >= step + lag) & ~part.trials.imposed)
             at = seen.start[trial] + step - 1
             towards = np.abs(lead[at]) if side == EITHER else side * lead[at]
-            margin = towards - heights[block.cell[trial], index]
+            margin = towards - heights[part.cell[trial], index]
             beyond[index] += ndtr(margin / (sd[at] + 1e-9)).sum()
             margins[index].append(margin)
     variance = typical["noise_log10"] ** 2 * steps + typical["bound_sd_log10"] ** 2

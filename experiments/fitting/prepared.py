@@ -36,7 +36,7 @@ class ConditionTrials:
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class PreparedData:
     """Args:
     formulas: By parameter.
     population: Whether subjects differ.
@@ -74,9 +74,9 @@ class Study:
         return {name: terms_of(name, formula, labels) for name, formula in self.formulas.items()}
 
     @cached_property
-    def blocks(self) -> list[ConditionTrials]:
+    def parts(self) -> list[ConditionTrials]:
         columns = np.column_stack([self.subject, *(each.columns for each in self.terms.values())])
-        typical, blocks = _typical_bound(self.data), []
+        typical, parts = _typical_bound(self.data), []
         for rows, trials in self.data.parts.values():
             _, first, cell = np.unique(
                 columns[rows], axis=0, return_index=True, return_inverse=True
@@ -84,15 +84,15 @@ class Study:
             late, longest = self._late_step(trials), int(trials.samples.max())
             context = Context(trials.task, late, longest, typical, self._long_trial)
             seen = self.sequences(trials, self.data.labels.iloc[rows])
-            blocks.append(ConditionTrials(rows, trials, seen, context, cell.ravel(), rows[first]))
-        return blocks
+            parts.append(ConditionTrials(rows, trials, seen, context, cell.ravel(), rows[first]))
+        return parts
 
     def sequences(self, trials: Trials, table: pd.DataFrame) -> Sequences:
         return Sequences.of(trials, {each.column: each.observed(table) for each in self.responses})
 
     @cached_property
     def reaches_a_deadline(self) -> bool:
-        return any((b.seen.overruns + b.seen.chose_at_deadline).any() for b in self.blocks)
+        return any((b.seen.overruns + b.seen.chose_at_deadline).any() for b in self.parts)
 
     @cached_property
     def _long_trial(self) -> int:
