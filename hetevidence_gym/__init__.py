@@ -13,7 +13,7 @@ from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CHOOSE_A",
     "CHOOSE_B",

@@ -25,6 +25,8 @@ MODULES = [
 ENVS = ["hetevidence_gym.env.HetEvidenceEnv", "hetevidence_gym.vector.HetEvidenceVectorEnv"]
 ENVS += [f"hetevidence_gym.cued_env.HetEvidenceCued{kind}Env" for kind in ("", "Vector")]
 ENVS += [f"hetevidence_gym.active.env.HetEvidenceActive{kind}Env" for kind in ("", "Vector")]
+ENVS += [f"hetevidence_gym.blocks.env.HetEvidenceBlocks{kind}Env" for kind in ("", "Vector")]
+OTHERS = ["hetevidence_gym.suite.ENVS"]
 
 
 def arguments(function):
@@ -66,7 +68,7 @@ def interface():
 
     names = [f"{m}.{name}" for m in MODULES for name in importlib.import_module(m).__all__]
     found = {}
-    for name in names + ENVS:
+    for name in names + ENVS + OTHERS:
         module, _, attribute = name.rpartition(".")
         found |= describe(name, getattr(importlib.import_module(module), attribute))
     commands = {name: app[name] for name in app if not name.startswith("-")}

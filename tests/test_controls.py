@@ -9,7 +9,9 @@ from scipy.special import expit
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import Cell, RecurrentA2C
+from hetevidence_gym.agents.surgery import with_units_held
 from hetevidence_gym.experiments import analyses, evaluate
+from hetevidence_gym.experiments.analyses import controls, pushes
 from hetevidence_gym.experiments.analyses.directions import random_turn
 from hetevidence_gym.experiments.reports.controlled import Claim
 from hetevidence_gym.normative import FixedSamples
@@ -24,8 +26,8 @@ def network(seed=0, **settings):
     return RecurrentA2C("GruPolicy", env, seed=seed, **{"hidden_size": 8} | settings)
 
 
-def hand_built(weights=TASK.source.weights_log10):
-    """Unit 0 adds up `weights`, and unit 1 counts samples. Its bound is soft and constant."""
+def hand_built(weights=TASK.source.weights_log10, fall=0.0):
+    """Unit 0 adds up `weights`, and unit 1 counts samples. Its soft bound falls at each."""
     model = network(cell="rnn")
     with torch.no_grad():
         cell = Cell(model).module
@@ -35,8 +37,8 @@ def hand_built(weights=TASK.source.weights_log10):
         cell.weight_ih_l0[0], cell.weight_ih_l0[1] = SCALE * torch.tensor(weights), SCALE / 10
 
     def logits(hidden):
-        lead = hidden[:, 0] / SCALE
-        return SHARPNESS * torch.stack([-lead - BOUND, lead - BOUND, 0 * lead], dim=1)
+        lead, bound = hidden[:, 0] / SCALE, BOUND - fall * hidden[:, 1] * 10 / SCALE
+        return SHARPNESS * torch.stack([-lead - bound, lead - bound, 0 * lead], dim=1)
 
     model.policy.logits = logits
     return model
@@ -71,8 +73,8 @@ def test_untrained_networks_show_no_weights_and_no_push(trials):
     r = np.array([each["move_log10"].corr(each["true_log10"]) for each in tables])
     assert abs(r.mean()) < 0.35
     assert r.max() < 0.95
-    pushes = analyses.causal_push(agents[0], analyses.replay(agents[0], trials, TASK), TASK)
-    assert pushes["change_in_p_stop"].abs().max() < 0.005
+    pushed = analyses.causal_push(agents[0], analyses.replay(agents[0], trials, TASK), TASK)
+    assert pushed["change_in_p_stop"].abs().max() < 0.005
 
 
 def test_a_push_does_what_more_evidence_would_and_an_unread_clock_does_nothing(trials):
@@ -169,3 +171,97 @@ def test_a_panels_sentence_follows_the_comparison(untrained, said):
     )
     assert text.startswith(f"R is 0.90 to 0.99, against {untrained[0]:.2f} to {untrained[1]:.2f} ")
     assert said in text
+
+
+def test_a_push_in_time_does_what_later_steps_would_as_far_as_trials_went(trials):
+    steps = analyses.replay(agent := hand_built(fall=0.1), trials, TASK)
+    table = analyses.causal_push(agent, steps, TASK).query("axis == 'time'")
+    lead, step = steps.query("step >= 2")[["evidence_log10", "step"]].to_numpy().T
+
+    def p_stop(step):
+        bound = BOUND - 0.1 * step.clip(2, 6)
+        return expit(np.logaddexp(SHARPNESS * (lead - bound), SHARPNESS * (-lead - bound)))
+
+    assert table["push"].tolist() == [-1, -0.5, 0, 0.5, 1]
+    expected = [(p_stop(step + later) - p_stop(step)).mean() for later in (-4, -2, 0, 2, 4)]
+    assert table["change_in_p_stop"].to_numpy() == pytest.approx(expected, abs=0.001)
+    late = steps.query("step == 3")
+    assert [len(analyses.causal_push(agent, late[:count], TASK)) for count in (9, 10)] == [0, 20]
+
+
+def test_the_random_rows_of_a_push_sum_up_twenty_turns(trials, monkeypatch):
+    factors = np.linspace(-1, 1.5, 20)
+    turns = iter([lambda moves, by=by: by * moves for by in factors])
+    monkeypatch.setattr(pushes, "random_turn", lambda *_: next(turns))
+    steps = analyses.replay(agent := hand_built(), trials[:30], TASK)
+    table = analyses.causal_push(agent, steps, TASK).set_index(["axis", "push"])
+    assert next(turns, None) is None
+    lead = steps.query("step >= 2")["evidence_log10"].round(9).to_numpy()
+    moves = (lead + 0.4 * np.sign(lead)).clip(lead.min(), lead.max()) - lead
+    leads = lead + np.append(0, factors)[:, None] * moves
+    p_stop = expit(np.logaddexp(SHARPNESS * (leads - BOUND), SHARPNESS * (-leads - BOUND)))
+    changes = (p_stop[1:] - p_stop[0]).mean(axis=1)
+    expected = [changes.mean(), *np.quantile(changes, (0.025, 0.975))]
+    assert table.loc["random", 1].tolist() == pytest.approx(expected, abs=2e-4)
+    turned = analyses.causal_push(agent, steps, TASK, turn=lambda moves: 0 * moves)
+    assert (len(turned), turned["change_in_p_stop"].abs().max()) == (10, 0)
+
+
+def test_each_control_is_drawn_as_often_as_asked_and_differs_in_one_thing():
+    seen, agent = [], hand_built()
+
+    def recorded(network, steps, trials, turn):
+        sum_is_held = np.corrcoef(steps["h0"], steps["evidence_log10"])[0, 1] > 0.9999
+        move = turn(np.eye(8)[:1])[0]
+        kind = "same" if move[0] == 1 else "along" if np.abs(move[2:]).max() < 1e-3 else "anywhere"
+        seen.append((network is agent, bool(sum_is_held), kind))
+        return pd.DataFrame({"what": ["trials"], "size": [len(trials)]})
+
+    table = analyses.with_controls(recorded, [agent], by="what", value="size", trials=21, draws=2)
+    drawn = [(False, False, "same"), (True, False, "same")]
+    drawn += [(True, True, "anywhere"), (True, True, "along")]
+    assert seen == [(True, True, "same"), *drawn * 2]
+    assert (table["what"].tolist(), table["size"].tolist()) == (["trials"] * 5, [21] * 5)
+    seen.clear()
+    by_default = analyses.with_controls(lambda trials: seen.append(0) or len(trials), [agent])
+    assert (len(seen), by_default["value"].tolist()) == (6, [2_000, 2_000])
+    with pytest.raises(InputError, match="draws must be a whole number from 1 to 1,000,"):
+        analyses.with_controls(recorded, [agent], draws=0)
+    with pytest.raises(InputError, match="column 'size'"):
+        analyses.with_controls(analyses.linear_readout, [agent], value="size", trials=20)
+
+
+@pytest.mark.parametrize(("own", "asked", "used"), [(3, None, 3), (3, 4, 4), (None, None, 0)])
+def test_an_untrained_network_has_the_weights_that_its_seed_begins_with(own, asked, used):
+    fresh = controls.untrained_like(network(own), asked).policy.cell.weight_hh_l0
+    assert torch.equal(fresh, network(used).policy.cell.weight_hh_l0)
+
+
+def test_a_lesion_holds_each_unit_at_its_mean_and_adds_up_both_errors(trials):
+    agent = network(hidden_size=2)
+    steps = analyses.replay(agent, trials[:20], TASK).assign(h1=[0.0, 1.0] * 70)
+    table = analyses.unit_lesions(agent, steps, TASK, trials=50)
+    intact, held = (
+        evaluate(each, TASK, 50) for each in (agent, with_units_held(agent, [1], [0.5]))
+    )
+    added, half = held.regret - intact.regret, 1.959964 * np.hypot(held.regret_se, intact.regret_se)
+    assert table["units"].tolist() == ["0", "1"]
+    assert table.iloc[1, 1:].tolist() == pytest.approx(
+        [held.regret, added, added - half, added + half, 0]
+    )
+    for given, message in (({"units": [2]}, "0 to 1,"), ({"trials": 1}, "2 to 10,000,000,")):
+        with pytest.raises(InputError, match=f"from {message}"):
+            analyses.unit_lesions(agent, steps, TASK, **given)
+
+
+def test_an_intervention_is_told_the_sum_at_each_samples_own_strength():
+    task, told = Task(deadline=3, min_samples=3, strength=[1, 2, 4]), []
+
+    def listen(states, step, evidence_log10, previous, unused=None):
+        told.append((step[0], evidence_log10[0], previous.any()))
+        return states
+
+    (stimuli,) = evaluate(hand_built(), task, 1, intervene=listen).trials["stimuli"]
+    weights = TASK.source.weights_log10[[*map(int, stimuli.split())]] * [1, 2, 4]
+    expected = np.column_stack([range(4), [0, *weights.cumsum()], [0, 0, 1, 1]])
+    assert np.array(told) == pytest.approx(expected)

@@ -1,7 +1,9 @@
 """Scores of a few trials, against ones worked out by hand."""
 
 import random
+import warnings
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -13,8 +15,10 @@ from hetevidence_gym import ActiveTask, BlockTask, InputError, Task
 from hetevidence_gym.experiments import analyses, demonstrations, evaluate
 from hetevidence_gym.experiments.evaluation.assumptions import ReturnCheck
 from hetevidence_gym.experiments.evaluation.causes import regret_by_trial_and_cause
+from hetevidence_gym.experiments.evaluation.play import play_greedily
 from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum, result_files
 from hetevidence_gym.experiments.evaluation.scoring import Tally, trial_regrets
+from hetevidence_gym.experiments.evaluation.seeing import normaliser_of
 from hetevidence_gym.experiments.trials.kinds import as_any_trials
 from hetevidence_gym.files import write_folder
 from hetevidence_gym.formats import DamagedError
@@ -257,3 +261,84 @@ def test_one_conditions_result_goes_by_its_own_name(tmp_path):
     result = Result.open(tmp_path / "r")
     assert result.by_condition() == [("guess", result)]
     assert result.record["score"]["regret"] == pytest.approx(0.15)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"trials": 0}, "trials must be a whole number from 1 to 20,000,000,"),
+        ({"patience": 0}, r"patience must .* 0\.01 to 1e\+06"),
+        ({"max_samples": 0}, "max_samples must be a whole number from 1 to 2,000,"),
+    ],
+)
+def test_evaluate_states_its_limits(given, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(abs, Task(), **given)
+
+
+def test_a_slow_task_gets_twice_the_optimums_longest_likely_trial():
+    task = Task(evidence={"kind": "table", "p_a": [0.6, 0.4], "p_b": [0.4, 0.6]}, cost=0.01)
+    # The optimum walks until one side leads by 4, which is a chain of the 7 leads between.
+    moves, within, steps = 0.6 * np.eye(7, k=1) + 0.4 * np.eye(7, k=-1), np.eye(7)[3], 0
+    assert solve(task).accuracy == pytest.approx(1 / (1 + (0.4 / 0.6) ** 4))
+    while within.sum() > 1e-9:
+        within, steps = within @ moves, steps + 1
+    with pytest.warns(UserWarning, match=f"still sampling after {2 * steps} samples"):
+        evaluate(lambda _: 2, task, 1)
+
+
+def test_a_score_lists_its_facts_for_a_notebook():
+    shown = evaluate(FixedSamples(ONE_BEAD, 0), ONE_BEAD, 1_000)._repr_html_()
+    for fact in ("trials</th><td>1,000", "0.15000 ± 0.00000", "actions</th><td>sampled"):
+        assert fact in shown
+    assert not any(word in shown for word in ("timeouts", "unfinished", "a second"))
+    assert "timeouts</th><td>1<" in evaluate(lambda _: 2, ONE_BEAD, 1)._repr_html_()
+
+
+def test_the_same_seed_is_the_default_and_the_callers_random_streams_are_put_back():
+    def guess(_):
+        return int(random.random() + np.random.random() > 1)  # noqa: NPY002
+
+    before = random.getstate()
+    first, again, other = (evaluate(guess, ONE_BEAD, 30, *seed) for seed in ((), (0,), (1,)))
+    assert random.getstate() == before
+    assert first.trials.equals(again.trials)
+    assert not first.trials["choice"].equals(other.trials["choice"])
+    assert (first.actions, evaluate(Counter(), ONE_BEAD, 1, greedy=True).actions) == (
+        "own",
+        "greedy",
+    )
+
+
+def test_an_agent_that_explores_does_so_in_each_trial_on_its_own_unless_it_is_greedy():
+    class Explorer:
+        exploration_rate = 0.3
+
+        def predict(self, observation, state=None, episode_start=None, deterministic=False):
+            return np.full(len(observation), 0 if deterministic else 1), None
+
+    task = Task(deadline=0)
+    shares = evaluate(Explorer(), task, 5_000).trials["choice"].value_counts(normalize=True)
+    assert shares[["A", "B", ""]].tolist() == pytest.approx([0.8, 0.1, 0.1], abs=0.02)
+    assert set(evaluate(Explorer(), task, 50, greedy=True).trials["choice"]) == {"A"}
+
+
+def test_stored_statistics_are_applied_once_and_missing_ones_are_warned_of():
+    stored = SimpleNamespace(normalize_obs=lambda seen: seen + 1)
+    agent, blank = SimpleNamespace(stored_normalisation=stored), np.zeros((1, 2))
+    assert [normaliser_of(agent, blank + opening)(5) for opening in (0, 1, 3)] == [6, 5, 6]
+    centred = SimpleNamespace(normalize_obs=lambda seen: 2 * seen)
+    assert normaliser_of(SimpleNamespace(stored_normalisation=centred), blank)(5) == 10
+    with pytest.warns(UserWarning, match="loaded without it"):
+        assert normaliser_of(SimpleNamespace(_last_original_obs=blank), blank)(5) == 5
+    with warnings.catch_warnings(action="error"):
+        normaliser_of(SimpleNamespace(_last_original_obs=blank), blank + 1)
+        normaliser_of(SimpleNamespace(_last_original_obs=blank, replay_buffer=[]), blank)
+
+
+def test_the_optimums_own_trials_are_those_that_its_rule_would_play():
+    task = Task(evidence=BEADS, cost=0.02, deadline=4, strength=[1, 2], min_samples=1)
+    trials = play_greedily(solve(task).policy, 4_000, 0)
+    assert trial_regrets(trials).max() < 1e-9
+    assert trials.correct.mean() == pytest.approx(solve(task).accuracy, abs=0.015)
+    assert trials.samples.mean() == pytest.approx(solve(task).mean_samples, abs=0.05)

@@ -1,5 +1,6 @@
 """What a report says, word for word, of results that are made by hand."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +15,11 @@ from hetevidence_gym.experiments.reports import active_findings, findings, overv
 from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.names import Names
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings
-from hetevidence_gym.experiments.reports.task_words import NOUNS, task_sentences
+from hetevidence_gym.experiments.reports.task_words import (
+    NOUNS,
+    active_task_sentences,
+    task_sentences,
+)
 from hetevidence_gym.experiments.trials.dataset import as_dataset
 from hetevidence_gym.experiments.trials.kinds import as_any_trials
 
@@ -527,3 +532,14 @@ def test_a_model_whose_subjects_have_several_peaks_is_said_to_be_unsure():
     (said,) = cautions.about_subjects_peaks(models)
     assert said.startswith("in the b model")
     assert "unsure by about 1,234, and its estimates may change with the seed" in said
+
+
+def test_an_active_task_is_told_in_sentences():
+    assert active_task_sentences(ActiveTask.cheap_and_dear(cost=[0.002, 0.04], deadline=7)) == (
+        "Each trial has one of 2 hidden states. They were assumed to be equally likely. The "
+        "choices are A and B, and pay from 0 to 1, depending on that state. A sample costs 0.002 "
+        "from cheap and 0.04 from dear. The deadline is 7 samples."
+    )
+    said = active_task_sentences(replace(ActiveTask.options(), prior=[0.5, 0.3, 0.2]))
+    assert "3 hidden states. The table at the end gives their chances." in said
+    assert "A sample costs 0.01. " in said

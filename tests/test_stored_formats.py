@@ -5,13 +5,14 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from public_interface import interface
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import load_agent
-from hetevidence_gym.experiments import ActiveFit, Fit, Scores, analyses, report
+from hetevidence_gym.experiments import ActiveFit, Fit, Scores, analyses, demonstrations, report
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.reading.collected import read_collected
@@ -99,6 +100,36 @@ def test_an_edit_shows_even_in_a_record_with_no_checksum(edit, tmp_path):
     (folder / "result.json").write_text(json.dumps(record))
     with pytest.raises(DamagedError, match=r"result\.json"):
         Result.open(folder)
+
+
+@pytest.mark.parametrize(("kind", "table"), [("active", "references"), ("blocks", "positions")])
+def test_solve_still_writes_all_that_it_did_for_other_kinds_of_task(kind, table, tmp_path):
+    stored = STORED.parent / "version-4"
+    folders = stored / f"{kind}-solution", tmp_path / "now"
+    assert main(["solve", "--design", str(stored / f"{kind}.toml"), "--out", str(folders[1])]) == 0
+    then, now = (json.loads((each / "solution.json").read_text()) for each in folders)
+    assert then.keys() <= now.keys()
+    assert (now["task"], now["value"]) == (then["task"], pytest.approx(then["value"]))
+    then, now = (pd.read_csv(each / f"{table}.csv") for each in folders)
+    pd.testing.assert_frame_equal(now[then.columns], then)
+
+
+def test_demonstrations_still_hold_all_that_they_did(tmp_path):
+    demonstrations(Task(deadline=2), 5).save(tmp_path / "now.npz")
+    then, now = (
+        np.load(STORED.parent / "version-4/demonstrations.npz"),
+        np.load(tmp_path / "now.npz"),
+    )
+    for name, array in then.items():
+        assert (now[name].dtype, now[name].shape[2:]) == (array.dtype, array.shape[2:])
+    assert now["action_values"][0, 0] == pytest.approx(then["action_values"][0, 0])
+
+
+def test_a_sweep_of_version_4_agents_counts_as_finished(tmp_path, capsys):
+    stored = STORED.parent / "version-4"
+    folder = shutil.copytree(stored / "sweep", tmp_path / "sweep")
+    assert main(["sweep", str(stored / "sweep.toml"), "--out", str(folder)]) == 0
+    assert "1 runs finished, 0 to do" in capsys.readouterr().err
 
 
 def test_solve_still_writes_all_that_it_did(tmp_path):
