@@ -12,6 +12,7 @@ from hetevidence_gym.experiments.inference import nuts
 from hetevidence_gym.experiments.inference.approach import Start
 from hetevidence_gym.experiments.inference.hierarchy import SHARED, Evaluated, Hierarchy
 from hetevidence_gym.experiments.inference.infer import infer
+from hetevidence_gym.experiments.inference.pair import Pair
 from hetevidence_gym.experiments.inference.sites import Gaussian, Sites, inverted
 
 SUCCESSES, TRIES = np.array([0, 1, 1, 2, 3, 5, 6, 6]), 6
@@ -229,3 +230,24 @@ def test_small_matrices_are_inverted_as_lapack_does_it(seed, size, shift):
     assert ((pivots > 0).all(axis=1) == definite).all()
     assert inverses[definite] == pytest.approx(np.linalg.inv(matrices)[definite], rel=1e-6)
     assert pivots.prod(axis=1) == pytest.approx(np.linalg.det(matrices), rel=1e-6)
+
+
+def test_one_strayed_subject_is_moved_and_its_chain_is_given_up_only_if_it_strays_again():
+    def value(points):
+        return -50 * points[..., 0] ** 2
+
+    hierarchy = coins()
+    toy = Toy(value, lambda points: -100 * points, information=100)
+    starts = [Start(np.zeros(1))] * 2
+    pair = Pair(hierarchy, toy, starts, 4, np.random.default_rng(0), lambda _: None)
+    centres = np.zeros((2, 8, 1))
+    centres[1, 3] = 2
+    sites = [Sites(each, 0 * each, np.full((8, 1, 1), 100.0)) for each in centres]
+    ends = [Gaussian(hierarchy, each, np.zeros(1)) for each in sites]
+    follower = pair._chains[1]
+    found = pair.leave_lower_peaks(ends, 64, at_rest=False)
+    assert np.flatnonzero(found).tolist() == [3]
+    assert follower.centre[3] == pair._chains[0].centre[3]
+    assert follower.gaussian is not pair._chains[0].gaussian
+    assert pair.leave_lower_peaks(ends, 64, at_rest=False).max() < 1
+    assert follower.gaussian is pair._chains[0].gaussian

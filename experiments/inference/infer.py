@@ -99,19 +99,22 @@ def infer(
 
 def _settled(pair: Pair, effort: Effort, aim: float) -> tuple[Standing, Floats]:
     """Where the chains end, and how much of each subject's log evidence one of them had missed."""
-    compared_at, missed = 0, np.zeros(1)
+    compared_at, missed, had_last_chance = 0, np.zeros(1), False
     while True:
         standing = pair.run()
         is_split = standing.disagreement > _LIMIT or standing.has_split_subject
         if max(standing.disagreement, standing.drift) <= aim and not is_split:
             return standing, missed
+        is_due = pair.spent > _WORK_BETWEEN_COMPARISONS * compared_at
         if pair.spent_after_next_run > effort.allowed(standing):
-            return standing, missed
-        if is_split and pair.spent > _WORK_BETWEEN_COMPARISONS * compared_at:
+            if had_last_chance or standing.disagreement <= _LIMIT:
+                return standing, missed
+            had_last_chance = is_due = True  # one of them may by now be clearly lower
+        if is_split and is_due:
             # The first rounds are too few to show a drift.
             at_rest = compared_at > 0 and standing.drift <= _LIMIT
-            gaps = pair.leave_lower_peaks(standing.ends, max(24, pair.spent // 3), at_rest)
-            compared_at, missed = pair.spent, np.maximum(missed, np.abs(gaps))
+            found = pair.leave_lower_peaks(standing.ends, max(24, pair.spent // 3), at_rest)
+            compared_at, missed = pair.spent, np.maximum(missed, found)
 
 
 def _finished(

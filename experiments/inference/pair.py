@@ -16,6 +16,7 @@ from hetevidence_gym.experiments.inference.sites import Gaussian, distance
 _CHECKS_IN_A_DOUBLING = 5  # of the work
 _DECISIVE = 4.0  # a gap in log evidence, beyond three of its errors, that marks a lower peak
 _NEGLIGIBLE_SHARE = 0.025  # of the posterior: a peak with less lies outside the 95% intervals
+_NEITHER = -1
 
 
 class Standing(NamedTuple):
@@ -59,6 +60,9 @@ class Pair:
         self.spent = 0
         self._chains = [Chain(hierarchy, log_likelihood, each, rng.spawn(1)[0]) for each in starts]
         self._windows = [Window() for _ in starts]
+        # For each subject, from earlier comparisons: its highest evidence, and which chain led.
+        self._highest = np.full(hierarchy.shape[0], -np.inf)
+        self._led = np.full(hierarchy.shape[0], _NEITHER)
 
     def _count_round(self) -> None:
         self.spent += self._draws // len(self._chains)
@@ -107,7 +111,7 @@ class Pair:
     def leave_lower_peaks(self, ends: Sequence[Gaussian], draws: int, at_rest: bool) -> Floats:
         """A subject, or a whole chain, that is clearly on a lower peak moves to the other chain's.
 
-        Returns the gap between the chains in each subject's log evidence, or 0 if it is not clear.
+        Returns how much of each subject's log evidence only one chain has newly found.
         """
         (index, higher), (_, lower) = self.ranked(ends, draws)
         leader, follower = self._chains[index], self._chains[1 - index]
@@ -119,10 +123,16 @@ class Pair:
             np.where((gaps < 0)[:, None] & own, follower.centre, leader.centre),
             np.where((gaps > 0)[:, None] & own, leader.centre, follower.centre),
         )
-        gap = higher.log_evidence - lower.log_evidence
+        # A subject that is behind for the first time may have strayed, and has now been moved.
+        # That is no reason to give up the rest of its chain.
+        strayed = (gaps > 0) & (self._led != index)
+        gap = higher.log_evidence - lower.log_evidence - gaps[strayed].sum()
+        self._led = np.select([gaps > 0, gaps < 0], [index, 1 - index], _NEITHER)
         if not at_rest:  # it may only be slower, so it has to be far behind to be given up
             gap -= 4 * _DECISIVE + len(gaps) / 2
         if share_of_lower(gap, variances.sum()) < _NEGLIGIBLE_SHARE:
             follower.settle_at(leader.gaussian, leader.centre)
             self._windows = [Window() for _ in self._chains]
-        return gaps
+        highest = np.max([self._highest, higher.subject_evidence, lower.subject_evidence], axis=0)
+        gained, self._highest = highest - self._highest, highest
+        return np.asarray(np.minimum(np.abs(gaps), gained))
