@@ -4,7 +4,8 @@ import io
 import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
@@ -13,20 +14,103 @@ from matplotlib.figure import Figure
 from hetevidence_gym.experiments.figures.style import style
 
 COLUMNS = 5
-_LEGEND_INCHES, _TITLE_INCHES = 7.4, 0.37
-Box = tuple[float, float, float, float]  # left, top, width and height, in inches
+# All sizes are in inches. A fixed layout draws several times faster than a computed one.
+_LEFT, _RIGHT, _TOP, _BOTTOM = 0.8, 1.1, 0.95, 0.55
+_LEGEND_WIDTH, _TITLE_HEIGHT = 7.4, 0.37
+_OVERHANG = 0.22  # of the first or last label of an x axis, beyond its panel
+_TICK_LENGTH = 0.06
+Box = tuple[float, float, float, float]  # left, top, width and height
+
+
+class Tile(NamedTuple):
+    """One panel with its y axis. A piece is a box of the figure, and where its left edge goes."""
+
+    width: float
+    height: float
+    pieces: Sequence[tuple[Box, float]]
 
 
 class PanelFigure(Figure):
-    """A narrow page shows a wide figure as tiles. Each is some of its boxes, side by side."""
+    """A narrow page shows a wide figure as its legend and its tiles."""
 
     legend_box: Box | None = None
-    tiles: Sequence[Sequence[Box]] = ()
+    tiles: Sequence[Tile] = ()
 
     def _repr_png_(self) -> bytes:
         """A notebook shows a figure by itself only once pyplot has been used."""
         self.savefig(image := io.BytesIO(), format="png")
         return image.getvalue()
+
+
+@dataclass(frozen=True)
+class _Grid:
+    rows: int
+    columns: int
+    share: bool  # the y axis
+    small: bool
+
+    @property
+    def panel_width(self) -> float:
+        return {1: 5.6, 2: 3.8}.get(self.columns, 2.1)
+
+    @property
+    def panel_height(self) -> float:
+        return {1: 2.8, 2: 2.5}.get(self.columns, 1.8) * (0.6 if self.small else 1)
+
+    @property
+    def across(self) -> float:
+        """From one panel's left edge to the next one's."""
+        return self.panel_width + _OVERHANG + (_OVERHANG if self.share else _LEFT)
+
+    @property
+    def down(self) -> float:
+        return self.panel_height + _BOTTOM + _TITLE_HEIGHT
+
+    @property
+    def width(self) -> float:
+        return _LEFT + (self.columns - 1) * self.across + self.panel_width + _RIGHT
+
+    @property
+    def height(self) -> float:
+        return _TOP + (self.rows - 1) * self.down + self.panel_height + _BOTTOM
+
+    @property
+    def margins(self) -> dict[str, float]:
+        return {
+            "left": _LEFT / self.width,
+            "right": 1 - _RIGHT / self.width,
+            "top": 1 - _TOP / self.height,
+            "bottom": _BOTTOM / self.height,
+            "wspace": self.across / self.panel_width - 1,
+            "hspace": self.down / self.panel_height - 1,
+        }
+
+    def _tile_of(self, pieces: Sequence[tuple[Box, float]]) -> Tile:
+        return Tile(_LEFT + self.panel_width + _OVERHANG, self.down, pieces)
+
+    def tile(self, index: int) -> Tile:
+        row, column = divmod(index, self.columns)
+        left, top = _LEFT + column * self.across, _TOP + row * self.down - _TITLE_HEIGHT
+        if not self.share or column == 0:
+            whole = left - _LEFT, top, _LEFT + self.panel_width + _OVERHANG, self.down
+            return self._tile_of([(whole, 0)])
+        panel = left - _OVERHANG, top, self.panel_width + 2 * _OVERHANG, self.down
+        # The row's y axis is laid over it, but stops short of the first panel's own x labels.
+        label = 0, top, _LEFT - _OVERHANG, self.down
+        numbers = 0, top, _LEFT - _TICK_LENGTH, _TITLE_HEIGHT + self.panel_height + _TICK_LENGTH
+        return self._tile_of([(panel, _LEFT - _OVERHANG), (label, 0), (numbers, 0)])
+
+    @property
+    def colour_bar(self) -> Box:
+        """As Matplotlib takes it: from the bottom left, in shares of the figure."""
+        left, width, height = self.width - _RIGHT + _OVERHANG + 0.04, self.width, self.height
+        return left / width, _BOTTOM / height, 0.1 / width, self.panel_height / height
+
+    @property
+    def colour_bar_tile(self) -> Tile:
+        left, top = self.width - _RIGHT + _OVERHANG, self.height - self.down
+        box = left, top, _RIGHT - _OVERHANG, self.down
+        return self._tile_of([(box, 0)])
 
 
 def panel_grid(
@@ -37,28 +121,11 @@ def panel_grid(
 ) -> Figure:
     """Each function draws one panel. One that returns a colour-mapped artist gets a colour bar."""
     columns = min(len(panels), columns)
-    rows = math.ceil(len(panels) / columns)
-    # In inches. A fixed layout draws several times faster than a computed one.
-    panel_width, panel_height = (
-        (2.1, 1.8) if columns > 2 else (3.8, 2.5) if columns > 1 else (5.6, 2.8)
-    )
-    panel_height *= 0.6 if small else 1
-    gap, left, right, top, bottom, between = (0.22 if share else 0.8), 0.8, 0.9, 0.95, 0.55, 0.85
-    between = 0.5 if small else between
-    width = left + columns * panel_width + (columns - 1) * gap + right
-    height = top + rows * panel_height + (rows - 1) * between + bottom
+    grid = _Grid(math.ceil(len(panels) / columns), columns, share, small)
     with style():
-        figure = PanelFigure((width, height))
-        margins = {
-            "left": left / width,
-            "right": 1 - right / width,
-            "top": 1 - top / height,
-            "bottom": bottom / height,
-            "wspace": gap / panel_width,
-            "hspace": between / panel_height,
-        }
+        figure = PanelFigure((grid.width, grid.height))
         axes = figure.subplots(
-            rows, columns, squeeze=False, sharey=share, gridspec_kw=margins
+            grid.rows, columns, squeeze=False, sharey=share, gridspec_kw=grid.margins
         ).ravel()
         for ax in axes[len(panels) :]:
             ax.remove()
@@ -67,48 +134,34 @@ def panel_grid(
         for index, (ax, (title, draw)) in enumerate(zip(axes, panels.items(), strict=False)):
             if (artist := draw(ax)) is not None:
                 mapped.append(artist)
-            lines = textwrap.fill(title, int(panel_width * 14), max_lines=2, placeholder="…")
+            lines = textwrap.fill(title, int(grid.panel_width * 14), max_lines=2, placeholder="…")
             ax.set_title(lines, y=1.0)
             if share and index % columns:
                 ax.set_ylabel("")
-            if small and index + columns < len(panels):
-                ax.set_xlabel("")
             handles, labels = ax.get_legend_handles_labels()
             legend |= dict(zip(labels, handles, strict=True))
         if legend:
-            entries = list(legend.values()), list(legend)
-            figure.legend(*entries, loc="upper center", ncols=3 if len(legend) < 10 else 6)
-            wide = min(width, _LEGEND_INCHES * (1 if len(legend) < 10 else 2))
-            figure.legend_box = (
-                (width - wide) / 2,
-                0,
-                wide,
-                min(0.2 + 0.19 * math.ceil(len(legend) / 3), top - 0.35),
-            )
-        tiles = []
-        for row, column in (divmod(index, columns) for index in range(len(panels) * (columns > 2))):
-            x, y = (
-                left + column * (panel_width + gap),
-                top + row * (panel_height + between) - _TITLE_INCHES,
-            )
-            axis = (0 if share else x - left), y, left - 0.06, panel_height + between
-            tiles.append([axis, (x - 0.06, y, panel_width + 0.17, panel_height + between)])
-        figure.tiles = tiles
+            _add_legend(figure, legend)
         if mapped:
-            bar = (
-                width - right,
-                height - bottom - panel_height - _TITLE_INCHES,
-                right,
-                panel_height + between,
-            )
-            if tiles:
-                tiles.append([bar])
-            limits = [
-                limit for artist in mapped for limit in artist.get_clim() if limit is not None
-            ]
-            for artist in mapped:
-                artist.set_norm(Normalize(min(limits, default=0), max(limits, default=1)))
-            place = 1 - (right - 0.08) / width, bottom / height, 0.1 / width, panel_height / height
-            label = mapped[0].get_label().lstrip("_")
-            figure.colorbar(mapped[0], cax=figure.add_axes(place), label=label)
+            _add_colour_bar(figure, mapped, grid.colour_bar)
+        if columns > 2:
+            figure.tiles = [grid.tile(index) for index in range(len(panels))]
+            if mapped:
+                figure.tiles.append(grid.colour_bar_tile)
     return figure
+
+
+def _add_legend(figure: PanelFigure, handles: Mapping[str, Any]) -> None:
+    is_long = len(handles) >= 10
+    figure.legend(handles.values(), list(handles), loc="upper center", ncols=6 if is_long else 3)
+    width = min(figure.get_figwidth(), _LEGEND_WIDTH * (2 if is_long else 1))
+    height = min(0.2 + 0.19 * math.ceil(len(handles) / 3), _TOP - 0.35)
+    figure.legend_box = (figure.get_figwidth() - width) / 2, 0, width, height
+
+
+def _add_colour_bar(figure: Figure, mapped: Sequence[Any], place: Box) -> None:
+    """One scale serves all panels."""
+    limits = [limit for artist in mapped for limit in artist.get_clim() if limit is not None]
+    for artist in mapped:
+        artist.set_norm(Normalize(min(limits, default=0), max(limits, default=1)))
+    figure.colorbar(mapped[0], cax=figure.add_axes(place), label=mapped[0].get_label().lstrip("_"))

@@ -56,7 +56,7 @@ class Sequences:
             overruns=(trials.samples - length.astype(np.intp) + trials.timed_out)
             * reached_deadline,
             chose_at_deadline=(reached_deadline & answered).astype(np.intp),
-            head_start=trials.head_start,
+            head_start=trials.head_start.copy(),  # if read-only, the kernel would compile anew
             responses=responses or {},
             samples=Samples(task.source.weight_log10(stimuli), stimuli, step),
             strength=np.broadcast_to(task.strength_at(step), len(step)),

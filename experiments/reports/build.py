@@ -315,7 +315,7 @@ def _calls(conditions: list[ConditionTables], of_agents: bool) -> Exhibit:
 
 def _flaws(conditions: list[ConditionTables]) -> Exhibit:
     table = stacked(conditions, FITTED_FLAWS)
-    cells = table.apply(lambda r: f"{r.estimate:.3f} ({r.low:.2f} to {r.high:.2f})", axis=1)
+    cells = table.apply(lambda r: f"{r.estimate:.3f} ({r.low:.3f} to {r.high:.3f})", axis=1)
     shown = cells.set_axis(pd.MultiIndex.from_frame(table[["condition", "parameter"]]))
     caption = (
         "The decider is fitted as a person would be, with a free bound at each step, so these can "

@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from hetevidence_gym import __version__
-from hetevidence_gym.experiments.figures.layout import Box
+from hetevidence_gym.experiments.figures.layout import Box, Tile
 from hetevidence_gym.experiments.figures.style import encoded
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import Files, write_file
@@ -33,7 +33,7 @@ class Exhibit:
     table: pd.DataFrame | None = None
     inches: tuple[float, float] = (0, 0)
     legend_box: Box | None = None
-    tiles: Sequence[Sequence[Box]] = ()
+    tiles: Sequence[Tile] = ()
     figure: Figure | None = None  # until it is encoded
 
     def address(self, kind: str) -> str:
