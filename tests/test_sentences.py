@@ -11,7 +11,7 @@ from tasks import BEADS
 from hetevidence_gym import ActiveTask, Task
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.fitting import cautions
-from hetevidence_gym.experiments.reports import active_findings, findings, overview
+from hetevidence_gym.experiments.reports import active_findings, findings, methods, overview
 from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.names import Names
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings
@@ -543,3 +543,52 @@ def test_an_active_task_is_told_in_sentences():
     said = active_task_sentences(replace(ActiveTask.options(), prior=[0.5, 0.3, 0.2]))
     assert "3 hidden states. The table at the end gives their chances." in said
     assert "A sample costs 0.01. " in said
+
+
+def methods_of(subjects=1, models=("constant",), held_out=None, bound=None, **method):
+    priors = {"leak": {"low": -0.123, "high": 0.456, "given": True}}
+    priors |= {"lapse": {"low": 1e-9, "high": 0.1, "given": False}}
+    model = {"held_out_log_likelihood": held_out, "priors": priors}
+    model |= {"variation": [{"parameter": name} for name in ("leak", "leak", "lapse")]}
+    fit = {"subjects": [{}] * subjects, "models": dict.fromkeys(models, model), "method": method}
+    fit |= {
+        "best_model": "constant",
+        "bound": {"diagnostics": [], "is_flawless": False} | (bound or {}),
+    }
+    record = {"fit": fit, "score": {"trial_count": 1_200}, "version": "9"}
+    return methods.paragraphs(SimpleNamespace(record=record), SimpleNamespace(meaning=str.upper))
+
+
+def test_the_methods_say_only_what_was_run():
+    (plain,) = methods_of(flaws=[])
+    assert plain == (
+        "We fitted the length and choice of 1,200 trials by 1 subject with hetevidence-gym 9. The "
+        "models were constant. They allowed for no flaw. All trials were pooled, and treated as "
+        "independent. Models were fitted by maximum likelihood and compared by BIC. Intervals are "
+        "95%. Regret is against the exact optimum of the task as stated, found by dynamic "
+        "programming."
+    )
+    text, *references = methods_of(
+        2, ["constant", "extrema"], -1.0, {"diagnostics": [{}]}, flaws=["noise", "slips"],
+        population=True, sampler="nuts", responses=["confidence", "rt"], excluded=["a", "b"],
+        set_aside=["c"], effects={"leak": "age"}, fixed={"lapse": 0.02},
+    )  # fmt: skip
+    for said in (
+        "by 2 subjects with",
+        "were constant and extrema, with rivals",
+        "for Gaussian noise added at each sample and slips. The likelihood",
+        "Confidence was fitted too",
+        "Response times were fitted too",
+        "excluded 2 further subjects beforehand. The models were fitted without 1 of",
+        "The formula for LEAK was leak ~ age. We fixed LAPSE at 0.02.",
+        "independently in LEAK and LAPSE, and",
+        "were: LEAK, -0.12 to 0.46 (our own choice); LAPSE, 0 to 0.1. Each",
+        "two chains of NUTS",
+        "in one further model",
+        "five folds of whole trials. Each fold",
+    ):
+        assert said in text
+    assert len(references) == 7
+    exact, *_ = methods_of(sampler="ep", bound={"is_flawless": True})
+    assert "predicted every stop" in exact
+    assert not any(word in exact for word in ("NUTS", "further model", "fold", "BIC"))

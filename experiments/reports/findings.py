@@ -25,7 +25,7 @@ from hetevidence_gym.experiments.reports.catalogue import (
     REFERENCES,
 )
 from hetevidence_gym.experiments.reports.measures import OPTIMAL_BOUND, ConditionTables, stacked
-from hetevidence_gym.experiments.reports.wording import listed, span
+from hetevidence_gym.experiments.reports.wording import span, written
 
 _LARGE_EFFECT_LOG10 = 0.25  # an interval that reaches past this is no ground for a plain no
 
@@ -36,28 +36,8 @@ def constant_bound_regrets(conditions: list[ConditionTables]) -> pd.Series:
 
 
 def score_findings(summary: pd.DataFrame, conditions: list[ConditionTables]) -> list[str]:
-    text = (
-        "Regret, the expected return a trial that the actions give up against the best ones for "
-        f"the evidence seen, is {span(summary['regret'], 4)}"
-    )
-    if summary["greedy_regret"].notna().any():
-        text += f" with sampled actions and {span(summary['greedy_regret'], 4)} with greedy ones"
-    text += f", against an optimal return of {span(summary['optimal_value'], 3)}."
-    if summary["accuracy"].notna().any():
-        text += f" Accuracy is {span(summary['accuracy'], 3)}"
-        unanswered = summary["timeouts"].any() or summary["unfinished"].any()
-        text += ", with unanswered trials counted as errors." if unanswered else "."
-    text += f" A trial takes {span(summary['mean_samples'])} samples on average."
-    if summary["rate"].notna().any():
-        text += (
-            f" Where time counts, the reward a second is {span(summary['rate'], 4)}, which is "
-            f"{span(100 * summary['rate'] / summary['optimal_rate'], 1)}% of the best; regret "
-            "there charges time at the best rate."
-        )
-    if not conditions[0].has(REFERENCES):
-        return [text]
-    constant = constant_bound_regrets(conditions)
-    return [f"{text} The best constant bound would lose {span(constant, 4)}."]
+    constant = constant_bound_regrets(conditions) if conditions[0].has(REFERENCES) else None
+    return [written("findings", "scores", summary=summary, constant_bound_regrets=constant)]
 
 
 @dataclass(frozen=True)
@@ -80,67 +60,40 @@ _WORDINGS = {
 
 def answer(effect: str, calls: pd.DataFrame, noun: str = "runs") -> str:
     """The question and its plain answer, from a row a run with its `condition` and `finding`."""
-    words, total = _WORDINGS[effect], len(calls)
-    found, reversed_, unknown = (
-        calls[calls["finding"] == each] for each in (FOUND, REVERSED, NOT_IDENTIFIED)
+    may_be_large = "high" in calls and calls["high"].min() > _LARGE_EFFECT_LOG10
+    return written(
+        "findings",
+        "answer",
+        words=_WORDINGS[effect],
+        noun=noun,
+        total=len(calls),
+        found=calls[calls["finding"] == FOUND],
+        opposite=calls[calls["finding"] == REVERSED],
+        unknown=(calls["finding"] == NOT_IDENTIFIED).sum(),
+        not_ruled_out=calls["high"].min() if may_be_large else None,
+        names_conditions=calls["condition"].nunique() > 1,
     )
-    if len(unknown) == total:
-        return f"{words.question} These data cannot say: the bound is not identified there."
-
-    def change(rows: pd.DataFrame, verb: str) -> str:
-        where = (
-            f" ({listed(rows['condition'].unique())})" if calls["condition"].nunique() > 1 else ""
-        )
-        return f"the bound {verb} by {span(rows['size_log10'].abs())} {words.when}{where}"
-
-    plain = "Yes" if len(found) == total else f"In some {noun}" if len(found) else "No"
-    if total > 1:
-        plain += f": it is found in {len(found)} of {total} {noun}"
-    elif not len(found):
-        plain += ", none is found"
-    if not len(found) and "high" in calls and calls["high"].min() > _LARGE_EFFECT_LOG10:
-        plain = f"None is found, but these data cannot rule out one of {calls['high'].min():.2f}"
-    text = f"{words.question} {plain}"
-    if found.empty:
-        text += "."
-    elif total > 1:
-        text += f", where {change(found, words.moves)}."
-    else:
-        text += f": {change(found, words.moves)}."
-    if len(reversed_):
-        some = f" in {len(reversed_)} of {total}" if total > 1 else ""
-        text += f" The opposite is found{some}: {change(reversed_, words.opposite)}."
-    if len(unknown):
-        text += f" In {len(unknown)} of {total} the bound is not identified, so they cannot say."
-    return text
 
 
 def effect_findings(conditions: list[ConditionTables], noun: str) -> list[str]:
     sizes, calls, findings = stacked(conditions, EFFECTS), stacked(conditions, CALLS), []
+    in_bound = calls[calls["measure"] == BOUND]
+    fell_early = (in_bound["finding"][in_bound["effect"] == EARLY] == REVERSED).any()
     for effect, words in _WORDINGS.items():
         size = dict(list(sizes[sizes["effect"] == effect].groupby("measure")["size_log10"]))
-        rows = calls[(calls["effect"] == effect) & (calls["measure"] == BOUND)]
-        text, noun_of_move = answer(effect, rows, noun), words.moves[:-1]
-        early = calls["finding"][(calls["effect"] == EARLY) & (calls["measure"] == BOUND)]
-        if (
-            effect == COLLAPSE
-            and (early == REVERSED).any()
-            and not (rows["finding"] == FOUND).all()
-        ):
-            text += " That is about the trial's late part; an earlier fall is given above."
-        if len(known := rows[rows["finding"] != NOT_IDENTIFIED]):
-            text += (
-                f" The estimated {noun_of_move} in the bound is {span(size[BOUND])} (within "
-                f"{known['low'].min():.2f} to {known['high'].max():.2f} at 99%)."
-            )
-        if size[EXACT].notna().any():
-            text += f" If the sum were taken to be exact, it would be {span(size[EXACT])}."
-        if size[APPARENT].notna().any():
-            text += (
-                f" Measured as evidence at the decision, which is not the bound, it is "
-                f"{span(size[APPARENT])}; a constant bound alone predicts {span(size[CONSTANT])}."
-            )
-        findings.append(text)
+        rows = in_bound[in_bound["effect"] == effect]
+        details = written(
+            "findings",
+            "sizes",
+            move=words.moves.removesuffix("s"),
+            fell_earlier=effect == COLLAPSE and fell_early and (rows["finding"] != FOUND).any(),
+            known=rows[rows["finding"] != NOT_IDENTIFIED],
+            in_bound=size[BOUND],
+            exact=size[EXACT],
+            apparent=size[APPARENT],
+            constant=size[CONSTANT],
+        )
+        findings.append(f"{answer(effect, rows, noun)} {details}".strip())
     return findings + _by_cost_and_deadline(conditions, sizes, calls)
 
 
