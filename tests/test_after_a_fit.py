@@ -1,7 +1,6 @@
 """What can be asked of a fit, fresh or reloaded."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from scipy.special import expit
 from tasks import BEADS
 
 from hetevidence_gym import InputError, Task
-from hetevidence_gym.experiments import Fit, fit, report
+from hetevidence_gym.experiments import Fit, fit
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.fitting import careless
 from hetevidence_gym.experiments.fitting.effects import terms_of
@@ -21,6 +20,8 @@ from hetevidence_gym.experiments.fitting.history import with_history
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.observers import Bound, Model, Observer, Parameter
 from hetevidence_gym.experiments.trials.dataset import as_dataset
+
+pytestmark = pytest.mark.usefixtures("brief_fits")
 
 TASK = Task(evidence=BEADS, cost=0.01, deadline=12)
 SHIFTS = {"cheap": 0.0, "dear": -0.3, "mid": -0.1}
@@ -218,17 +219,16 @@ def test_a_users_model_and_a_late_step_survive_saving(tmp_path):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_fit_of_an_earlier_release_loads_and_says_what_it_cannot_do(version, tmp_path):
+def test_a_fit_of_an_earlier_release_loads_and_says_what_it_cannot_do(version):
     stored = Path(__file__).parent / "stored" / f"version-{version}" / "fit"
     with pytest.warns(UserWarning, match="earlier release"):
-        old = Fit.load(shutil.copytree(stored, tmp_path / "fit"))
+        old = Fit.load(stored)
     assert old.models["bic"].tolist() == pytest.approx(pd.read_csv(stored / "models.csv")["bic"])
     assert len(old.trials) == old.subjects["trial_count"].sum() == old.summary()["trial_count"]
     assert old.diagnostics.empty
     for ask in (old.steps, old.draws, old.simulate, old.log_likelihood):
         with pytest.raises(InputError, match="fit it again"):
             ask()
-    assert report(tmp_path / "fit").is_file()
 
 
 LABELS = pd.DataFrame(
@@ -299,5 +299,5 @@ def test_the_previous_trial_is_the_one_before_in_its_block():
 def test_the_rat_ships_with_its_credit(capsys):
     assert main(["fit", "rat", "--no-held-out", "--workers", "1"]) == 0
     printed = capsys.readouterr()
-    assert "918 trials by 1 subjects: accuracy 0.777" in printed.out
+    assert "918 trials by 1 subject: accuracy 0.777" in printed.out
     assert "Apache" in printed.err

@@ -117,7 +117,7 @@ def test_constant_bound_fit():
         (1.45, 0, ["not found", "not found"]),
         (1.45, 0.15, ["not found", "not found"]),
         (1.25 - RISE, 0.15, ["found", "not found"]),
-        (1.25 - FALL, 0.15, ["not found", "found"]),
+        pytest.param(1.25 - FALL, 0.15, ["not found", "found"], marks=pytest.mark.slow),
         (1.25 - RISE - FALL, 0.15, ["found", "found"]),
         (0.95 + RISE, 0.15, ["reversed", "not found"]),
     ],

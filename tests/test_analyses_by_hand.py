@@ -474,3 +474,31 @@ def test_the_networks_of_a_sweep_are_found_by_condition(tmp_path, monkeypatch):
     ):
         with pytest.raises(InputError, match=message):
             analyses.with_controls(analyses.linear_readout, networks)
+
+
+def test_a_switch_in_a_blocks_last_trial_does_not_count_in_the_next_block():
+    task = BlockTask(Task(evidence=BEADS, deadline=0), priors=[0.2, 0.8], trials=2)
+    trials = table_of(*[("", "A", "A")] * 4).assign(
+        block=[1, 1, 2, 2], position=[1, 2] * 2, prior_b=[0.8, 0.2, 0.8, 0.8]
+    )
+    assert_rows(analyses.regret_since_switch(trials, task), "trials_since_switch count", [[0, 1]])
+
+
+def test_a_states_difficulty_goes_by_its_own_best_choice():
+    shows = [[0.9, 0.1], [0.6, 0.4], [0.3, 0.7]]
+    task = ActiveTask(
+        [[9, 0, 1], [2, 0, 1], [0, 2, 1]], [{"name": "look", "p": shows, "cost": 0}], deadline=1
+    )
+    assert active._difficulties(task).tolist() == [1, 2, 2]
+
+
+def test_the_verdicts_intervals_have_a_fifth_of_its_level():
+    task = Task(evidence="gaussian", deadline=5)
+    trials = evaluate(BoundRule(task, 0.8), task, 400).trials
+    widths = []
+    for given in ({}, {"level": 0.25}):
+        row = analyses.verdict(trials, task, **given).query("measure == 'apparent'").iloc[0]
+        widths.append(row["high"] - row["low"])
+    assert widths[0] / widths[1] == pytest.approx(stats.norm.ppf(0.995) / Z)
+    with pytest.raises(InputError, match=r"level must .* 1e-06 to 0\.5,"):
+        analyses.verdict(trials, task, 0.6)

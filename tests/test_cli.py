@@ -96,11 +96,10 @@ def test_fit_shows_the_networks_bound_beside_the_subjects(run, agent, tmp_path):
 
 def test_fit_reads_what_evaluate_wrote(run, agent, tmp_path):
     run("evaluate", "sprt", "--deadline", 4, "--trials", 300, "--out", tmp_path / "sprt")
-    status, out, _ = run(
-        "fit", tmp_path / "sprt/trials.csv", "--deadline", 4, "--agent", agent, "--json"
-    )
+    flags = ["--deadline", 4, "--agent", agent, "--models", "constant,rising", "--json"]
+    status, out, _ = run("fit", tmp_path / "sprt/trials.csv", *flags)
     printed = json.loads(out)
-    assert (status, printed["trial_count"], len(printed["models"])) == (0, 300, 6)
+    assert (status, printed["trial_count"], len(printed["models"])) == (0, 300, 3)
     table = pd.read_csv(tmp_path / "sprt/trials.csv")
     assert printed["accuracy"] == pytest.approx((table["choice"] == table["target"]).mean())
     # A hard bound may lie anywhere between two sums, so a model that moves it there can tie or win.

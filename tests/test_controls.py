@@ -265,3 +265,13 @@ def test_an_intervention_is_told_the_sum_at_each_samples_own_strength():
     weights = TASK.source.weights_log10[[*map(int, stimuli.split())]] * [1, 2, 4]
     expected = np.column_stack([range(4), [0, *weights.cumsum()], [0, 0, 1, 1]])
     assert np.array(told) == pytest.approx(expected)
+
+
+def test_a_push_goes_away_from_where_the_sides_pay_the_same(trials):
+    leaning = Task(cost=0.01, deadline=12, prior_b=10 / 11)  # they do at a sum of -1
+    steps = analyses.replay(agent := hand_built(), trials[:100], TASK).query("step >= 2")
+    steps = steps[steps["evidence_log10"].between(-0.95, 0.95)]
+    moved = []
+    analyses.causal_push(agent, steps, leaning, turn=lambda moves: moved.append(moves) or moves)
+    assert moved[4][:, 0].min() > -1e-6
+    assert np.median(moved[4][:, 0]) == pytest.approx(0.4 * SCALE, rel=0.01)

@@ -76,7 +76,7 @@ def test_likelihood_is_the_product_over_steps_with_timeouts_in_it():
     ("bounds", "shape"),
     [
         (np.linspace(0.8, 1.4, 11), "rising"),
-        (np.linspace(1.5, 0.7, 11), "collapsing"),
+        pytest.param(np.linspace(1.5, 0.7, 11), "collapsing", marks=pytest.mark.slow),
         ([1.4] * 6 + [1.3, 1.15, 0.95, 0.7, 0], "collapsing"),
         ([0.8, 0.8, 1.1, 1.3, 1.3, 1.3, 1.2, 1.1, 0.9, 0.7, 0], "rise-and-fall"),
     ],

@@ -1,5 +1,7 @@
 """The inference package alone, on likelihoods that have nothing to do with bounds."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -251,3 +253,12 @@ def test_one_strayed_subject_is_moved_and_its_chain_is_given_up_only_if_it_stray
     assert follower.gaussian is not pair._chains[0].gaussian
     assert pair.leave_lower_peaks(ends, 64, at_rest=False).max() < 1
     assert follower.gaussian is pair._chains[0].gaussian
+
+
+def test_a_chain_that_ran_away_gives_no_draws():
+    near = fitted(coins(), COINS).gaussian
+    sites = near.given_sites
+    away = Gaussian(coins(), replace(sites, centre=sites.centre + 400), near.log_sds)
+    pair = Pair(coins(), COINS, [Start(np.zeros(1))] * 2, 4, np.random.default_rng(0), id)
+    assert pair.worth_keeping([away, near], 16) == [near]
+    assert pair.worth_keeping([near, near], 16) == [near, near]

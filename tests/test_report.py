@@ -9,6 +9,7 @@ import pytest
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import Analysis, analyses, evaluate, fit, report
 from hetevidence_gym.experiments.cli import main
+from hetevidence_gym.experiments.reports import measures
 from hetevidence_gym.experiments.reports.findings import answer
 from hetevidence_gym.experiments.sweeps.plan import SHIPPED
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
@@ -106,6 +107,7 @@ def sweep_page(tmp_path_factory):
     (folder / "six.toml").write_text(six, "utf-8")
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(SHIPPED, "reproduce", folder / "six.toml")
+        patch.setattr(measures, "FITTED_DECISIONS", 2_000)
         assert main(["reproduce", "--quick", "--workers", "1", "--out", str(folder / "out")]) == 0
     return folder / "out" / "report.html"
 
@@ -155,7 +157,8 @@ def test_a_page_sent_alone_still_gives_its_numbers(browser, page, tmp_path):
             )
 
 
-def test_one_condition_is_drawn_alone_and_replaces_nothing(sweep_page):
+def test_one_condition_is_drawn_alone_and_replaces_nothing(sweep_page, monkeypatch):
+    monkeypatch.setattr(measures, "FITTED_DECISIONS", 2_000)
     before = sweep_page.read_bytes()
     alone = report(sweep_page.parent, condition="SMOKE RUN, deadline 10, cost 0.05")
     assert sweep_page.read_bytes() == before

@@ -1,6 +1,8 @@
 """Scores of a few trials, against ones worked out by hand."""
 
 import random
+import threading
+import time
 import warnings
 from functools import partial
 from types import SimpleNamespace
@@ -12,8 +14,9 @@ import pytest
 from tasks import BEADS
 
 from hetevidence_gym import ActiveTask, BlockTask, InputError, Task
-from hetevidence_gym.experiments import analyses, demonstrations, evaluate
-from hetevidence_gym.experiments.evaluation.assumptions import ReturnCheck
+from hetevidence_gym.cues import Cues
+from hetevidence_gym.experiments import analyses, demonstrations, evaluate, evaluate_by_condition
+from hetevidence_gym.experiments.evaluation.assumptions import WRAPPERS_ASSUMED, ReturnCheck
 from hetevidence_gym.experiments.evaluation.causes import regret_by_trial_and_cause
 from hetevidence_gym.experiments.evaluation.play import play_greedily
 from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum, result_files
@@ -212,12 +215,17 @@ def test_a_trial_is_cut_off_at_the_stated_cap_and_play_ends_once_a_quarter_are()
         evaluate(abs, ONE_BEAD, max_samples=1)
 
 
-def test_a_wrapper_that_shows_other_stimuli_is_noticed_in_a_batch():
+def test_a_wrapper_that_shows_other_stimuli_is_noticed():
     def reversed_(env):
         return gym.wrappers.TransformObservation(env, lambda seen: seen[::-1].copy(), None)
 
-    with pytest.warns(UserWarning, match="change what the samples show"):
-        evaluate(FixedSamples(ONE_BEAD, 1), ONE_BEAD, 3, wrappers=[reversed_])
+    def unchanged(env):
+        return gym.wrappers.TransformObservation(env, lambda seen: seen, None)
+
+    for agent in (FixedSamples(ONE_BEAD, 1), lambda seen: 1 if seen.any() else 2):
+        with pytest.warns(UserWarning, match="change what the samples show"):
+            evaluate(agent, ONE_BEAD, 3, wrappers=[reversed_])
+        assert evaluate(agent, ONE_BEAD, 3, wrappers=[unchanged]).notes == [WRAPPERS_ASSUMED]
 
 
 def test_a_wrappers_pay_is_given_beside_the_tasks():
@@ -342,3 +350,34 @@ def test_the_optimums_own_trials_are_those_that_its_rule_would_play():
     assert trial_regrets(trials).max() < 1e-9
     assert trials.correct.mean() == pytest.approx(solve(task).accuracy, abs=0.015)
     assert trials.samples.mean() == pytest.approx(solve(task).mean_samples, abs=0.05)
+
+
+def test_patience_is_for_one_step_and_an_agents_own_error_comes_through():
+    def slow(_):
+        time.sleep(0.02)
+        return 0
+
+    assert evaluate(slow, ONE_BEAD, 60, patience=1).trial_count == 60
+    released = threading.Event()
+    with pytest.raises(TimeoutError, match=r"no action for 0\.05 seconds"):
+        evaluate(lambda _: released.wait(5) * 0, ONE_BEAD, 1, patience=0.05)
+    released.set()
+    with pytest.raises(ZeroDivisionError):
+        evaluate(lambda _: 1 // 0, ONE_BEAD, 1, patience=5)
+
+
+def test_each_condition_is_scored_with_the_defaults_of_evaluate():
+    cues = Cues.of({"one": ONE_BEAD, "none": Task(evidence=BEADS, deadline=0)}, "one-hot", None)
+    scores = evaluate_by_condition(lambda _: 0, cues, 4)
+    found = {name: (each.regret, each.seed, each.trial_count) for name, each in scores.items()}
+    assert found == {"one": (pytest.approx(0.15), 0, 4), "none": (0, 0, 4)}
+    assert evaluate_by_condition(Counter(), cues, 1)["one"].actions == "sampled"
+
+
+def test_a_fit_with_one_task_is_split_only_if_it_has_several_conditions():
+    def names(*conditions):
+        fit = {"conditions": [{"condition": each} for each in conditions]}
+        record = {"name": "lab", "conditions": [], "fit": fit, "task": {}, "assumed": []}
+        return [name for name, _ in Result(None, Task(), record).by_condition()]
+
+    assert [names(), names("a"), names("a", "b")] == [["lab"], ["lab"], ["a", "b"]]

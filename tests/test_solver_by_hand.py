@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit
-from scipy.stats import norm
+from scipy.stats import binom, norm
 from tasks import BEADS, CONCLUSIVE, LOPSIDED
 
 from hetevidence_gym import BlockTask, InputError, Task
@@ -241,3 +241,45 @@ def test_a_notebook_shows_each_sides_bound():
     shown = solve(Task(evidence=BEADS, cost=0.05, deadline=1))._repr_html_()
     assert "samples</th><td>0.27  0.0</td>" in shown
     assert "below</th><td>-0.27  0.0</td>" in shown
+
+
+@pytest.mark.parametrize(
+    "timing",
+    [
+        {"sample": 1, "between": 1, "after_error": 60},
+        {"sample": 1, "between": 5, "after_error": 9, "per_unseen": 0.9},
+        {"sample": 0.001, "between": 0.01, "after_error": 1},
+    ],
+)
+def test_the_best_count_and_the_best_rate_allow_for_the_wait_after_an_error(timing):
+    task = Task(evidence=BEADS, deadline=25, cost=0, timing=timing)
+    counts = np.arange(26)
+    right = binom.sf(counts // 2, counts, 0.7) + binom.pmf(counts / 2, counts, 0.7) / 2
+    seconds = timing["sample"] * counts + timing["between"] + timing["after_error"] * (1 - right)
+    rates = right / (seconds + timing.get("per_unseen", 0) * (25 - counts))
+    assert best_fixed_samples(task).samples == rates.argmax()
+    assert rates.max() < solve(task).rate == pytest.approx(solve(task).policy.behaviour.rate)
+
+
+def test_the_best_constant_bound_is_sought_between_the_lattices_points_under_a_prior():
+    task = Task(evidence=BEADS, deadline=9, cost=0.03, prior_b=0.58)
+    values = [BoundRule(task, bound).behaviour.value for bound in np.arange(0.05, 1.5, 0.05)]
+    assert best_constant_bound(task).behaviour.value == pytest.approx(max(values))
+
+
+def test_a_gaussian_bound_is_where_sampling_and_choosing_are_worth_the_same():
+    solution = solve(Task(evidence="gaussian", deadline=3, prior_b=0.6))
+    values = solution.action_values(solution.bounds().evidence_log10[1], 1)
+    assert values[:, 2] == pytest.approx([values[0, 0], values[1, 1]], abs=1e-5)
+
+
+def test_a_notebook_shows_the_first_steps_of_a_long_task():
+    for deadline, steps in ((None, 11), (30, 13)):
+        shown = solve(Task(evidence=BEADS, deadline=deadline))._repr_html_()
+        assert len(shown.split("below</th><td>")[1].split("<")[0].split()) == steps
+
+
+def test_a_blocks_value_is_exact_to_twenty_trials_and_sampled_beyond():
+    listed, sampled = (solve(BlockTask(Task(deadline=0), trials=count)) for count in (20, 21))
+    assert listed.value_error < 1e-7 < sampled.value_error < 1e-3
+    assert sampled.values_by_position[:20] == pytest.approx(listed.values_by_position, abs=1e-3)

@@ -208,10 +208,7 @@ def fit(
 def _print_active_fit(result: "ActiveFit", contrasts: list[dict[str, Any]]) -> None:
     import pandas as pd
 
-    print(
-        f"{result.trial_count:,} trials by {len(result.subjects):,} subjects: mean samples "
-        f"{result.mean_samples:.2f}, regret {result.regret:.4f}"
-    )
+    print(f"{_size_of(result)}: mean samples {result.mean_samples:.2f}, regret {result.regret:.4f}")
     tables = {
         "Regret a trial, by its cause": result.regret_sources,
         "The soft-optimal model, with 95% intervals": result.estimates,
@@ -234,7 +231,7 @@ def _print_fit(result: "Fit") -> None:
     if result.accuracy is not None and (count := result.timeouts + result.unfinished):
         accuracy += f" (with {count:,} unanswered trials as errors)"
     print(
-        f"{result.trial_count:,} trials by {len(result.subjects):,} subjects: accuracy {accuracy}, "
+        f"{_size_of(result)}: accuracy {accuracy}, "
         f"mean samples {result.mean_samples:.2f}, regret {result.regret:.4f}\n"
     )
     if "rate" in result.conditions:
@@ -315,3 +312,8 @@ def recover(
     print_table(winners, digits=2)
     print("\nShare of 95% intervals that cover the truth:")
     print_table(coverage, digits=3)
+
+
+def _size_of(result: "Fit | ActiveFit") -> str:
+    count = len(result.subjects)
+    return f"{result.trial_count:,} trials by {count:,} {'subject' if count == 1 else 'subjects'}"

@@ -22,6 +22,7 @@ from hetevidence_gym.experiments.inference.moments import Moments
 from hetevidence_gym.experiments.inference.sites import (
     Gaussian,
     Sites,
+    inverted,
     times,
     with_matched_priors,
 )
@@ -101,8 +102,7 @@ class Chain:
         noise = times(before.point_roots, noise)
         points = self.centre + np.concatenate([noise, -noise])
         found = self._log_likelihood(points, with_information=True)
-        weights = softmax(found.values - before.sites.value_at(points), axis=0)
-        latest = Moments.of(points, found, weights)
+        latest = Moments.of(points, found, self._weights(points, found.values))
 
         # The curvature needs a memory of a few draws a dimension. The gradient is the latest one.
         self._rounds += 1
@@ -125,6 +125,16 @@ class Chain:
             -LONGEST_STEP, LONGEST_STEP
         )
         return latest._replace(point=sites.centre, gradient=sites.gradient)
+
+    def _weights(self, points: Floats, values: Floats) -> Floats:
+        """(draws, subjects): the likelihood over the site, for points drawn around `centre`.
+
+        That can lag behind the posterior's mean. Left out, the lag would steer the weights.
+        """
+        before = self.gaussian
+        lag = times(inverted(before.point_covariances)[0], self.centre - before.point_means)
+        log_weights = values - before.sites.value_at(points) - (points * lag).sum(axis=2)
+        return np.asarray(softmax(log_weights, axis=0))
 
     def _within_reach(self, sites: Sites) -> Sites:
         """The same, but pulling no subject more than a few SDs, unless it keeps being pulled."""

@@ -85,8 +85,8 @@ def infer(
     )
     finished = partial(_finished, log_likelihood=log_likelihood, effort=effort, checks=checks)
     if standing.disagreement > _LIMIT:
-        one, other = (finished(each, rng) for each in standing.ends)
-        posterior = joined(one, other, rng)
+        peaks = [finished(each, rng) for each in pair.worth_keeping(standing.ends, 16)]
+        posterior = joined(peaks[0], peaks[1], rng) if len(peaks) == 2 else peaks[0]
     else:
         found = standing.average.solved(hierarchy)
         if standing.has_split_subject:  # the mean of two peaks is neither

@@ -108,6 +108,18 @@ class Pair:
         ]
         return sorted(enumerate(found), key=lambda each: -each[1].log_evidence)
 
+    def worth_keeping(self, ends: Sequence[Gaussian], draws: int) -> Sequence[Gaussian]:
+        """Both, unless one is far behind. That one may have run away, and have no draws to give."""
+        (_, higher), (_, lower) = self.ranked(ends, draws)
+        if higher.log_evidence - lower.log_evidence < self._far_behind:
+            return ends
+        return [higher.gaussian]
+
+    @property
+    def _far_behind(self) -> float:
+        """In log evidence."""
+        return 4 * _DECISIVE + self._hierarchy.shape[0] / 2
+
     def leave_lower_peaks(self, ends: Sequence[Gaussian], draws: int, at_rest: bool) -> Floats:
         """A subject, or a whole chain, that is clearly on a lower peak moves to the other chain's.
 
@@ -129,7 +141,7 @@ class Pair:
         gap = higher.log_evidence - lower.log_evidence - gaps[strayed].sum()
         self._led = np.select([gaps > 0, gaps < 0], [index, 1 - index], _NEITHER)
         if not at_rest:  # it may only be slower, so it has to be far behind to be given up
-            gap -= 4 * _DECISIVE + len(gaps) / 2
+            gap -= self._far_behind
         if share_of_lower(gap, variances.sum()) < _NEGLIGIBLE_SHARE:
             follower.settle_at(leader.gaussian, leader.centre)
             self._windows = [Window() for _ in self._chains]

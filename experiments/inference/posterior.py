@@ -160,6 +160,8 @@ def draws_from(peak: Gaussian, rng: np.random.Generator, sd_draws: int = _SD_DRA
         coefficients[index] = given.mean + noise[index] @ given.root.T
         trusted = not count or _is_within_reach(given, peak)
         log_weights[index] = given.log_density - log_proposal[index] if trusted else -np.inf
+    if not np.isfinite(log_weights).any():
+        raise np.linalg.LinAlgError("the search ran away")
     # Truncating the weights (Ionides 2008) keeps one far draw from standing for many.
     at_peak = peak.log_density - log_proposal_at_peak
     log_weights = np.minimum(log_weights, at_peak + _MOST_LOG_WEIGHT)
