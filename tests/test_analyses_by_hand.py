@@ -502,3 +502,18 @@ def test_the_verdicts_intervals_have_a_fifth_of_its_level():
     assert widths[0] / widths[1] == pytest.approx(stats.norm.ppf(0.995) / Z)
     with pytest.raises(InputError, match=r"level must .* 1e-06 to 0\.5,"):
         analyses.verdict(trials, task, 0.6)
+
+
+def test_the_apparent_effects_leave_out_step_0_and_a_rare_tail():
+    task = Task(evidence=BEADS, deadline=9)
+    counts = {0: 50, 1: 500, 2: 500, 3: 500, 4: 500, 5: 10}
+    rows = [("1 " * n, "B", "B") for n, count in counts.items() for _ in range(count)]
+    data = as_dataset(table_of(*rows), task)
+    table = beside_other_measures(data, [{}, {}], False, 0.95).query("measure == 'apparent'")
+    assert table["step"].tolist() == [1, 4]
+
+
+def test_the_studys_thresholds_are_at_its_own_costs_and_urgencies():
+    values = analyses.study_thresholds(2).groupby("varied")["value"].unique()
+    assert values["cost"].tolist() == [0.005, 0.01, 0.02, 0.05, 0.1]
+    assert values["urgency"].tolist() == [0.001, 0.002, 0.005, 0.008, 0.01]

@@ -341,3 +341,17 @@ def test_a_users_flaw_is_one_class():
     (row,) = result.flaws.itertuples()
     assert (row.flaw, row.call, row.estimate) == ("slips", "present", pytest.approx(0.15, abs=0.04))
     assert result.regret_sources["slips"][0] > 0.8 * result.regret_sources["total"][0]
+
+
+@pytest.mark.slow
+def test_a_groups_effect_is_the_same_whether_or_not_absent_flaws_are_allowed_for():
+    bounds = np.random.default_rng(2).normal(1.3, 0.2, 21) - 0.3 * (np.arange(21) % 2)
+    table, found = people(bounds, 30, JAR, noise=0.3), []
+    for flaws in (["noise"], True):
+        result = fit(table, JAR, effects={"bound_log10": "group"}, flaws=flaws, **CONSTANT)
+        assert result.method["doubts"] == []
+        found.append(result.contrast("bound_log10", "group[T.b]"))
+    few, every = found
+    assert few["low"] < bounds[1::2].mean() - bounds[::2].mean() < few["high"] < 0
+    for key in ("estimate", "low", "high"):
+        assert every[key] == pytest.approx(few[key], abs=(few["high"] - few["low"]) / 4)

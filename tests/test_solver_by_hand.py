@@ -283,3 +283,21 @@ def test_a_blocks_value_is_exact_to_twenty_trials_and_sampled_beyond():
     listed, sampled = (solve(BlockTask(Task(deadline=0), trials=count)) for count in (20, 21))
     assert listed.value_error < 1e-7 < sampled.value_error < 1e-3
     assert sampled.values_by_position[:20] == pytest.approx(listed.values_by_position, abs=1e-3)
+
+
+def test_a_prior_and_a_pay_that_lean_the_same_way_add_up():
+    leaning = Belief(Task(prior_b=10 / 11, reward={"a": 1, "b": 10}))
+    assert leaning.indifference([0, 3]) == pytest.approx([-2, -2])
+
+
+def test_weights_that_are_only_nearly_on_a_lattice_are_not_rounded_to_it():
+    def grid_of(weight):
+        return Grid(Task(evidence={"kind": "weights", "log10": [-1, -weight, weight, 1]}))
+
+    assert (grid_of(0.5).exact, grid_of(0.5 + 1e-7).exact) == (True, False)
+
+
+def test_where_sampling_gains_nothing_at_all_it_is_outside_the_bound():
+    assert solve(Task(evidence=BEADS, cost=0, deadline=1)).bounds().evidence_log10[0] == (
+        pytest.approx([-BEAD, BEAD], abs=1e-3)
+    )
