@@ -102,7 +102,8 @@ def with_bars(ax: Axes, x: Any, table: pd.DataFrame, y: str, **line: Any) -> Non
     line = {"marker": "o", "ls": ""} | line | {"color": colour_for(ax, line.get("color"))}
     ax.plot(x, table[y], **line)
     with _within_reason(ax, x, table, y):
-        ax.vlines(x, table["low"], table["high"], color=line["color"], lw=1)
+        alpha = 1 if len(table) < 40 else 0.25  # bars that touch would hide their points
+        ax.vlines(x, table["low"], table["high"], color=line["color"], lw=1, alpha=alpha)
 
 
 def common(table: pd.DataFrame) -> pd.DataFrame:
