@@ -161,6 +161,7 @@ def test_a_trial_that_the_task_could_not_give_is_refused(trial, message):
         )
 
 
+@pytest.mark.slow
 def test_from_a_design_to_a_sweep_that_resumes_and_its_report(tmp_path, capsys):
     design = tmp_path / "design.toml"
     design.write_text(

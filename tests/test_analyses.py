@@ -119,7 +119,7 @@ def test_constant_bound_fit():
         (1.25 - RISE, 0.15, ["found", "not found"]),
         pytest.param(1.25 - FALL, 0.15, ["not found", "found"], marks=pytest.mark.slow),
         (1.25 - RISE - FALL, 0.15, ["found", "found"]),
-        (0.95 + RISE, 0.15, ["reversed", "not found"]),
+        pytest.param(0.95 + RISE, 0.15, ["reversed", "not found"], marks=pytest.mark.slow),
     ],
 )
 def test_verdict_on_known_deciders(bound, softness, expected):

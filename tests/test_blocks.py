@@ -196,6 +196,7 @@ def test_an_untrained_network_has_no_lean():
     assert table["lean_log10"].tolist() == pytest.approx(table["prior_log10"].tolist(), abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_general_path_learns_blocks_too():
     model = RecurrentA2C("GruPolicy", gym.Wrapper(make()), seed=0, hidden_size=8, episodes=6_000)
     assert not model.uses_native_env

@@ -73,6 +73,7 @@ def agent():
     return RecurrentA2C("GruPolicy", env, seed=0, hidden_size=32).learn()
 
 
+@pytest.mark.slow
 def test_one_network_learns_both_and_a_cost_between(agent, tmp_path):
     assert agent.uses_native_env
     agent.save(tmp_path / "cued")

@@ -30,8 +30,6 @@ from hetevidence_gym.experiments.reading.collected import read_collected
 from hetevidence_gym.experiments.reading.records import Experiment
 from hetevidence_gym.experiments.trials.table import as_trials
 
-pytestmark = pytest.mark.usefixtures("brief_fits")
-
 
 def paid_by_the_env(task, trial):
     """What the env itself pays for these samples and this choice, when the target is this one."""

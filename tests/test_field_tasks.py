@@ -258,6 +258,7 @@ def test_the_charge_for_time_settles_on_the_agents_own_rate(mode):
 
 
 @pytest.mark.parametrize("path", ["fast", "general"])
+@pytest.mark.slow
 def test_the_agent_learns_its_rate_though_samples_are_free(path):
     task = Task(cost=0, timing={"sample": 1, "between": 10})
     env = HetEvidenceVecEnv(64, [ChargeForTime] * (path == "general"), task=task)

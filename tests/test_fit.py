@@ -190,6 +190,7 @@ class FirstCountsMore(Accumulator):
         return samples.weight_log10 * np.where(samples.step == 0, values["first"], 1)
 
 
+@pytest.mark.slow
 def test_a_users_own_parts_are_fitted_played_and_reported(tmp_path):
     model = Model("mine", Step(), FirstCountsMore())
     truth = {"bound_log10": 1.5, "softness_log10": 0.2, "drop": 0.5, "first": 1.6}

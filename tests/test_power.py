@@ -47,6 +47,7 @@ def test_a_call_of_the_wrong_sign_is_not_power():
     ].to_numpy().tolist() == [[0.5, 0.75]]
 
 
+@pytest.mark.slow
 def test_the_command_resumes_and_writes_its_report(tmp_path, capsys):
     (design := tmp_path / "design.toml").write_text(DESIGN)
     command = ["power", "--design", str(design), "--out", str(tmp_path / "out"), "--workers", "1"]

@@ -149,6 +149,7 @@ def test_steps_of_an_imposed_trial_are_given_its_choice():
     assert found[["p_stop", "bound_log10"]].isna().all(axis=None)
 
 
+@pytest.mark.slow
 def test_a_fit_recovers_confidence_and_delay_and_simulates_them(tmp_path):
     task = Task(deadline=10)
     subject = ReferenceSubject(
