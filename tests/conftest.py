@@ -31,7 +31,7 @@ def brief_fits():
     usual = infer.Effort.for_cost
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(infer.Effort, "for_cost", lambda cost: usual(cost)._replace(usual_draws=0))
-        patch.setattr(peaks, "_RESTARTS", 0)
+        patch.setattr(peaks, "_RESTARTS", ())
         yield
 
 

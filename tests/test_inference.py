@@ -12,9 +12,11 @@ from scipy.special import expit, log_expit, logsumexp, softmax
 
 from hetevidence_gym.experiments.inference import nuts
 from hetevidence_gym.experiments.inference.approach import Start
+from hetevidence_gym.experiments.inference.climbing import climbed
 from hetevidence_gym.experiments.inference.hierarchy import SHARED, Evaluated, Hierarchy
 from hetevidence_gym.experiments.inference.infer import infer
-from hetevidence_gym.experiments.inference.pair import Pair
+from hetevidence_gym.experiments.inference.pair import Pair, Standing
+from hetevidence_gym.experiments.inference.posterior import joined
 from hetevidence_gym.experiments.inference.sites import Gaussian, Sites, inverted
 
 SUCCESSES, TRIES = np.array([0, 1, 1, 2, 3, 5, 6, 6]), 6
@@ -151,10 +153,7 @@ def two_peaks(lower_by):
         slopes = -100 * (points - np.array([-1.5, 1.5]))
         return (softmax(parts(points), axis=-1) * slopes).sum(axis=-1, keepdims=True)
 
-    alone = Hierarchy(
-        np.ones((1, 1, 1)), np.zeros(1), np.ones(1), np.array([SHARED]), *np.ones((2, 0))
-    )
-    return alone, Toy(lambda points: logsumexp(parts(points), axis=-1), gradient, 100)
+    return alone(1), Toy(lambda points: logsumexp(parts(points), axis=-1), gradient, 100)
 
 
 @pytest.mark.parametrize("starts", [(-2, 2), (2, -2)])
@@ -189,9 +188,8 @@ def test_chains_are_judged_on_what_was_asked_for_and_the_draws_span_both(asked_f
         ),
         information=100,
     )
-    none, starts = np.empty(0), [Start(np.full(2, each)) for each in (-2.0, 2.0)]
-    hierarchy = Hierarchy(np.eye(2)[None], np.zeros(2), np.ones(2), np.full(2, SHARED), none, none)
-    posterior = infer(hierarchy, both, starts, np.random.default_rng(0), asked_for=asked_for)
+    starts = [Start(np.full(2, each)) for each in (-2.0, 2.0)]
+    posterior = infer(alone(2), both, starts, np.random.default_rng(0), asked_for=asked_for)
     assert posterior.passed == passes
     assert (posterior.coefficients[:, 0] > 0).mean() == pytest.approx(0.5, abs=0.1)
     assert posterior.coefficients[:, 1].mean() == pytest.approx(50 / 101, abs=0.02)
@@ -246,13 +244,15 @@ def test_one_strayed_subject_is_moved_and_its_chain_is_given_up_only_if_it_stray
     centres[1, 3] = 2
     sites = [Sites(each, 0 * each, np.full((8, 1, 1), 100.0)) for each in centres]
     ends = [Gaussian(hierarchy, each, np.zeros(1)) for each in sites]
-    follower = pair._chains[1]
+    leader, follower = pair._chains
+    follower.settle_at(ends[1], centres[1])
     found = pair.leave_lower_peaks(ends, 64, at_rest=False)
-    assert np.flatnonzero(found).tolist() == [3]
-    assert follower.centre[3] == pair._chains[0].centre[3]
-    assert follower.gaussian is not pair._chains[0].gaussian
-    assert pair.leave_lower_peaks(ends, 64, at_rest=False).max() < 1
-    assert follower.gaussian is pair._chains[0].gaussian
+    assert np.flatnonzero(found.newly_found).tolist() == [3]
+    assert follower.centre[3] == leader.centre[3]
+    assert follower.gaussian.point_means[3] == pytest.approx(0, abs=0.05)
+    assert follower.gaussian is not leader.gaussian
+    assert pair.leave_lower_peaks(ends, 64, at_rest=False).newly_found.max() < 1
+    assert follower.gaussian is leader.gaussian
 
 
 def test_a_chain_that_ran_away_gives_no_draws():
@@ -262,3 +262,84 @@ def test_a_chain_that_ran_away_gives_no_draws():
     pair = Pair(coins(), COINS, [Start(np.zeros(1))] * 2, 4, np.random.default_rng(0), id)
     assert pair.worth_keeping([away, near], 16) == [near]
     assert pair.worth_keeping([near, near], 16) == [near, near]
+
+
+def alone(dimensions):
+    none = np.empty(0)
+    zeros, shared = np.zeros(dimensions), np.full(dimensions, SHARED)
+    return Hierarchy(np.eye(dimensions)[None], zeros, zeros + 1, shared, none, none)
+
+
+class Box(Toy):
+    """Flat between steep walls, as the likelihood of a sharp rule on a coarse lattice is."""
+
+    low, high, sharpness, trials = 0.2, 0.5, 200, 1_000
+
+    def __init__(self):
+        pass
+
+    def _logits(self, points):
+        return self.sharpness * np.array([points - self.low, self.high - points])
+
+    def values(self, points):
+        return self.trials * log_expit(self._logits(points)).sum(axis=(0, -1))
+
+    def __call__(self, points, with_information=False):
+        below, above = self.sharpness * expit(-self._logits(points))
+        information = self.trials * (below**2 + above**2)[..., None] * np.eye(points.shape[2])
+        return Evaluated(self.values(points), self.trials * (below - above), information)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_posterior_between_steep_walls_is_found_from_outside_them(seed):
+    posterior, grid = fitted(alone(8), Box(), seed=seed), np.linspace(0, 1, 2_001)
+    weights = softmax(Box().values(grid[:, None]) + stats.norm.logpdf(grid))
+    mean = weights @ grid
+    sd = np.sqrt(weights @ (grid - mean) ** 2)
+    assert posterior.coefficients.mean(axis=0) == pytest.approx(mean, abs=sd / 2)
+    assert posterior.coefficients.std(axis=0) == pytest.approx(sd, rel=0.5)
+
+
+@given(st.integers(0, 10**6))
+def test_a_climb_ends_at_the_peak_though_the_information_is_far_too_large(seed):
+    rng = np.random.default_rng(seed)
+    root = rng.normal(size=(1, 4, 4)) * 10
+    sites = Sites(rng.normal(size=(1, 4)), np.zeros((1, 4)), root @ root.mT + 30 * np.eye(4))
+    toy = Toy(sites.value_at, sites.gradient_at, 3 * np.linalg.norm(sites.curvature))
+    exact = Gaussian(alone(4), sites, np.empty(0))
+    peak = climbed(alone(4), toy, np.full((1, 4), 2.0), np.empty(0), most_steps=80)
+    assert (np.abs(peak.point - exact.mean) / exact.sd).max() < 2
+
+
+@pytest.mark.parametrize("valley", [0, 40])
+def test_only_a_valley_between_two_chains_counts_against_a_ridge(valley):
+    toy = Toy(
+        lambda points: -valley * np.exp(-8 * points[..., 0] ** 2),
+        lambda points: 16 * valley * points * np.exp(-8 * points**2),
+        information=100,
+    )
+    pair = Pair(alone(1), toy, [Start(np.ones(1))] * 2, 4, np.random.default_rng(0), id)
+    one, middle, other = (
+        Gaussian(
+            alone(1),
+            Sites(np.full((1, 1), at), np.zeros((1, 1)), np.full((1, 1, 1), 400.0)),
+            np.empty(0),
+        )
+        for at in (-1.0, 0.0, 1.0)
+    )
+    depth = pair.valley(Standing([one, other], [one, other], middle, None), 256)
+    assert depth == 0 if valley == 0 else depth > 20
+
+
+@pytest.mark.parametrize("gap", [0, 3])
+def test_draws_along_a_ridge_fill_it_and_lean_to_its_higher_end(gap):
+    near, rng = fitted(coins(), COINS), np.random.default_rng(0)
+    near = replace(near, coefficients=near.coefficients / 100, log_evidence_se=0.0)
+    far = replace(near, coefficients=near.coefficients + 1, log_evidence=near.log_evidence + gap)
+    draws = joined(near, far, True, rng).coefficients.ravel()
+    grid = np.linspace(0, 1, 1_001)
+    weights = softmax(gap * grid)
+    for below in (0.25, 0.5, 0.75):
+        assert (draws < below).mean() == pytest.approx(weights[grid < below].sum(), abs=0.02)
+    apart = joined(near, far, False, rng).coefficients.ravel()
+    assert (apart < 0.25).mean() == (apart < 0.75).mean() == pytest.approx(expit(-gap), abs=0.01)

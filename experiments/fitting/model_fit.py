@@ -19,7 +19,6 @@ from hetevidence_gym.experiments.inference.infer import infer
 from hetevidence_gym.experiments.inference.nuts import sampled
 from hetevidence_gym.experiments.inference.posterior import Posterior, without_part
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.observers.parameter import ROLES
 from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
 
 EP, NUTS = SAMPLERS = "ep", "nuts"
@@ -79,9 +78,9 @@ def fit_model(
     seed: int = 0,
     on_progress: OnProgress = ignore_progress,
     sampler: str = EP,
-    roles: Collection[str] = ROLES,
+    roles: Collection[str] | None = None,
 ) -> ModelFit:
-    """The fit's checks are about the parameters with these `roles`."""
+    """If `roles` are given, the fit's checks are about the parameters that have them."""
     problem = Problem(prepared, model)
     likelihood = DataLikelihood(problem)
     return ModelFit(problem, posterior_of(problem, likelihood, seed, on_progress, sampler, roles))
@@ -93,11 +92,11 @@ def posterior_of(
     seed: int,
     on_progress: OnProgress,
     sampler: str,
-    roles: Collection[str] = ROLES,
+    roles: Collection[str] | None = None,
 ) -> Posterior:
     """Each model has random numbers of its own, so no other model can change its fit."""
     rng = np.random.default_rng([seed, zlib.crc32(problem.name.encode())])
-    asked_for = problem.coefficients_of(roles)
+    asked_for = None if roles is None else problem.coefficients_of(roles)
     try:
         posterior = infer(
             problem.hierarchy, likelihood, problem.starts, rng, on_progress, asked_for

@@ -5,29 +5,28 @@ likelihood to site, refits the sites, and solves for the population. Averaging r
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.inference.approach import (
-    LONGEST_STEP,
-    Start,
-    approach,
-    spanning_noise,
-)
-from hetevidence_gym.experiments.inference.hierarchy import Hierarchy, LogLikelihood
+from hetevidence_gym.experiments.inference.approach import Start, approach, followed, spanning_noise
+from hetevidence_gym.experiments.inference.hierarchy import Evaluated, Hierarchy, LogLikelihood
 from hetevidence_gym.experiments.inference.moments import Moments
 from hetevidence_gym.experiments.inference.sites import (
     Gaussian,
     Sites,
-    inverted,
+    by_subject,
+    from_axes,
     times,
     with_matched_priors,
 )
 
 _GAIN = 0.7  # the share of a round's pull that a subject follows
+# In posterior SDs: the furthest that a round may pull a subject, and that one draw may.
+_REACH, _REACH_OF_A_DRAW = 3.5, 8
+_WEIGHT_OF_THE_WILD = 0.5  # the least, beside the best draw, for one that pulls further than that
 _KEPT = 0.6  # at least this share of a chain's rounds is averaged
 _MOST_WIDENING = 1.5  # of the coefficients' posterior in any direction, in one round
 
@@ -67,6 +66,7 @@ class Average(NamedTuple):
 class Chain:
     """Attributes:
     centre: Around which each subject's points are drawn. It follows `gaussian` in limited steps.
+    found_last: As in `approach.Arrival`.
     """
 
     def __init__(
@@ -78,12 +78,23 @@ class Chain:
     ) -> None:
         self._hierarchy, self._log_likelihood = hierarchy, log_likelihood
         self._noise = spanning_noise(hierarchy.shape, rng)
-        self.settle_at(*approach(hierarchy, log_likelihood, start, self._noise))
+        gaussian, centre, self.found_last = approach(hierarchy, log_likelihood, start, rng)
+        self.settle_at(gaussian, centre)
 
     def settle_at(self, gaussian: Gaussian, centre: Floats) -> None:
         self.gaussian, self.centre, self._rounds = gaussian, centre, 0
-        self._recent: Moments | None = None
-        self._boldness = np.ones((len(centre), 1))
+        self._recent = Moments.implied_by(gaussian)
+
+    def take_subjects(self, chosen: Any, other: "Chain") -> None:
+        """They move to where the other chain has them."""
+        if not chosen.any():
+            return
+        own, theirs = Moments.implied_by(self.gaussian), Moments.implied_by(other.gaussian)
+        mixed = by_subject(chosen, theirs, own)
+        sites = Sites(mixed.point, mixed.gradient, mixed.information)
+        self.gaussian = steadied(self.gaussian, sites, self.gaussian.log_sds)
+        self.centre = np.where(chosen[:, None], other.centre, self.centre)
+        self._recent = by_subject(chosen, other._recent, self._recent)
 
     def run(self, rounds: int, draws: int, on_round: Callable[[], object]) -> Average:
         """Of so many more rounds."""
@@ -101,17 +112,21 @@ class Chain:
         noise = np.array([next(self._noise) for _ in range(draws // 2)])
         noise = times(before.point_roots, noise)
         points = self.centre + np.concatenate([noise, -noise])
-        found = self._log_likelihood(points, with_information=True)
-        latest = Moments.of(points, found, self._weights(points, found.values))
+        found, is_wild = self._tamed(points, self._log_likelihood(points, with_information=True))
+        weights = self._weights(points, found.values)
+        # With no weight, such draws would leave the site unaware of the wall that they met.
+        weights = np.maximum(weights, is_wild * _WEIGHT_OF_THE_WILD * weights.max(axis=0))
+        latest = Moments.of(points, found, weights / weights.sum(axis=0))
 
         # The curvature needs a memory of a few draws a dimension. The gradient is the latest one.
         self._rounds += 1
-        share = max(3 / (self._rounds + 2), min(draws / (4 * dimensions), 0.25))
-        recent = self._recent = (self._recent or latest).blended(latest, share)
-        curvature = recent.curvature(before)
-        sites = self._within_reach(Sites(latest.point, latest.gradient, curvature))
+        share = max(3 / (self._rounds + 4), min(draws / (4 * dimensions), 0.25))
+        self._recent = self._recent.blended(latest, share)
+        curvature = self._recent.curvature(before)
+        gradient = Sites(latest.point, latest.gradient, curvature).gradient_at(self.centre)
         balanced = before.sites.gradient_at(before.point_means)
-        damped = Sites(sites.centre, balanced + _GAIN * (sites.gradient - balanced), curvature)
+        pull = _shortened(gradient - balanced, before, _REACH)
+        damped = Sites(self.centre, balanced + _GAIN * pull, curvature)
         after = steadied(before, damped, before.log_sds)
         if self._hierarchy.other_priors:
             hierarchy = with_matched_priors(self._hierarchy, after)
@@ -121,10 +136,8 @@ class Chain:
                 after, after.given_sites, after.log_sds + after.log_sd_step.clip(-0.25, 0.25)
             )
         self.gaussian = after
-        self.centre = self.centre + (after.point_means - self.centre).clip(
-            -LONGEST_STEP, LONGEST_STEP
-        )
-        return latest._replace(point=sites.centre, gradient=sites.gradient)
+        self.centre = followed(self.centre, after)
+        return latest._replace(point=damped.centre, gradient=balanced + pull)
 
     def _weights(self, points: Floats, values: Floats) -> Floats:
         """(draws, subjects): the likelihood over the site, for points drawn around `centre`.
@@ -132,21 +145,29 @@ class Chain:
         That can lag behind the posterior's mean. Left out, the lag would steer the weights.
         """
         before = self.gaussian
-        lag = times(inverted(before.point_covariances)[0], self.centre - before.point_means)
+        lag = times(before.point_precisions, self.centre - before.point_means)
         log_weights = values - before.sites.value_at(points) - (points * lag).sum(axis=2)
         return np.asarray(softmax(log_weights, axis=0))
 
-    def _within_reach(self, sites: Sites) -> Sites:
-        """The same, but pulling no subject more than a few SDs, unless it keeps being pulled."""
+    def _tamed(self, points: Floats, found: Evaluated) -> tuple[Evaluated, Any]:
+        """A draw far beyond a wall must not outweigh all that came before it."""
         before = self.gaussian
-        balanced = before.sites.gradient_at(before.point_means)
-        pull = sites.gradient_at(self.centre) - balanced
-        size = np.linalg.norm(times(before.point_roots.mT, pull), axis=1, keepdims=True)
-        reach = self._boldness * (2 + np.sqrt(pull.shape[1]) / 2)
-        self._boldness = np.where(size > reach, np.minimum(1.5 * self._boldness, 30), 1)
-        return Sites(
-            self.centre, balanced + pull * reach / np.maximum(size, reach), sites.curvature
-        )
+        expected = before.sites.gradient_at(points)
+        surprise = found.gradients - expected
+        kept = _shortened(surprise, before, _REACH_OF_A_DRAW)
+        is_wild = (kept != surprise).any(axis=2)
+        wild = is_wild.nonzero()
+        root, precision = before.point_roots[wild[1]], before.point_precisions[wild[1]]
+        sizes, axes = np.linalg.eigh(root.mT @ found.information[wild] @ root)
+        information = found.information.copy()
+        information[wild] = from_axes(precision @ root @ axes, sizes.clip(max=_REACH_OF_A_DRAW))
+        return Evaluated(found.values, expected + kept, information), is_wild
+
+
+def _shortened(pulls: Floats, near: Gaussian, most: float) -> Floats:
+    """None would move its subject by more than `most` posterior SDs."""
+    sizes = np.linalg.norm(times(near.point_roots.mT, pulls), axis=-1, keepdims=True)
+    return np.asarray(pulls * (most / np.maximum(sizes, most)))
 
 
 class Window:
@@ -162,6 +183,12 @@ class Window:
             self._rounds += rounds
         while len(self._runs) > 2 and sum(n for n, _ in self._runs[1:]) >= _KEPT * self._rounds:
             del self._runs[0]
+
+    def take_subjects(self, chosen: Any, other: "Window") -> None:
+        """Their rounds so far were spent on a lower peak, and must not be averaged."""
+        for index, (rounds, own) in enumerate(self._runs):
+            moments = by_subject(chosen, other._runs[index][1].moments, own.moments)
+            self._runs[index] = rounds, own._replace(moments=moments)
 
     def halves(self) -> tuple[Average, Average]:
         ends = np.cumsum([rounds for rounds, _ in self._runs])

@@ -7,7 +7,7 @@ likelihood to site. The spread of those ratios also says whether a Gaussian desc
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, gammaln, logsumexp, softmax
+from scipy.special import gammaln, logsumexp, softmax
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.inference.hierarchy import LogLikelihood
@@ -17,9 +17,9 @@ _SUBJECTS_FOR_PARETO = 50
 _NUMBERS_AT_ONCE = 2_000_000
 
 
-def share_of_lower(gap: float, variance: float) -> float:
-    """Of two peaks' mass, expected from a noisy gap in their log evidence (MacKay 1992)."""
-    return float(expit(-gap / np.sqrt(1 + np.pi * variance / 8)))
+def shrunk_gap(gap: float, variance: float) -> float:
+    """The log odds between two peaks, from a noisy gap in their log evidence (MacKay 1992)."""
+    return float(gap / np.sqrt(1 + np.pi * variance / 8))
 
 
 class Corrections:

@@ -12,10 +12,11 @@ import numpy as np
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.inference.hierarchy import Evaluated
-from hetevidence_gym.experiments.inference.sites import Gaussian, inverted
+from hetevidence_gym.experiments.inference.sites import Gaussian, from_axes, inverted
 
 # Limits on a site's curvature, in units of the precision that the subject's posterior had before.
 _MOST_CONVEX, _MOST_CONCAVE = -0.4, 4.0
+_IMPLIED_PAIRS = 5  # of draws, that a chain's first Gaussian counts as
 
 
 class Moments(NamedTuple):
@@ -46,6 +47,21 @@ class Moments(NamedTuple):
             2 * (weights**2).sum(axis=0),
         )
 
+    @classmethod
+    def implied_by(cls, gaussian: Gaussian) -> "Moments":
+        """What a few draws would give, if the sites were right."""
+        means, covariances = gaussian.point_means, gaussian.point_covariances
+        curvature = gaussian.sites.curvature
+        return cls(
+            means,
+            gaussian.sites.gradient_at(means),
+            covariances,
+            -curvature @ covariances,
+            curvature @ covariances @ curvature,
+            curvature,
+            np.full(len(means), 1 / _IMPLIED_PAIRS),
+        )
+
     def blended(self, other: "Moments", share: float) -> "Moments":
         means = ((1 - share) * a + share * b for a, b in zip(self[:-1], other[:-1], strict=True))
         squared = (1 - share) ** 2 * self.squared_weights + share**2 * other.squared_weights
@@ -54,7 +70,7 @@ class Moments(NamedTuple):
     def curvature(self, near: Gaussian) -> Floats:
         """Until there are enough draws to span a point, it leans on the rough `information`."""
         root, dimensions = near.point_roots, near.hierarchy.shape[1]
-        inverse = root.mT @ inverted(near.point_covariances)[0]
+        inverse = root.mT @ near.point_precisions
         # In units in which each subject's posterior is a standard normal.
         spread = inverse @ self.point_by_point @ inverse.mT
         together = root.mT @ self.gradient_by_point @ inverse.mT
@@ -75,5 +91,5 @@ def _limited(curvature: Floats) -> Floats:
     within = (pivots > 0).all(axis=1) & (np.linalg.norm(curvature, axis=(1, 2)) < _MOST_CONCAVE)
     sizes, axes = np.linalg.eigh(curvature[~within])  # it is slow, so only where it is needed
     limited = curvature.copy()
-    limited[~within] = (axes * sizes.clip(_MOST_CONVEX, _MOST_CONCAVE)[:, None]) @ axes.mT
+    limited[~within] = from_axes(axes, sizes.clip(_MOST_CONVEX, _MOST_CONCAVE))
     return limited

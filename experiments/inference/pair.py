@@ -7,15 +7,13 @@ import numpy as np
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.inference.approach import Start
-from hetevidence_gym.experiments.inference.chain import Average, Chain, Window
-from hetevidence_gym.experiments.inference.evidence import Corrections, share_of_lower
-from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy, LogLikelihood
-from hetevidence_gym.experiments.inference.peaks import Landscape
+from hetevidence_gym.experiments.inference.chain import Chain, Window
+from hetevidence_gym.experiments.inference.evidence import Corrections
+from hetevidence_gym.experiments.inference.hierarchy import Hierarchy, LogLikelihood
 from hetevidence_gym.experiments.inference.sites import Gaussian, distance
 
 _CHECKS_IN_A_DOUBLING = 5  # of the work
 _DECISIVE = 4.0  # a gap in log evidence, beyond three of its errors, that marks a lower peak
-_NEGLIGIBLE_SHARE = 0.025  # of the posterior: a peak with less lies outside the 95% intervals
 _NEITHER = -1
 
 
@@ -24,22 +22,30 @@ class Standing(NamedTuple):
 
     ends: list[Gaussian]  # each chain's average
     halves: list[Gaussian]  # the average of both chains' earlier rounds, and of their later ones
-    average: Average  # of all
+    middle: Gaussian  # the average of all
+    judged: Sequence[int] | None  # the coefficients in which the chains must agree, if not all
 
     @property
     def disagreement(self) -> float:
-        return distance(self.ends[0], self.ends[1])
+        return distance(self.ends[0], self.ends[1], self.judged)
 
     @property
     def drift(self) -> float:
-        return distance(self.halves[0], self.halves[1])
+        return distance(self.halves[0], self.halves[1], self.judged)
 
     @property
     def has_split_subject(self) -> bool:
         """Whether the chains have any subject on different peaks."""
         one, other = self.ends
         variances = np.einsum("sdd->sd", one.point_covariances + other.point_covariances)
-        return bool(((one.point_means - other.point_means) ** 2 > 3 * variances).any())
+        apart = one.point_means - other.point_means - one.hierarchy.design @ (one.mean - other.mean)
+        both = np.minimum(apart**2, (one.point_means - other.point_means) ** 2)
+        return bool((both > 3 * variances).any())
+
+
+class Comparison(NamedTuple):
+    differs: bool  # whether any subject, or a whole chain, was clearly lower
+    newly_found: Floats  # how much of each subject's log evidence only one chain has newly found
 
 
 class Pair:
@@ -53,16 +59,19 @@ class Pair:
         draws_a_round: int,
         rng: np.random.Generator,
         on_spent: Callable[[int], object],
+        judged: Sequence[int] | None = None,
     ) -> None:
         self._hierarchy, self._log_likelihood, self._rng = hierarchy, log_likelihood, rng
         self._draws, self._on_spent = draws_a_round, on_spent
         self._fewest_rounds = max(-(-hierarchy.shape[1] // draws_a_round), 3)
-        self.spent = 0
+        self.spent, self._judged = 0, judged
         self._chains = [Chain(hierarchy, log_likelihood, each, rng.spawn(1)[0]) for each in starts]
         self._windows = [Window() for _ in starts]
+        self.found_last = np.maximum(*(chain.found_last for chain in self._chains))
         # For each subject, from earlier comparisons: its highest evidence, and which chain led.
         self._highest = np.full(hierarchy.shape[0], -np.inf)
         self._led = np.full(hierarchy.shape[0], _NEITHER)
+        self._was_ahead = _NEITHER  # the chain that was clearly so as a whole, last time
 
     def _count_round(self) -> None:
         self.spent += self._draws // len(self._chains)
@@ -72,14 +81,6 @@ class Pair:
         """Where each chain is after a few rounds, which are not averaged."""
         rounds = self._fewest_rounds + 1
         return [chain.run(rounds, self._draws, self._count_round).near for chain in self._chains]
-
-    def search_subjects(self) -> None:
-        """Each chain looks for a higher peak for each subject."""
-        # A centre lies below its own peak by about half the dimensions, which is no reason to move.
-        margin = _DECISIVE + self._hierarchy.shape[1] / 2
-        for chain in self._chains:
-            landscape = Landscape(chain.gaussian, self._log_likelihood)
-            chain.centre = landscape.higher_centres(chain.centre, margin, self._rng)
 
     @property
     def _next_rounds(self) -> int:
@@ -97,7 +98,9 @@ class Pair:
         by_chain = [earlier.blended(later) for earlier, later in halves]
         by_time = [one.blended(other).solved(hierarchy) for one, other in zip(*halves, strict=True)]
         ends = [each.solved(hierarchy) for each in by_chain]
-        return Standing(ends, by_time, by_chain[0].blended(by_chain[1]))
+        return Standing(
+            ends, by_time, by_chain[0].blended(by_chain[1]).solved(hierarchy), self._judged
+        )
 
     def ranked(self, gaussians: Sequence[Gaussian], draws: int) -> list[tuple[int, Corrections]]:
         """Each one's index and evidence, the highest first. They share their random numbers."""
@@ -107,6 +110,13 @@ class Pair:
             for each in gaussians
         ]
         return sorted(enumerate(found), key=lambda each: -each[1].log_evidence)
+
+    def valley(self, standing: Standing, draws: int) -> float:
+        """How far the log evidence midway lies below the lower chain's, beyond two errors."""
+        found = dict(self.ranked([*standing.ends, standing.middle], draws))
+        lower, middle = min(found[0], found[1], key=lambda each: each.log_evidence), found[2]
+        error = np.sqrt(lower.variances_of_gaps(middle).sum())
+        return max(float(lower.log_evidence - middle.log_evidence - 2 * error), 0)
 
     def worth_keeping(self, ends: Sequence[Gaussian], draws: int) -> Sequence[Gaussian]:
         """Both, unless one is far behind. That one may have run away, and have no draws to give."""
@@ -120,31 +130,28 @@ class Pair:
         """In log evidence."""
         return 4 * _DECISIVE + self._hierarchy.shape[0] / 2
 
-    def leave_lower_peaks(self, ends: Sequence[Gaussian], draws: int, at_rest: bool) -> Floats:
-        """A subject, or a whole chain, that is clearly on a lower peak moves to the other chain's.
-
-        Returns how much of each subject's log evidence only one chain has newly found.
-        """
+    def leave_lower_peaks(self, ends: Sequence[Gaussian], draws: int, at_rest: bool) -> Comparison:
+        """A subject, or a whole chain, that is clearly on a lower peak moves to the other's."""
         (index, higher), (_, lower) = self.ranked(ends, draws)
         leader, follower = self._chains[index], self._chains[1 - index]
         variances = higher.variances_of_gaps(lower)
         gaps = higher.subject_evidence - lower.subject_evidence
         gaps[np.abs(gaps) < _DECISIVE + 3 * np.sqrt(variances)] = 0
-        own = self._hierarchy.sd_index != SHARED
-        leader.centre, follower.centre = (
-            np.where((gaps < 0)[:, None] & own, follower.centre, leader.centre),
-            np.where((gaps > 0)[:, None] & own, leader.centre, follower.centre),
-        )
+        for taker, behind in ((index, gaps < 0), (1 - index, gaps > 0)):
+            self._chains[taker].take_subjects(behind, self._chains[1 - taker])
+            self._windows[taker].take_subjects(behind, self._windows[1 - taker])
         # A subject that is behind for the first time may have strayed, and has now been moved.
         # That is no reason to give up the rest of its chain.
         strayed = (gaps > 0) & (self._led != index)
         gap = higher.log_evidence - lower.log_evidence - gaps[strayed].sum()
         self._led = np.select([gaps > 0, gaps < 0], [index, 1 - index], _NEITHER)
-        if not at_rest:  # it may only be slower, so it has to be far behind to be given up
-            gap -= self._far_behind
-        if share_of_lower(gap, variances.sum()) < _NEGLIGIBLE_SHARE:
+        is_behind = gap > _DECISIVE + 3 * np.sqrt(variances.sum())
+        # It may only be slower or unlucky, so it must be far behind, or stay behind at rest.
+        stays_behind = is_behind and at_rest and self._was_ahead == index
+        self._was_ahead = index if is_behind else _NEITHER
+        if stays_behind or (is_behind and gap > self._far_behind):
             follower.settle_at(leader.gaussian, leader.centre)
             self._windows = [Window() for _ in self._chains]
         highest = np.max([self._highest, higher.subject_evidence, lower.subject_evidence], axis=0)
         gained, self._highest = highest - self._highest, highest
-        return np.asarray(np.minimum(np.abs(gaps), gained))
+        return Comparison(bool(is_behind or gaps.any()), np.minimum(np.abs(gaps), gained))

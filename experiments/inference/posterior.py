@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, ndtri, softmax, stdtrit
+from scipy.special import expit, logsumexp, ndtri, softmax, stdtrit
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.inference.chain import steadied
-from hetevidence_gym.experiments.inference.evidence import share_of_lower
+from hetevidence_gym.experiments.inference.evidence import shrunk_gap
 from hetevidence_gym.experiments.inference.hierarchy import LogLikelihood
 from hetevidence_gym.experiments.inference.sites import (
     Gaussian,
@@ -17,12 +17,16 @@ from hetevidence_gym.experiments.inference.sites import (
     at_likeliest_sds,
     distance,
     log_prior_ratio,
+    outer,
     times,
 )
 
 DRAWS = 4_096
 _SD_DRAWS, _SD_DRAWS_FOR_POINTS = 512, 16
 _MOST_LOG_WEIGHT = 1.5  # above that of the peak
+# Importance sampling runs low by more at one end of a ridge than at the other. On real data the
+# gap's whole error was about twice its sampling error.
+_BIAS_OF_A_GAP = 4.0
 _TAIL_DEGREES = 8  # of the Student's t from which the log SDs are proposed
 
 
@@ -82,21 +86,36 @@ class Posterior:
         return draws_from(found, np.random.default_rng(0), _SD_DRAWS // 8).points
 
 
-def joined(one: Posterior, other: Posterior, rng: np.random.Generator) -> Posterior:
-    """Two peaks of one posterior. Each gets its share of the evidence, allowing for its error."""
+def joined(one: Posterior, other: Posterior, by_ridge: bool, rng: np.random.Generator) -> Posterior:
+    """Two peaks of one posterior. Each gets its share of the evidence, allowing for its error.
+
+    If they are the ends of a ridge, the draws also fill what lies between them.
+    """
     lower, higher = sorted((one, other), key=lambda each: each.log_evidence)
+    gap = higher.log_evidence - lower.log_evidence
     variance = one.log_evidence_se**2 + other.log_evidence_se**2
-    share = share_of_lower(higher.log_evidence - lower.log_evidence, variance)
     # Mass that the two share must not count twice. This is Bhattacharyya's coefficient.
     overlap = np.exp(-(distance(one.gaussian, other.gaussian) ** 2) / 8)
-    of_lower = rng.permutation(DRAWS)[:, None] < share * DRAWS
+    level = (rng.permutation(DRAWS)[:, None] + 0.5) / DRAWS
+    # `along` runs from 0 at the lower end to 1 at the higher.
+    if by_ridge:
+        slope = np.clip(shrunk_gap(gap, variance * _BIAS_OF_A_GAP), 1e-6, 100)
+        along = np.log1p(level * np.expm1(slope)) / slope  # its log density is a straight line
+    else:
+        along = 1.0 * (level > expit(-shrunk_gap(gap, variance)))
+
+    def spanning(at_lower: Floats, at_higher: Floats) -> Floats:
+        apart = at_higher.mean(axis=0) - at_lower.mean(axis=0)
+        return np.where(along < 0.5, at_lower + along * apart, at_higher - (1 - along) * apart)
+
+    share = 1 - along.mean()  # of the lower end
     apart = lower.points.means - higher.points.means
     covariances = share * lower.points.covariances + (1 - share) * higher.points.covariances
-    covariances += share * (1 - share) * apart[:, :, None] * apart[:, None]
+    covariances += along.var() * outer(apart)
     return replace(
         higher,
-        coefficients=np.where(of_lower, lower.coefficients, higher.coefficients),
-        log_sds=np.where(of_lower, lower.log_sds, higher.log_sds),
+        coefficients=spanning(lower.coefficients, higher.coefficients),
+        log_sds=spanning(lower.log_sds, higher.log_sds),
         points=Points(higher.points.means + share * apart, covariances),
         log_evidence=float(np.logaddexp(one.log_evidence, other.log_evidence) - np.log1p(overlap)),
         log_evidence_se=max(one.log_evidence_se, other.log_evidence_se),

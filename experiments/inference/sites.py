@@ -7,7 +7,7 @@ form. In the comments D is the diagonal matrix of SDs, and H a site's curvature.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,10 +16,30 @@ from hetevidence_gym.experiments.inference.hierarchy import Hierarchy, log_gauss
 
 # A likelihood may be convex in places, but a stand-in must not cancel more of the prior than this.
 _MOST_CONVEXITY = 0.6
+Arrays = TypeVar("Arrays", bound=tuple[Floats, ...])
 
 
 def times(matrices: Any, vectors: Floats) -> Any:
     return (matrices @ vectors[..., None])[..., 0]
+
+
+def dot(vectors: Floats, others: Floats) -> Floats:
+    return np.asarray((vectors * others).sum(axis=-1))
+
+
+def outer(vectors: Floats) -> Floats:
+    return vectors[..., :, None] * vectors[..., None, :]
+
+
+def from_axes(axes: Floats, sizes: Floats) -> Floats:
+    """The symmetric matrices that have these `sizes` along the columns of `axes`."""
+    return np.asarray((axes * sizes[..., None, :]) @ axes.mT)
+
+
+def by_subject(chosen: Any, new: Arrays, old: Arrays) -> Arrays:
+    """`new` for the `chosen` subjects, and `old` for the rest. Both are named tuples of arrays."""
+    pairs = zip(new, old, strict=True)
+    return type(old)(*(np.where(chosen, a.T, b.T).T for a, b in pairs))
 
 
 def inverted(matrices: Floats) -> tuple[Floats, Floats]:
@@ -53,7 +73,7 @@ class Sites:
     @cached_property
     def _convex_part(self) -> Floats:
         sizes, axes = np.linalg.eigh(self.curvature)
-        return np.asarray((axes * np.maximum(-sizes, 0)[:, None]) @ axes.mT)
+        return from_axes(axes, np.maximum(-sizes, 0))
 
     def proper_for(self, sds: Floats) -> "Sites":
         """The same, with any convexity faded until subjects with these SDs have a posterior."""
@@ -132,6 +152,10 @@ class Gaussian:
         return self._own_covariance + through_coefficients @ through_coefficients.mT
 
     @cached_property
+    def point_precisions(self) -> Floats:
+        return inverted(self.point_covariances)[0]
+
+    @cached_property
     def point_roots(self) -> Floats:
         return np.asarray(np.linalg.cholesky(self.point_covariances), float)
 
@@ -141,7 +165,7 @@ class Gaussian:
         explained = self._marginal_curvature * np.outer(self._sds, self._sds)
         has_sd = self.hierarchy.has_sd
         sizes, axes = np.linalg.eigh(2 * has_sd.T @ (explained**2).sum(axis=0) @ has_sd)
-        information = (axes * np.maximum(sizes, 0)) @ axes.T  # convex sites can take it below 0
+        information = from_axes(axes, np.maximum(sizes, 0))  # convex sites can take it below 0
         return np.asarray(information + np.diag(self.hierarchy.log_sd_spread**-2))
 
     @cached_property
