@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import loky
@@ -181,4 +182,36 @@ def call_all(
             if event.progress is None:
                 results[event.index] = event.result
                 on_progress(len(results) / len(jobs))
+    return [results[index] for index in range(len(jobs))]
+
+
+def _returning_errors(job: Callable[[OnProgress], Any], on_progress: OnProgress) -> Any:
+    try:
+        return call(partial(job, on_progress))
+    except Exception as error:
+        return error
+
+
+def share_out(
+    jobs: Sequence[Callable[[OnProgress], Any]], workers: int, on_progress: OnProgress
+) -> list[Any]:
+    """As `call_all`, for a few long jobs that tell their progress. Each raises its own error."""
+    done, results = [0.0] * len(jobs), {}
+
+    def hear(index: int, share: float) -> None:
+        done[index] = share
+        on_progress(sum(done) / len(jobs))
+
+    if workers == 1:
+        return [job(partial(hear, index)) for index, job in enumerate(jobs)]
+    with closing(in_processes(_returning_errors, jobs, workers)) as events:
+        for event in events:
+            if event.error is not None:
+                raise ChildProcessError(event.error)
+            if isinstance(event.result, Exception):
+                raise event.result
+            if event.progress is None:
+                results[event.index] = event.result
+            else:
+                hear(event.index, event.progress)
     return [results[index] for index in range(len(jobs))]

@@ -9,6 +9,7 @@ from hetevidence_gym.experiments.fitting.estimates import MOSTLY_PRIOR
 from hetevidence_gym.experiments.fitting.fitted import Fitted
 from hetevidence_gym.experiments.fitting.layout import MOST_CONFOUND_TERMS, confound_terms
 from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL
+from hetevidence_gym.experiments.inference.infer import RIDGE
 from hetevidence_gym.experiments.observers.parameter import CONFOUND, DETAIL
 from hetevidence_gym.experiments.trials.dataset import Dataset
 
@@ -120,6 +121,12 @@ def about_the_fit(
         notes.append(
             f"the data cannot tell {best} from {in_words(close)}: the gap in log evidence is too "
             "small"
+        )
+    if any(row["check"] == RIDGE for row in models[best]["diagnostics"]):
+        notes.append(
+            f"in the {best} model some parameters can stand in for each other, and its two "
+            "searches settled on different mixes that fit about equally well. The intervals span "
+            "both, so read them and not the estimates alone"
         )
     notes += _about_the_prior(fitted, models[best]["estimates"])
     return notes + _about_the_design(fitted) + _about_one_sided_subjects(fitted, subjects)

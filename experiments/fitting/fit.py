@@ -203,7 +203,7 @@ def fit(  # type: ignore[misc]
     notes += preparing.about_the_tasks(dataset, tasks, agent)
     # The wide model keeps every flaw, but for what the user fixed or gave a prior.
     reading = BoundReader.of(
-        prepared.data, checks, len(prepared.data), threads=workers, fixed=fixed, priors=priors
+        prepared.data, checks, len(prepared.data), workers=workers, fixed=fixed, priors=priors
     )
 
     rng = np.random.default_rng(seed)

@@ -14,7 +14,7 @@ from hetevidence_gym.experiments.fitting.draws import MEAN, draw_table, draws_by
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.flaws import flaw_rows
 from hetevidence_gym.experiments.fitting.frequencies import Frequencies, model_frequencies
-from hetevidence_gym.experiments.fitting.model_fit import EP, ModelFit, fit_model
+from hetevidence_gym.experiments.fitting.model_fit import EP, ModelFit, fit_models
 from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.fitting.replayed_network import ReplayedNetwork
 from hetevidence_gym.experiments.fitting.simulation import (
@@ -43,14 +43,7 @@ class Fitted:
         on_progress: OnProgress = ignore_progress,
         sampler: str = EP,
     ) -> "Fitted":
-        fits: dict[str, ModelFit] = {}
-
-        def of_all(done: float) -> None:
-            on_progress((len(fits) + done) / len(models))
-
-        for model in models:
-            fits[model.name] = fit_model(prepared, model, seed, of_all, sampler)
-        return cls(prepared, fits, seed)
+        return cls(prepared, fit_models(prepared, models, seed, on_progress, sampler), seed)
 
     def __init__(self, prepared: PreparedData, fits: dict[str, ModelFit], seed: int) -> None:
         self.prepared, self.fits, self.seed = prepared, fits, seed

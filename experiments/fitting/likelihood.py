@@ -70,7 +70,7 @@ class DataLikelihood:
             scores = np.add.reduceat(scores * counts[:, None], starts)
             return piece.draw[starts], subject[starts], total, scores, products
 
-        threads = self._problem.prepared.threads
+        threads = self._problem.prepared.workers
         with ThreadPoolExecutor(threads) as pool:
             apply = pool.map if threads > 1 else map
             for draw, subject, total, scores, products in apply(work_out, self._pieces(draws)):

@@ -1,9 +1,9 @@
 """One model's posterior."""
 
 import zlib
-from collections.abc import Collection
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,10 +19,11 @@ from hetevidence_gym.experiments.inference.infer import infer
 from hetevidence_gym.experiments.inference.nuts import sampled
 from hetevidence_gym.experiments.inference.posterior import Posterior, without_part
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
+from hetevidence_gym.experiments.processes import OnProgress, ignore_progress, share_out
 
 EP, NUTS = SAMPLERS = "ep", "nuts"
 _HELD_OUT_DRAWS = 16
+_WORTH_PROCESSES = 5_000  # samples in the data
 
 
 class Solved(Protocol):
@@ -84,6 +85,29 @@ def fit_model(
     problem = Problem(prepared, model)
     likelihood = DataLikelihood(problem)
     return ModelFit(problem, posterior_of(problem, likelihood, seed, on_progress, sampler, roles))
+
+
+def fit_models(
+    prepared: PreparedData,
+    models: Sequence[Model],
+    seed: int,
+    on_progress: OnProgress,
+    sampler: str,
+) -> dict[str, ModelFit]:
+    """Side by side, if there are cores for it and the data repay starting processes."""
+    decisions = sum(int(part.seen.length.sum()) for part in prepared.parts)
+    processes = min(prepared.workers, len(models)) if decisions > _WORTH_PROCESSES else 1
+    own = prepared if processes == 1 else replace(prepared, workers=prepared.workers // processes)
+
+    def solve(model: Model, hear: OnProgress) -> Posterior:
+        return fit_model(own, model, seed, hear, sampler).posterior
+
+    problems = [Problem(prepared, each) for each in models]
+    found = share_out([partial(solve, each) for each in models], processes, on_progress)
+    return {
+        each.name: ModelFit(each, posterior)
+        for each, posterior in zip(problems, found, strict=True)
+    }
 
 
 def posterior_of(

@@ -40,6 +40,7 @@ class PreparedData:
     """Args:
     formulas: By parameter.
     population: Whether subjects differ.
+    workers: Cores to use.
     time_from_data: Whether "late" is read from the trials, or is the deadline or step 9.
     fixed: The values of parameters that are not fitted.
     priors: Frozen SciPy distributions that replace the declared priors, by parameter.
@@ -49,7 +50,7 @@ class PreparedData:
     data: Dataset
     formulas: Mapping[str, str] = field(default_factory=dict)
     population: bool = False
-    threads: int = 1
+    workers: int = 1
     time_from_data: bool = True
     fixed: Mapping[str, float] = field(default_factory=dict)
     priors: Mapping[str, Any] = field(default_factory=dict)

@@ -36,7 +36,7 @@ def as_subject(agent: Any, prepared: PreparedData, model: Model, seed: int) -> d
         for name, task in tasks.items()
     ]
     formulas = {"bound_log10": "condition"} if len(tasks) > 1 else {}
-    own = PreparedData(as_dataset(pd.concat(tables), tasks), formulas, threads=prepared.threads)
+    own = PreparedData(as_dataset(pd.concat(tables), tasks), formulas, workers=prepared.workers)
     fit = fit_model(own, model, seed)
     return estimates.means(fit, draws_by_parameter(fit))
 

@@ -27,6 +27,7 @@ from hetevidence_gym.experiments.reports.blocks import blocks_page
 from hetevidence_gym.experiments.reports.catalogue import (
     CALLS,
     CHOICES,
+    FAILED_CHECKS,
     FITTED_FLAWS,
     MEASURES,
     PANELS,
@@ -142,7 +143,7 @@ def write_report(
     page.sections = {name: [] for name in sections}
     for (section, _), made in zip(exhibits, drawn, strict=True):
         page.sections[section] += made
-    page.notices += _about_missing(missing)
+    page.notices += _about_missing(missing) + _about_failed_checks(conditions)
     page.findings = findings.score_findings(summary, conditions)
     if of_fit is None:
         notes = (note for _, each in results for note in each.record["score"].get("notes", ()))
@@ -247,6 +248,20 @@ def _open(folder: Path) -> tuple[str, Result | None, list[tuple[str, Result]], l
 
 def _about_missing(missing: list[str]) -> list[str]:
     return [f"This report is partial. Missing: {listed(missing, 20)}."] if missing else []
+
+
+def _about_failed_checks(conditions: list[ConditionTables]) -> list[str]:
+    failures = [
+        f"{each.name} ({row.check}: {row.value:.2g} against a limit of {row.limit:g})"
+        for each in conditions
+        if each.has(FAILED_CHECKS)
+        for row in each[FAILED_CHECKS].itertuples()
+    ]
+    if not failures:
+        return []
+    return [
+        f"The fit of the bound failed its own checks, so nothing is called: {listed(failures)}."
+    ]
 
 
 def _notices(runs: pd.DataFrame) -> list[str]:

@@ -9,7 +9,7 @@ from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.analyses.effects import beside_other_measures
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.fitting.bound.calls import CONFIDENCE
-from hetevidence_gym.experiments.fitting.bound.reading import is_lopsided
+from hetevidence_gym.experiments.fitting.bound.reading import is_lopsided, reading_of
 from hetevidence_gym.experiments.fitting.bound.shape import from_records
 from hetevidence_gym.experiments.reports.measures import (
     OPTIMAL_BOUND,
@@ -47,6 +47,12 @@ def _verdict(each: StoredRun) -> pd.DataFrame:
     return analyses.verdict(each.data, each.task, most_trials=each.most_trials_fitted)
 
 
+def _failed_checks(each: StoredRun) -> pd.DataFrame:
+    fitted = reading_of(each.data, each.most_trials_fitted).fitted()
+    rows = [] if fitted is None else [row for row in fitted.diagnostics if not row["passed"]]
+    return pd.DataFrame(rows, columns=["check", "value", "limit"])
+
+
 def _constant_curve(each: StoredRun) -> pd.DataFrame:
     return analyses.expected_evidence_at_decision(
         analyses.fit_constant_bound(each.trials, each.task)
@@ -73,6 +79,7 @@ FITTED_FLAWS = Measure(
     MeanOverSeeds(["parameter"], "estimate"),
     lambda seeds: "fit" not in seeds[0].result.record,
 )
+FAILED_CHECKS = Measure("failed_checks", _failed_checks, each_seed, FITTED_FLAWS.applies)
 
 PANELS = [
     Panel(
@@ -265,5 +272,6 @@ MEASURES = [
     CALLS,
     REFERENCES,
     FITTED_FLAWS,
+    FAILED_CHECKS,
     *{m.name: m for panel in PANELS for m in panel.needs}.values(),
 ]
