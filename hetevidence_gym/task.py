@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from hetevidence_gym.actions import NO_CHOICE as NO_CHOICE
 from hetevidence_gym.actions import Actions
 from hetevidence_gym.checks import InputError, is_list, known_keys, one_of, real, reals, whole
+from hetevidence_gym.evidence import Floats
 from hetevidence_gym.evidence.source import (
     MAX_HAZARD,
     Evidence,
-    Floats,
     build_evidence,
     checked_description,
 )

@@ -4,7 +4,7 @@ A decider's *confidence* is the chance, to an ideal observer of its samples, tha
 choice is one that pays most.
 """
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from hetevidence_gym.experiments.trials.intervals import Z95
 from hetevidence_gym.normative import ActiveRule, InTurn, OneStepValue, best_msprt
 from hetevidence_gym.normative.active.regions import values_on_the_triangle
 from hetevidence_gym.normative.active.rules import TIE, evenly_among_best
+from hetevidence_gym.normative.active.states import States
 from hetevidence_gym.task import NO_CHOICE
 
 _CONFIDENCE_BINS = 20
@@ -170,7 +171,7 @@ def sure_option_outcomes(trials: Table, task: ActiveTask) -> pd.DataFrame:
     played, (sure, risky) = as_active_trials(trials, task), _sure_and_risky(task)
     is_best = task.pay[:, risky] == task.pay[:, risky].max(axis=1, keepdims=True)
 
-    def leader_right(states: Any) -> Floats:
+    def leader_right(states: States) -> Floats:
         leading = evenly_among_best(states.choice_values[:, risky], TIE * task.stake)
         return np.asarray((leading * (states.beliefs @ is_best)).sum(axis=1))
 

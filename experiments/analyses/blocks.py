@@ -53,7 +53,7 @@ def regret_since_switch(trials: pd.DataFrame | BlockTrials, task: BlockTask) -> 
     return table.assign(accuracy=accuracy["accuracy"])
 
 
-def _binned_prior(prior_b: Any) -> Floats:
+def _binned_prior(prior_b: Floats) -> Floats:
     odds = np.log10(prior_b / (1 - prior_b))
     return np.asarray(((odds / _PRIOR_BIN_LOG10).round() * _PRIOR_BIN_LOG10).round(9) + 0.0)
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from hetevidence_gym.evidence import Floats
+from hetevidence_gym.evidence import Bools, Floats
 from hetevidence_gym.experiments.trials.intervals import bin_width, wilson
 from hetevidence_gym.task import Task
 
@@ -17,7 +18,7 @@ def binned(evidence_log10: Floats, task: Task) -> Floats:
     return np.asarray((np.round((evidence_log10 / width).round(6)) * width).round(9) + 0.0)
 
 
-def proportions(keys: dict[str, Any], happened: Any, name: str) -> pd.DataFrame:
+def proportions(keys: dict[str, Any], happened: Bools, name: str) -> pd.DataFrame:
     """The share of rows that `happened` in each group, with Wilson's interval."""
     groups = pd.DataFrame(keys | {name: happened}).groupby(list(keys))[name]
     table = groups.agg(count="size", **{name: "mean"}).reset_index()
@@ -25,7 +26,7 @@ def proportions(keys: dict[str, Any], happened: Any, name: str) -> pd.DataFrame:
     return table.assign(low=low, high=high)
 
 
-def means(keys: dict[str, Any], values: Any, name: str) -> pd.DataFrame:
+def means(keys: dict[str, Any], values: ArrayLike, name: str) -> pd.DataFrame:
     """The mean of `values` in each group, with its SD and Student's interval."""
     groups = pd.DataFrame(keys | {name: values}).groupby(list(keys))[name]
     table = groups.agg(count="count", **{name: "mean"}, sd="std").reset_index()
@@ -33,7 +34,9 @@ def means(keys: dict[str, Any], values: Any, name: str) -> pd.DataFrame:
     return table.assign(low=table[name] - half, high=table[name] + half)
 
 
-def clustered_means(keys: dict[str, Any], values: Any, name: str, cluster: Any) -> pd.DataFrame:
+def clustered_means(
+    keys: dict[str, Any], values: ArrayLike, name: str, cluster: ArrayLike
+) -> pd.DataFrame:
     """`means` for rows that are independent only of other clusters, such as blocks or trials."""
     rows = pd.DataFrame(keys | {name: values, "cluster": cluster})
     groups = rows.groupby(list(keys))[name]

@@ -41,7 +41,7 @@ class UsualState:
         design = self._design(lead, step)
         self._heights = np.linalg.lstsq(design.T @ design + bends.T @ bends, design.T @ states)[0]
 
-    def _design(self, lead: Floats, step: Floats) -> Any:
+    def _design(self, lead: Floats, step: Floats) -> Floats:
         of_lead, of_step = (
             BSpline.design_matrix(values.clip(*knots[[0, -1]]), np.pad(knots, 1, "edge"), 1)
             for values, knots in zip((lead, step), self._knots, strict=True)

@@ -17,7 +17,7 @@ from hetevidence_gym.checks import InputError, is_list
 from hetevidence_gym.cues import Cues
 from hetevidence_gym.dynamics import dynamics_of
 from hetevidence_gym.envs import native_env, scalar_env
-from hetevidence_gym.evidence import Ints
+from hetevidence_gym.evidence import Bools, Ints
 from hetevidence_gym.experiments.evaluation.intervening import Intervened
 from hetevidence_gym.experiments.evaluation.patience import Patience
 from hetevidence_gym.experiments.evaluation.seeing import (
@@ -143,11 +143,11 @@ class _Record:
         self._stimuli = StimulusLog()
 
     @property
-    def counted(self) -> Any:
+    def counted(self) -> Bools:
         """Whether each env still has an episode to play."""
         return self._episode < self._episodes
 
-    def add(self, taken_before: Ints, info: dict[str, Any], over: Any) -> Ints:
+    def add(self, taken_before: Ints, info: dict[str, Any], over: Bools) -> Ints:
         """Returns the envs that took a sample in this step."""
         trial = self._episode * self._length + self._position
         sampled = np.flatnonzero(self.counted & (info["samples"] > taken_before))

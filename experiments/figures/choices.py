@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
 from hetevidence_gym.experiments.figures.style import (
     BLACK,
@@ -30,7 +31,7 @@ def draw_evidence_at_decision(
     bound: pd.DataFrame | None = None,
     label: str = "decider",
     expected_label: str = "optimal policy",
-    color: Any = None,
+    color: ColorType | None = None,
 ) -> None:
     """`expected` is from `expected_evidence_at_decision`, and `bound` from `optimal_bound`."""
     table = common(table)
@@ -49,7 +50,7 @@ def draw_evidence_at_decision(
     whole_ticks(ax)
 
 
-def draw_optimal_bound(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_optimal_bound(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     ax.plot(table["step"], table["bound_log10"], "--", color=color or BLACK, label="optimal bound")
 
 
@@ -64,7 +65,7 @@ def draw_bound_by_step(
     table: pd.DataFrame,
     bound: pd.DataFrame | None = None,
     label: str = "decider",
-    color: Any = None,
+    color: ColorType | None = None,
 ) -> None:
     """`bound` is from `optimal_bound`."""
     if bound is not None:
@@ -85,7 +86,7 @@ def _draw_both_optimal_bounds(ax: Axes, bound: pd.DataFrame) -> None:
 
 
 def draw_bounds_by_side(
-    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, color: Any = None
+    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, color: ColorType | None = None
 ) -> None:
     """`bound` is from `optimal_bound`."""
     ax.axhline(0, color=GREY, lw=0.8)
@@ -98,7 +99,7 @@ def draw_bounds_by_side(
 
 
 def draw_bound_by_seed(
-    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, color: Any = None
+    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, color: ColorType | None = None
 ) -> None:
     """`table` stacks several of `bound_by_step`, and tells them apart by a `seed` column."""
     if bound is not None:
@@ -115,7 +116,7 @@ def draw_bound_by_seed(
     _label_bound_axes(ax)
 
 
-def draw_verdict(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_verdict(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     effects = list(table["effect"].unique())
     ax.axhline(0, color=GREY, lw=0.8)
     measures, each_look = table.groupby("measure", sort=False), looks(ax, color)
@@ -127,7 +128,7 @@ def draw_verdict(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
 
 
 def draw_sampling_probability(
-    ax: Axes, table: pd.DataFrame, color: Any = None, stages: tuple[str, ...] = ()
+    ax: Axes, table: pd.DataFrame, color: ColorType | None = None, stages: tuple[str, ...] = ()
 ) -> None:
     """`stages` names the steps, if as many: panels whose steps differ can then share a legend."""
     steps = table.groupby("step")
@@ -138,7 +139,7 @@ def draw_sampling_probability(
 
 
 def draw_accuracy_by_evidence(
-    ax: Axes, table: pd.DataFrame, label: str = "decider", color: Any = None
+    ax: Axes, table: pd.DataFrame, label: str = "decider", color: ColorType | None = None
 ) -> None:
     table = common(table).sort_values("abs_evidence_log10")
     with_bars(ax, table["abs_evidence_log10"], table, "accuracy", label=label, color=color)
@@ -146,7 +147,7 @@ def draw_accuracy_by_evidence(
     ax.set(xlabel="|evidence| at decision (log₁₀)", ylabel="accuracy")
 
 
-def draw_psychometric(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_psychometric(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     table = common(table)
     with_bars(ax, table["evidence_log10"], table, "p_choose_b", color=color)
     ax.set(xlabel="evidence at decision (log₁₀)", ylabel="P(choose B)", ylim=(-0.04, 1.04))
@@ -157,7 +158,7 @@ def draw_decision_times(
     table: pd.DataFrame,
     expected: pd.DataFrame | None = None,
     label: str = "decider",
-    color: Any = None,
+    color: ColorType | None = None,
 ) -> None:
     """`expected` is from `expected_evidence_at_decision`."""
     table, color = table.sort_values("samples"), colour_for(ax, color)
@@ -173,7 +174,10 @@ def draw_decision_times(
 
 
 def draw_stimulus_weights(
-    ax: Axes, table: pd.DataFrame, optimal: pd.DataFrame | None = None, color: Any = None
+    ax: Axes,
+    table: pd.DataFrame,
+    optimal: pd.DataFrame | None = None,
+    color: ColorType | None = None,
 ) -> None:
     """`optimal` is the same analysis of the optimal policy's trials."""
     ends = [table["true_log10"].min(), table["true_log10"].max()]
@@ -186,7 +190,10 @@ def draw_stimulus_weights(
 
 
 def draw_position_weights(
-    ax: Axes, table: pd.DataFrame, optimal: pd.DataFrame | None = None, color: Any = None
+    ax: Axes,
+    table: pd.DataFrame,
+    optimal: pd.DataFrame | None = None,
+    color: ColorType | None = None,
 ) -> None:
     """`optimal` is the same analysis of the optimal policy's trials."""
     for _, rows in () if optimal is None else optimal.groupby("samples"):
@@ -207,7 +214,7 @@ def draw_position_weights(
 
 
 def draw_regret_map(
-    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, color: Any = None
+    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, color: ColorType | None = None
 ) -> Any:
     """Returns the artist for a colour bar. `bound` is from `optimal_bound`."""
     if bound is not None:

@@ -1,11 +1,11 @@
 """Drawing a fit to subjects. Each takes an Axes and rows of the `Fit` table of the same name."""
 
 from textwrap import fill
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
 from hetevidence_gym.experiments.figures.style import BLACK, GREY, colour_for, series, with_bars
 
@@ -17,7 +17,7 @@ def _parameter(table: pd.DataFrame) -> str:
     return ", ".join(table["parameter"].unique())
 
 
-def draw_effects(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_effects(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     """One model's terms on one parameter. The intercept is left out."""
     table = table[table["term"] != "Intercept"]
     ax.axhline(0, color=GREY, lw=0.8)
@@ -30,7 +30,7 @@ def draw_effects(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     ax.set(xlim=(-0.5, len(table) - 0.5), ylabel=f"{kind} in {_parameter(table)}")
 
 
-def draw_subject_estimates(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_subject_estimates(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     """One model's estimates of one parameter, from the lowest subject to the highest."""
     table = table.sort_values("estimate")
     with_bars(ax, np.arange(len(table)) + 1, table, "estimate", color=colour_for(ax, color), ms=2.5)
@@ -43,7 +43,7 @@ def draw_subject_estimates(ax: Axes, table: pd.DataFrame, color: Any = None) -> 
         ax.set_ylim(low, min(high, table["estimate"].max() + reach))
 
 
-def draw_model_frequencies(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_model_frequencies(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     """`table` is `Fit.models` of a population."""
     table = table.dropna(subset="frequency")
     position = np.arange(len(table))
@@ -59,7 +59,7 @@ def draw_model_frequencies(ax: Axes, table: pd.DataFrame, color: Any = None) -> 
     ax.set(ylim=(-0.03, 1.05), ylabel="share, or chance")
 
 
-def draw_regret_sources(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_regret_sources(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     """The mean as a bar, and each subject as a dot."""
     shares = table.drop(columns=["subject", "total"])
     position = np.arange(shares.shape[1])

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
+from matplotlib.typing import ColorType
 
 from hetevidence_gym.experiments.figures.style import (
     BLACK,
@@ -26,7 +27,7 @@ _PUSHED = {
 
 
 def draw_principal_components(
-    ax: Axes, table: pd.DataFrame, colour: str = "evidence_log10", color: Any = None
+    ax: Axes, table: pd.DataFrame, colour: str = "evidence_log10", color: ColorType | None = None
 ) -> Any:
     """`colour` is "evidence_log10" or "step". Returns the artist for a colour bar."""
     table = table[(table["count"] >= 3) & (table["component"] <= 2)]
@@ -47,7 +48,7 @@ def draw_principal_components(
     return points
 
 
-def draw_linear_readout(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_linear_readout(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     """An optional `network` column sets several networks side by side."""
     quantities = list(table["quantity"].unique())
     networks = table.groupby("network", sort=False) if "network" in table else [("network", table)]
@@ -59,7 +60,7 @@ def draw_linear_readout(ax: Axes, table: pd.DataFrame, color: Any = None) -> Non
     ax.set(xlim=(-0.5, len(quantities) - 0.5), ylabel="held-out R²", ylim=(0, 1.05))
 
 
-def draw_critic_values(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_critic_values(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     table = common(table).sort_values("evidence_log10")
     with_interval(ax, table, "evidence_log10", "value", label="critic", color=color)
     ax.plot(
@@ -68,7 +69,7 @@ def draw_critic_values(ax: Axes, table: pd.DataFrame, color: Any = None) -> None
     ax.set(xlabel=EVIDENCE, ylabel="expected return from here")
 
 
-def draw_causal_push(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_causal_push(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     ax.axhline(0, color=GREY, lw=0.8)
     for (axis, rows), look in zip(
         table.groupby("axis", sort=False), looks(ax, color), strict=False
@@ -78,7 +79,10 @@ def draw_causal_push(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
 
 
 def draw_learning_curve(
-    ax: Axes, table: pd.DataFrame, optimal_value: float | None = None, color: Any = None
+    ax: Axes,
+    table: pd.DataFrame,
+    optimal_value: float | None = None,
+    color: ColorType | None = None,
 ) -> None:
     millions = table.assign(episodes=table["episodes"] / 1e6)
     with_interval(ax, millions, "episodes", "mean_return", label="training return", color=color)
@@ -87,7 +91,7 @@ def draw_learning_curve(
     ax.set(xlabel="episodes (millions)", ylabel="mean return")
 
 
-def draw_slow_points(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_slow_points(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     ax.axhline(1, color=GREY, lw=0.8)
     names = {
         "eigenvalue": "share kept in a step",
@@ -100,21 +104,21 @@ def draw_slow_points(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
     ax.update_datalim([(0, 0)])
 
 
-def draw_stimulus_moves(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_stimulus_moves(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     ends = [table["true_log10"].min(), table["true_log10"].max()]
     ax.plot(ends, ends, "--", color=BLACK, label="equal to the true weight")
     with_bars(ax, table["true_log10"], table, "move_log10", label="measured", color=color)
     ax.set(xlabel="true weight (log₁₀)", ylabel="move of the policy, scaled")
 
 
-def draw_unit_lesions(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_unit_lesions(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     table = table.sort_values("added_regret", ascending=False)
     ax.axhline(0, color=GREY, lw=0.8)
     with_bars(ax, range(1, len(table) + 1), table, "added_regret", color=color, ms=2.5)
     ax.set(xlabel="units, most harmful first", ylabel="added regret a trial")
 
 
-def draw_checkpoint_regret(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_checkpoint_regret(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     """`table` is `checkpoints.csv`."""
     table = table.drop_duplicates("checkpoint")
     ax.loglog(table["episodes"], table["regret"], "o-", color=color)
@@ -124,7 +128,7 @@ def draw_checkpoint_regret(ax: Axes, table: pd.DataFrame, color: Any = None) -> 
 
 
 def draw_checkpoint_bounds(
-    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, color: Any = None
+    ax: Axes, table: pd.DataFrame, bound: pd.DataFrame | None = None, color: ColorType | None = None
 ) -> None:
     """`table` is `checkpoints.csv`, and `bound` is from `optimal_bound`."""
     last = int(table["step"].max())

@@ -1,11 +1,10 @@
 """Drawing the task and its optimum. Each takes an Axes and the table of the same name."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
 from hetevidence_gym.experiments.figures.style import (
     BLUE,
@@ -26,7 +25,7 @@ _SHAPES = {
 }
 
 
-def draw_stimulus_table(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_stimulus_table(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     table, discrete = table.sort_values("weight_log10"), "stimulus" in table
     for column, colour, marker in (("p_a", BLUE, "o"), ("p_b", RED, "s")):
         label = f"when the target is {column[-1].upper()}"
@@ -36,7 +35,7 @@ def draw_stimulus_table(ax: Axes, table: pd.DataFrame, color: Any = None) -> Non
 
 
 def draw_study_thresholds(
-    ax: Axes, table: pd.DataFrame, varied: str, axis: str, color: Any = None
+    ax: Axes, table: pd.DataFrame, varied: str, axis: str, color: ColorType | None = None
 ) -> None:
     """`varied` is "cost" or "urgency", and `axis` is "sweep" or "elapsed"."""
     curves = table[(table["varied"] == varied) & (table["axis"] == axis)].groupby("value")
@@ -48,7 +47,7 @@ def draw_study_thresholds(
     whole_ticks(ax)
 
 
-def draw_bound_shape_map(ax: Axes, table: pd.DataFrame, color: Any = None) -> None:
+def draw_bound_shape_map(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     """One cost's rows. A marker's area grows with the change over ten samples."""
     for shape, (colour, marker) in _SHAPES.items():
         if len(rows := table[table["shape"] == shape]):

@@ -1,14 +1,15 @@
 """Drawing a power analysis."""
 
-from typing import Any
-
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
 from hetevidence_gym.experiments.figures.style import GREY, looks, whole_ticks, with_bars
 
 
-def draw_power(ax: Axes, table: pd.DataFrame, level: float = 0.05, color: Any = None) -> None:
+def draw_power(
+    ax: Axes, table: pd.DataFrame, level: float = 0.05, color: ColorType | None = None
+) -> None:
     """`table` is `power.csv`."""
     ax.axhline(0.8, color=GREY, lw=0.8)
     ax.axhline(level, color=GREY, lw=0.8, ls="--", label="the level of false alarms")

@@ -15,6 +15,8 @@ from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import Formatter, MaxNLocator, NullFormatter
+from matplotlib.typing import ColorType
+from numpy.typing import ArrayLike
 
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
     "#0072B2",
@@ -56,7 +58,7 @@ def series(index: int) -> dict[str, Any]:
     return {"color": SERIES[index % len(SERIES)], "marker": MARKERS[index % len(MARKERS)]}
 
 
-def colour_for(ax: Axes, color: Any) -> Any:
+def colour_for(ax: Axes, color: ColorType | None) -> Any:
     """`color` or, if that is None, the next in the Axes' own cycle."""
     if color is not None:
         return color
@@ -65,17 +67,17 @@ def colour_for(ax: Axes, color: Any) -> Any:
     return probe.get_color()
 
 
-def looks(ax: Axes, color: Any) -> Iterator[dict[str, Any]]:
+def looks(ax: Axes, color: ColorType | None) -> Iterator[dict[str, Any]]:
     """For one series after another: the Axes' colours in turn, or `color` for all."""
     return ({"color": colour_for(ax, color), "marker": each} for each in itertools.cycle(MARKERS))
 
 
-def shades(color: Any, otherwise: str) -> Any:
+def shades(color: ColorType | None, otherwise: str) -> Any:
     return otherwise if color is None else LinearSegmentedColormap.from_list("", ["#eeeeee", color])
 
 
 @contextmanager
-def _within_reason(ax: Axes, x: Any, table: pd.DataFrame, y: str) -> Iterator[None]:
+def _within_reason(ax: Axes, x: ArrayLike, table: pd.DataFrame, y: str) -> Iterator[None]:
     """One huge interval runs off the axes, and does not squash the rest."""
     before = ax.dataLim.frozen()
     yield
@@ -97,7 +99,7 @@ def with_interval(ax: Axes, table: pd.DataFrame, x: str, y: str, **line: Any) ->
         ax.fill_between(table[x], table["low"], table["high"], color=line["color"], alpha=0.2, lw=0)
 
 
-def with_bars(ax: Axes, x: Any, table: pd.DataFrame, y: str, **line: Any) -> None:
+def with_bars(ax: Axes, x: ArrayLike, table: pd.DataFrame, y: str, **line: Any) -> None:
     """Points, and their `low` to `high` as bars."""
     line = {"marker": "o", "ls": ""} | line | {"color": colour_for(ax, line.get("color"))}
     ax.plot(x, table[y], **line)

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from hetevidence_gym import progress
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, flag, one_of, seed_value, whole
+from hetevidence_gym.evidence import Ints
 from hetevidence_gym.experiments.fitting import arguments, careless, cautions, predictive, preparing
 from hetevidence_gym.experiments.fitting import responses as further
 from hetevidence_gym.experiments.fitting.active.fit import fit_active
@@ -294,7 +295,7 @@ def _as_stored(options: Options) -> dict[str, Any]:
     return dict(json.loads(json.dumps(own, default=lambda each: np.asarray(each).tolist())))
 
 
-def _folds(data: Dataset, count: int, rng: np.random.Generator) -> Any:
+def _folds(data: Dataset, count: int, rng: np.random.Generator) -> Ints:
     """Each subject's trials are spread evenly over the folds."""
     fold = np.empty(len(data), np.intp)
     fold[np.lexsort((rng.permutation(len(data)), data.subjects[0]))] = np.arange(len(data)) % count

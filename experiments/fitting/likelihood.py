@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.fitting.prepared import ConditionTrials
 from hetevidence_gym.experiments.fitting.problem import Problem
 from hetevidence_gym.experiments.inference.hierarchy import Evaluated
@@ -35,7 +35,7 @@ class _Piece(NamedTuple):
 class DataLikelihood:
     """Of the trials that are `used`, or of all."""
 
-    def __init__(self, problem: Problem, used: Any = None) -> None:
+    def __init__(self, problem: Problem, used: Bools | None = None) -> None:
         self._problem, self._used, self._distinct = problem, used, []
         for part, model in zip(problem.prepared.parts, problem.models, strict=True):
             chosen = np.flatnonzero(np.ones(len(part.rows)) if used is None else used[part.rows])
@@ -100,7 +100,7 @@ class DataLikelihood:
             found[:, part.rows] = found[:, part.rows[twin]] * self._is_used(part)
         return found
 
-    def _is_used(self, part: ConditionTrials) -> Any:
+    def _is_used(self, part: ConditionTrials) -> Bools | bool:
         return True if self._used is None else self._used[part.rows]
 
     def _pieces(self, draws: int) -> Iterator[_Piece]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq, minimize_scalar
 
-from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.replay import replay
 from hetevidence_gym.experiments.fitting import estimates
@@ -68,7 +68,7 @@ class ReplayedNetwork:
         chances = np.maximum((1 - lapse) * self._own + lapse * self._lapsed, 1e-12)
         return np.bincount(self._trial, np.log(chances), self._count).astype(float)
 
-    def best_lapse(self, used: Any = slice(None)) -> float:
+    def best_lapse(self, used: Bools | slice = slice(None)) -> float:
         def loss(lapse: float) -> float:
             return -float(self.by_trial(lapse)[used].sum())
 

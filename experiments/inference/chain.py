@@ -5,12 +5,12 @@ likelihood to site, refits the sites, and solves for the population. Averaging r
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from hetevidence_gym.evidence import Floats
+from hetevidence_gym.evidence import Bools, Floats
 from hetevidence_gym.experiments.inference.approach import Start, approach, followed, spanning_noise
 from hetevidence_gym.experiments.inference.hierarchy import Evaluated, Hierarchy, LogLikelihood
 from hetevidence_gym.experiments.inference.moments import Moments
@@ -85,7 +85,7 @@ class Chain:
         self.gaussian, self.centre, self._rounds = gaussian, centre, 0
         self._recent = Moments.implied_by(gaussian)
 
-    def take_subjects(self, chosen: Any, other: "Chain") -> None:
+    def take_subjects(self, chosen: Bools, other: "Chain") -> None:
         """They move to where the other chain has them."""
         if not chosen.any():
             return
@@ -149,7 +149,7 @@ class Chain:
         log_weights = values - before.sites.value_at(points) - (points * lag).sum(axis=2)
         return np.asarray(softmax(log_weights, axis=0))
 
-    def _tamed(self, points: Floats, found: Evaluated) -> tuple[Evaluated, Any]:
+    def _tamed(self, points: Floats, found: Evaluated) -> tuple[Evaluated, Bools]:
         """A draw far beyond a wall must not outweigh all that came before it."""
         before = self.gaussian
         expected = before.sites.gradient_at(points)
@@ -184,7 +184,7 @@ class Window:
         while len(self._runs) > 2 and sum(n for n, _ in self._runs[1:]) >= _KEPT * self._rounds:
             del self._runs[0]
 
-    def take_subjects(self, chosen: Any, other: "Window") -> None:
+    def take_subjects(self, chosen: Bools, other: "Window") -> None:
         """Their rounds so far were spent on a lower peak, and must not be averaged."""
         for index, (rounds, own) in enumerate(self._runs):
             moments = by_subject(chosen, other._runs[index][1].moments, own.moments)

@@ -83,7 +83,7 @@ def infer(
     )
     draws = effort.evidence_draws if is_population or asked_for is None else None
     finished = partial(_finished, log_likelihood=log_likelihood, evidence_draws=draws, rng=rng)
-    if distance(standing.ends[0], standing.ends[1]) <= _LIMIT:
+    if standing.apart <= _LIMIT:
         found = standing.middle
         if standing.has_split_subject:  # the mean of two peaks is neither
             found = pair.ranked([*standing.ends, found], 16)[0][1].gaussian
@@ -105,14 +105,14 @@ def infer(
 def _settled(pair: Pair, effort: Effort, aim: float) -> tuple[Standing, Floats]:
     """Where the chains end, and how much of each subject's log evidence was found only late."""
     ends, missed = pair.warm_up(), pair.found_last
-    if distance(*ends) > 2 * _LIMIT:
+    if distance(ends[0], ends[1]) > 2 * _LIMIT:
         missed = np.maximum(
             missed, pair.leave_lower_peaks(ends, _FEWEST_DRAWS, at_rest=False).newly_found
         )
     compared_at, are_level, had_last_chance = 0, False, False
     while True:
         standing = pair.run()
-        is_split = distance(*standing.ends) > _LIMIT or standing.has_split_subject
+        is_split = standing.apart > _LIMIT or standing.has_split_subject
         if max(standing.disagreement, standing.drift) <= aim and (are_level or not is_split):
             return standing, missed
         rest_apart = standing.disagreement > _LIMIT and standing.drift <= aim

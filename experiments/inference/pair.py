@@ -26,6 +26,11 @@ class Standing(NamedTuple):
     judged: Sequence[int] | None  # the coefficients in which the chains must agree, if not all
 
     @property
+    def apart(self) -> float:
+        """In any coefficient, judged or not."""
+        return distance(self.ends[0], self.ends[1])
+
+    @property
     def disagreement(self) -> float:
         return distance(self.ends[0], self.ends[1], self.judged)
 
@@ -35,12 +40,12 @@ class Standing(NamedTuple):
 
     @property
     def has_split_subject(self) -> bool:
-        """Whether the chains have any subject on different peaks."""
+        """Whether any subject is on different peaks, and does not just follow the population."""
         one, other = self.ends
         variances = np.einsum("sdd->sd", one.point_covariances + other.point_covariances)
-        apart = one.point_means - other.point_means - one.hierarchy.design @ (one.mean - other.mean)
-        both = np.minimum(apart**2, (one.point_means - other.point_means) ** 2)
-        return bool((both > 3 * variances).any())
+        apart = one.point_means - other.point_means
+        on_its_own = apart - one.hierarchy.design @ (one.mean - other.mean)
+        return bool((np.minimum(apart**2, on_its_own**2) > 3 * variances).any())
 
 
 class Comparison(NamedTuple):

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logsumexp, ndtri, softmax, stdtrit
 
-from hetevidence_gym.evidence import Floats
+from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.inference.chain import steadied
 from hetevidence_gym.experiments.inference.evidence import shrunk_gap
 from hetevidence_gym.experiments.inference.hierarchy import LogLikelihood
@@ -76,7 +76,7 @@ class Posterior:
     def passed(self) -> bool:
         return all(each.passed for each in self.checks)
 
-    def points_without(self, left_out: Any) -> Points:
+    def points_without(self, left_out: Bools) -> Points:
         """Each subject's posterior in a population that lacks the coefficients `left_out`."""
         if not np.any(left_out):
             return self.points
@@ -145,7 +145,7 @@ def _evenly_spread(count: int, dimensions: int, rng: np.random.Generator) -> Flo
     return np.asarray(spread.clip(1e-9, 1 - 1e-9))
 
 
-def _resampled(log_weights: Floats, count: int) -> Any:
+def _resampled(log_weights: Floats, count: int) -> Ints:
     positions = (np.arange(count) + 0.5) / count
     return np.searchsorted(softmax(log_weights).cumsum(), positions).clip(max=len(log_weights) - 1)
 

@@ -7,11 +7,12 @@ form. In the comments D is the diagonal matrix of SDs, and H a site's curvature.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hetevidence_gym.evidence import Floats
+from hetevidence_gym.evidence import Bools, Floats
 from hetevidence_gym.experiments.inference.hierarchy import Hierarchy, log_gaussian
 
 # A likelihood may be convex in places, but a stand-in must not cancel more of the prior than this.
@@ -19,7 +20,7 @@ _MOST_CONVEXITY = 0.6
 Arrays = TypeVar("Arrays", bound=tuple[Floats, ...])
 
 
-def times(matrices: Any, vectors: Floats) -> Any:
+def times(matrices: NDArray[np.floating], vectors: Floats) -> Floats:
     return (matrices @ vectors[..., None])[..., 0]
 
 
@@ -36,7 +37,7 @@ def from_axes(axes: Floats, sizes: Floats) -> Floats:
     return np.asarray((axes * sizes[..., None, :]) @ axes.mT)
 
 
-def by_subject(chosen: Any, new: Arrays, old: Arrays) -> Arrays:
+def by_subject(chosen: Bools, new: Arrays, old: Arrays) -> Arrays:
     """`new` for the `chosen` subjects, and `old` for the rest. Both are named tuples of arrays."""
     pairs = zip(new, old, strict=True)
     return type(old)(*(np.where(chosen, a.T, b.T).T for a, b in pairs))

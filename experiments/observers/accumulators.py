@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -70,7 +69,7 @@ class Leaky(Accumulator):
             transform=Linear(lowest, 0.95, -lowest / 20),
         )
 
-    def kept(self, values: Values, samples: Samples) -> Any:
+    def kept(self, values: Values, samples: Samples) -> Floats | float:
         kept = 1 - values["leak"] + np.zeros(len(samples.step))
         # The least leak allowed takes until the late step to reach the most growth. A rare trial
         # that goes on for far longer stops growing there.
@@ -79,7 +78,7 @@ class Leaky(Accumulator):
         kept[late] = np.exp(np.clip(_MOST_GROWTH - samples.step[late] * growth, 0, growth))
         return kept
 
-    def weight(self, values: Values, samples: Samples) -> Any:
+    def weight(self, values: Values, samples: Samples) -> Floats | float:
         power, (sizes, chances) = values.get("weight_power", 1.0), self._sizes
         if np.all(power == 1) or not len(sizes):
             return samples.weight_log10
@@ -128,7 +127,7 @@ class LeakyWithOwnWeights(Leaky):
         )
         return [self._leak, *own]
 
-    def weight(self, values: Values, samples: Samples) -> Any:
+    def weight(self, values: Values, samples: Samples) -> Floats | float:
         weight = samples.weight_log10
         for index in self._free:
             weight = np.where(samples.stimulus == index, values[f"weight_{index}_log10"], weight)
@@ -142,5 +141,5 @@ class Memoryless(Leaky):
     def parameters(self) -> Sequence[Parameter]:
         return [each for each in super().parameters if each.flaw != "leak"]
 
-    def kept(self, values: Values, samples: Samples) -> Any:
+    def kept(self, values: Values, samples: Samples) -> Floats | float:
         return 0.0

@@ -1,8 +1,8 @@
 """What goes into the compiled likelihood and comes out. Importing this does not load numba."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.evidence import Bools, Floats, Ints
 
 # How a trial ended.
 ENDINGS = 4
@@ -114,7 +114,7 @@ class Plan(NamedTuple):
     move_chance: Floats
     # An entry a step.
     cost_share: Floats
-    times_out: Any
+    times_out: Bools
     # For all.
     timeout: float
     first_free: int

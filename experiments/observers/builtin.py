@@ -1,12 +1,11 @@
 """The models that ship. docs/models.md gives their equations."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from hetevidence_gym.checks import one_of
-from hetevidence_gym.evidence import Ints
+from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.observers.accumulators import Memoryless
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.optimal import SoftOptimal
@@ -100,7 +99,7 @@ class ShapedBound(Bound):
             ]
         return parameters
 
-    def height(self, values: Values, step: Ints) -> Any:
+    def height(self, values: Values, step: Ints) -> Floats | float:
         elapsed, height = np.maximum(step - 1, 0), values["bound_log10"]
         if self._rises:
             rate = -1 / values["rise_steps"]

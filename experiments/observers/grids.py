@@ -1,12 +1,11 @@
 """The grids on which the likelihood carries the noise in the sum, and the offset of the bound."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from hetevidence_gym.evidence import Floats
+from hetevidence_gym.evidence import Bools, Floats
 
 
 def gaussian_grid(count: int, gap: float) -> Floats:
@@ -24,7 +23,7 @@ _FEW_OFFSETS = np.stack([_NODES, _WEIGHTS / _WEIGHTS.sum()])
 _NARROW = 0.5  # the offset's SD, as a share of the blur that it is seen through
 
 
-def bound_grids(sd: Floats, blur: Floats) -> list[tuple[Floats, Any]]:
+def bound_grids(sd: Floats, blur: Floats) -> list[tuple[Floats, Bools]]:
     """Each grid of offsets, and which sets of values use it. A narrow offset needs few points."""
     if not sd.any():
         return [(ONE_POINT, sd == 0)]

@@ -62,6 +62,11 @@ def _stopping_terms(model: Model, rules: Values, steps: int) -> tuple[Floats, ..
     return stop, side, steepness, side_steepness, leads
 
 
+def _for_the_kernel(array: Floats) -> Floats:
+    """One that is read-only or strided would make it compile anew."""
+    return np.require(array, float, ["C", "W"])
+
+
 def _stacked(tables: list[Floats], like: Floats) -> Floats:
     return np.array(tables, float).reshape(-1, *like.shape)
 
@@ -90,7 +95,7 @@ class _StageTerms:
         parts = weights.either[..., waits], weights.chosen[..., waits], weights.undecided[..., None]
         return np.concatenate(parts, axis=-1)
 
-    def _log_factor(self, index: int, values: Values) -> Any:
+    def _log_factor(self, index: int, values: Values) -> Floats | float:
         stage = self.stages[index]
         own = {each.name: values[each.name][self.cell] for each in stage.parameters}
         return stage.log_factor(own, self.seen)
@@ -225,7 +230,7 @@ def worked_out(
         seen.length,
         seen.ending,
         seen.choice,
-        seen.head_start,
+        _for_the_kernel(seen.head_start),
         cell,
         stages.cell,
         rating.packed,
@@ -235,8 +240,8 @@ def worked_out(
         weights=stages.packed,
         longest_wait=stages.longest_wait,
         rule=rule,
-        stop=np.require(stop, float, ["C", "W"]),
-        side=np.require(side, float, ["C", "W"]),
+        stop=_for_the_kernel(stop),
+        side=_for_the_kernel(side),
         stop_slopes=_stacked([each[0] for each in of_stopping.values()], stop),
         side_slopes=_stacked([each[1] for each in of_stopping.values()], side),
         first_lead=float(leads[0]),

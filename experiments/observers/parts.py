@@ -54,7 +54,7 @@ class Samples(NamedTuple):
     step: Ints  # the samples before it
 
 
-def fading(task: Task, ideal_log10: Floats, step: Ints) -> tuple[Any, Any]:
+def fading(task: Task, ideal_log10: Floats, step: Ints) -> tuple[Floats | float, Floats | float]:
     """The slope and intercept of how evidence fades before a sample, near an ideal observer's.
 
     A subject's sum fades along this tangent. With no flaw it then stays the ideal one, and the
@@ -73,10 +73,10 @@ class Accumulator(Part):
     As it stands, this adds up the true weights perfectly.
     """
 
-    def kept(self, values: Values, samples: Samples) -> Any:
+    def kept(self, values: Values, samples: Samples) -> Floats | float:
         return 1.0
 
-    def weight(self, values: Values, samples: Samples) -> Any:
+    def weight(self, values: Values, samples: Samples) -> Floats | float:
         return samples.weight_log10
 
 
@@ -133,7 +133,7 @@ class Bound(Stopping):
     floor = 0.0
 
     @abstractmethod
-    def height(self, values: Values, step: Ints) -> Any:
+    def height(self, values: Values, step: Ints) -> Floats | float:
         """The bound after `step` samples. Below 0 it counts as 0."""
 
     @property

@@ -1,12 +1,11 @@
 """Playing a model through many trials at once, a step at a time."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
-from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.parts import Samples, Values, fading
 from hetevidence_gym.experiments.observers.stages import Answer, Moment, Response
@@ -25,12 +24,12 @@ class TrialStates:
     bound_offset: Floats
     decision: Ints  # a side, or NO_CHOICE until it has decided
     decided_at: Ints
-    guessed: Any  # whether its latest answer was a lapse
+    guessed: Bools  # whether its latest answer was a lapse
 
-    def __getitem__(self, rows: Any) -> "TrialStates":
+    def __getitem__(self, rows: Ints | Bools) -> "TrialStates":
         return TrialStates(**{name: each[rows] for name, each in vars(self).items()})
 
-    def __setitem__(self, rows: Any, other: "TrialStates") -> None:
+    def __setitem__(self, rows: Ints | Bools, other: "TrialStates") -> None:
         for name, each in vars(self).items():
             each[rows] = getattr(other, name)
 
@@ -47,7 +46,9 @@ class Player:
         for stage in model.all_stages:
             self._share_of_stops *= stage.share_of_stops(values)
 
-    def begin(self, cell: Ints, rng: np.random.Generator, head_start: Any = 0.0) -> TrialStates:
+    def begin(
+        self, cell: Ints, rng: np.random.Generator, head_start: Floats | float = 0.0
+    ) -> TrialStates:
         offset = self.values["bound_sd_log10"][cell] * rng.standard_normal(len(cell))
         zeros, (total, ideal) = np.zeros(len(cell), np.intp), np.zeros((2, len(cell))) + head_start
         undecided = zeros + NO_CHOICE, zeros.copy(), zeros > 0
@@ -69,7 +70,9 @@ class Player:
         )
         states.step = states.step + 1
 
-    def act(self, states: TrialStates, rng: np.random.Generator, must_answer: Any = False) -> Ints:
+    def act(
+        self, states: TrialStates, rng: np.random.Generator, must_answer: Bools | bool = False
+    ) -> Ints:
         lead, stop, side = self._log_odds(states)
         at_deadline, must_answer = ~self.task.shows_at(states.step), np.asarray(must_answer)
         free = (states.step >= self.task.min_samples) & ~at_deadline & ~must_answer
@@ -93,7 +96,7 @@ class Player:
         return np.where(moment.answers | must_answer, moment.side, SAMPLE)
 
     def responses(
-        self, ended: TrialStates, choice: Ints, imposed: Any, rng: np.random.Generator
+        self, ended: TrialStates, choice: Ints, imposed: Bools, rng: np.random.Generator
     ) -> dict[str, Floats]:
         """The further columns, from each trial's state when it ended."""
         stages = [each for each in self.model.all_stages if isinstance(each, Response)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.observers import arrays
 from hetevidence_gym.experiments.observers.parts import Samples, fading
 from hetevidence_gym.experiments.trials.base import positions_within
@@ -22,7 +22,7 @@ class Sequences:
     length: Ints
     ending: Ints
     choice: Ints
-    informative: Any
+    informative: Bools
     overruns: Ints  # samples asked for from the deadline on
     chose_at_deadline: Ints
     head_start: Floats
@@ -56,7 +56,7 @@ class Sequences:
             overruns=(trials.samples - length.astype(np.intp) + trials.timed_out)
             * reached_deadline,
             chose_at_deadline=(reached_deadline & answered).astype(np.intp),
-            head_start=trials.head_start.copy(),  # if read-only, the kernel would compile anew
+            head_start=trials.head_start,
             responses=responses or {},
             samples=Samples(task.source.weight_log10(stimuli), stimuli, step),
             strength=np.broadcast_to(task.strength_at(step), len(step)),

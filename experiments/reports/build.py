@@ -11,7 +11,6 @@ import pandas as pd
 
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, known_keys
-from hetevidence_gym.experiments.analyses.effects import BOUND
 from hetevidence_gym.experiments.evaluation.results import FAR_FROM_OPTIMUM, RECORD, Result
 from hetevidence_gym.experiments.fitting.active.result import RECORD_KEY
 from hetevidence_gym.experiments.processes import (
@@ -20,24 +19,22 @@ from hetevidence_gym.experiments.processes import (
     ignore_progress,
     workers_kept,
 )
-from hetevidence_gym.experiments.reports import findings, methods, overview, task_exhibits
+from hetevidence_gym.experiments.reports import findings, methods, overview, tables, task_exhibits
 from hetevidence_gym.experiments.reports.active import active_page
 from hetevidence_gym.experiments.reports.analysis import YOUR_OWN
 from hetevidence_gym.experiments.reports.blocks import blocks_page
 from hetevidence_gym.experiments.reports.catalogue import (
-    CALLS,
     CHOICES,
     FAILED_CHECKS,
     FITTED_FLAWS,
     MEASURES,
     PANELS,
-    REFERENCES,
     VERDICT,
 )
-from hetevidence_gym.experiments.reports.measures import FITTED_DECISIONS, ConditionTables, stacked
+from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.names import Names
 from hetevidence_gym.experiments.reports.network_panels import NETWORK, network_findings
-from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence, table_exhibit
+from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence
 from hetevidence_gym.experiments.reports.panels import Panel
 from hetevidence_gym.experiments.reports.power_page import write_power_report
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings
@@ -45,7 +42,7 @@ from hetevidence_gym.experiments.reports.subjects import SUBJECTS, FitReport
 from hetevidence_gym.experiments.reports.wording import listed
 from hetevidence_gym.experiments.sweeps.folder import MANIFEST, Entry, SweepFolder, stored_runs
 from hetevidence_gym.experiments.sweeps.power import SUMMARY
-from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
+from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table
 from hetevidence_gym.formats import DamagedError
 from hetevidence_gym.task import Task
 
@@ -119,7 +116,7 @@ def write_report(
     runs = run_table(results)
     summary = condition_table(runs)
 
-    exhibits: list[tuple[str, _Job]] = [(_SCORES, partial(_scores, summary, conditions))]
+    exhibits: list[tuple[str, _Job]] = [(_SCORES, partial(tables.scores, summary, conditions))]
     exhibits += [(SUBJECTS, job) for job in (of_fit.jobs() if of_fit else ())]
     exhibits += [
         (panel.section, partial(panel.exhibits, conditions))
@@ -127,9 +124,9 @@ def write_report(
         if stopping or not panel.of_stopping
     ]
     if stopping:
-        exhibits.append((VERDICT, partial(_calls, conditions, of_fit is None)))
+        exhibits.append((VERDICT, partial(tables.calls, conditions, of_fit is None)))
     if any(each.has(FITTED_FLAWS) for each in conditions):
-        exhibits.append((VERDICT, partial(_flaws, conditions)))
+        exhibits.append((VERDICT, partial(tables.flaws, conditions)))
     exhibits += [(_OPTIMUM, job) for job in _about_the_task(conditions, stopping, of_fit is None)]
     kinds = ("svg", "png", "pdf") if of_fit else ("svg", "png")
     are_networks = all(result.has_agent for _, result in results)
@@ -220,7 +217,7 @@ def _about_the_task(
     if of_agents:
         jobs.append(task_exhibits.thresholds)
     if stopping:
-        jobs.append(partial(_references, conditions))
+        jobs.append(partial(tables.references, conditions))
     return jobs
 
 
@@ -275,80 +272,3 @@ def _notices(runs: pd.DataFrame) -> list[str]:
         for text, column in problems.items()
         if runs[column].any()
     ]
-
-
-def _scores(summary: pd.DataFrame, conditions: list[ConditionTables]) -> Exhibit:
-    caption = (
-        "Regret adds up, over a trial's actions, the expected return that each gave up against the "
-        "best action for the evidence seen. It does not count which choices happened to be right, "
-        "so it matches the shortfall in return only if the samples came from this task. Accuracy "
-        "counts a trial with no choice as an error."
-    )
-    if summary["seeds"].max() > 1:
-        caption += (
-            " Rows are means over seeds. Here and in the figures, intervals are 95% across seeds, "
-            "and in the figures never narrower than a single run's."
-        )
-    else:
-        caption += " Intervals in the figures are 95%, over trials."
-    if not conditions[0].has(REFERENCES):
-        return table_exhibit(
-            "scores", "Against the optimum", caption, summary, shown_scores(summary)
-        )
-    loss = summary["condition"].map(findings.constant_bound_regrets(conditions))
-    shown = shown_scores(summary).assign(**{"best constant bound loses": loss.map("{:.5f}".format)})
-    table = summary.assign(best_constant_bound_regret=loss)
-    return table_exhibit("scores", "Against the optimum", caption, table, shown)
-
-
-def _calls(conditions: list[ConditionTables], of_agents: bool) -> Exhibit:
-    calls = stacked(conditions, CALLS)
-
-    def tally(each: pd.Series) -> str:
-        counts = each.value_counts().items()
-        return ", ".join(
-            f"{call} ({n} of {len(each)})" if len(each) > 1 else call for call, n in counts
-        )
-
-    keys = ["condition", "effect"]
-    sizes = calls.groupby([*keys, "measure"], sort=False)["size_log10"].mean().round(2)
-    shown = sizes.unstack(sort=False).map(
-        lambda size: "" if pd.isna(size) else f"{size + 0.0:+.2f}"
-    )
-    shown["verdict on the bound"] = (
-        calls[calls["measure"] == BOUND].groupby(keys)["finding"].agg(tally)
-    )
-    caption = (
-        "Sizes are in log₁₀ units. An effect is called only if its interval excludes 0 and it is "
-        "at least 0.05, so a constant bound gets a call at most 5% of the time. “Not found” does "
-        "not rule out an effect within the interval."
-    )
-    if of_agents:
-        caption += f" Flaws are fitted to about {FITTED_DECISIONS:,} of each run's decisions."
-    return table_exhibit("verdict", "The verdict", caption, calls, shown.reset_index())
-
-
-def _flaws(conditions: list[ConditionTables]) -> Exhibit:
-    table = stacked(conditions, FITTED_FLAWS)
-    cells = table.apply(lambda r: f"{r.estimate:.3f} ({r.low:.3f} to {r.high:.3f})", axis=1)
-    shown = cells.set_axis(pd.MultiIndex.from_frame(table[["condition", "parameter"]]))
-    caption = (
-        "The decider is fitted as a person would be, with a free bound at each step, so these can "
-        "be set beside the estimates of hetevidence fit. With no flaw the weight power is 1 and "
-        "the rest are 0. Intervals are 95%."
-    )
-    return table_exhibit(
-        "fitted_flaws", "As a subject", caption, table, shown.unstack(sort=False).reset_index()
-    )
-
-
-def _references(conditions: list[ConditionTables]) -> Exhibit:
-    table = stacked(conditions, REFERENCES)
-    shown = table.rename(
-        columns={"decider": "strategy", "p_b_given_a": "P(B | A)", "p_a_given_b": "P(A | B)"}
-    )
-    caption = (
-        "Exact, with no simulation. Wald's nominal error rates and mean ignore overshoot and the "
-        "deadline; the other columns are the true ones."
-    )
-    return table_exhibit("references", "Simpler strategies", caption, table, shown)

@@ -159,15 +159,9 @@ def optimum_findings(conditions: list[ConditionTables]) -> list[str]:
         rise = (level - level.cummin()).max()
         if not rise >= SMALLEST_EFFECT_LOG10:
             continue
-        text = f"In “{each.name}” the optimal bound rises, by {rise:.2f}."
         own = each[BOUNDS].set_index("step")["bound_log10"].dropna()
-        if len(own := own[own.index <= optimal.round(6).idxmax()]) > 1:
-            first, last = own.index[0], own.index[-1]
-            text += (
-                f" From {first} to {last} samples it moves by "
-                f"{optimal[last] - optimal[first]:+.2f}, and the decider's by "
-                f"{own[last] - own[first]:+.2f}."
-            )
-        findings.append(text)
+        own = own[own.index <= optimal.round(6).idxmax()]
+        facts = {"name": each.name, "rise": rise, "optimal": optimal, "own": own}
+        findings.append(written("findings", "optimal_rise", **facts))
     where = "in any of these conditions" if len(conditions) > 1 else "on this task"
     return findings[:12] or [f"The optimal bound does not rise {where}."]

@@ -11,7 +11,7 @@ from hetevidence_gym.experiments.fitting.bound.calls import FOUND, NOT_IDENTIFIE
 from hetevidence_gym.experiments.reports.catalogue import CALLS
 from hetevidence_gym.experiments.reports.measures import ConditionTables, stacked
 from hetevidence_gym.experiments.reports.subjects import FitReport
-from hetevidence_gym.experiments.reports.wording import span
+from hetevidence_gym.experiments.reports.wording import span, written
 
 _MOVES = {
     (EARLY, FOUND): "rises early in a trial",
@@ -22,16 +22,9 @@ _MOVES = {
 
 
 def task_in_words(conditions: list[ConditionTables]) -> str:
-    tasks = [each.task for each in conditions]
-    price = "take time" if any(task.timing for task in tasks) else "can cost something"
-    text = (
-        "In each trial one of two answers, A or B, is right. The decider sees samples of evidence "
-        f"one at a time, and any one can mislead. More samples make the answer surer, but {price}, "
-        "so the question is when to stop. The best possible strategy is known exactly."
-    )
-    if any(task.hazard for task in tasks):
-        text += " Here the right answer can also switch during a trial."
-    return text
+    is_timed = any(each.task.timing for each in conditions)
+    can_switch = any(each.task.hazard for each in conditions)
+    return written("findings", "any_task", is_timed=is_timed, can_switch=can_switch)
 
 
 def _bound(conditions: list[ConditionTables]) -> str:

@@ -11,6 +11,7 @@ from hetevidence_gym.experiments.figures.planning import draw_power
 from hetevidence_gym.experiments.planning.needed import ENOUGH, subjects_needed
 from hetevidence_gym.experiments.reports.page import Page, figure_exhibit, sentence, table_exhibit
 from hetevidence_gym.experiments.reports.task_words import task_sentences
+from hetevidence_gym.experiments.reports.wording import written
 from hetevidence_gym.experiments.sweeps.power import read_summary
 from hetevidence_gym.task import Task
 
@@ -18,21 +19,15 @@ _WIDEST_USEFUL_RATIO = 1.6  # of the two ends of the interval for the subjects n
 
 
 def _needed_finding(rows: pd.DataFrame, level: float) -> str:
-    needed, trials = subjects_needed(rows, level), rows["trials"].iloc[0]
-    opening = f"How many people give 80% with {trials:.0f} trials a condition?"
-    if math.isinf(needed.high):
-        text = f"{opening} At least {needed.low:,.0f}."
-    elif rows["power"].min() == 1:
-        text = f"{opening} At most {needed.high:,.0f}."
-    else:
-        text = f"{opening} About {needed.subjects:,.0f} ({needed.low:,.0f} to {needed.high:,.0f})."
-    if not rows["subjects"].min() <= needed.subjects <= rows["subjects"].max():
-        text += " That lies outside the sizes tried, so try one near it."
-    if needed.high > _WIDEST_USEFUL_RATIO * needed.low:
-        text += (
-            f" With {rows['repeats'].min():.0f} repeats, there are too few to tell; add --repeats."
-        )
-    return text
+    needed = subjects_needed(rows, level)
+    return written(
+        "power",
+        "subjects_needed",
+        rows=rows,
+        needed=needed,
+        has_upper_limit=not math.isinf(needed.high),
+        is_vague=needed.high > _WIDEST_USEFUL_RATIO * needed.low,
+    )
 
 
 def power_findings(table: pd.DataFrame, level: float) -> list[str]:

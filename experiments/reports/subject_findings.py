@@ -8,7 +8,6 @@ from scipy.special import ndtri
 from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments.fitting.bound.calls import (
     FOUND,
-    NOT_IDENTIFIED,
     REVERSED,
     SMALLEST_EFFECT_LOG10,
 )
@@ -18,12 +17,12 @@ from hetevidence_gym.experiments.fitting.comparison import NETWORK, failed_model
 from hetevidence_gym.experiments.fitting.draws import MEAN
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.estimates import MOSTLY_PRIOR
-from hetevidence_gym.experiments.fitting.flaws import CANNOT_TELL, IN_SOME, NEGLIGIBLE, PRESENT
+from hetevidence_gym.experiments.fitting.flaws import CANNOT_TELL
 from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL
 from hetevidence_gym.experiments.fitting.tables import answer_table, diagnostic_table, model_table
 from hetevidence_gym.experiments.reports.page import sentence
 from hetevidence_gym.experiments.reports.subjects import MISTAKES, FitReport, mistakes
-from hetevidence_gym.experiments.reports.wording import listed
+from hetevidence_gym.experiments.reports.wording import listed, written
 from hetevidence_gym.experiments.trials.intervals import BORDERLINE_SDS, Z95
 
 # For each row of `Fit.bound`: when it is, the move that counts as found, and the opposite one.
@@ -34,17 +33,10 @@ _IMPLIED = {
     "collapsing": {"falls"},
     "rise-and-fall": {"rises", "falls"},
 }
-_FLAW_CALLS = {
-    PRESENT: "Present",
-    IN_SOME: "In some subjects",
-    NEGLIGIBLE: "Too small to matter",
-    CANNOT_TELL: "The data cannot tell",
-}
 
 
-def _size(row: Any, sign: int = 1) -> str:
-    low, high = sorted((sign * row.low, sign * row.high))
-    return f"{sign * row.estimate:.2f} ({low:.2f} to {high:.2f})"
+def _size(row: Any) -> str:
+    return written("fits", "size", row=row)
 
 
 class FitFindings:
@@ -91,22 +83,7 @@ class FitFindings:
         if not self.report.stops_freely:
             return "The experimenter ended every trial, so nothing is said of stopping."
         assert self.bound is not None
-        parts = []
-        for row in self.bound.itertuples():
-            when, move, opposite = _CHANGES[row.Index]
-            if row.call == NOT_IDENTIFIED:
-                part = f"cannot be judged {when} in a trial"
-            elif row.call == FOUND:
-                part = f"{move} {when} in a trial by {_size(row)}"
-            elif row.call == REVERSED:
-                part = f"{opposite} {when} in a trial by {_size(row, -1)}"
-            else:
-                part = f"shows no clear {when} {move[:-1]} ({row.low:.2f} to {row.high:.2f})"
-            parts.append(f"{part}, which is borderline" if row.borderline else part)
-        text = f"The bound, which is how much evidence a subject waits for, {', and '.join(parts)}"
-        if (self.bound["call"] == NOT_IDENTIFIED).all():
-            return f"{text}."
-        return f"{text}; these are log₁₀ units, with 99% intervals."
+        return written("fits", "bound", rows=self.bound, changes=_CHANGES)
 
     def _model_sentence(self) -> str:
         models, description = self.fit["models"], self.fit["models"][self.best]["description"]
@@ -135,28 +112,25 @@ class FitFindings:
         return "The chief doubt is that all this holds only if the task was as stated below."
 
     def _model_finding(self) -> str:
-        question, models = "Which model fits best?", self.fit["models"]
         if self.failed:
-            return f"{question} None is named, since the fit of {in_words(self.failed)} failed."
-        count = len(self.fit["subjects"])
-        among = "Across" if self.method.get("population") else "Pooled over"
-        opening = "The" if count == 1 else f"{among} {count} subjects, the"
-        text = f"{question} {opening} {self.best} model fits best"
-        if description := models[self.best].get("description"):
-            text += f": it {description}"
-        if len(rivals(models)) == 1:
-            return f"{text}."
-        if "log_evidence" not in models[self.best]:  # an earlier release compared by BIC
-            name, behind = (
-                model_table(rivals(models)).sort_values("bic").iloc[1][["model", "bic_above_best"]]
-            )
-            return f"{text}. Next is {name}, {behind:.1f} BIC points behind."
-        gap = gaps(models, self.best)[0]
-        judged = "That is decisive" if gap.is_decisive else "The data cannot tell the two apart"
-        return (
-            f"{text}. Next is {gap.model}, {gap.size:.1f} ± {gap.error:.1f} behind in log "
-            f"evidence. {judged}.{self._disagreement()}"
+            failed = in_words(self.failed)
+            return f"Which model fits best? None is named, since the fit of {failed} failed."
+        models, gap, by_bic = rivals(self.fit["models"]), None, None
+        if len(models) > 1 and "log_evidence" in models[self.best]:
+            gap = gaps(models, self.best)[0]
+        elif len(models) > 1:  # an earlier release compared by BIC
+            by_bic = model_table(models).sort_values("bic").iloc[1]
+        finding = written(
+            "fits",
+            "best_model",
+            best=self.best,
+            description=models[self.best].get("description"),
+            subjects=len(self.fit["subjects"]),
+            is_population=self.method.get("population"),
+            gap=gap,
+            by_bic=by_bic,
         )
+        return f"{finding} {self._disagreement()}".strip()
 
     def _disagreement(self) -> str:
         """A model's name can suggest another shape than the wide model finds. That one counts."""
@@ -167,21 +141,14 @@ class FitFindings:
             for row in self.bound.itertuples()
             if row.call in (FOUND, REVERSED)
         }
-        text = ""
-        if lacking := sorted(_IMPLIED[self.best] - found):
-            text += (
-                f" That does not show that the bound {in_words(lacking)}. A model gains from any "
-                "change of its shape, however small and in however few subjects, while the answer "
-                f"about the bound asks for {SMALLEST_EFFECT_LOG10} on average."
-            )
-            if "noise" not in self.method["flaws"]:
-                text += " Also, this model assumed an exact sum, and that answer does not."
-        if extra := sorted(found - _IMPLIED[self.best]):
-            text += (
-                f" Even so the bound {in_words(extra)}, which it cannot in this model. The change "
-                "may have another shape than the models', or be too small to pay for theirs."
-            )
-        return text
+        return written(
+            "fits",
+            "disagreement",
+            lacking=sorted(_IMPLIED[self.best] - found),
+            extra=sorted(found - _IMPLIED[self.best]),
+            smallest_effect=SMALLEST_EFFECT_LOG10,
+            assumed_exact="noise" not in self.method["flaws"],
+        )
 
     def _effects(self) -> list[tuple[str, str, pd.DataFrame]]:
         """Each parameter, its formula and its terms. A confound is here only if it is clear."""
@@ -274,18 +241,8 @@ class FitFindings:
         if "call" not in flaws[0]:  # an earlier release judged them by BIC
             supported = list(dict.fromkeys(row["flaw"] for row in flaws if row["supported"]))
             return [f"Which flaws does BIC support? {in_words(supported).capitalize() or 'None'}."]
-        text = "Which flaws do the subjects have?"
-        for call, words in _FLAW_CALLS.items():
-            if found := [self._flaw(row) for row in flaws if row["call"] == call]:
-                text += f" {words}: {listed(found, 10)}."
-        return [text]
-
-    def _flaw(self, row: dict[str, Any]) -> str:
-        text = f"{self.names.meaning(row['parameter'])}, {row['estimate']:.2g}"
-        if row["flaw"] == "bias" and row["call"] == PRESENT:
-            text += self.names.with_choices(f" towards {'B' if row['estimate'] > 0 else 'A'}")
-        remark = ", borderline" if row["borderline"] else ""
-        return f"{text} ({row['low']:.2g} to {row['high']:.2g}{remark})"
+        words = {"meaning": self.names.meaning, "with_choices": self.names.with_choices}
+        return [written("fits", "flaws", rows=flaws, **words)]
 
     def _regret_finding(self) -> str:
         data = self.report.data

@@ -30,10 +30,12 @@ from hetevidence_gym.experiments.fitting.tables import (
     model_table,
     subject_table,
 )
+from hetevidence_gym.experiments.inference.infer import RIDGE
 from hetevidence_gym.experiments.observers import MODELS
 from hetevidence_gym.experiments.reports import predictions
 from hetevidence_gym.experiments.reports.names import Names
 from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit, table_exhibit
+from hetevidence_gym.experiments.reports.wording import written
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
@@ -123,32 +125,24 @@ class FitReport:
     def _checks(self) -> list[Exhibit]:
         if (table := diagnostic_table(self.fit)).empty:
             return []
-        caption = (
-            "Each model is fitted from two distant starts. Their difference, and the drift from "
-            "the first half of the work to the second, are in posterior SDs. The weights say how "
-            "well the approximation describes each subject, and how much subjects differ."
-        )
+        caption = written("captions", "checks", has_ridge=(table["check"] == RIDGE).any())
         return [table_exhibit("diagnostics", "The fit's checks on itself", caption, table)]
 
     def _models(self) -> list[Exhibit]:
         table, exhibits = model_table(self.fit["models"]), []
-        described = " ".join(
-            f"“{name}” {each.get('description') or MODELS[name].description}."
-            for name, each in self.fit["models"].items()
-            if name in MODELS or "description" in each
+        caption = written(
+            "captions",
+            "models",
+            descriptions={
+                name: each.get("description") or MODELS[name].description
+                for name, each in self.fit["models"].items()
+                if name in MODELS or "description" in each
+            },
+            by_evidence="log_evidence" in table,
+            held_out=table["held_out_log_likelihood"].notna().any(),
         )
-        caption = "Lower BIC is better, and a small gap decides little."
-        if "log_evidence" in table:
-            caption = (
-                "The log evidence decides: higher is better, and a gap of 3 beyond three standard "
-                "errors is decisive. BIC is a rough stand-in for it, given for comparison."
-            )
-        if table["held_out_log_likelihood"].notna().any():
-            caption += " Held-out likelihood sums five folds of whole trials; higher is better."
         shown = table.dropna(axis=1, how="all")
-        exhibits.append(
-            table_exhibit("models", "The models", f"{described} {caption}", table, shown)
-        )
+        exhibits.append(table_exhibit("models", "The models", caption, table, shown))
         if "frequency" in table and len(table) > 1:
             caption = (
                 "This asks another question than the table: if subjects follow different models, "
@@ -195,18 +189,13 @@ class FitReport:
                 ),
             ]
         own = estimates[estimates["model"] == self.best].drop(columns="model")
-        caption = (
-            "Means over trials and subjects, with 95% intervals. A parameter is not identified "
-            "if its interval is too wide to use, or if half of the prior's variance is left, which "
-            "“prior share” gives. The CSV has every model."
-        )
         shown = own.dropna(axis=1, how="all").assign(
             meaning=own["parameter"].map(self.names.meaning)
         )
         if of_network := self.fit["models"].get(NETWORK, {}).get("as_subject"):
             estimated = {name: row["estimate"] for name, row in of_network.items()}
             shown["the network's"] = own["parameter"].map(estimated)
-            caption += " The last column is the same model fitted to the network's own trials."
+        caption = written("captions", "estimates", with_network=bool(of_network))
         exhibits.append(
             table_exhibit("estimates", f"The {self.best} model", caption, estimates, shown)
         )

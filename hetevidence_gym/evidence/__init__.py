@@ -1,7 +1,8 @@
 """Sources of evidence, one class a file. docs/evidence.md shows how to add one."""
 
 from hetevidence_gym.evidence.gaussian import GaussianEvidence
-from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, LN10, Evidence, Floats, Ints
+from hetevidence_gym.evidence.numbers import LN10, Bools, Floats, Ints
+from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, Evidence
 from hetevidence_gym.evidence.table import DependentTable, TableEvidence
 from hetevidence_gym.evidence.tokens import Tokens
 from hetevidence_gym.evidence.weights import WeightsEvidence
@@ -9,6 +10,7 @@ from hetevidence_gym.evidence.weights import WeightsEvidence
 __all__ = [
     "CONCLUSIVE_LOG10",
     "LN10",
+    "Bools",
     "DependentTable",
     "Evidence",
     "Floats",

@@ -9,7 +9,8 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from hetevidence_gym.checks import known_keys, real
-from hetevidence_gym.evidence.source import LN10, Evidence, Floats, Ints, Sampler
+from hetevidence_gym.evidence.numbers import LN10, Floats, Ints
+from hetevidence_gym.evidence.source import Evidence, Sampler
 
 if TYPE_CHECKING:
     from hetevidence_gym.task import Task

@@ -14,7 +14,6 @@ samples fade from it (Glaze, Kable & Gold 2015).
 """
 
 import inspect
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -26,18 +25,16 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
 from hetevidence_gym.checks import InputError, known_keys, one_of
+from hetevidence_gym.evidence.numbers import LN10, Floats, Ints
 from hetevidence_gym.evidence.target import SteadyTarget, SwitchingTarget
 from hetevidence_gym.limits import SAMPLE_CAP
 
 if TYPE_CHECKING:
     from hetevidence_gym.task import Task
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.intp]
 # Draws one stimulus for each row number; an int gives a scalar, an array gives an array.
 Sampler = Callable[[np.random.Generator, Any], Any]
 
-LN10 = math.log(10)
 # A stimulus that settles the answer counts as this weight, so that sums and means stay finite.
 CONCLUSIVE_LOG10 = 12.0
 MAX_HAZARD = 0.98

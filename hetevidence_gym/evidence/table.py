@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from hetevidence_gym.checks import InputError, reals
 from hetevidence_gym.evidence.gaussian import STUDY_MEAN, STUDY_SD
-from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, LN10, Evidence, Floats, Ints, Sampler
+from hetevidence_gym.evidence.numbers import LN10, Floats, Ints
+from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, Evidence, Sampler
 
 if TYPE_CHECKING:
     from hetevidence_gym.task import Task

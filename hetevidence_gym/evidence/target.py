@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hetevidence_gym.checks import InputError
+from hetevidence_gym.evidence.numbers import LN10
 
 if TYPE_CHECKING:
     from hetevidence_gym.task import Task
-
-_LN10 = math.log(10)
 
 
 class SteadyTarget:
@@ -44,7 +43,7 @@ class SwitchingTarget(SteadyTarget):
         task = self._task
         prior = math.log10(task.prior_b / (1 - task.prior_b))
         switch, stay = math.log(task.hazard), math.log1p(-task.hazard)
-        odds = (evidence_log10 + prior) * _LN10
+        odds = (evidence_log10 + prior) * LN10
         mixed = np.logaddexp(stay + odds, switch) - np.logaddexp(switch + odds, stay)
         may_switch = (np.asarray(step) > 0) & task.shows_at(step)
-        return np.where(may_switch, mixed / _LN10 - prior, evidence_log10)
+        return np.where(may_switch, mixed / LN10 - prior, evidence_log10)

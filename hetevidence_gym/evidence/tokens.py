@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hetevidence_gym.checks import InputError, known_keys, whole
-from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, Floats
+from hetevidence_gym.evidence.numbers import Floats
+from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10
 from hetevidence_gym.evidence.table import DependentTable
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hetevidence_gym.checks import InputError, known_keys, reals
-from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, LN10
+from hetevidence_gym.evidence.numbers import LN10
+from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10
 from hetevidence_gym.evidence.table import MAX_STIMULI, TableEvidence
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, ndtr
 
-from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.fitting import estimates
 from hetevidence_gym.experiments.fitting.bound.exact import EITHER
 from hetevidence_gym.experiments.fitting.draws import draws_by_parameter
@@ -28,7 +28,7 @@ _FEWEST_AT_RISK, _RAREST_SHARE = 20, 0.005
 _FEWEST_BEYOND = 5  # trials whose sum is past the bound, for the bound to have been seen
 
 
-def _hats(knots: Ints, steps: Any) -> Floats:
+def _hats(knots: Ints, steps: Ints | list[int]) -> Floats:
     """(steps, knots): the share of each knot in the straight line between them."""
     return np.column_stack([np.interp(steps, knots, row) for row in np.eye(len(knots))])
 
@@ -81,7 +81,7 @@ class _Knots(Bound):
         sizes = np.column_stack([values[name].ravel() for name in changes])
         return np.asarray(values["bound_log10"].reshape(-1, 1) + sizes @ list(changes.values()))
 
-    def height(self, values: Values, step: Ints, side: int = EITHER) -> Any:
+    def height(self, values: Values, step: Ints, side: int = EITHER) -> Floats | float:
         shares = self._shares_by_step.take(step.ravel(), axis=0, mode="clip")
         return (self.at_knots(values, side) @ shares.T)[..., None]
 
@@ -102,8 +102,8 @@ class StepBounds:
 
     knots: Ints
     heights: Floats  # a row a draw
-    reached: Any  # whether enough trials passed the bound there for it to have been seen
-    identified: Any  # and whether it is known closely
+    reached: Bools  # whether enough trials passed the bound there for it to have been seen
+    identified: Bools  # and whether it is known closely
     # Half the gap between reachable sums, where a sharp bound may be anywhere in it.
     slack: Floats
     decisions: Floats  # the trials that stopped around there
@@ -115,7 +115,7 @@ class StepBounds:
     def passed(self) -> bool:
         return all(each["passed"] for each in self.diagnostics)
 
-    def at(self, steps: Any) -> Floats:
+    def at(self, steps: Ints | list[int]) -> Floats:
         return _hats(self.knots, steps)
 
     def interval(self, weights: Floats, z: float) -> tuple[float, float, float]:

@@ -1,7 +1,6 @@
 """At any step the subject may lapse, and take one of the three actions at random."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -52,12 +51,12 @@ class Lapses(Stage):
 
         return Weights(*map(with_guesses, weights))
 
-    def log_factor(self, values: Values, trials: Sequences) -> Any:
+    def log_factor(self, values: Values, trials: Sequences) -> Floats | float:
         """It did not guess at any earlier step."""
         earlier = np.maximum(trials.length - self.context.task.min_samples, 0)
         return np.where(trials.ending == IMPOSED, 0, earlier) * np.log1p(-_guess(values))
 
-    def share_of_stops(self, values: Values) -> Any:
+    def share_of_stops(self, values: Values) -> Floats | float:
         """Given no guess, it may still have lapsed into sampling."""
         return (1 - values["lapse"]) / (1 - _guess(values))
 

@@ -1,7 +1,6 @@
 """At the deadline, when there is nothing more to see, the subject may still ask for a sample."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from scipy.special import xlog1py, xlogy
 
@@ -33,7 +32,7 @@ class Overrun(Stage):
     def parameters(self) -> Sequence[Parameter]:
         return [OVERRUN]
 
-    def log_factor(self, values: Values, trials: Sequences) -> Any:
+    def log_factor(self, values: Values, trials: Sequences) -> Floats | float:
         chance = values["overrun"]
         return xlogy(trials.overruns, chance) + xlog1py(trials.chose_at_deadline, -chance)
 

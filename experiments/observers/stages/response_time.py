@@ -6,10 +6,10 @@ at the deadline, or on demand, is not modelled.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from hetevidence_gym.evidence import Floats
@@ -68,7 +68,7 @@ class ResponseTime(Lag, Response):
     def observed(self, table: pd.DataFrame) -> Floats:
         return self.seconds_into_last_step(table).clip(0, self.sample_seconds)
 
-    def _score(self, values: Values, seconds: Any) -> Floats:
+    def _score(self, values: Values, seconds: NDArray[np.floating]) -> Floats:
         ratio = np.maximum(seconds, 1e-300) / values["delay_seconds"][:, None]
         return np.asarray(np.log(ratio) / values["delay_spread"][:, None])
 
@@ -86,7 +86,7 @@ class ResponseTime(Lag, Response):
         weights.chosen[timed, CHOSEN] = density[timed]
         return weights
 
-    def log_factor(self, values: Values, trials: Sequences) -> Any:
+    def log_factor(self, values: Values, trials: Sequences) -> Floats | float:
         timed = ~np.isnan(trials.responses[self.column]) & (trials.ending == CHOSEN)
         return -np.log(self.sample_seconds) * timed
 

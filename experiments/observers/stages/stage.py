@@ -1,13 +1,13 @@
 """The interface of a response stage. Its likelihood and its simulation stand side by side."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.observers.arrays import ENDINGS, UNANSWERED
 from hetevidence_gym.experiments.observers.parts import Part, Values
 from hetevidence_gym.experiments.observers.sequences import Sequences
@@ -41,12 +41,12 @@ class Weights(NamedTuple):
 class Moment(NamedTuple):
     """One step of some simulated trials. Each array has an entry a trial."""
 
-    free: Any  # whether the subject may choose between answering and sampling
-    at_deadline: Any
+    free: Bools  # whether the subject may choose between answering and sampling
+    at_deadline: Bools
     waited: Ints  # samples since the decision
-    answers: Any  # whether it answers now
+    answers: Bools  # whether it answers now
     side: Ints  # with which side, if so
-    guesses: Any = False  # whether that answer is a lapse, and not the end of a decision
+    guesses: Bools | bool = False  # whether that answer is a lapse, and not the end of a decision
 
 
 class Answer(NamedTuple):
@@ -55,8 +55,8 @@ class Answer(NamedTuple):
     step: Ints
     lead_for_choice: Floats
     waited: Ints  # samples since the decision
-    guessed: Any
-    was_free: Any  # neither at the deadline nor on demand
+    guessed: Bools
+    was_free: Bools  # neither at the deadline nor on demand
 
 
 class Stage(Part, ABC):
@@ -70,11 +70,11 @@ class Stage(Part, ABC):
         """New weights from those of the stages before. `values` have an entry a set."""
         return weights
 
-    def log_factor(self, values: Values, trials: Sequences) -> Any:
+    def log_factor(self, values: Values, trials: Sequences) -> Floats | float:
         """What it adds to each trial's log likelihood whatever was decided. An entry a trial."""
         return 0.0
 
-    def share_of_stops(self, values: Values) -> Any:
+    def share_of_stops(self, values: Values) -> Floats | float:
         """The chance that a sum which calls for a stop does lead to a decision at that step."""
         return 1.0
 
