@@ -12,6 +12,7 @@ from tasks import BEADS
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import analyses, evaluate, fit, report
 from hetevidence_gym.experiments.cli import main
+from hetevidence_gym.experiments.fitting import model_fit
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.inference import infer, nuts
 from hetevidence_gym.experiments.observers import Bound, Model, Observer, Parameter, Stage
@@ -248,7 +249,7 @@ def test_regret_is_put_down_to_the_right_mistake(bound, mistake):
 
 
 def test_a_failed_check_comes_first_and_nothing_is_called(monkeypatch, tmp_path, capsys):
-    monkeypatch.setattr(infer, "_PARETO_LIMIT", -9)
+    monkeypatch.setattr(infer, "_MOST_WASTED", -9)
     people([1.3], 150, noise=0.4).to_csv(tmp_path / "lab.csv", index=False)
     flags = ["--deadline", "10", "--models", "constant", "--flaws", "noise", "--workers", "1"]
     assert main(["fit", str(tmp_path / "lab.csv"), *flags, "--out", str(tmp_path / "out")]) == 0
@@ -355,3 +356,20 @@ def test_a_groups_effect_is_the_same_whether_or_not_absent_flaws_are_allowed_for
     assert few["low"] < bounds[1::2].mean() - bounds[::2].mean() < few["high"] < 0
     for key in ("estimate", "low", "high"):
         assert every[key] == pytest.approx(few[key], abs=(few["high"] - few["low"]) / 4)
+
+
+def test_models_fitted_in_processes_give_the_same_fit_and_raise_their_own_errors(monkeypatch):
+    monkeypatch.setattr(model_fit, "_WORTH_PROCESSES", 0)
+    table = people([1.3], 60)
+    options = {"flaws": False, "held_out": False, "models": ["constant", "rising"]}
+    alone, shared = (fit(table, TASK, workers=workers, **options) for workers in (1, 2))
+    pd.testing.assert_frame_equal(alone.draws(), shared.draws())
+
+    class Broken(Bound):
+        parameters = (Parameter("bound_log10", 1, 0, 5),)
+
+        def height(self, values, step):
+            return np.nan * step
+
+    with pytest.raises(InputError, match="model broken: its stopping rule gave NaN"):
+        fit(table, TASK, workers=2, **options | {"models": ["constant", Model("broken", Broken())]})

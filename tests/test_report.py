@@ -9,6 +9,7 @@ import pytest
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import Analysis, analyses, evaluate, fit, report
 from hetevidence_gym.experiments.cli import main
+from hetevidence_gym.experiments.inference import infer
 from hetevidence_gym.experiments.reports import measures
 from hetevidence_gym.experiments.reports.findings import answer
 from hetevidence_gym.experiments.sweeps.plan import SHIPPED
@@ -36,6 +37,16 @@ def test_findings_follow_the_data(page):
     assert "The deadline is 10 samples." in html
     assert "The agent takes" in html
     assert "decider" not in re.sub("<.*?>", "", html)
+
+
+def test_a_bound_whose_fit_fails_is_not_called_and_the_page_says_why(page, tmp_path, monkeypatch):
+    notice = "The fit of the bound failed its own checks"
+    assert notice not in page.read_text("utf-8")
+    monkeypatch.setattr(infer, "_MOST_WASTED", -9)
+    evaluate(BoundRule(TASK, [1.3] * 7 + [1.1, 0.9, 0.7], 0.15), TASK, 500).save(tmp_path)
+    html = report(tmp_path).read_text("utf-8")
+    assert re.search(f"{notice}.*weights of SDs: .* against a limit of -9", html)
+    assert "Does the bound collapse? These data cannot say" in html
 
 
 def test_an_analysis_of_ones_own_gets_a_figure_and_its_numbers(tmp_path):

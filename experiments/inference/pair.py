@@ -14,7 +14,12 @@ from hetevidence_gym.experiments.inference.sites import Gaussian, distance
 
 _CHECKS_IN_A_DOUBLING = 5  # of the work
 _DECISIVE = 4.0  # a gap in log evidence, beyond three of its errors, that marks a lower peak
+_CONFIRMING = 4  # times as many draws
 _NEITHER = -1
+
+
+def _is_decisive(gap: float, variances: Floats) -> bool:
+    return bool(gap > _DECISIVE + 3 * np.sqrt(variances.sum()))
 
 
 class Standing(NamedTuple):
@@ -36,7 +41,9 @@ class Standing(NamedTuple):
 
     @property
     def drift(self) -> float:
-        return distance(self.halves[0], self.halves[1], self.judged)
+        # Chains that rest apart are spanned by the posterior, which is then so much the wider.
+        spanned = (self.ends[0].mean - self.ends[1].mean) / np.sqrt(12)
+        return distance(self.halves[0], self.halves[1], self.judged, spanned)
 
     @property
     def has_split_subject(self) -> bool:
@@ -76,7 +83,6 @@ class Pair:
         # For each subject, from earlier comparisons: its highest evidence, and which chain led.
         self._highest = np.full(hierarchy.shape[0], -np.inf)
         self._led = np.full(hierarchy.shape[0], _NEITHER)
-        self._was_ahead = _NEITHER  # the chain that was clearly so as a whole, last time
 
     def _count_round(self) -> None:
         self.spent += self._draws // len(self._chains)
@@ -150,11 +156,14 @@ class Pair:
         strayed = (gaps > 0) & (self._led != index)
         gap = higher.log_evidence - lower.log_evidence - gaps[strayed].sum()
         self._led = np.select([gaps > 0, gaps < 0], [index, 1 - index], _NEITHER)
-        is_behind = gap > _DECISIVE + 3 * np.sqrt(variances.sum())
-        # It may only be slower or unlucky, so it must be far behind, or stay behind at rest.
-        stays_behind = is_behind and at_rest and self._was_ahead == index
-        self._was_ahead = index if is_behind else _NEITHER
-        if stays_behind or (is_behind and gap > self._far_behind):
+        is_behind = _is_decisive(gap, variances)
+        if is_behind and gap <= self._far_behind and at_rest:
+            # Few draws favour whichever chain is nearer to a Gaussian, so more must confirm it.
+            again = dict(self.ranked(ends, _CONFIRMING * draws))
+            gap = again[index].log_evidence - again[1 - index].log_evidence - gaps[strayed].sum()
+            is_behind = _is_decisive(gap, again[0].variances_of_gaps(again[1]))
+        # One that is still moving may only be slower, so it has to be far behind to be given up.
+        if is_behind and (at_rest or gap > self._far_behind):
             follower.settle_at(leader.gaussian, leader.centre)
             self._windows = [Window() for _ in self._chains]
         highest = np.max([self._highest, higher.subject_evidence, lower.subject_evidence], axis=0)

@@ -185,9 +185,11 @@ class Gaussian:
         return 0.5 * np.tanh(np.linalg.solve(self.log_sd_precision, self.log_sd_gradient) / 0.5)
 
 
-def distance(one: Gaussian, other: Gaussian, among: Sequence[int] | None = None) -> float:
+def distance(
+    one: Gaussian, other: Gaussian, among: Sequence[int] | None = None, wider_by: Floats | float = 0
+) -> float:
     """The largest difference in any coefficient, or in any `among` these, in posterior SDs."""
-    apart = np.abs(one.mean - other.mean) / np.maximum(one.sd, other.sd)
+    apart = np.abs(one.mean - other.mean) / np.hypot(np.maximum(one.sd, other.sd), wider_by)
     return float(apart.max() if among is None else apart.take(among).max())
 
 
