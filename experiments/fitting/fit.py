@@ -14,29 +14,26 @@ from threadpoolctl import threadpool_limits
 from hetevidence_gym import progress
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, flag, one_of, seed_value, whole
-from hetevidence_gym.evidence import Ints
-from hetevidence_gym.experiments.fitting import arguments, careless, cautions, predictive, preparing
+from hetevidence_gym.experiments.fitting import arguments, careless, cautions, preparing
 from hetevidence_gym.experiments.fitting import responses as further
 from hetevidence_gym.experiments.fitting.active.fit import fit_active
 from hetevidence_gym.experiments.fitting.active.result import ActiveFit
 from hetevidence_gym.experiments.fitting.bound.reading import BoundReader
 from hetevidence_gym.experiments.fitting.bound.shape import BoundShape
-from hetevidence_gym.experiments.fitting.checks import as_imposed, check
-from hetevidence_gym.experiments.fitting.comparison import NETWORK, failed_models
-from hetevidence_gym.experiments.fitting.fitted import Fitted, with_and_without
-from hetevidence_gym.experiments.fitting.history import with_history
+from hetevidence_gym.experiments.fitting.comparison import failed_models
+from hetevidence_gym.experiments.fitting.fitted import with_and_without
+from hetevidence_gym.experiments.fitting.intake import Intake, take_in
 from hetevidence_gym.experiments.fitting.model_fit import EP, NUTS, SAMPLERS
-from hetevidence_gym.experiments.fitting.prepared import MAX_SUBJECTS, OF_THE_LEVEL, PreparedData
-from hetevidence_gym.experiments.fitting.replayed_network import as_subject
+from hetevidence_gym.experiments.fitting.plan import Plan
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData
 from hetevidence_gym.experiments.fitting.result import Fit
 from hetevidence_gym.experiments.fitting.scores import scores_of
 from hetevidence_gym.experiments.inference.nuts import require_nutpie
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.processes import MAX_WORKERS, OnProgress
-from hetevidence_gym.experiments.reading.layouts import TRAITS, Options, Source
-from hetevidence_gym.experiments.trials.dataset import Dataset, Tasks, as_dataset
+from hetevidence_gym.experiments.processes import MAX_WORKERS
+from hetevidence_gym.experiments.reading.layouts import Options, Source
+from hetevidence_gym.experiments.trials.dataset import Tasks
 
-_FOLDS, _SUBJECT_FOLDS = 5, 2
 _MOST_TRAITS_CORRELATED = 12  # unasked
 
 
@@ -165,27 +162,20 @@ def fit(  # type: ignore[misc]
         raise InputError(
             "a network gives no confidence or rt, so it cannot be scored with responses"
         )
-    tasks, table, notes, paid = arguments.read_data(data, task, options)
-    traits = table.attrs.pop(TRAITS, [])
-    table, of_exclusions = preparing.without_excluded(table, exclude)
-    subjects = whole("the number of subjects", table["subject"].nunique(), 1, MAX_SUBJECTS)
-    is_population = subjects > 1 and not flag("pooled", pooled)
+    taken = take_in(
+        data,
+        task,
+        options,
+        exclude=exclude,
+        effects=asked_effects,
+        pooled=flag("pooled", pooled),
+        may_be_imposed=models is None,
+    )
+    dataset, checks, is_population = taken.dataset, taken.checks, taken.is_population
     holds_out = bool(grus) or not is_population if held_out is None else flag("held_out", held_out)
-    asked_effects, of_formulas = preparing.plain_formulas(asked_effects, is_population)
-    table, of_history = with_history(table, asked_effects.values())
-    dataset = as_dataset(table, tasks)
-    if not any(len(trials.decisions.step) for _, trials in dataset.parts.values()):
-        raise InputError("the trials hold no decisions: none has a sample or a choice")
-
-    checks = check(dataset)
-    doubts = list(checks.warnings)
-    if checks.stops_follow_evidence is False and "stopped" not in table and models is None:
-        dataset = as_imposed(dataset)
-        table = table.assign(stopped="imposed")
-        doubts.append(preparing.TAKEN_AS_IMPOSED)
-    formulas = asked_effects
+    formulas = taken.effects
     if effects != {} and len(dataset.parts) > 1 and OF_THE_LEVEL not in fixed:
-        formulas = {OF_THE_LEVEL: "condition"} | asked_effects
+        formulas = {OF_THE_LEVEL: "condition"} | formulas
     stages, of_responses = further.stages_for(responses, dataset, sample_seconds)
     of_all = PreparedData(
         dataset, formulas, is_population, workers, flaws is not False, fixed, priors, stages
@@ -198,55 +188,27 @@ def fit(  # type: ignore[misc]
     chosen, changes = preparing.models_for(
         prepared, chosen, models is not None, flaws, flag("stimulus_weights", stimulus_weights)
     )
-    preparing.require_known_parameters(prepared, chosen, asked_effects)
-    doubts += of_careless
-    notes = of_exclusions + notes + of_formulas + of_history + of_responses + of_terms + changes
-    notes += preparing.about_the_tasks(dataset, tasks, agent)
+    preparing.require_known_parameters(prepared, chosen, taken.effects)
+    notes = taken.notes + of_responses + of_terms + changes
+    notes += preparing.about_the_tasks(dataset, taken.tasks, agent)
+    notes += _about_pooling(prepared, taken)
     # The wide model keeps every flaw, but for what the user fixed or gave a prior.
     reading = BoundReader.of(
         prepared.data, checks, len(prepared.data), workers=workers, fixed=fixed, priors=priors
     )
 
-    rng = np.random.default_rng(seed)
+    plan = Plan(prepared, of_all, chosen, grus, agent, holds_out, sampler, seed)
     with threadpool_limits(1), bar as on_progress:
+        # With no bar to watch, the wide model waits until it is asked for.
+        found = plan.run(reading if progress_bar else None, on_progress)
+    fitted, records = found.groups[0], found.records
 
-        def stage(start: float, end: float) -> OnProgress:
-            return lambda done: on_progress((start + (end - start) * done) / 100)
-
-        fitted = Fitted.of(prepared, chosen, seed, stage(0, 60), sampler)
-        best = fitted.fits[fitted.best].problem.model
-        groups = [fitted]
-        if prepared is not of_all:
-            groups.append(Fitted.of(of_all, [best], seed, stage(60, 65)))
-        if progress_bar:  # otherwise this waits until it is asked for
-            reading.fitted(on_progress=stage(65, 75))
-        fold = _folds(prepared.data, _FOLDS, rng)
-        if holds_out:
-            fitted.hold_out(fold, stage(75, 80))
-        records = fitted.models(agent, fold)
-        if agent is not None and not dataset.gathered(lambda trials: trials.imposed).all():
-            records[NETWORK]["as_subject"] = as_subject(agent, prepared, best, seed)
-        for name in grus if fold.any() else ():
-            records[name] = fitted.yardstick(name, fold, stage(80, 85))
-        if is_population:
-            own: list[Any] = fitted.subjects()
-        elif subjects == 1:
-            own = [(fitted.best, records) if len(dataset) >= cautions.FEWEST_TRIALS else (None, {})]
-        else:
-            own = _each_alone(prepared, chosen, agent, holds_out, seed, rng, stage(85, 100))
-            notes += cautions.about_pooling(np.bincount(prepared.data.subjects[0]).tolist())
-            if asked_effects:
-                notes.append(
-                    "the effects are those of the pooled fit. In a subject's own fit, only the "
-                    "bound may differ, and only by condition"
-                )
-        seen = predictive.observed(prepared.data, stages)
-        doubts += predictive.misfit(seen, fitted.predicted(fitted.best), fitted.best)
-    doubts = cautions.about_failed_checks(records) + doubts + cautions.about_subjects_peaks(records)
+    doubts = cautions.about_failed_checks(records) + taken.doubts + of_careless
+    doubts += found.misfit + cautions.about_subjects_peaks(records)
     score, by_subject, by_condition, disagreements = scores_of(dataset)
     notes += disagreements + cautions.about_the_data(dataset)
-    notes += cautions.about_the_fit(fitted, records, own)
-    own_fits = dict(zip(prepared.data.subjects[1], own, strict=True))
+    notes += cautions.about_the_fit(fitted, records, found.subjects)
+    own_fits = dict(zip(prepared.data.subjects[1], found.subjects, strict=True))
     for row in by_subject:
         row["best_model"], row["models"] = own_fits.get(row["subject"], (None, {}))
         row["flag"] = flags.get(row["subject"], "")
@@ -254,8 +216,8 @@ def fit(  # type: ignore[misc]
         **score,
         best_model=fitted.best,
         warnings=list(dict.fromkeys(doubts + notes)),
-        task=tasks,
-        trials=table,
+        task=taken.tasks,
+        trials=taken.table,
         _models=records,
         _subjects=by_subject,
         _flaws=fitted.flaws(),
@@ -274,55 +236,35 @@ def fit(  # type: ignore[misc]
             "references": {k: v for t in prepared.terms.values() for k, v in t.references.items()},
             "choice_labels": [str(each) for each in choice_labels],
             "excluded": list(dict.fromkeys(map(str, exclude))),
-            "set_aside": list(flags) if len(groups) > 1 else [],
+            "set_aside": list(flags) if len(found.groups) > 1 else [],
             "responses": responses,
             "reading": _as_stored(options),
         },
-        _groups=groups,
-        participants=paid,
+        _groups=found.groups,
+        participants=taken.participants,
         _shape=BoundShape(reading, prepared.data),
-        _answers={"with_careless": with_and_without(groups)},
+        _answers={"with_careless": with_and_without(found.groups)},
     )
-    for trait in traits[:_MOST_TRAITS_CORRELATED] if not failed_models(records) else ():
+    for trait in taken.traits[:_MOST_TRAITS_CORRELATED] if not failed_models(records) else ():
         with suppress(InputError):  # it is text, say, or the fit has no level that varies
             result.correlation(OF_THE_LEVEL, trait)
     return result
+
+
+def _about_pooling(prepared: PreparedData, taken: Intake) -> list[str]:
+    subject, names = prepared.data.subjects
+    if taken.is_population or len(names) == 1:
+        return []
+    notes = cautions.about_pooling(np.bincount(subject).tolist())
+    if taken.effects:
+        notes.append(
+            "the effects are those of the pooled fit. In a subject's own fit, only the bound may "
+            "differ, and only by condition"
+        )
+    return notes
 
 
 def _as_stored(options: Options) -> dict[str, Any]:
     """How to read another file of the same kind."""
     own = asdict(replace(options, participants=None))
     return dict(json.loads(json.dumps(own, default=lambda each: np.asarray(each).tolist())))
-
-
-def _folds(data: Dataset, count: int, rng: np.random.Generator) -> Ints:
-    """Each subject's trials are spread evenly over the folds."""
-    fold = np.empty(len(data), np.intp)
-    fold[np.lexsort((rng.permutation(len(data)), data.subjects[0]))] = np.arange(len(data)) % count
-    return fold
-
-
-def _each_alone(
-    prepared: PreparedData,
-    models: list[Model],
-    agent: Any,
-    holds_out: bool,
-    seed: int,
-    rng: np.random.Generator,
-    on_progress: OnProgress,
-) -> list[tuple[str | None, dict[str, Any]]]:
-    subject, names = prepared.data.subjects
-    found: list[tuple[str | None, dict[str, Any]]] = []
-    for index in range(len(names)):
-        on_progress(index / len(names))
-        if len(rows := np.flatnonzero(subject == index)) < cautions.FEWEST_TRIALS:
-            found.append((None, {}))
-            continue
-        data = prepared.data.select(rows)
-        formulas = {OF_THE_LEVEL: "condition"} if prepared.formulas and len(data.parts) > 1 else {}
-        own = replace(prepared, data=data, formulas=formulas)
-        fitted, fold = Fitted.of(own, models, seed), _folds(data, _SUBJECT_FOLDS, rng)
-        if holds_out:
-            fitted.hold_out(fold)
-        found.append((fitted.best, fitted.models(agent, fold)))
-    return found

@@ -34,7 +34,7 @@ from hetevidence_gym.experiments.reports.catalogue import (
 from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.names import Names
 from hetevidence_gym.experiments.reports.network_panels import NETWORK, network_findings
-from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence
+from hetevidence_gym.experiments.reports.page import FOR_A_PAPER, ON_SCREEN, Exhibit, Page, sentence
 from hetevidence_gym.experiments.reports.panels import Panel
 from hetevidence_gym.experiments.reports.power_page import write_power_report
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings
@@ -128,7 +128,7 @@ def write_report(
     if any(each.has(FITTED_FLAWS) for each in conditions):
         exhibits.append((VERDICT, partial(tables.flaws, conditions)))
     exhibits += [(_OPTIMUM, job) for job in _about_the_task(conditions, stopping, of_fit is None)]
-    kinds = ("svg", "png", "pdf") if of_fit else ("svg", "png")
+    kinds = FOR_A_PAPER if of_fit else ON_SCREEN
     are_networks = all(result.has_agent for _, result in results)
     player = "subject" if "fit" in results[0][1].record else "network" if are_networks else "agent"
     reword = partial(_reworded, player, of_fit.names if of_fit else None)

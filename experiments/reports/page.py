@@ -19,6 +19,7 @@ from hetevidence_gym.files import Files, write_file
 from hetevidence_gym.formats import fingerprint
 
 MOST_TABLE_ROWS = 200
+ON_SCREEN, FOR_A_PAPER = ("svg", "png"), ("svg", "png", "pdf")  # the kinds of file for a figure
 _MEDIA = {"svg": "image/svg+xml", "csv": "text/csv"}
 
 
@@ -115,7 +116,7 @@ class Page:
                 f"-{re.sub(r'[^a-z0-9.]+', '-', part.lower())[:60]}-{fingerprint({'': part})[:4]}"
             )
         sections = {
-            title: [each.encoded_as(("svg", "png", "pdf")) for each in exhibits]
+            title: [each.encoded_as(FOR_A_PAPER) for each in exhibits]
             for title, exhibits in self.sections.items()
             if exhibits
         }
