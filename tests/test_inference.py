@@ -12,6 +12,7 @@ from scipy.special import expit, log_expit, logsumexp, softmax
 
 from hetevidence_gym.experiments.inference import nuts
 from hetevidence_gym.experiments.inference.approach import Start
+from hetevidence_gym.experiments.inference.chain import Chain
 from hetevidence_gym.experiments.inference.climbing import climbed
 from hetevidence_gym.experiments.inference.hierarchy import SHARED, Evaluated, Hierarchy
 from hetevidence_gym.experiments.inference.infer import infer
@@ -309,6 +310,23 @@ def test_a_climb_ends_at_the_peak_though_the_information_is_far_too_large(seed):
     exact = Gaussian(alone(4), sites, np.empty(0))
     peak = climbed(alone(4), toy, np.full((1, 4), 2.0), np.empty(0), most_steps=80)
     assert (np.abs(peak.point - exact.mean) / exact.sd).max() < 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ripples_in_a_likelihood_do_not_make_a_chain_run_away(seed):
+    ripples = Toy(
+        lambda points: 20 * np.cos(30 * points + 1).sum(axis=-1),
+        lambda points: -600 * np.sin(30 * points + 1),
+        information=1,
+    )
+    one, origin = np.ones(2), np.zeros((8, 2))
+    hierarchy = Hierarchy(np.tile(np.eye(2), (8, 1, 1)), 0 * one, one, np.arange(2), -one / 2, one)
+    chain = Chain(hierarchy, ripples, Start(0 * one), np.random.default_rng(seed))
+    stiff = Sites(origin, origin, 225 * hierarchy.design)
+    chain.settle_at(Gaussian(hierarchy, stiff, 0 * one), origin)
+    chain.run(150, 4, lambda: None)
+    # A subject walks at most half a unit a round. One that runs away passes a million.
+    assert np.abs(chain.gaussian.point_means).max() < 100
 
 
 @pytest.mark.parametrize("valley", [0, 40])

@@ -5,6 +5,7 @@ likelihood to site, refits the sites, and solves for the population. Averaging r
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ _GAIN = 0.7  # the share of a round's pull that a subject follows
 # In posterior SDs: the furthest that a round may pull a subject, and that one draw may.
 _REACH, _REACH_OF_A_DRAW = 3.5, 8
 _WEIGHT_OF_THE_WILD = 0.5  # the least, beside the best draw, for one that pulls further than that
+_FURTHEST = 2.0  # in prior SDs: from where a subject was drawn to its new mean
 _KEPT = 0.6  # at least this share of a chain's rounds is averaged
 _MOST_WIDENING = 1.5  # of the coefficients' posterior in any direction, in one round
 
@@ -41,6 +43,19 @@ def steadied(before: Gaussian, sites: Sites, log_sds: Floats) -> Gaussian:
             break
         sites = sites.less_convex(np.full(len(sites.centre), 0.25))
     return found
+
+
+def _within_sight(before: Gaussian, sites: Sites) -> Gaussian:
+    """A steep site that has just turned flat would send its subject far beyond its draws.
+
+    The SDs would grow to reach it, which sends it further still. So such a site's slope is cut.
+    """
+    found = steadied(before, sites, before.log_sds)
+    moves = np.abs(found.point_means - sites.centre).max(axis=1, keepdims=True)
+    if moves.max() <= _FURTHEST:
+        return found
+    gentler = sites.gradient * _FURTHEST / np.maximum(moves, _FURTHEST)
+    return steadied(before, replace(found.given_sites, gradient=gentler), before.log_sds)
 
 
 class Average(NamedTuple):
@@ -127,7 +142,7 @@ class Chain:
         balanced = before.sites.gradient_at(before.point_means)
         pull = _shortened(gradient - balanced, before, _REACH)
         damped = Sites(self.centre, balanced + _GAIN * pull, curvature)
-        after = steadied(before, damped, before.log_sds)
+        after = _within_sight(before, damped)
         if self._hierarchy.other_priors:
             hierarchy = with_matched_priors(self._hierarchy, after)
             after = Gaussian(hierarchy, after.given_sites, after.log_sds)
