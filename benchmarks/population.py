@@ -1,7 +1,7 @@
 """Are a population fit's effects right as often as their intervals say?
 
 python benchmarks/population.py [--seeds N] [--compared N]
-python benchmarks/population.py --timing
+python benchmarks/population.py --timing [--subjects N]
 
 30 noisy, leaky subjects play 60 trials in each of three conditions. Their bounds have SD 0.25.
 The bound is the same in conditions a and b, and 0.3 higher in c. Half the subjects are noisier,
@@ -69,9 +69,9 @@ def judge(seed: int, compared: bool) -> tuple[pd.DataFrame, dict[str, float]]:
     return terms, row
 
 
-def timing(workers: int) -> None:
+def timing(fewer: int, workers: int) -> None:
     fit(experiment(0, 2)[0], TASK, models=["constant"])  # compiles the likelihood
-    for subjects in (30, 300):
+    for subjects in (fewer, 10 * fewer):
         table, start = experiment(0, subjects)[0], time.perf_counter()
         result = fit(table, TASK, effects=EFFECTS, workers=workers)
         fitted = time.perf_counter()
@@ -88,10 +88,11 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=60)
     parser.add_argument("--compared", type=int, default=4)
     parser.add_argument("--timing", action="store_true")
+    parser.add_argument("--subjects", type=int, default=30, help="timed, then ten times as many")
     parser.add_argument("--workers", type=int, default=available_cores())
     given = parser.parse_args()
     if given.timing:
-        timing(given.workers)
+        timing(given.subjects, given.workers)
     else:
         jobs = [partial(judge, 100 + n, n < given.compared) for n in range(given.seeds)]
         terms, rows = zip(*call_all(jobs, given.workers), strict=True)
