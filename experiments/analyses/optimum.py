@@ -62,7 +62,10 @@ def reference_table(task: Task) -> pd.DataFrame:
         "optimal": lambda: (optimum.policy, ""),
         "soft-optimal": lambda: (solve(task, temperature).policy, f"temperature {temperature:g}"),
         "best constant bound": lambda: (constant, f"bound {constant.bound_log10[0]:.3g}"),
-        "best fixed samples": lambda: (fixed, f"{fixed.samples} samples"),
+        "best fixed samples": lambda: (
+            fixed,
+            f"{fixed.samples} sample" + "s" * (fixed.samples != 1),
+        ),
         "SPRT": lambda: (sprt, f"nominal errors {sprt.alpha:g}"),
     }
     rows = []
