@@ -1,10 +1,11 @@
+import itertools
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
-from groupBMC.groupBMC import GroupBMC
 from scipy import stats
+from scipy.special import expit, gammaln, logsumexp, softmax
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import analyses, fit
@@ -96,16 +97,29 @@ def test_one_subject_with_two_bounds_is_not_rising():
 
 
 @pytest.mark.parametrize("lead", [0, 1, 3])
-def test_frequencies_agree_with_groupbmc(lead):
-    evidence = np.random.default_rng(lead).normal(0, 2, (20, 3)) + np.array([lead, 0, 0])
-    ours, theirs = (
-        model_frequencies(evidence),
-        GroupBMC(evidence.T, tolerance=1e-10, max_iter=10_000).get_result(),
-    )
-    assert ours.frequency == pytest.approx(theirs.frequency_mean, abs=1e-3)
-    assert ours.protected_exceedance == pytest.approx(
-        theirs.protected_exceedance_probability, abs=2e-3
-    )
+def test_frequencies_agree_with_a_sum_over_every_assignment(lead):
+    evidence = np.random.default_rng(lead).normal(0, 2, (7, 3)) + np.array([lead, 0, 0])
+    follows = np.eye(3)[list(itertools.product(range(3), repeat=7))]
+    counts = follows.sum(axis=1) + 1 / 3
+    log_priors = gammaln(counts).sum(axis=1) - gammaln(8) - 3 * gammaln(1 / 3)
+    log_joint = (follows * evidence).sum(axis=(1, 2)) + log_priors
+    chances = softmax(log_joint)
+    differing = expit(logsumexp(log_joint) - logsumexp(evidence - np.log(3), axis=1).sum())
+    commonest = np.random.default_rng(0).gamma(counts, size=(300, *counts.shape)).argmax(axis=2)
+    exceedance = chances @ np.eye(3)[commonest].mean(axis=0)
+
+    ours = model_frequencies(evidence)
+    assert ours.frequency == pytest.approx(chances @ counts / 8, abs=0.01)
+    assert ours.membership == pytest.approx(np.tensordot(chances, follows, 1), abs=0.05)
+    protected = differing * exceedance + (1 - differing) / 3
+    assert ours.protected_exceedance == pytest.approx(protected, abs=0.02)
+
+
+def test_two_models_that_fit_alike_share_the_subjects():
+    evidence = np.random.default_rng(0).normal(0, 0.02, (150, 3)) + np.array([0.003, 0, -5])
+    found = model_frequencies(evidence)
+    assert found.frequency == pytest.approx([0.5, 0.5, 0], abs=0.15)
+    assert found.protected_exceedance == pytest.approx([0.5, 0.5, 0], abs=0.2)
 
 
 @pytest.mark.slow

@@ -2,14 +2,19 @@
 
 This is random-effects model selection (Stephan et al. 2009), with the exceedance probability
 protected against the chance that all models are equally common (Rigoux et al. 2014).
+
+Its usual variational solution gives every subject to whichever of two near-equal models leads by a
+hair, and is sure of it. So the posterior is sampled here, by sequential Monte Carlo.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import digamma, expit, gammainc, gammaincinv, gammaln, logsumexp, softmax
+from scipy.special import expit, softmax
 
 from hetevidence_gym.evidence import Floats
+
+_PARTICLES, _FOR_MEMBERSHIP = 20_000, 500
 
 
 @dataclass(frozen=True)
@@ -21,30 +26,32 @@ class Frequencies:
 
 def model_frequencies(evidence: Floats) -> Frequencies:
     """From log evidence, (subjects, models). The prior counts as one subject, spread evenly."""
-    models = evidence.shape[1]
-    counts = prior = np.full(models, 1 / models)
-    for _ in range(10_000):
-        membership = softmax(evidence + digamma(counts), axis=1)
-        counts, before = prior + membership.sum(axis=0), counts
-        if np.abs(counts - before).max() < 1e-8:
-            break
-    # The variational bound on the evidence for differing frequencies, and that for equal ones.
-    log_shares = digamma(counts) - digamma(counts.sum())
-    differing = logsumexp(evidence + log_shares, axis=1).sum() - (counts - prior) @ log_shares
-    differing += _log_beta(counts) - _log_beta(prior)
-    equal = (logsumexp(evidence, axis=1) - np.log(models)).sum()
-    all_equal = expit(equal - differing)
-    # A Dirichlet is gammas divided by their sum, so the commonest model has the largest gamma.
-    own = gammaincinv(counts, (np.arange(2_000)[:, None] + 0.5) / 2_000)
-    exceedance = np.array(
-        [
-            np.delete(gammainc(counts, own[:, [k]]), k, axis=1).prod(axis=1).mean()
-            for k in range(models)
-        ]
-    )
-    protected = (1 - all_equal) * exceedance / exceedance.sum() + all_equal / models
-    return Frequencies(counts / counts.sum(), protected, membership)
+    rng, models = np.random.default_rng(0), evidence.shape[1]
+    likelihoods = softmax(evidence, axis=1)
+    counts, log_odds_of_differing = _assigned(rng.permutation(likelihoods), rng)
+    # A Dirichlet is gammas divided by their sum.
+    gammas = rng.gamma(counts)
+    exceedance = np.bincount(gammas.argmax(axis=1), minlength=models) / _PARTICLES
+    differing = expit(log_odds_of_differing)
+    protected = differing * exceedance + (1 - differing) / models
+    some = gammas[:: _PARTICLES // _FOR_MEMBERSHIP]
+    membership = likelihoods * (1 / (likelihoods @ some.T) @ some) / len(some)
+    return Frequencies(counts.mean(axis=0) / counts[0].sum(), protected, membership)
 
 
-def _log_beta(counts: Floats) -> float:
-    return float(gammaln(counts).sum() - gammaln(counts.sum()))
+def _assigned(likelihoods: Floats, rng: np.random.Generator) -> tuple[Floats, float]:
+    """Each particle gives one subject after another to a model, and counts them with the prior.
+
+    Also the log of the data's chance, over their chance if all models are equally common.
+    """
+    models, each = likelihoods.shape[1], np.arange(_PARTICLES)
+    counts, log_odds = np.full((_PARTICLES, models), 1 / models), 0.0
+    for so_far, likelihood in enumerate(likelihoods, start=1):
+        # Every way to extend every particle, of which as many are kept as there were particles.
+        chances = np.cumsum(counts * likelihood)
+        log_odds += np.log(chances[-1] / _PARTICLES / so_far / likelihood.mean())
+        kept = np.searchsorted(chances, rng.uniform(each, each + 1) * chances[-1] / _PARTICLES)
+        particle, model = np.divmod(kept, models)
+        counts = counts[particle]
+        counts[each, model] += 1
+    return counts, float(log_odds)
