@@ -187,7 +187,7 @@ def test_tables_of_the_optimum():
     assert table["setting"].tolist()[1:] == [
         "temperature 0.002",
         table["setting"].iloc[2],
-        "1 samples",
+        "1 sample",
         "nominal errors 0.05",
     ]
     assert_rows(
