@@ -19,6 +19,7 @@ from hetevidence_gym.experiments.inference.sites import (
     Gaussian,
     Sites,
     by_subject,
+    dot,
     from_axes,
     times,
     with_matched_priors,
@@ -161,7 +162,7 @@ class Chain:
         """
         before = self.gaussian
         lag = times(before.point_precisions, self.centre - before.point_means)
-        log_weights = values - before.sites.value_at(points) - (points * lag).sum(axis=2)
+        log_weights = values - before.sites.value_at(points) - dot(points, lag)
         return np.asarray(softmax(log_weights, axis=0))
 
     def _tamed(self, points: Floats, found: Evaluated) -> tuple[Evaluated, Bools]:

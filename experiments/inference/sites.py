@@ -67,9 +67,7 @@ class Sites:
         return self.gradient - times(self.curvature, points - self.centre)
 
     def value_at(self, points: Floats) -> Floats:
-        return np.asarray(
-            ((self.gradient + self.gradient_at(points)) * (points - self.centre)).sum(axis=-1) / 2
-        )
+        return dot(self.gradient + self.gradient_at(points), points - self.centre) / 2
 
     @cached_property
     def _convex_part(self) -> Floats:

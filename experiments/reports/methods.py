@@ -2,6 +2,7 @@
 
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.fitting.comparison import rivals
+from hetevidence_gym.experiments.inference.infer import RIDGE
 from hetevidence_gym.experiments.reports.names import Names
 from hetevidence_gym.experiments.reports.wording import written
 
@@ -33,5 +34,6 @@ def paragraphs(result: Result, names: Names) -> list[str]:
         trial_count=result.record["score"]["trial_count"],
         version=result.record["version"],
         meaning=names.meaning,
+        ridge_check=RIDGE,
     )
     return [text, *(f"{name}. {rest}" for name, rest in _REFERENCES.items() if name in text)]
