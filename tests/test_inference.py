@@ -85,6 +85,13 @@ def test_skewed_likelihoods_agree_with_quadrature_under_any_prior(prior):
     assert prior is None or np.isfinite(prior.logpdf(posterior.coefficients)).all()
 
 
+def test_weights_beyond_their_limit_fail_the_fit(monkeypatch):
+    monkeypatch.setattr("hetevidence_gym.experiments.inference.infer._PARETO_LIMIT", -9)
+    posterior = fitted(coins(), COINS)
+    assert not posterior.passed
+    assert [each.check for each in posterior.checks if not each.passed] == ["weights of subjects"]
+
+
 def test_nuts_agrees_with_quadrature():
     pytest.importorskip("nutpie")
     near, rng = fitted(coins(), COINS), np.random.default_rng(0)
