@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -172,39 +173,31 @@ def call(job: Callable[[], Any], _on_progress: object = None) -> Any:
 def call_all(
     jobs: Sequence[Callable[[], Any]], workers: int, on_progress: OnProgress = ignore_progress
 ) -> list[Any]:
-    """The results in order. One worker means this process. Any failure ends them all."""
-    here = (Event(index, result=call(job)) for index, job in enumerate(jobs))
-    results = {}
-    with closing(here if workers == 1 else in_processes(call, jobs, workers)) as events:
-        for event in events:
-            if event.error is not None:
-                raise ChildProcessError(event.error)
-            if event.progress is None:
-                results[event.index] = event.result
-                on_progress(len(results) / len(jobs))
-    return [results[index] for index in range(len(jobs))]
+    """`share_out`, for jobs that do not tell their progress."""
+    return share_out([partial(call, job) for job in jobs], workers, on_progress)
 
 
 def _returning_errors(job: Callable[[OnProgress], Any], on_progress: OnProgress) -> Any:
     try:
-        return call(partial(job, on_progress))
+        return job(on_progress)
     except Exception as error:
+        error.add_note(traceback.format_exc())  # a traceback does not cross between processes
         return error
 
 
 def share_out(
     jobs: Sequence[Callable[[OnProgress], Any]], workers: int, on_progress: OnProgress
 ) -> list[Any]:
-    """As `call_all`, for a few long jobs that tell their progress. Each raises its own error."""
-    done, results = [0.0] * len(jobs), {}
+    """The results in order. One worker means this process. The first error ends them all."""
+    done, results = [0.0] * len(jobs), [None] * len(jobs)
 
     def hear(index: int, share: float) -> None:
         done[index] = share
         on_progress(sum(done) / len(jobs))
 
-    if workers == 1:
-        return [job(partial(hear, index)) for index, job in enumerate(jobs)]
-    with closing(in_processes(_returning_errors, jobs, workers)) as events:
+    here = (Event(index, result=job(partial(hear, index))) for index, job in enumerate(jobs))
+    events = here if workers == 1 else in_processes(_returning_errors, jobs, workers)
+    with closing(events):
         for event in events:
             if event.error is not None:
                 raise ChildProcessError(event.error)
@@ -212,6 +205,5 @@ def share_out(
                 raise event.result
             if event.progress is None:
                 results[event.index] = event.result
-            else:
-                hear(event.index, event.progress)
-    return [results[index] for index in range(len(jobs))]
+            hear(event.index, 1 if event.progress is None else event.progress)
+    return results

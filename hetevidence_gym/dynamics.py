@@ -6,21 +6,29 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task
+
+Stimuli = NDArray[Any]  # numbers of a table's rows, or real samples
 
 
 class Transition(NamedTuple):
-    stimulus: Any  # means nothing unless shown
-    shown: Any
-    reward: Any
-    terminated: Any
-    samples: Any
-    hidden: Any
-    seconds: Any  # None if the task has no timing
+    """Each array has an entry a trial. The scalar env passes and gets plain numbers instead."""
+
+    stimulus: Stimuli  # means nothing unless shown
+    shown: Bools
+    reward: Floats
+    terminated: Bools
+    samples: Ints
+    hidden: Ints
+    seconds: Floats | None  # None if the task has no timing
 
 
 class Dynamics:
-    """`hidden` is the evidence source's state. Its lowest bit is the target."""
+    """`hidden` is the evidence source's state. Its lowest bit is the target.
+
+    `samples` may be one number, if all the trials have taken as many.
+    """
 
     actions = Task.actions
     trials_keep_in_step = True  # episodes that began together have all taken as many samples
@@ -58,16 +66,16 @@ class Dynamics:
     def conditions(self) -> int:
         return 1
 
-    def condition(self, hidden: Any) -> Any:
+    def condition(self, hidden: Ints) -> Ints:
         return 0 * hidden
 
-    def target(self, hidden: Any) -> Any:
+    def target(self, hidden: Ints) -> Ints:
         return hidden & 1
 
-    def is_right(self, choice: Any, hidden: Any) -> Any:
+    def is_right(self, choice: Ints, hidden: Ints) -> Bools:
         return choice == self.target(hidden)
 
-    def ends_trial(self, transition: Transition) -> Any:
+    def ends_trial(self, transition: Transition) -> Bools:
         return transition.terminated
 
     @property
@@ -78,14 +86,18 @@ class Dynamics:
     def timed(self) -> bool:
         return self._seconds is not None
 
-    def start(self, rng: np.random.Generator, count: int | None = None) -> Any:
+    def start(self, rng: np.random.Generator, count: int | None = None) -> Ints:
         """Draw the hidden state of one new trial, or of `count`."""
         return self._source.start(rng, count)
 
-    def step(self, rng: np.random.Generator, hidden: Any, samples: Any, action: Any) -> Transition:
+    def step(
+        self, rng: np.random.Generator, hidden: Ints, samples: Ints | int, action: Ints
+    ) -> Transition:
         return self._outcome(samples, action, hidden, *self._source.draw(rng, hidden, samples))
 
-    def _outcome(self, row: Any, action: Any, hidden: Any, stimulus: Any, moved: Any) -> Transition:
+    def _outcome(
+        self, row: Ints | int, action: Ints, hidden: Ints, stimulus: Stimuli, moved: Ints
+    ) -> Transition:
         case = row * 6 + action * 2 + (hidden & 1)
         shown = self._shown[case]
         return Transition(
@@ -98,10 +110,10 @@ class Dynamics:
             None if self._seconds is None else self._seconds[case],
         )
 
-    def observe(self, stimulus: Any, shown: Any, hidden: Any) -> NDArray[np.float32]:
+    def observe(self, stimulus: Stimuli, shown: Bools, hidden: Ints) -> NDArray[np.float32]:
         return self._source.observe(stimulus, shown)
 
-    def action_mask(self, samples: Any, hidden: Any) -> NDArray[np.int8]:
+    def action_mask(self, samples: Ints, hidden: Ints) -> NDArray[np.int8]:
         """Choices are masked until they count, and sampling once it shows nothing. It is advice."""
         return self._masks.take(samples, axis=0)
 

@@ -26,8 +26,10 @@ class ScalarEnv(gym.Env[Any, Any]):
             self.render_mode = one_of("render_mode", render_mode, RENDER_MODES)
         self.action_space = gym.spaces.Discrete(task.actions.count)
         self.observation_space = task.observation_space()
-        self._dynamics, self._timed = dynamics, dynamics.timed
-        self._masks = dynamics.action_mask(np.arange(SAMPLE_CAP + 1), 0)
+        self._dynamics: Any = dynamics  # typed for arrays, but plain numbers are far quicker here
+        self._timed = dynamics.timed
+        steps = np.arange(SAMPLE_CAP + 1)
+        self._masks = dynamics.action_mask(steps, np.zeros_like(steps))
         self._observe, self._action_count = task.observe, task.actions.count
         self._blank = self._observe(np.intp(0), False)
         self._running = False

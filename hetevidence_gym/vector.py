@@ -50,7 +50,7 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
                 self.cap = min(SAMPLE_CAP, self.max_episode_steps)
         self._same_step = mode is AutoresetMode.SAME_STEP
         self.dynamics = dynamics
-        self._hidden: Ints | None = None
+        self._hidden = np.empty(0, np.intp)  # until the first reset
         self._given: Given | None = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
@@ -65,11 +65,11 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
         self._samples, self._steps = np.zeros((2, self.num_envs), np.intp)
         self._awaiting_reset = np.empty(0, np.intp)
         nothing = np.zeros(self.num_envs, np.intp)
-        observation = self.dynamics.observe(nothing, nothing, self._hidden)
+        observation = self.dynamics.observe(nothing, nothing > 0, self._hidden)
         return observation, self._info(nothing, np.zeros(self.num_envs))
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
-        if self._hidden is None:
+        if not len(self._hidden):
             raise gym.error.ResetNeeded("no trials are running: call reset() before step()")
         actions = self._checked(actions)
         transition = self.dynamics.step(self.np_random, self._hidden, self._samples, actions)
@@ -104,7 +104,8 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
                 "_final_info": over,
             }
             self._restart(finished)
-            observation[finished] = self.dynamics.observe(0 * finished, 0, self._hidden[finished])
+            nothing, hidden = np.zeros(len(finished), np.intp), self._hidden[finished]
+            observation[finished] = self.dynamics.observe(nothing, nothing > 0, hidden)
             seconds = None if seconds is None else seconds * ~over
             info = self._info(stimulus * (shown & ~over), seconds) | final
         return observation, reward, terminated, truncated, info
@@ -128,7 +129,6 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
         return actions.astype(np.intp, copy=False)
 
     def _restart(self, rows: Ints) -> None:
-        assert self._hidden is not None
         self._hidden[rows] = self.dynamics.start(self.np_random, len(rows))
         self._samples[rows] = self._steps[rows] = 0
 
@@ -155,7 +155,6 @@ class NativeVectorEnv(VectorEnv[Array, Array, Array]):
         return {}
 
     def _outcomes(self, actions: Ints, terminated: Array, over: Array, finished: Ints) -> Info:
-        assert self._hidden is not None
         target, choice = np.full((2, self.num_envs), NO_CHOICE)
         dynamics = self.dynamics
         target[finished] = dynamics.target(self._hidden[finished])

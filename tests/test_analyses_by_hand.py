@@ -12,7 +12,7 @@ from hetevidence_gym import ActiveTask, BlockTask, InputError, Task
 from hetevidence_gym.experiments import analyses, evaluate
 from hetevidence_gym.experiments.analyses import active, controls, intervals
 from hetevidence_gym.experiments.analyses.choices import last_free_step
-from hetevidence_gym.experiments.analyses.directions import random_turn
+from hetevidence_gym.experiments.analyses.directions import random_turns
 from hetevidence_gym.experiments.analyses.effects import beside_other_measures
 from hetevidence_gym.experiments.analyses.pushes import UsualState
 from hetevidence_gym.experiments.trials.dataset import as_dataset
@@ -266,11 +266,13 @@ def test_a_turn_keeps_to_where_the_states_vary_only_if_asked():
     rng = np.random.default_rng(0)
     states = rng.standard_normal((500, 3)) * [1, 0, 0]
     moves = np.array([[0, 2.0, 0], [0, 0, 0]])
-    assert np.abs(random_turn(states, rng)(moves)) == pytest.approx(
+    assert np.abs(random_turns(states, rng, 1)[0](moves)) == pytest.approx(
         np.array([[2, 0, 0], [0, 0, 0]])
     )
-    assert (np.abs(random_turn(states, rng, False)(moves)[0]) > 1e-3).all()
-    flips = {round(random_turn(states[:, :1], rng)(np.array([[3.0]])).item(), 9) for _ in range(20)}
+    assert (np.abs(random_turns(states, rng, 1, False)[0](moves)[0]) > 1e-3).all()
+    flips = {
+        round(turn(np.array([[3.0]])).item(), 9) for turn in random_turns(states[:, :1], rng, 20)
+    }
     assert flips == {-3, 3}
 
 

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pandas as pd
@@ -212,3 +215,12 @@ def test_each_budget_is_ranked_apart():
         }
     ).assign(task="t", sees="", greedy_regret=0, unfinished=0, steps=9, seconds=1)
     assert standings(runs)["regret"].tolist() == [2, 4, 1, 3]
+
+
+def test_a_reader_that_leaves_early_gets_no_complaint():
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    command = sys.executable, "-m", "hetevidence_gym.experiments.cli", "solve", "--deadline", "3"
+    ended = subprocess.run(command, stdout=write_end, stderr=subprocess.PIPE, text=True)
+    os.close(write_end)
+    assert (ended.returncode, "task: " in ended.stderr, "pipe" in ended.stderr) == (1, True, False)

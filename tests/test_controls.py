@@ -12,7 +12,7 @@ from hetevidence_gym.agents import Cell, RecurrentA2C
 from hetevidence_gym.agents.surgery import with_units_held
 from hetevidence_gym.experiments import analyses, evaluate
 from hetevidence_gym.experiments.analyses import controls, pushes
-from hetevidence_gym.experiments.analyses.directions import random_turn
+from hetevidence_gym.experiments.analyses.directions import random_turns
 from hetevidence_gym.experiments.reports.controlled import Claim
 from hetevidence_gym.normative import FixedSamples
 
@@ -96,7 +96,7 @@ def test_a_turn_keeps_lengths_and_is_shared():
     rng = np.random.default_rng(0)
     states, moves = rng.normal(size=(50, 3)) * [1, 1, 0], rng.normal(size=(4, 3))[[0, 0, 1, 2]]
     for as_states_vary in (True, False):
-        turned = random_turn(states, rng, as_states_vary)(moves)
+        turned = random_turns(states, rng, 1, as_states_vary)[0](moves)
         assert np.linalg.norm(turned, axis=1) == pytest.approx(np.linalg.norm(moves, axis=1))
         assert turned[0] == pytest.approx(turned[1])
         assert (np.abs(turned[:, 2]).max() < 1e-6) == as_states_vary
@@ -191,11 +191,10 @@ def test_a_push_in_time_does_what_later_steps_would_as_far_as_trials_went(trials
 
 def test_the_random_rows_of_a_push_sum_up_twenty_turns(trials, monkeypatch):
     factors = np.linspace(-1, 1.5, 20)
-    turns = iter([lambda moves, by=by: by * moves for by in factors])
-    monkeypatch.setattr(pushes, "random_turn", lambda *_: next(turns))
+    turns = {20: [lambda moves, by=by: by * moves for by in factors]}
+    monkeypatch.setattr(pushes, "random_turns", lambda _states, _rng, count: turns[count])
     steps = analyses.replay(agent := hand_built(), trials[:30], TASK)
     table = analyses.causal_push(agent, steps, TASK).set_index(["axis", "push"])
-    assert next(turns, None) is None
     lead = steps.query("step >= 2")["evidence_log10"].round(9).to_numpy()
     moves = (lead + 0.4 * np.sign(lead)).clip(lead.min(), lead.max()) - lead
     leads = lead + np.append(0, factors)[:, None] * moves

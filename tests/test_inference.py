@@ -16,6 +16,7 @@ from hetevidence_gym.experiments.inference.chain import Chain
 from hetevidence_gym.experiments.inference.climbing import climbed
 from hetevidence_gym.experiments.inference.hierarchy import SHARED, Evaluated, Hierarchy
 from hetevidence_gym.experiments.inference.infer import infer
+from hetevidence_gym.experiments.inference.laplace import around_the_peak
 from hetevidence_gym.experiments.inference.pair import Pair, Standing
 from hetevidence_gym.experiments.inference.posterior import joined
 from hetevidence_gym.experiments.inference.sites import Gaussian, Sites, inverted
@@ -306,6 +307,31 @@ def test_a_posterior_between_steep_walls_is_found_from_outside_them(seed):
     sd = np.sqrt(weights @ (grid - mean) ** 2)
     assert posterior.coefficients.mean(axis=0) == pytest.approx(mean, abs=sd / 2)
     assert posterior.coefficients.std(axis=0) == pytest.approx(sd, rel=0.5)
+
+
+def from_the_peak(hierarchy, toy, of_a_part=None):
+    starts = [Start(np.full(len(hierarchy.prior_mean), each)) for each in (-2.0, 2.0)]
+    return around_the_peak(hierarchy, toy, of_a_part or toy, starts, np.random.default_rng(0))
+
+
+def test_laplaces_method_is_exact_for_a_gaussian_though_the_part_points_elsewhere():
+    def gaussian(at, precision):
+        def values(points):
+            return -precision * (points[..., 0] - at) ** 2 / 2
+
+        return Toy(values, lambda points: precision * (at - points), precision)
+
+    posterior = from_the_peak(alone(1), gaussian(0.7, 400), of_a_part=gaussian(0.3, 40))
+    assert posterior.coefficients.mean() == pytest.approx(0.7 * 400 / 401, abs=0.002)
+    assert posterior.coefficients.std() == pytest.approx(401**-0.5, rel=0.02)
+    evidence = stats.norm.logpdf(0.7, 0, np.sqrt(1 + 1 / 400)) + np.log(2 * np.pi / 400) / 2
+    assert posterior.log_evidence == pytest.approx(evidence, abs=0.02)
+
+
+def test_laplaces_method_stays_between_walls_and_declines_two_peaks():
+    centre = from_the_peak(alone(8), Box()).coefficients.mean(axis=0)
+    assert ((Box.low < centre) & (centre < Box.high)).all()
+    assert from_the_peak(*two_peaks(0)) is None
 
 
 @given(st.integers(0, 10**6))

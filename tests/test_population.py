@@ -96,6 +96,15 @@ def test_one_subject_with_two_bounds_is_not_rising():
     assert times.groupby("condition")["share"].sum().tolist() == pytest.approx([1, 1])
 
 
+def test_frequencies_do_not_depend_on_the_order_of_subjects_or_models():
+    rng = np.random.default_rng(0)
+    evidence, subjects, models = rng.normal(0, 1, (9, 3)), rng.permutation(9), [2, 0, 1]
+    one, other = model_frequencies(evidence), model_frequencies(evidence[subjects][:, models])
+    assert other.frequency == pytest.approx(one.frequency[models], abs=1e-9)
+    assert other.protected_exceedance == pytest.approx(one.protected_exceedance[models], abs=1e-9)
+    assert other.membership == pytest.approx(one.membership[subjects][:, models], abs=1e-9)
+
+
 @pytest.mark.parametrize("lead", [0, 1, 3])
 def test_frequencies_agree_with_a_sum_over_every_assignment(lead):
     evidence = np.random.default_rng(lead).normal(0, 2, (7, 3)) + np.array([lead, 0, 0])

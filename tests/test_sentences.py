@@ -11,6 +11,7 @@ from tasks import BEADS
 from hetevidence_gym import ActiveTask, Task
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.fitting import cautions
+from hetevidence_gym.experiments.inference.infer import DRIFT, RIDGE, STARTS
 from hetevidence_gym.experiments.reports import active_findings, findings, methods, overview
 from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.names import Names
@@ -305,6 +306,8 @@ def test_how_far_ahead_the_best_model_is():
 def test_a_model_whose_name_disagrees_with_the_bound_is_the_chief_doubt_unless_there_is_a_worse():
     case = {"evidence": {"rising": 0, "constant": -9}, "bound": (NONE, RISE)}
     assert opening(**case)[-1].endswith("this model's shape is not the one found for the bound.")
+    assert opening(**case)[2].endswith("so go by that answer.")
+    assert opening(**case | {"bound": (RISE, NONE)})[2].endswith("ahead of the others.")
     text = found(**case)[0]
     assert ("does not show that the bound rises." in text, "Even so the bound falls," in text) == (
         True,
@@ -545,10 +548,11 @@ def test_an_active_task_is_told_in_sentences():
     assert "A sample costs 0.01. " in said
 
 
-def methods_of(subjects=1, models=("constant",), held_out=None, bound=None, **method):
+def methods_of(subjects=1, models=("constant",), held_out=None, bound=None, check=STARTS, **method):
     priors = {"leak": {"low": -0.123, "high": 0.456, "given": True}}
     priors |= {"lapse": {"low": 1e-9, "high": 0.1, "given": False}}
     model = {"held_out_log_likelihood": held_out, "priors": priors}
+    model |= {"diagnostics": [{"check": check}]}
     model |= {"variation": [{"parameter": name} for name in ("leak", "leak", "lapse")]}
     fit = {"subjects": [{}] * subjects, "models": dict.fromkeys(models, model), "method": method}
     fit |= {
@@ -557,6 +561,14 @@ def methods_of(subjects=1, models=("constant",), held_out=None, bound=None, **me
     }
     record = {"fit": fit, "score": {"trial_count": 1_200}, "version": "9"}
     return methods.paragraphs(SimpleNamespace(record=record), SimpleNamespace(meaning=str.upper))
+
+
+@pytest.mark.parametrize("check", [STARTS, RIDGE])
+def test_a_ridge_is_told_in_a_warning_and_in_the_methods(check):
+    warnings = cautions.about_a_ridge("rising", [{"check": DRIFT}, {"check": check}])
+    assert ["in the rising model some" in each for each in warnings] == [True] * (check == RIDGE)
+    text, *_ = methods_of(sampler="ep", check=check)
+    assert ("constant model the two starts ended apart" in text) == (check == RIDGE)
 
 
 def test_the_methods_say_only_what_was_run():

@@ -14,7 +14,7 @@ import pandas as pd
 from hetevidence_gym.checks import InputError, is_list, known_keys, seed_value, whole
 from hetevidence_gym.envs import scalar_env
 from hetevidence_gym.experiments.analyses.blocks import starting_points
-from hetevidence_gym.experiments.analyses.directions import Turn, random_turn
+from hetevidence_gym.experiments.analyses.directions import random_turns
 from hetevidence_gym.experiments.analyses.dynamics import slow_points, stimulus_moves
 from hetevidence_gym.experiments.analyses.intervals import means
 from hetevidence_gym.experiments.analyses.lesions import unit_lesions
@@ -91,7 +91,7 @@ def _controls(
         if "turn" in wanted:
             states = states_in(case.steps, memory="points" in wanted)
             for name in (RANDOM, RANDOM_AS_STATES_VARY):
-                turn: Turn = random_turn(states, rng, name == RANDOM_AS_STATES_VARY)
+                (turn,) = random_turns(states, rng, 1, name == RANDOM_AS_STATES_VARY)
                 yield name, case, {"turn": turn}
 
 

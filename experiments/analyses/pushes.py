@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.interpolate import BSpline
 
-from hetevidence_gym.evidence import Floats
+from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.analyses.choices import last_free_step
-from hetevidence_gym.experiments.analyses.directions import Turn, random_turn
+from hetevidence_gym.experiments.analyses.directions import Turn, random_turns
 from hetevidence_gym.experiments.analyses.intervals import clustered_means
 from hetevidence_gym.experiments.analyses.states import checked_steps, states_in, trial_numbers
 from hetevidence_gym.normative import Belief
@@ -20,6 +19,14 @@ CONTROLS = {"evidence": "random", "time": "random, as long as time"}
 _PUSHES = np.linspace(-1, 1, 5)
 _LEAD_KNOTS, _STEP_KNOTS = 17, 5
 _RANDOM_DIRECTIONS, _STATES_TURNED = 20, 1_000
+
+
+def _between(values: Floats, knots: Floats) -> tuple[Ints, Floats]:
+    """(values, 2): the knots on either side of each value, and their shares in it."""
+    position = np.interp(values, knots, np.arange(len(knots)))
+    below = np.minimum(position.astype(np.intp), len(knots) - 2)
+    beyond = position - below
+    return np.column_stack([below, below + 1]), np.column_stack([1 - beyond, beyond])
 
 
 class UsualState:
@@ -41,12 +48,13 @@ class UsualState:
         design = self._design(lead, step)
         self._heights = np.linalg.lstsq(design.T @ design + bends.T @ bends, design.T @ states)[0]
 
-    def _design(self, lead: Floats, step: Floats) -> Floats:
-        of_lead, of_step = (
-            BSpline.design_matrix(values.clip(*knots[[0, -1]]), np.pad(knots, 1, "edge"), 1)
-            for values, knots in zip((lead, step), self._knots, strict=True)
-        )
-        return sparse.hstack([of_step * of_lead[:, [k]] for k in range(_LEAD_KNOTS)], "csr")
+    def _design(self, lead: Floats, step: Floats) -> sparse.csr_array:
+        """(states, knots): the share that each state takes from the four knots around it."""
+        (by_lead, of_lead), (by_step, of_step) = map(_between, (lead, step), self._knots)
+        columns = by_lead[:, :, None] * _STEP_KNOTS + by_step[:, None, :]
+        shares = of_lead[:, :, None] * of_step[:, None, :]
+        entries = shares.ravel(), columns.ravel(), 4 * np.arange(len(lead) + 1)
+        return sparse.csr_array(entries, shape=(len(lead), _LEAD_KNOTS * _STEP_KNOTS))
 
     def __call__(self, lead: Floats, step: Floats) -> Floats:
         """Beyond what trials reached, it stays at the edge."""
@@ -73,12 +81,18 @@ def causal_push(
     steps = steps[steps["step"].between(2, last)]
     if len(steps) < 10:
         return pd.DataFrame(columns=["axis", "push", "change_in_p_stop", "low", "high"])
-    states, step, trial = states_in(steps), steps["step"].to_numpy(float), trial_numbers(steps)
+    states = np.ascontiguousarray(states_in(steps))
+    step, trial = steps["step"].to_numpy(float), trial_numbers(steps)
     lead = steps["evidence_log10"].to_numpy() - Belief(task).indifference(steps["step"].to_numpy())
     usual, side = UsualState(states, lead, step), np.sign(lead.round(9))
     here, before, rng = usual(lead, step), read(states)[:, SAMPLE], np.random.default_rng(0)
-    turns = [random_turn(states, rng) for _ in range(0 if turn else _RANDOM_DIRECTIONS)]
+    turns = random_turns(states, rng, 0 if turn else _RANDOM_DIRECTIONS)
     some = rng.permutation(len(states))[:_STATES_TURNED]
+
+    def change_by(moves: Floats, rows: Ints | slice = slice(None)) -> Floats:
+        if not moves.any():
+            return np.zeros(len(moves))
+        return np.asarray(before[rows] - read(states[rows] + moves)[:, SAMPLE])
 
     tables, controls = [], []
     for axis, control in CONTROLS.items():
@@ -87,13 +101,12 @@ def causal_push(
                 moves = usual(lead + push * EVIDENCE_PUSH_LOG10 * side, step) - here
             else:
                 moves = usual(lead, step + push * TIME_PUSH_STEPS) - here
-            change = before - read(states + (turn(moves) if turn else moves))[:, SAMPLE]
+            change = change_by(turn(moves) if turn else moves)
             table = clustered_means({"push": push}, change, "change_in_p_stop", trial)
             tables.append(table.drop(columns="count").assign(axis=axis))
-            if changes := [
-                (before[some] - read(states[some] + each(moves[some]))[:, SAMPLE]).mean()
-                for each in turns
-            ]:
+            if turns:
+                turned = moves[some]
+                changes = [change_by(each(turned), some).mean() for each in turns]
                 low, high = np.quantile(changes, (0.025, 0.975))
                 row = {"push": [push], "change_in_p_stop": np.mean(changes), "axis": control}
                 controls.append(pd.DataFrame(row | {"low": low, "high": high}))

@@ -75,7 +75,7 @@ def _block(task: Task, count: int, rng: np.random.Generator) -> pd.DataFrame:
     hidden = _balanced_starts(task, count, rng)
     stimuli, targets = np.zeros((count, length)), [hidden & 1]
     for step in range(length):
-        outcome = dynamics.step(rng, hidden, step, SAMPLE)
+        outcome = dynamics.step(rng, hidden, step, np.full(count, SAMPLE))
         hidden, stimuli[:, step] = outcome.hidden, outcome.stimulus * outcome.shown
         targets.append(hidden & 1)
     trials = Trials(

@@ -1,6 +1,7 @@
 """The `hetevidence` command. Each subcommand imports what it needs, so that the rest start fast."""
 
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -55,7 +56,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: messages.print(f"warning: {message}")
-            return int(app(arguments) or 0)
+            status = int(app(arguments) or 0)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again
+        return 1
     except InputError as error:
         messages.print(f"error: {error}")
         return 2

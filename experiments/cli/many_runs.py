@@ -54,12 +54,32 @@ def _seed_list(first: int, count: int) -> list[int]:
     return list(range(seed_value(first), first + whole("seeds", count, 1, 10_000)))
 
 
+def _the_study(seeds: list[int], preset: str | None, quick: bool, out: Path) -> dict[str, Any]:
+    from hetevidence_gym.experiments.sweeps.plan import SHIPPED, read_description, was_begun_in
+
+    agent = {"preset": "default" if preset is None else preset}
+    in_full = read_description(SHIPPED["reproduce"]) | {"seeds": seeds, "agent": agent}
+    if quick:
+        return in_full | {
+            "title": "SMOKE RUN (--quick): barely trained, not results",
+            "conditions": [{"name": "SMOKE RUN"}],  # so that every panel says so
+            "agent": agent | _QUICK,
+            "trials": 1_000,
+        }
+    if preset is not None:
+        return in_full
+    if was_begun_in(out, in_full):
+        messages.print(f"{out} was begun with the preset default, so all its runs keep it")
+        return in_full
+    return read_description(SHIPPED["reproduce-briefly"]) | {"seeds": seeds}
+
+
 def reproduce(
     *,
     out: Path = Path("results"),
     seeds: int = 1,
     seed: int = 0,
-    preset: str = "default",
+    preset: str | None = None,
     quick: bool = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -71,22 +91,13 @@ def reproduce(
         out: Where the results go. Run the same command again to finish an interrupted one.
         seeds: How many networks to train in each condition.
         seed: The first of their seeds.
-        preset: default, or study for the published architecture and settings.
+        preset: Train for longer: default, or study for the published architecture and settings.
         quick: A smoke run. Its numbers are not results.
     """
     from hetevidence_gym.experiments.processes import workers_kept
     from hetevidence_gym.experiments.reports.build import EarlyMeasures, write_report
-    from hetevidence_gym.experiments.sweeps.plan import SHIPPED, read_description
 
-    description = read_description(SHIPPED["reproduce"])
-    description |= {"seeds": _seed_list(seed, seeds), "agent": {"preset": preset}}
-    if quick:
-        description["agent"] |= _QUICK
-        description["conditions"] = [{"name": "SMOKE RUN"}]  # so that every panel says so
-        description |= {
-            "trials": 1_000,
-            "title": "SMOKE RUN (--quick): barely trained, not results",
-        }
+    description = _the_study(_seed_list(seed, seeds), preset, quick, out)
     with workers_kept():
         early = EarlyMeasures()
         if status := _run(description, out, worker_count(workers), scheduler, as_json, early):

@@ -106,6 +106,16 @@ def about_subjects_peaks(models: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def about_a_ridge(name: str, diagnostics: Sequence[Mapping[str, Any]]) -> list[str]:
+    if not any(row["check"] == RIDGE for row in diagnostics):
+        return []
+    return [
+        f"in the {name} model some parameters can stand in for each other, and its two searches "
+        "settled on different mixes that fit about equally well. The intervals span both, so read "
+        "them and not the estimates alone"
+    ]
+
+
 def about_the_fit(
     fitted: Fitted, models: Mapping[str, Any], subjects: Sequence[tuple[Any, Mapping[str, Any]]]
 ) -> list[str]:
@@ -122,12 +132,7 @@ def about_the_fit(
             f"the data cannot tell {best} from {in_words(close)}: the gap in log evidence is too "
             "small"
         )
-    if any(row["check"] == RIDGE for row in models[best]["diagnostics"]):
-        notes.append(
-            f"in the {best} model some parameters can stand in for each other, and its two "
-            "searches settled on different mixes that fit about equally well. The intervals span "
-            "both, so read them and not the estimates alone"
-        )
+    notes += about_a_ridge(best, models[best]["diagnostics"])
     notes += _about_the_prior(fitted, models[best]["estimates"])
     return notes + _about_the_design(fitted) + _about_one_sided_subjects(fitted, subjects)
 

@@ -25,7 +25,7 @@ from hetevidence_gym.experiments.fitting.fitted import with_and_without
 from hetevidence_gym.experiments.fitting.intake import Intake, take_in
 from hetevidence_gym.experiments.fitting.model_fit import EP, NUTS, SAMPLERS
 from hetevidence_gym.experiments.fitting.plan import Plan
-from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData, usual_formulas
 from hetevidence_gym.experiments.fitting.result import Fit
 from hetevidence_gym.experiments.fitting.scores import scores_of
 from hetevidence_gym.experiments.inference.nuts import require_nutpie
@@ -174,8 +174,8 @@ def fit(  # type: ignore[misc]
     dataset, checks, is_population = taken.dataset, taken.checks, taken.is_population
     holds_out = bool(grus) or not is_population if held_out is None else flag("held_out", held_out)
     formulas = taken.effects
-    if effects != {} and len(dataset.parts) > 1 and OF_THE_LEVEL not in fixed:
-        formulas = {OF_THE_LEVEL: "condition"} | formulas
+    if effects != {} and OF_THE_LEVEL not in fixed:
+        formulas = usual_formulas(dataset) | formulas
     stages, of_responses = further.stages_for(responses, dataset, sample_seconds)
     of_all = PreparedData(
         dataset, formulas, is_population, workers, flaws is not False, fixed, priors, stages

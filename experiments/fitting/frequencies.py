@@ -27,10 +27,15 @@ class Frequencies:
 def model_frequencies(evidence: Floats) -> Frequencies:
     """From log evidence, (subjects, models). The prior counts as one subject, spread evenly."""
     rng, models = np.random.default_rng(0), evidence.shape[1]
+    if models == 1:
+        return Frequencies(np.ones(1), np.ones(1), np.ones_like(evidence))
     likelihoods = softmax(evidence, axis=1)
-    counts, log_odds_of_differing = _assigned(rng.permutation(likelihoods), rng)
+    # Sorted, so that the order in which models and subjects came cannot change the sample.
+    order = np.argsort(likelihoods.sum(axis=0))
+    rows = likelihoods[:, order][np.lexsort(likelihoods[:, order].T)]
+    counts, log_odds_of_differing = _assigned(rng.permutation(rows), rng)
     # A Dirichlet is gammas divided by their sum.
-    gammas = rng.gamma(counts)
+    counts, gammas = (each[:, np.argsort(order)] for each in (counts, rng.gamma(counts)))
     exceedance = np.bincount(gammas.argmax(axis=1), minlength=models) / _PARTICLES
     differing = expit(log_odds_of_differing)
     protected = differing * exceedance + (1 - differing) / models

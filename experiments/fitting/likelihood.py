@@ -33,9 +33,10 @@ class _Piece(NamedTuple):
 
 
 class DataLikelihood:
-    """Of the trials that are `used`, or of all."""
+    """Of the trials that are `used`, or of all. By default it has a thread for each worker."""
 
-    def __init__(self, problem: Problem, used: Bools | None = None) -> None:
+    def __init__(self, problem: Problem, used: Bools | None = None, threads: int = 0) -> None:
+        self._threads = threads or problem.prepared.workers
         self._problem, self._used, self._distinct = problem, used, []
         for part, model in zip(problem.prepared.parts, problem.models, strict=True):
             chosen = np.flatnonzero(np.ones(len(part.rows)) if used is None else used[part.rows])
@@ -70,9 +71,8 @@ class DataLikelihood:
             scores = np.add.reduceat(scores * counts[:, None], starts)
             return piece.draw[starts], subject[starts], total, scores, products
 
-        threads = self._problem.prepared.workers
-        with ThreadPoolExecutor(threads) as pool:
-            apply = pool.map if threads > 1 else map
+        with ThreadPoolExecutor(self._threads) as pool:
+            apply = pool.map if self._threads > 1 else map
             for draw, subject, total, scores, products in apply(work_out, self._pieces(draws)):
                 values[draw, subject] += total
                 gradients[draw, subject] += scores

@@ -2,12 +2,13 @@
 
 import zlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
 from scipy.special import logsumexp
+from threadpoolctl import threadpool_limits
 
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.layout import Layout
@@ -16,6 +17,7 @@ from hetevidence_gym.experiments.fitting.prepared import ConditionTrials, Prepar
 from hetevidence_gym.experiments.fitting.problem import Problem
 from hetevidence_gym.experiments.inference.hierarchy import LogLikelihood
 from hetevidence_gym.experiments.inference.infer import infer
+from hetevidence_gym.experiments.inference.laplace import around_the_peak
 from hetevidence_gym.experiments.inference.nuts import sampled
 from hetevidence_gym.experiments.inference.posterior import Posterior, without_part
 from hetevidence_gym.experiments.observers.model import Model
@@ -24,6 +26,7 @@ from hetevidence_gym.experiments.processes import OnProgress, ignore_progress, s
 EP, NUTS = SAMPLERS = "ep", "nuts"
 _HELD_OUT_DRAWS = 16
 _WORTH_PROCESSES = 5_000  # samples in the data
+_ENOUGH_FOR_LAPLACE, _DECISIONS_FOR_A_ROUGH_CLIMB = 30_000, 4_000
 
 
 class Solved(Protocol):
@@ -87,6 +90,26 @@ def fit_model(
     return ModelFit(problem, posterior_of(problem, likelihood, seed, on_progress, sampler, roles))
 
 
+def fit_at_the_peak(
+    prepared: PreparedData, model: Model, roles: Collection[str]
+) -> ModelFit | None:
+    """Several times quicker than `fit_model`. None if the data or the peak do not allow it."""
+    decisions = prepared.sample_count + len(prepared.data)
+    if prepared.subject_count > 1 or decisions < _ENOUGH_FOR_LAPLACE:
+        return None
+    problem = Problem(prepared, model)
+    some = np.arange(len(prepared.data)) % (decisions // _DECISIONS_FOR_A_ROUGH_CLIMB) == 0
+    posterior = around_the_peak(
+        problem.hierarchy,
+        DataLikelihood(problem),
+        DataLikelihood(problem, some),
+        problem.starts,
+        np.random.default_rng(0),
+        problem.coefficients_of(roles),
+    )
+    return None if posterior is None else ModelFit(problem, posterior)
+
+
 def fit_models(
     prepared: PreparedData,
     models: Sequence[Model],
@@ -95,15 +118,17 @@ def fit_models(
     sampler: str,
 ) -> dict[str, ModelFit]:
     """Side by side, if there are cores for it and the data repay starting processes."""
-    decisions = sum(int(part.seen.length.sum()) for part in prepared.parts)
-    processes = min(prepared.workers, len(models)) if decisions > _WORTH_PROCESSES else 1
-    own = prepared if processes == 1 else replace(prepared, workers=prepared.workers // processes)
+    processes = (
+        min(prepared.workers, len(models)) if prepared.sample_count > _WORTH_PROCESSES else 1
+    )
+    threads, problems = prepared.workers // processes, [Problem(prepared, each) for each in models]
 
-    def solve(model: Model, hear: OnProgress) -> Posterior:
-        return fit_model(own, model, seed, hear, sampler).posterior
+    def solve(problem: Problem, hear: OnProgress) -> Posterior:
+        with threadpool_limits(1):
+            likelihood = DataLikelihood(problem, threads=threads)
+            return posterior_of(problem, likelihood, seed, hear, sampler)
 
-    problems = [Problem(prepared, each) for each in models]
-    found = share_out([partial(solve, each) for each in models], processes, on_progress)
+    found = share_out([partial(solve, each) for each in problems], processes, on_progress)
     return {
         each.name: ModelFit(each, posterior)
         for each, posterior in zip(problems, found, strict=True)

@@ -11,7 +11,7 @@ from hetevidence_gym.experiments.fitting import cautions, predictive
 from hetevidence_gym.experiments.fitting.bound.reading import BoundReader
 from hetevidence_gym.experiments.fitting.comparison import NETWORK
 from hetevidence_gym.experiments.fitting.fitted import Fitted
-from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData
+from hetevidence_gym.experiments.fitting.prepared import PreparedData, usual_formulas
 from hetevidence_gym.experiments.fitting.replayed_network import as_subject
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.processes import OnProgress
@@ -85,8 +85,7 @@ class Plan:
                 found.append((None, {}))
                 continue
             data = prepared.data.select(rows)
-            by_condition = prepared.formulas and len(data.parts) > 1
-            formulas = {OF_THE_LEVEL: "condition"} if by_condition else {}
+            formulas = usual_formulas(data) if prepared.formulas else {}
             fitted = Fitted.of(
                 replace(prepared, data=data, formulas=formulas), self.models, self.seed
             )

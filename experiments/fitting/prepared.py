@@ -65,6 +65,10 @@ class PreparedData:
     def subject_count(self) -> int:
         return int(self.subject.max()) + 1
 
+    @property
+    def sample_count(self) -> int:
+        return sum(int(part.seen.length.sum()) for part in self.parts)
+
     @cached_property
     def terms(self) -> dict[str, Terms]:
         labels = self.data.labels
@@ -104,6 +108,11 @@ class PreparedData:
         if not self.time_from_data:
             return late
         return self._long_trial if trials.task.deadline is None else min(self._long_trial, late)
+
+
+def usual_formulas(data: Dataset) -> dict[str, str]:
+    """Unless the user says otherwise, the level may differ by condition."""
+    return {OF_THE_LEVEL: "condition"} if len(data.parts) > 1 else {}
 
 
 def _typical_bound(data: Dataset) -> float:

@@ -12,7 +12,7 @@ from hetevidence_gym.experiments.evaluation.replay import replay
 from hetevidence_gym.experiments.fitting import estimates
 from hetevidence_gym.experiments.fitting.draws import draws_by_parameter
 from hetevidence_gym.experiments.fitting.model_fit import fit_model
-from hetevidence_gym.experiments.fitting.prepared import PreparedData
+from hetevidence_gym.experiments.fitting.prepared import PreparedData, usual_formulas
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.intervals import Z95
@@ -35,8 +35,8 @@ def as_subject(agent: Any, prepared: PreparedData, model: Model, seed: int) -> d
         ).trials.assign(condition=name)
         for name, task in tasks.items()
     ]
-    formulas = {"bound_log10": "condition"} if len(tasks) > 1 else {}
-    own = PreparedData(as_dataset(pd.concat(tables), tasks), formulas, workers=prepared.workers)
+    data = as_dataset(pd.concat(tables), tasks)
+    own = PreparedData(data, usual_formulas(data), workers=prepared.workers)
     fit = fit_model(own, model, seed)
     return estimates.means(fit, draws_by_parameter(fit))
 

@@ -18,7 +18,7 @@ from hetevidence_gym.experiments.inference.sites import Gaussian, distance
 STARTS, RIDGE, DRIFT = "starts agree", "starts are on one ridge", "no drift"
 PARETO_K, SD_WEIGHTS = "weights of subjects", "weights of SDs"
 # In posterior SDs. The answer is the mean of two chains, so its error is about half their distance.
-_AIM, _LIMIT = 0.4, 1.0
+_AIM, LIMIT = 0.4, 1.0
 # One subject's noise is nearly all in flaws that are absent, which nobody reads closely.
 _AIM_FOR_ONE = 0.7
 _PARETO_LIMIT, _MOST_WASTED = 0.7, 0.95
@@ -48,9 +48,9 @@ class Effort(NamedTuple):
 
     def allowed(self, standing: Standing) -> int:
         """The draws that each chain may make, in all."""
-        if standing.drift > _LIMIT:
+        if standing.drift > LIMIT:
             return self.most_draws
-        if standing.disagreement > _LIMIT:  # chains that rest apart seldom meet later
+        if standing.disagreement > LIMIT:  # chains that rest apart seldom meet later
             return self.most_draws // 3
         return self.usual_draws
 
@@ -78,12 +78,12 @@ def infer(
     standing, missed = _settled(pair, effort, _AIM if is_population else _AIM_FOR_ONE)
 
     agreement, drift = (
-        Check(STARTS, standing.disagreement, _LIMIT),
-        Check(DRIFT, standing.drift, _LIMIT),
+        Check(STARTS, standing.disagreement, LIMIT),
+        Check(DRIFT, standing.drift, LIMIT),
     )
     draws = effort.evidence_draws if is_population or asked_for is None else None
     finished = partial(_finished, log_likelihood=log_likelihood, evidence_draws=draws, rng=rng)
-    if standing.apart <= _LIMIT:
+    if standing.apart <= LIMIT:
         found = standing.middle
         if standing.has_split_subject:  # the mean of two peaks is neither
             found = pair.ranked([*standing.ends, found], 16)[0][1].gaussian
@@ -105,27 +105,27 @@ def infer(
 def _settled(pair: Pair, effort: Effort, aim: float) -> tuple[Standing, Floats]:
     """Where the chains end, and how much of each subject's log evidence was found only late."""
     ends, missed = pair.warm_up(), pair.found_last
-    if distance(ends[0], ends[1]) > 2 * _LIMIT:
+    if distance(ends[0], ends[1]) > 2 * LIMIT:
         missed = np.maximum(
             missed, pair.leave_lower_peaks(ends, _FEWEST_DRAWS, at_rest=False).newly_found
         )
     compared_at, are_level, had_last_chance = 0, False, False
     while True:
         standing = pair.run()
-        is_split = standing.apart > _LIMIT or standing.has_split_subject
+        is_split = standing.apart > LIMIT or standing.has_split_subject
         if max(standing.disagreement, standing.drift) <= aim and (are_level or not is_split):
             return standing, missed
-        rest_apart = standing.disagreement > _LIMIT and standing.drift <= aim
+        rest_apart = standing.disagreement > LIMIT and standing.drift <= aim
         if rest_apart and are_level and pair.spent > effort.usual_draws / 2:
             return standing, missed
         is_due = pair.spent > _WORK_BETWEEN_COMPARISONS * compared_at
         if pair.spent_after_next_run > effort.allowed(standing):
-            if had_last_chance or are_level or standing.disagreement <= _LIMIT:
+            if had_last_chance or are_level or standing.disagreement <= LIMIT:
                 return standing, missed
             had_last_chance = is_due = True  # one of them may by now be clearly lower
         if is_split and is_due:
             # The first rounds are too few to show a drift.
-            at_rest = compared_at > 0 and standing.drift <= _LIMIT
+            at_rest = compared_at > 0 and standing.drift <= LIMIT
             found = pair.leave_lower_peaks(standing.ends, _DRAWS_TO_COMPARE, at_rest)
             compared_at, are_level = pair.spent, not found.differs
             missed = np.maximum(missed, found.newly_found)

@@ -27,6 +27,12 @@ _KERNELS_OWN = {
 }
 
 
+def _nudge_for(parameter: Parameter, values: Values) -> float:
+    """Never 0, and small beside a value that is itself small, such as a rate of lapses."""
+    size = np.abs(values[parameter.name]).min(initial=1)
+    return float(_NUDGE * max(size, min(parameter.high - parameter.low, 1) / 100))
+
+
 def _slopes(
     function: Callable[[Values], Sequence[Any]],
     values: Values,
@@ -37,9 +43,7 @@ def _slopes(
     """For each wanted parameter, the derivative of each array that `function` has `found`."""
     for each in parameters:
         if each.name in wanted:
-            # Never 0, and small beside a value that is itself small, such as a rate of lapses.
-            size = np.abs(values[each.name]).min(initial=1)
-            nudge = _NUDGE * max(size, min(each.high - each.low, 1) / 100)
+            nudge = _nudge_for(each, values)
             moved = function({**values, each.name: values[each.name] + nudge})
             yield each.name, [(new - old) / nudge for new, old in zip(moved, found, strict=True)]
 
@@ -54,21 +58,34 @@ def _sum_terms(model: Model, seen: Sequences, values: Values) -> tuple[Floats, F
     return kept, added
 
 
-def _stopping_terms(model: Model, rules: Values, steps: int) -> tuple[Floats, ...]:
-    """The two tables, the steepness of each, and the leads."""
-    leads, stop, side, steepness = model.table(rules, steps)
-    middle = int(np.clip(np.searchsorted(leads, 0), 1, len(leads) - 1))
-    side_steepness = (side[:, 0, middle] - side[:, 0, middle - 1]) / (leads[1] - leads[0]) / 2
-    return stop, side, steepness, side_steepness, leads
+class _StoppingTerms:
+    """The tables of the stopping rules, and their slopes by each of the `wanted` parameters.
 
+    Along the first axis of each array are its own values, and then each of those slopes.
+    """
 
-def _for_the_kernel(array: Floats) -> Floats:
-    """One that is read-only or strided would make it compile anew."""
-    return np.require(array, float, ["C", "W"])
+    def __init__(self, model: Model, rules: Values, steps: int, wanted: Collection[str]) -> None:
+        varied = [each for each in model.stopping_parameters if each.name in wanted]
+        self.names = [each.name for each in varied]
+        # All the nudged copies go in one call, which costs little more than the first does.
+        copies = {name: np.tile(each, (1 + len(varied), 1)) for name, each in rules.items()}
+        nudges = np.array([_nudge_for(each, rules) for each in varied])
+        for index, name in enumerate(self.names):
+            copies[name][1 + index] += nudges[index]
+        table = model.table({name: each.ravel() for name, each in copies.items()}, steps)
 
+        def with_slopes(found: Floats) -> Floats:
+            found = np.array(found, float, order="C").reshape(1 + len(varied), -1, *found.shape[1:])
+            found[1:] -= found[0]
+            found[1:] /= nudges.reshape(-1, *[1] * (found.ndim - 1))
+            return found
 
-def _stacked(tables: list[Floats], like: Floats) -> Floats:
-    return np.array(tables, float).reshape(-1, *like.shape)
+        self.first_lead, self.lead_gap = table.leads[0], table.leads[1] - table.leads[0]
+        middle = int(np.clip(np.searchsorted(table.leads, 0), 1, len(table.leads) - 1))
+        rise_of_side = table.side[:, 0, middle] - table.side[:, 0, middle - 1]
+        self.stop, self.side = with_slopes(table.stop), with_slopes(table.side)
+        self.stop_steepness = with_slopes(table.steepness)
+        self.side_steepness = with_slopes(rise_of_side / self.lead_gap / 2)
 
 
 class _StageTerms:
@@ -208,15 +225,12 @@ def worked_out(
 ) -> Worked:
     from hetevidence_gym.experiments.observers.kernel import run  # numba loads slowly
 
-    def stopping_terms(rules: Values) -> tuple[Floats, ...]:
-        return _stopping_terms(model, rules, len(seen.centre))
-
     def sum_terms(own: Values) -> tuple[Floats, Floats]:
         return _sum_terms(model, seen, own)
 
     rules, rule = model.distinct_rules(values)
-    stop, side, stop_steepness, side_steepness, leads = stopping = stopping_terms(rules)
-    of_stopping = dict(_slopes(stopping_terms, rules, stopping, model.stopping_parameters, wanted))
+    stopping = _StoppingTerms(model, rules, len(seen.centre), wanted)
+    stop_steepness, side_steepness = stopping.stop_steepness, stopping.side_steepness
     of_sum = model.accumulator.parameters
     by_sample = {each.name: values[each.name][cell[seen.trial]] for each in of_sum}
     kept, added = sum_terms(by_sample)
@@ -230,22 +244,22 @@ def worked_out(
         seen.length,
         seen.ending,
         seen.choice,
-        _for_the_kernel(seen.head_start),
+        np.require(seen.head_start, float, ["C", "W"]),  # or the kernel would compile anew
         cell,
         stages.cell,
         rating.packed,
         kept,
         added,
-        scalars=np.column_stack([*scalars, stop_steepness[rule], side_steepness[rule]]),
+        scalars=np.column_stack([*scalars, stop_steepness[0, rule], side_steepness[0, rule]]),
         weights=stages.packed,
         longest_wait=stages.longest_wait,
         rule=rule,
-        stop=_for_the_kernel(stop),
-        side=_for_the_kernel(side),
-        stop_slopes=_stacked([each[0] for each in of_stopping.values()], stop),
-        side_slopes=_stacked([each[1] for each in of_stopping.values()], side),
-        first_lead=float(leads[0]),
-        lead_gap=float(leads[1] - leads[0]),
+        stop=stopping.stop[0],
+        side=stopping.side[0],
+        stop_slopes=stopping.stop[1:],
+        side_slopes=stopping.side[1:],
+        first_lead=float(stopping.first_lead),
+        lead_gap=float(stopping.lead_gap),
         centre=seen.centre,
         first_free=model.stopping.context.task.min_samples,
         noise_grid=grids.NOISE_GRID,
@@ -259,12 +273,12 @@ def worked_out(
         added=np.zeros(len(kept)),
         scalars=np.zeros((count, arrays.SCALARS)),
         weights=np.zeros((count, stages.packed.shape[-1])),
-        table=np.zeros((count, len(of_stopping))),
+        table=np.zeros((count, len(stopping.names))),
         rating=np.zeros((len(rating.packed), grids.NOISE_POINTS)),
         trace=np.zeros((count + len(kept) if traced else 0, arrays.TRACED)),
     )
     with np.errstate(divide="ignore"):
-        blur = np.hypot(values["noise_log10"], 1 / stop_steepness[rule])
+        blur = np.hypot(values["noise_log10"], 1 / stop_steepness[0, rule])
     for grid, used in grids.bound_grids(values["bound_sd_log10"], blur):
         if used[cell].any():
             trials = np.flatnonzero(used[cell])
@@ -273,11 +287,11 @@ def worked_out(
     scores: dict[str, Any] = defaultdict(float)
     for name, column in _KERNELS_OWN.items():
         scores[name] = out.scalars[:, column]
-    for index, (name, (_, _, stop_slope, side_slope, _)) in enumerate(of_stopping.items()):
+    for index, name in enumerate(stopping.names):
         scores[name] = (
             out.table[:, index]
-            + out.scalars[:, arrays.STOP_STEEPNESS] * stop_slope[rule[cell]]
-            + out.scalars[:, arrays.SIDE_STEEPNESS] * side_slope[rule[cell]]
+            + out.scalars[:, arrays.STOP_STEEPNESS] * stop_steepness[1 + index, rule[cell]]
+            + out.scalars[:, arrays.SIDE_STEEPNESS] * side_steepness[1 + index, rule[cell]]
         )
     for name, slopes in _slopes(sum_terms, by_sample, (kept, added), of_sum, wanted):
         scores[name] = np.bincount(seen.trial, slopes[0] * out.kept + slopes[1] * out.added, count)

@@ -89,12 +89,14 @@ class FitFindings:
         models, description = self.fit["models"], self.fit["models"][self.best]["description"]
         if self.failed:
             return "No model is named best."
-        if not (behind := gaps(models, self.best)):
-            return f"One model was fitted, {self.best}, in which a subject {description}."
-        text = f"The model that fits best, {self.best}, {description}"
-        if close := [gap.model for gap in behind if not gap.is_decisive]:
-            return f"{text}, but the data cannot tell it from {in_words(close)}."
-        return f"{text}, and it is clearly ahead of the others."
+        return written(
+            "fits",
+            "leading_model",
+            best=self.best,
+            description=description,
+            behind=gaps(models, self.best),
+            has_another_shape=bool(self._disagreement()),
+        )
 
     def _chief_doubt(self) -> str:
         doubts = self.method["doubts"]

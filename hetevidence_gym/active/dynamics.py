@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, reals
-from hetevidence_gym.dynamics import Dynamics, Transition
-from hetevidence_gym.evidence import Ints
+from hetevidence_gym.dynamics import Dynamics, Stimuli, Transition
+from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.task import SAMPLE_CAP
 
 
-def _thresholds(chances: NDArray[Any]) -> NDArray[Any]:
+def _thresholds(chances: Floats) -> Floats:
     """A uniform number's count of those that it has reached is a draw from a row of `chances`."""
     # Dividing by the last sum keeps rounding from ever reaching an entry whose chance is 0.
     sums = chances.cumsum(axis=-1)
@@ -43,20 +43,22 @@ class ActiveDynamics(Dynamics):
     def __reduce__(self) -> tuple[Any, ...]:
         return ActiveDynamics, (self.task,)
 
-    def target(self, hidden: Any) -> Any:
+    def target(self, hidden: Ints) -> Ints:
         return hidden
 
-    def is_right(self, choice: Any, hidden: Any) -> Any:
+    def is_right(self, choice: Ints, hidden: Ints) -> Bools:
         return self.task.is_right(choice, hidden)
 
     @property
     def stimulus_count(self) -> int:
         return len(self.task.source_of)
 
-    def start(self, rng: np.random.Generator, count: int | None = None) -> Any:
+    def start(self, rng: np.random.Generator, count: int | None = None) -> Ints:
         return np.searchsorted(self._prior, rng.random(count), side="right")
 
-    def step(self, rng: np.random.Generator, hidden: Any, samples: Any, action: Any) -> Transition:
+    def step(
+        self, rng: np.random.Generator, hidden: Ints, samples: Ints | int, action: Ints
+    ) -> Transition:
         uniform = rng.random(np.shape(hidden))[..., None]
         stimulus = (uniform >= self._draws[action, hidden]).sum(axis=-1)
         is_late = self.task.times_out_at(samples)
@@ -65,7 +67,7 @@ class ActiveDynamics(Dynamics):
         outcome = self._first_outcome[action] + stimulus
         return Transition(outcome, shown, reward, ~shown, samples + shown, hidden, None)
 
-    def observe(self, stimulus: Any, shown: Any, hidden: Any) -> NDArray[np.float32]:
+    def observe(self, stimulus: Stimuli, shown: Bools, hidden: Ints) -> NDArray[np.float32]:
         return self.task.observe(stimulus, shown)
 
 
@@ -91,7 +93,9 @@ class GivenActiveTrial:
     def start(self, rng: np.random.Generator, count: int) -> Ints:
         return np.full(count, self._target)
 
-    def imposed_on(self, drawn: Transition, hidden: Any, samples: Any, playing: Any) -> Transition:
+    def imposed_on(
+        self, drawn: Transition, hidden: Ints, samples: Ints, playing: Bools
+    ) -> Transition:
         if not len(self._stimuli):
             return drawn
         listed = playing & drawn.shown & (samples < len(self._stimuli))

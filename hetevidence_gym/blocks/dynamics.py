@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.blocks.task import BlockTask
-from hetevidence_gym.dynamics import Dynamics, Transition, dynamics_of
-from hetevidence_gym.evidence import Ints
+from hetevidence_gym.dynamics import Dynamics, Stimuli, Transition, dynamics_of
+from hetevidence_gym.evidence import Bools, Ints
 
 # The columns of `hidden`. The last three are of the trial that has just ended, and otherwise -1.
 SOURCE, PRIOR, POSITION, ENDED_TARGET, ENDED_CHOICE, ENDED_PRIOR = range(6)
@@ -26,16 +26,16 @@ class BlockDynamics(Dynamics):
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockDynamics, (self.task,)
 
-    def condition(self, hidden: Any) -> Any:
+    def condition(self, hidden: Ints) -> Ints:
         return np.zeros(len(hidden), np.intp)
 
-    def target(self, hidden: Any) -> Any:
+    def target(self, hidden: Ints) -> Ints:
         return hidden[:, ENDED_TARGET]
 
-    def is_right(self, choice: Any, hidden: Any) -> Any:
+    def is_right(self, choice: Ints, hidden: Ints) -> Bools:
         return self.task.is_right(choice, self.target(hidden))
 
-    def ends_trial(self, transition: Transition) -> Any:
+    def ends_trial(self, transition: Transition) -> Bools:
         return self.target(transition.hidden) != NO_CHOICE
 
     @property
@@ -57,7 +57,9 @@ class BlockDynamics(Dynamics):
     def _new_trials(self, rng: np.random.Generator, prior: Ints) -> Ints:
         return np.choose(prior, [source.start(rng, len(prior)) for source in self._sources])
 
-    def step(self, rng: np.random.Generator, hidden: Any, samples: Any, action: Any) -> Transition:
+    def step(
+        self, rng: np.random.Generator, hidden: Ints, samples: Ints | int, action: Ints
+    ) -> Transition:
         within = self._trial.step(rng, hidden[:, SOURCE], samples, action)
         after = hidden.copy()
         after[:, SOURCE], after[:, ENDED_TARGET:] = within.hidden, NO_CHOICE
@@ -78,8 +80,8 @@ class BlockDynamics(Dynamics):
         hidden[:, SOURCE] = self._new_trials(rng, hidden[:, PRIOR])
         return hidden
 
-    def observe(self, stimulus: Any, shown: Any, hidden: Any) -> NDArray[np.float32]:
+    def observe(self, stimulus: Stimuli, shown: Bools, hidden: Ints) -> NDArray[np.float32]:
         return self.task.with_target(self.task.trial.observe(stimulus, shown), self.target(hidden))
 
-    def action_mask(self, samples: Any, hidden: Any) -> NDArray[np.int8]:
+    def action_mask(self, samples: Ints, hidden: Ints) -> NDArray[np.int8]:
         return self._trial.action_mask(samples, hidden)

@@ -130,7 +130,6 @@ class HetEvidenceBlocksVectorEnv(NativeVectorEnv):
 
     def _info(self, stimulus: Array, seconds: Any) -> Info:
         """Trials end within an episode, so every step may have outcomes."""
-        assert self._hidden is not None
         target, choice = self.dynamics.target(self._hidden), self._hidden[:, ENDED_CHOICE]
         outcomes = {
             "target": target.copy(),

@@ -23,7 +23,7 @@ from hetevidence_gym.experiments.fitting.bound.wide import (
     fit_step_bounds,
 )
 from hetevidence_gym.experiments.fitting.checks import Checks, check
-from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData
+from hetevidence_gym.experiments.fitting.prepared import PreparedData, usual_formulas
 from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.intervals import Z95
@@ -39,6 +39,8 @@ class BoundReader:
     prepared: PreparedData | None = None
     # The true sum alone says when it stops, so it has no flaw, and the exact estimate serves.
     flawless: bool = False
+    # Only some of the trials were asked for, to save time. So the peak alone may serve.
+    is_a_sample: bool = False
     _fits: dict[int, StepBounds | None] = field(default_factory=dict)
 
     @classmethod
@@ -49,8 +51,8 @@ class BoundReader:
         if _is_flawless(data):
             return cls(flawless=True)
         sample = data.select(np.linspace(0, len(data) - 1, count).astype(np.intp))
-        formulas = {OF_THE_LEVEL: "condition"} if len(sample.parts) > 1 else {}
-        return cls(PreparedData(sample, formulas, population=True, **options))
+        prepared = PreparedData(sample, usual_formulas(sample), population=True, **options)
+        return cls(prepared, is_a_sample=count < len(data))
 
     def fitted(
         self, side: int = EITHER, on_progress: OnProgress = ignore_progress
@@ -58,7 +60,7 @@ class BoundReader:
         if side not in self._fits and self.prepared is not None:
             sides = (EITHER,) if side == EITHER else SIDES
             with threadpool_limits(1):
-                found = fit_step_bounds(self.prepared, sides, on_progress)
+                found = fit_step_bounds(self.prepared, sides, on_progress, self.is_a_sample)
             self._fits.update(dict.fromkeys(sides) | found)
         return self._fits.get(side)
 

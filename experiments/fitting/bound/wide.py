@@ -11,7 +11,7 @@ from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.fitting import estimates
 from hetevidence_gym.experiments.fitting.bound.exact import EITHER
 from hetevidence_gym.experiments.fitting.draws import draws_by_parameter
-from hetevidence_gym.experiments.fitting.model_fit import ModelFit, fit_model
+from hetevidence_gym.experiments.fitting.model_fit import ModelFit, fit_at_the_peak, fit_model
 from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.observers.builtin import bound_parameter
 from hetevidence_gym.experiments.observers.likelihood import paths
@@ -147,7 +147,7 @@ def decision_steps(data: Dataset, lag: int = 0) -> tuple[Ints, Ints]:
 
 
 def fit_step_bounds(
-    prepared: PreparedData, sides: Sequence[int], on_progress: OnProgress
+    prepared: PreparedData, sides: Sequence[int], on_progress: OnProgress, try_the_peak: bool
 ) -> dict[int, StepBounds]:
     """By side. Empty if too few trials end freely."""
     steps, decided = decision_steps(prepared.data)
@@ -160,7 +160,10 @@ def fit_step_bounds(
     # With a bound for each side, a bias would be the same thing twice.
     model = Model(WIDE, bound, without=["bias"] if len(sides) > 1 else [])
     # Softness, noise and a varying bound stand in for each other, and leave the bound as it is.
-    fit = fit_model(prepared, model, on_progress=on_progress, roles=(LEVEL, CHANGE))
+    roles = LEVEL, CHANGE
+    fit = fit_at_the_peak(prepared, model, roles) if try_the_peak else None
+    if fit is None:
+        fit = fit_model(prepared, model, on_progress=on_progress, roles=roles)
     return {side: _step_bounds(fit, bound, side, knots) for side in sides}
 
 
