@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from hetevidence_gym.evidence import Bools, Floats
+from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.trials.intervals import bin_width, wilson
 from hetevidence_gym.task import Task
 
@@ -34,18 +34,27 @@ def means(keys: dict[str, Any], values: ArrayLike, name: str) -> pd.DataFrame:
     return table.assign(low=table[name] - half, high=table[name] + half)
 
 
+def clustered_mean(values: Floats, cluster: Ints) -> tuple[float, float, float]:
+    """(mean, low, high) of values that are independent only of other clusters, such as trials."""
+    mean = float(values.mean())
+    deviations = np.bincount(pd.factorize(cluster)[0], values - mean)
+    if (clusters := len(deviations)) < 2:
+        return mean, np.nan, np.nan
+    error = np.sqrt(deviations @ deviations * clusters / (clusters - 1)) / len(values)
+    half = float(stdtrit(clusters - 1, 0.975) * error)
+    return mean, mean - half, mean + half
+
+
 def clustered_means(
-    keys: dict[str, Any], values: ArrayLike, name: str, cluster: ArrayLike
+    keys: dict[str, Any], values: ArrayLike, name: str, cluster: Ints
 ) -> pd.DataFrame:
-    """`means` for rows that are independent only of other clusters, such as blocks or trials."""
-    rows = pd.DataFrame(keys | {name: values, "cluster": cluster})
-    groups = rows.groupby(list(keys))[name]
-    rows["deviation"] = rows[name] - groups.transform("mean")
-    squares = (rows.groupby([*keys, "cluster"])["deviation"].sum() ** 2).groupby(list(keys))
-    table, clusters = groups.agg(count="count", **{name: "mean"}), squares.size()
-    error = np.sqrt(squares.sum() * clusters / (clusters - 1)) / table["count"]
-    half = stdtrit(clusters - 1, 0.975) * error
-    return table.assign(low=table[name] - half, high=table[name] + half).reset_index()
+    """`clustered_mean` in each group."""
+    groups = pd.DataFrame(keys | {name: values, "cluster": cluster}).groupby(list(keys))
+    rows = [
+        (*key, len(own), *clustered_mean(own[name].to_numpy(float), own["cluster"].to_numpy()))
+        for key, own in groups
+    ]
+    return pd.DataFrame(rows, columns=[*keys, "count", name, "low", "high"])
 
 
 def mean_interval(values: pd.Series) -> tuple[float, float, float]:

@@ -9,7 +9,7 @@ from scipy import sparse
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.analyses.directions import Turn, random_turns
-from hetevidence_gym.experiments.analyses.intervals import clustered_means
+from hetevidence_gym.experiments.analyses.intervals import clustered_mean
 from hetevidence_gym.experiments.analyses.states import checked_steps, states_in, trial_numbers
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import SAMPLE, Task
@@ -17,6 +17,7 @@ from hetevidence_gym.task import SAMPLE, Task
 EVIDENCE_PUSH_LOG10, TIME_PUSH_STEPS = 0.4, 4.0
 CONTROLS = {"evidence": "random", "time": "random, as long as time"}
 _PUSHES = np.linspace(-1, 1, 5)
+_COLUMNS = ["axis", "push", "change_in_p_stop", "low", "high"]
 _LEAD_KNOTS, _STEP_KNOTS = 17, 5
 _RANDOM_DIRECTIONS, _STATES_TURNED = 20, 1_000
 
@@ -80,7 +81,7 @@ def causal_push(
     last = last_free_step(task, checked_steps(steps, task)["step"].to_numpy())
     steps = steps[steps["step"].between(2, last)]
     if len(steps) < 10:
-        return pd.DataFrame(columns=["axis", "push", "change_in_p_stop", "low", "high"])
+        return pd.DataFrame(columns=_COLUMNS)
     states = np.ascontiguousarray(states_in(steps))
     step, trial = steps["step"].to_numpy(float), trial_numbers(steps)
     lead = steps["evidence_log10"].to_numpy() - Belief(task).indifference(steps["step"].to_numpy())
@@ -89,12 +90,12 @@ def causal_push(
     turns = random_turns(states, rng, 0 if turn else _RANDOM_DIRECTIONS)
     some = rng.permutation(len(states))[:_STATES_TURNED]
 
-    def change_by(moves: Floats, rows: Ints | slice = slice(None)) -> Floats:
+    def change_by(moves: Floats, of: Ints | slice = slice(None)) -> Floats:
         if not moves.any():
             return np.zeros(len(moves))
-        return np.asarray(before[rows] - read(states[rows] + moves)[:, SAMPLE])
+        return np.asarray(before[of] - read(states[of] + moves)[:, SAMPLE])
 
-    tables, controls = [], []
+    rows, controls = [], []
     for axis, control in CONTROLS.items():
         for push in _PUSHES:
             if axis == "evidence":
@@ -102,13 +103,10 @@ def causal_push(
             else:
                 moves = usual(lead, step + push * TIME_PUSH_STEPS) - here
             change = change_by(turn(moves) if turn else moves)
-            table = clustered_means({"push": push}, change, "change_in_p_stop", trial)
-            tables.append(table.drop(columns="count").assign(axis=axis))
+            rows.append((axis, push, *clustered_mean(change, trial)))
             if turns:
                 turned = moves[some]
                 changes = [change_by(each(turned), some).mean() for each in turns]
                 low, high = np.quantile(changes, (0.025, 0.975))
-                row = {"push": [push], "change_in_p_stop": np.mean(changes), "axis": control}
-                controls.append(pd.DataFrame(row | {"low": low, "high": high}))
-    table = pd.concat(tables + controls, ignore_index=True)
-    return table[["axis", "push", "change_in_p_stop", "low", "high"]]
+                controls.append((control, push, np.mean(changes), low, high))
+    return pd.DataFrame(rows + controls, columns=_COLUMNS)

@@ -28,24 +28,26 @@ _COLUMNS = ["count", "coefficient_log10", "separable", "low", "high"]
 
 def _regress(design: Floats, choice: Ints, truth: Floats, name: str) -> pd.DataFrame:
     """`name` is the coefficients divided by their least-squares slope on `truth`."""
-    signed = np.column_stack([design, np.ones(len(design))]) * (2 * choice - 1)[:, None]
+    every = np.column_stack([design, np.ones(len(design))]) * (2 * choice - 1)[:, None]
+    alike = pd.DataFrame(every).value_counts(sort=False)  # many trials are, which saves time
+    signed, counts = alike.index.to_frame().to_numpy(), alike.to_numpy(float)
     ridge = _RIDGE * np.eye(signed.shape[1])
 
     def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
         margins = signed @ weights
-        loss = weights @ ridge @ weights / 2 - log_expit(margins).sum()
-        return float(loss), ridge @ weights - signed.T @ expit(-margins)
+        loss = weights @ ridge @ weights / 2 - counts @ log_expit(margins)
+        return float(loss), ridge @ weights - signed.T @ (counts * expit(-margins))
 
     def curvature(weights: Floats) -> Floats:
         miss = expit(-signed @ weights)
-        return np.asarray((signed.T * (miss * (1 - miss))) @ signed + ridge)
+        return np.asarray((signed.T * (counts * miss * (1 - miss))) @ signed + ridge)
 
     start, limits = np.zeros(signed.shape[1]), {"initial_trust_radius": 10.0, "gtol": 1e-3}
     weights = minimize(
         loss_and_gradient, start, jac=True, hess=curvature, method="trust-exact", options=limits
     ).x
     miss, hessian = expit(-signed @ weights), curvature(weights)
-    influence = np.linalg.solve(hessian, signed.T * miss)[:-1]
+    influence = np.linalg.solve(hessian, signed.T * (np.sqrt(counts) * miss))[:-1]
     coefficients, slope_of = weights[:-1], truth / (truth @ truth or np.nan)
     slope = float(slope_of @ coefficients)
     # A choice that does not follow the evidence has no pattern to scale.

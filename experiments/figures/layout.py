@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
 
 from hetevidence_gym.experiments.figures.style import style
 
@@ -18,7 +19,8 @@ COLUMNS = 5
 _LEFT, _RIGHT, _TOP, _BOTTOM = 0.8, 1.1, 0.95, 0.55
 _LEGEND_WIDTH, _TITLE_HEIGHT = 7.4, 0.37
 _OVERHANG = 0.22  # of the first or last label of an x axis, beyond its panel
-_TICK_LENGTH = 0.06
+_TICK_LENGTH, _BELOW_NUMBERS = 0.06, 0.28
+_MOST_GAPS_BETWEEN_TICKS = 5  # ticks take half the time of drawing
 Box = tuple[float, float, float, float]  # left, top, width and height
 
 
@@ -132,12 +134,14 @@ def panel_grid(
         legend: dict[str, Any] = {}
         mapped = []
         for index, (ax, (title, draw)) in enumerate(zip(axes, panels.items(), strict=False)):
+            ax.locator_params(nbins=_MOST_GAPS_BETWEEN_TICKS)
             if (artist := draw(ax)) is not None:
                 mapped.append(artist)
             lines = textwrap.fill(title, int(grid.panel_width * 14), max_lines=2, placeholder="…")
             ax.set_title(lines, y=1.0)
             if share and index % columns:
                 ax.set_ylabel("")
+            _place_labels(ax, grid)
             handles, labels = ax.get_legend_handles_labels()
             legend |= dict(zip(labels, handles, strict=True))
         if legend:
@@ -149,6 +153,14 @@ def panel_grid(
             if mapped:
                 figure.tiles.append(grid.colour_bar_tile)
     return figure
+
+
+def _place_labels(ax: Axes, grid: _Grid) -> None:
+    """Where their places are known. Matplotlib would measure all the ticks again to find them."""
+    if not ax.get_ylabel():
+        ax.yaxis.set_label_coords(0, 0.5)
+    if isinstance(ax.xaxis.get_major_formatter(), ScalarFormatter):
+        ax.xaxis.set_label_coords(0.5, -_BELOW_NUMBERS / grid.panel_height)
 
 
 def _add_legend(figure: PanelFigure, handles: Mapping[str, Any]) -> None:

@@ -88,7 +88,8 @@ def _within_reason(ax: Axes, x: ArrayLike, table: pd.DataFrame, y: str) -> Itera
         room = max(np.ptp(value[known]), 3 * usual, np.abs(value[known]).max() / 2)
         for ends in (np.maximum(low, value - room), np.minimum(high, value + room)):
             ax.update_datalim(np.column_stack([np.asarray(x, float), ends])[known])
-    ax.autoscale_view()
+    # None leaves it until the figure is drawn. Done now, it would visit every axes in the grid.
+    ax.autoscale(None)  # type: ignore[arg-type]
 
 
 def with_interval(ax: Axes, table: pd.DataFrame, x: str, y: str, **line: Any) -> None:

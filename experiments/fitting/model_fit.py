@@ -26,7 +26,7 @@ from hetevidence_gym.experiments.processes import OnProgress, ignore_progress, s
 EP, NUTS = SAMPLERS = "ep", "nuts"
 _HELD_OUT_DRAWS = 16
 _WORTH_PROCESSES = 5_000  # samples in the data
-_ENOUGH_FOR_LAPLACE, _DECISIONS_FOR_A_ROUGH_CLIMB = 30_000, 4_000
+_ENOUGH_FOR_LAPLACE, _DECISIONS_FOR_A_ROUGH_CLIMB = 30_000, 2_500
 
 
 class Solved(Protocol):

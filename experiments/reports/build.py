@@ -119,7 +119,7 @@ def write_report(
     exhibits: list[tuple[str, _Job]] = [(_SCORES, partial(tables.scores, summary, conditions))]
     exhibits += [(SUBJECTS, job) for job in (of_fit.jobs() if of_fit else ())]
     exhibits += [
-        (panel.section, partial(panel.exhibits, conditions))
+        (panel.section, panel.job(conditions))
         for panel in (*PANELS, *own_panels)
         if stopping or not panel.of_stopping
     ]

@@ -1,7 +1,7 @@
 """A figure with a panel for each condition. `catalogue` lists them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -89,6 +89,15 @@ class Panel:
     def _numbers_of(self, condition: ConditionTables) -> pd.DataFrame:
         tables = {each.name: self._aligned(condition, each) for each in self.measures}
         return pd.concat(tables, names=["table", None]).reset_index(level=0)
+
+    def job(self, conditions: list[ConditionTables]) -> Callable[[], list[Exhibit]]:
+        """`exhibits`, with only its own tables, so that it is quick to send to another process."""
+        names = {each.name for each in (*self.needs, self.cropped_to) if each is not None}
+        own = [
+            replace(each, tables={name: each.tables[name] for name in names & each.tables.keys()})
+            for each in conditions
+        ]
+        return partial(self.exhibits, own)
 
     def exhibits(self, conditions: list[ConditionTables]) -> list[Exhibit]:
         """A condition that lacks the first measure gets no panel."""

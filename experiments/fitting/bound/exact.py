@@ -96,10 +96,11 @@ def _last_above(profile: Callable[[float], float], start: float, end: float, flo
 def _stop_cells(trials: Trials, steps: Collection[int], side: int = EITHER) -> tuple[_Cells, float]:
     """The cells of these steps pooled, and by how much binning may have moved a decision."""
     decisions = trials.decisions
-    used = np.isin(decisions.step, list(steps)) & decisions.free
+    is_wanted = np.isin(np.arange(trials.samples.max() + 1), list(steps))
+    used = np.flatnonzero(is_wanted[decisions.step] & decisions.free)
     lead = decisions.evidence_log10[used] - Belief(trials.task).indifference(decisions.step[used])
-    used[used] = on_side = side * lead >= 0
-    distance = np.abs(lead[on_side])
+    on_side = side * lead >= 0
+    used, distance = used[on_side], np.abs(lead[on_side])
     cell, levels = pd.factorize(distance.round(7), sort=True)
     rounding = 0.0
     if len(levels) > _MOST_CELLS:
