@@ -45,7 +45,8 @@ def verdict(
     approximate, so to keep a margin each has confidence 1 - level / 5.
 
     Allowing for flaws is the slow part. `most_trials` limits how many trials, evenly spaced, that
-    fit uses. With all of them and the default level, its rows are those of `Fit.bound`.
+    fit uses; a sample of 30,000 decisions or more is fitted by Laplace's method. With all the
+    trials and the default level, its rows are those of `Fit.bound`.
     """
     data, confidence = as_dataset(trials, task), 1 - real("level", level, 1e-6, 0.5) / 5
     reading = reading_of(data, most_trials)
