@@ -176,11 +176,11 @@ def test_a_rise_of_the_optimal_bound_is_compared_at_the_same_steps():
     [
         ([(NONE, UNKNOWN)], "No change in it within a trial is found."),
         ([(UNKNOWN, UNKNOWN)], "These trials do not show whether that changes within a trial."),
-        ([(RISE, FALL)], "That rises early in a trial, and rises late in a trial."),
+        ([(RISE, FALL)], "That rises early in a trial and rises late in a trial."),
         (
             [(FALL, RISE), (NONE, RISE)],
             (
-                "That falls early in a trial in 1 of 2 cases, and falls "
+                "That falls early in a trial in 1 of 2 cases and falls "
                 "late in a trial in 2 of 2 cases."
             ),
         ),
@@ -528,6 +528,15 @@ def test_a_task_in_sentences():
         "between trials and an error adds 2 s. The aim is the most reward a second."
     )
     assert set(NOUNS) == set(Task().to_dict())
+
+
+def test_a_report_says_in_which_settings_its_networks_were_trained_differently():
+    def record(steps=None, **settings):
+        return {"run": {"steps": steps, "settings": {"episodes": 5, "cell": "gru"} | settings}}
+
+    assert findings.about_training([record(), record(), {"score": {}}]) == []
+    (said,) = findings.about_training([record(), record(episodes=6), record(steps=9)])
+    assert "They differ in the settings episodes and steps," in said
 
 
 def test_a_model_whose_subjects_have_several_peaks_is_said_to_be_unsure():

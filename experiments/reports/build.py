@@ -159,6 +159,7 @@ def write_report(
         page.findings += (alone + each for each in findings.effect_findings(conditions, noun))
         page.findings += findings.optimum_findings(conditions)
     page.findings += network_findings(conditions)
+    page.notes += findings.about_training([result.record for _, result in results])
     if not everything and any(result.has_agent for _, result in results):
         page.notes.append(
             "Lesions of the networks' units were not run; report --everything adds them."

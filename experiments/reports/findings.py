@@ -26,6 +26,7 @@ from hetevidence_gym.experiments.reports.catalogue import (
 )
 from hetevidence_gym.experiments.reports.measures import OPTIMAL_BOUND, ConditionTables, stacked
 from hetevidence_gym.experiments.reports.wording import span, written
+from hetevidence_gym.formats import Record
 
 _LARGE_EFFECT_LOG10 = 0.25  # an interval that reaches past this is no ground for a plain no
 
@@ -165,3 +166,11 @@ def optimum_findings(conditions: list[ConditionTables]) -> list[str]:
         findings.append(written("findings", "optimal_rise", **facts))
     where = "in any of these conditions" if len(conditions) > 1 else "on this task"
     return findings[:12] or [f"The optimal bound does not rise {where}."]
+
+
+def about_training(records: list[Record]) -> list[str]:
+    """A difference between conditions is then not of their tasks alone."""
+    runs = [each["run"] for each in records if "run" in each]
+    settings = pd.DataFrame(run["settings"] | {"steps": run["steps"]} for run in runs)
+    varied = [name for name, column in settings.items() if column.nunique(dropna=False) > 1]
+    return [written("findings", "training", varied=varied)] if varied else []

@@ -8,6 +8,7 @@ from hetevidence_gym.experiments.analyses.effects import (
     EARLY,
 )
 from hetevidence_gym.experiments.fitting.bound.calls import FOUND, NOT_IDENTIFIED, REVERSED
+from hetevidence_gym.experiments.fitting.cautions import in_words
 from hetevidence_gym.experiments.reports.catalogue import CALLS
 from hetevidence_gym.experiments.reports.measures import ConditionTables, stacked
 from hetevidence_gym.experiments.reports.subjects import FitReport
@@ -37,9 +38,9 @@ def _bound(conditions: list[ConditionTables]) -> str:
     opening = "How much evidence it waits for is called its bound. "
     if (calls["finding"] == NOT_IDENTIFIED).all():
         return f"{opening}These trials do not show whether that changes within a trial."
-    return opening + (
-        f"That {', and '.join(moves)}." if moves else "No change in it within a trial is found."
-    )
+    if not moves:
+        return f"{opening}No change in it within a trial is found."
+    return f"{opening}That {in_words(moves)}."
 
 
 def sentences(

@@ -87,13 +87,10 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return (
-            f"{value:,.1f}"
-            if abs(value) >= 100
-            else f"{value:.4f}"
-            if abs(value) < 1
-            else f"{value:.2f}"
-        )
+        size = abs(round(value, 4))
+        if size >= 100:
+            return f"{value:,.1f}"
+        return f"{value:.4f}" if size < 1 else f"{value:.2f}"
     return str(value)
 
 
