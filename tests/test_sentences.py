@@ -610,6 +610,8 @@ def test_the_methods_say_only_what_was_run():
     ):
         assert said in text
     assert len(references) == 7
+    assert "frequencies" in text
+    assert "frequencies" not in methods_of(2, population=True, sampler="ep")[0]
     exact, *_ = methods_of(sampler="ep", bound={"is_flawless": True})
     assert "predicted every stop" in exact
     assert not any(word in exact for word in ("NUTS", "further model", "fold", "BIC"))
