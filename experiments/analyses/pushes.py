@@ -105,8 +105,8 @@ def causal_push(
             change = change_by(turn(moves) if turn else moves)
             rows.append((axis, push, *clustered_mean(change, trial)))
             if turns:
-                turned = moves[some]
-                changes = [change_by(each(turned), some).mean() for each in turns]
+                of_some = moves[some]
+                changes = [change_by(each(of_some), some).mean() for each in turns]
                 low, high = np.quantile(changes, (0.025, 0.975))
                 controls.append((control, push, np.mean(changes), low, high))
     return pd.DataFrame(rows + controls, columns=_COLUMNS)

@@ -99,14 +99,12 @@ def fit_at_the_peak(
         return None
     problem = Problem(prepared, model)
     some = np.arange(len(prepared.data)) % (decisions // _DECISIONS_FOR_A_ROUGH_CLIMB) == 0
-    posterior = around_the_peak(
-        problem.hierarchy,
-        DataLikelihood(problem),
-        DataLikelihood(problem, some),
-        problem.starts,
-        np.random.default_rng(0),
-        problem.coefficients_of(roles),
-    )
+    likelihoods = DataLikelihood(problem), DataLikelihood(problem, some)
+    rng, asked_for = np.random.default_rng(0), problem.coefficients_of(roles)
+    try:
+        posterior = around_the_peak(problem.hierarchy, *likelihoods, problem.starts, rng, asked_for)
+    except np.linalg.LinAlgError:
+        return None
     return None if posterior is None else ModelFit(problem, posterior)
 
 

@@ -94,13 +94,19 @@ def active_page(title: str, whole: Result | None, results: list[tuple[str, Resul
     )
     page.summary = words.opening(summary, conditions, who)
     page.findings = words.findings(conditions, who)
-    page.sections = {
+    sections = {
         "Scores": [_scores(summary), *_causes(conditions)],
         "The model": [] if fit is None else _of_the_fit(fit),
         "When it stops": [*_regions(conditions), *_times(conditions), *_sure(conditions)],
         "Where it looks": [*_sources(conditions), *_ranks(conditions)],
         "The task and its optimum": [_references(conditions), _tasks(conditions)],
     }
+
+    def in_a_legend(label: str) -> str:
+        return who if label == "decider" else label
+
+    for name, exhibits in sections.items():
+        page.sections[name] = [each.reworded(in_a_legend) for each in exhibits]
     if fit is None:
         notes = (note for _, each in results for note in each.record["score"].get("notes", ()))
         page.notices += map(sentence, dict.fromkeys(notes))

@@ -91,12 +91,14 @@ def write_report(
         known_keys("condition", [condition], [name for name, _ in results])
         title, whole = f"{title}: {condition}", None
         results = [(name, each) for name, each in results if name == condition]
+    of_training = findings.about_training([result.record for _, result in results])
     if not isinstance(task := results[0][1].any_task, Task):
         _refuse_own(own_panels)
         is_active = isinstance(task, ActiveTask)
         page = active_page(title, whole, results) if is_active else blocks_page(title, results)
         is_fit = RECORD_KEY in results[0][1].record
         page.notices += _about_missing(missing) + ([] if is_fit else _notices(run_table(results)))
+        page.notes += of_training
         return page.write(folder, condition), missing
     of_fit = FitReport(whole) if whole is not None and "fit" in whole.record else None
     stopping = not all(each.is_all_imposed for _, each in results)
@@ -159,7 +161,7 @@ def write_report(
         page.findings += (alone + each for each in findings.effect_findings(conditions, noun))
         page.findings += findings.optimum_findings(conditions)
     page.findings += network_findings(conditions)
-    page.notes += findings.about_training([result.record for _, result in results])
+    page.notes += of_training
     if not everything and any(result.has_agent for _, result in results):
         page.notes.append(
             "Lesions of the networks' units were not run; report --everything adds them."

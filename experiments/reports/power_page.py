@@ -62,7 +62,7 @@ def write_power_report(folder: Path) -> Path:
         figure_exhibit(
             "power",
             "Power",
-            "Bars are 95% intervals over the simulated experiments.",
+            "Bars are 95% intervals over the simulated experiments. The flat solid line is at 80%.",
             figure,
             power,
         ),
