@@ -191,7 +191,7 @@ def test_a_push_in_time_does_what_later_steps_would_as_far_as_trials_went(trials
 
 def test_the_random_rows_of_a_push_sum_up_twenty_turns(trials, monkeypatch):
     factors = np.linspace(-1, 1.5, 20)
-    turns = {20: [lambda moves, by=by: by * moves for by in factors]}
+    turns = {0: [], 20: [lambda moves, by=by: by * moves for by in factors]}
     monkeypatch.setattr(pushes, "random_turns", lambda _states, _rng, count: turns[count])
     steps = analyses.replay(agent := hand_built(), trials[:30], TASK)
     table = analyses.causal_push(agent, steps, TASK).set_index(["axis", "push"])
