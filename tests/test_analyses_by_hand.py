@@ -130,6 +130,9 @@ def test_intervals_of_clusters_and_of_seeds():
     rows = [[1, 3, *student([1, 2, 6]), 3], [2, 0, -3, 3, 3]]
     assert_rows(intervals.across_seeds(seeds, ["k"], "x"), "k x low high seeds", rows)
     assert intervals.across_seeds(seeds[:1], ["k"], "x").equals(seeds[0].assign(seeds=1))
+    nothing = pd.DataFrame(columns=["k", "x", "low", "high"])
+    assert_rows(intervals.across_seeds([nothing, *seeds], ["k"], "x"), "k x low high seeds", rows)
+    assert intervals.across_seeds([nothing, nothing], ["k"], "x").empty
     assert intervals.binned(np.array([-0.04, 0.06, 0.26]), Task()).tolist() == [0, 0.1, 0.3]
 
 

@@ -187,6 +187,18 @@ def test_the_commands_solve_train_and_report(tmp_path, capsys):
         assert "trials are independent" in capsys.readouterr().err
 
 
+def test_several_seeds_get_a_report_when_the_prior_never_switches(tmp_path):
+    (sweep := tmp_path / "sweep.toml").write_text(
+        "seeds = [0, 1]\ntrials = 200\n[agent]\nepisodes = 500\nhidden_size = 4\n"
+        "[task]\npriors = [0.1, 0.9]\nswitch = 0\ntrials = 4\ndeadline = 3\n"
+    )
+    assert main(["sweep", str(sweep), "--out", str(tmp_path / "a"), "--workers", "1"]) == 0
+    page = report(tmp_path / "a").read_text("utf-8")
+    assert "which stays the same through the block" in page
+    assert "Regret through the block" in page
+    assert "Regret after a switch" not in page
+
+
 def test_an_untrained_network_has_no_lean():
     trials = evaluate(solve(SHORT).policy, SHORT, 500).trials
     steps = analyses.replay(RecurrentA2C("GruPolicy", make(), seed=0), trials, SHORT)

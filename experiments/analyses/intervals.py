@@ -64,10 +64,11 @@ def mean_interval(values: pd.Series) -> tuple[float, float, float]:
 
 
 def across_seeds(tables: list[pd.DataFrame], keys: list[str], value: str) -> pd.DataFrame:
-    """The mean of one analysis over seeds.
+    """The mean of one analysis over the seeds for which it has any rows.
 
     The interval is Student's across the seeds, widened if need be to the mean of their own.
     """
+    tables = [each for each in tables if len(each)] or tables[:1]
     if len(tables) == 1:
         return tables[0].assign(seeds=1)
     stacked = pd.concat(tables, ignore_index=True)
