@@ -171,8 +171,7 @@ class RecurrentA2C(RecurrentAlgorithm):
             self.num_timesteps += len(step["dones"])
             callback.update_locals(step)
             go_on = callback.on_step()
-            if not self.policy.training:  # the callback called `predict`
-                self.policy.set_training_mode(True)
+            self._back_to_training_mode()
             return go_on
 
         def spent() -> int:
@@ -189,7 +188,7 @@ class RecurrentA2C(RecurrentAlgorithm):
         while spent() < budget:
             self._current_progress_remaining = 1 - spent() / budget
             callback.on_rollout_start()
-            self.policy.set_training_mode(True)
+            self._back_to_training_mode()
             # A callback may have set another env, or put a hook on the policy.
             if played_on != (played_on := (self.env, self.uses_native_env)):
                 rollout = self._rollout(rng)
@@ -213,10 +212,15 @@ class RecurrentA2C(RecurrentAlgorithm):
             self._progress_after_batch = spent() / budget
             callback.update_locals({"spent": spent()})
             callback.on_rollout_end()
-            self.policy.set_training_mode(True)
+            self._back_to_training_mode()
             self._record(batch, self._update(batch, exploring), self.num_timesteps + replay.waiting)
             if log_every and self._n_updates % log_every == 0 and spent() < budget:
                 self.dump_logs()
+
+    def _back_to_training_mode(self) -> None:
+        """`predict` leaves it, and a callback may call that. Setting it visits every module."""
+        if not self.policy.training:
+            self.policy.set_training_mode(True)
 
     def _rollout(self, rng: np.random.Generator) -> NativeRollout | GeneralRollout:
         assert self.env is not None
@@ -247,7 +251,7 @@ class RecurrentA2C(RecurrentAlgorithm):
             settings.gamma,
             settings.gae_lambda,
         )
-        ent_coef = settings.ent_coef_at(1 - self._current_progress_remaining**exploring.haste)
+        ent_coef = settings.ent_coef_at(1 - self._current_progress_remaining**exploring.speed_up)
         policy.optimise_added_parameters()
         policy.optimizer.zero_grad()
         weights = Losses(1.0, settings.vf_coef, -ent_coef, exploring.barrier_coef)

@@ -32,7 +32,7 @@ class Exploring:
     cost_relief: float = 0.0
     # How many times sooner than `exploring_fraction` the aids end. The entropy bonus must fall as
     # much sooner, or it would blur what they teach.
-    haste: float = 1.0
+    speed_up: float = 1.0
     actions: Actions = Task.actions
 
     @classmethod
@@ -42,10 +42,10 @@ class Exploring:
         """`progress` is the share of training that is done, in this many `episodes`."""
         aided = settings.exploring_share or settings.barrier_coef or settings.cost_relief
         by_fraction = settings.exploring_fraction * episodes / progress if aided and progress else 0
-        haste = max(1.0, by_fraction / settings.exploring_episodes)
+        speed_up = max(1.0, by_fraction / settings.exploring_episodes)
         lasting = settings.barrier_coef * settings.lasting_barrier * (1 - progress)
         if progress >= settings.exploring_fraction or episodes >= settings.exploring_episodes:
-            return cls(barrier_coef=lasting, haste=haste)
+            return cls(barrier_coef=lasting, speed_up=speed_up)
         done = max(progress / settings.exploring_fraction, episodes / settings.exploring_episodes)
         return cls(
             settings.exploring_share * (1 - done),
@@ -53,7 +53,7 @@ class Exploring:
             max(settings.barrier_coef * (1 - done), lasting),
             # Held for the first half: a long run of samples is learned from its end backwards.
             settings.cost_relief * min(1, 2 * (1 - done)),
-            haste,
+            speed_up,
             tasks[0].actions,
         )
 

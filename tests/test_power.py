@@ -53,7 +53,7 @@ def test_the_command_resumes_and_writes_its_report(tmp_path, capsys):
     command = ["power", "--design", str(design), "--out", str(tmp_path / "out"), "--workers", "1"]
     command += ["--effect", "group=0.9", "--subjects", "8", "--trials", "10", "--json"]
     assert main([*command, "--repeats", "1"]) == 0
-    assert "core-minutes" in capsys.readouterr().err
+    assert "Expect about " in capsys.readouterr().err
     assert main([*command, "--repeats", "2"]) == 0
     printed = capsys.readouterr()
     assert "2 runs finished, 2 to do" in printed.err

@@ -64,7 +64,7 @@ def reference_table(task: Task) -> pd.DataFrame:
         "best constant bound": lambda: (constant, f"bound {constant.bound_log10[0]:.3g}"),
         "best fixed samples": lambda: (
             fixed,
-            f"{fixed.samples} sample" + "s" * (fixed.samples != 1),
+            "1 sample" if fixed.samples == 1 else f"{fixed.samples} samples",
         ),
         "SPRT": lambda: (sprt, f"nominal errors {sprt.alpha:g}"),
     }

@@ -19,6 +19,14 @@ def _counts(name: str, text: str) -> list[int]:
     return [parsed(name, each) for each in text.strip("[]").replace(",", " ").split()]
 
 
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return "a minute"
+    if seconds < 2 * 3600:
+        return f"{seconds / 60:.0f} minutes"
+    return f"{seconds / 3600:.0f} hours"
+
+
 def power(
     *,
     design: Path,
@@ -62,11 +70,11 @@ def power(
     plan = PowerPlan(
         tasks, Effect.parse(effect, tasks, parameter, effect_sd), *sizes, repeats, seed, pilot
     )
-    minutes = plan.expected_core_seconds(out) / 60
-    messages.print(
-        f"Expect about {minutes:.0f} core-minutes"
-        + ("" if scheduler else f", or {minutes / cores:.0f} minutes here")
-    )
+    seconds = plan.expected_core_seconds(out)
+    if scheduler:
+        messages.print(f"Expect about {_duration(seconds)} of work for one core")
+    else:
+        messages.print(f"Expect about {_duration(seconds / cores)} here")
     for note in plan.notes:
         messages.print(f"note: {note}")
     failures = plan.run(out, cores, scheduler, messages)

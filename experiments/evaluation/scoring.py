@@ -11,6 +11,7 @@ from functools import lru_cache, reduce
 from typing import Any, overload
 
 import numpy as np
+import pandas as pd
 
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.blocks.task import BlockTask
@@ -18,7 +19,7 @@ from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.trials.active import ActiveTrials
 from hetevidence_gym.experiments.trials.blocks import BlockTrials
 from hetevidence_gym.experiments.trials.kinds import AnyTrials
-from hetevidence_gym.experiments.trials.table import Trials
+from hetevidence_gym.experiments.trials.table import Decisions, Trials
 from hetevidence_gym.normative import ActiveSolution, Belief, BlockSolution, Solution, solve
 from hetevidence_gym.task import NO_CHOICE, SAMPLE, Task
 from hetevidence_gym.tasks import AnyTask, require_any_task
@@ -47,6 +48,14 @@ def values_at_start(trials: AnyTrials) -> Floats:
     return solution_of(trials.task).values(trials.head_start, 0)
 
 
+def _once_for_each_state(optimum: Solution, decisions: Decisions) -> Floats:
+    """The action values. Trials meet the same few sums again and again."""
+    sum_index, sums = pd.factorize(decisions.evidence_log10)
+    state_index, states = pd.factorize(decisions.step * len(sums) + sum_index)
+    steps, of_sums = np.divmod(states, len(sums))
+    return optimum.action_values(sums[of_sums], steps)[state_index]
+
+
 def action_values(trials: AnyTrials) -> Floats:
     """At each of `trials.decisions`. If the stop was imposed, only the side can lose."""
     if isinstance(trials, ActiveTrials):
@@ -56,7 +65,7 @@ def action_values(trials: AnyTrials) -> Floats:
     if isinstance(trials, BlockTrials):
         state = trials.ideal_prior_b[decisions.trial], decisions.evidence_log10, decisions.step
         return solution_of(trials.task).action_values(*state)
-    values = solution_of(trials.task).action_values(decisions.evidence_log10, decisions.step)
+    values = _once_for_each_state(solution_of(trials.task), decisions)
     imposed = trials.imposed[decisions.trial]
     values[imposed, SAMPLE] = values[imposed, :SAMPLE].max(axis=1)
     return values

@@ -138,7 +138,7 @@ def about_the_fit(
 
 
 def _about_the_prior(fitted: Fitted, found: Mapping[str, Any]) -> list[str]:
-    fit, vague, of_prior, surprising = fitted.fits[fitted.best], [], [], []
+    fit, unidentified, of_prior, surprising = fitted.fits[fitted.best], [], [], []
     hierarchy, centre = fit.problem.hierarchy, fit.posterior.coefficients.mean(axis=0)
     for free in fit.problem.free:
         parameter, row, mean = free.parameter, found[free.parameter.name], free.coefficients.start
@@ -147,7 +147,7 @@ def _about_the_prior(fitted: Fitted, found: Mapping[str, Any]) -> list[str]:
         if row["prior_share"] >= MOSTLY_PRIOR:
             of_prior.append(parameter.meaning)
         elif not row["identified"]:
-            vague.append(parameter.meaning)
+            unidentified.append(parameter.meaning)
         far = (
             abs(centre[mean] - hierarchy.prior_mean[mean])
             > _FAR_IN_THE_PRIOR * hierarchy.prior_sd[mean]
@@ -159,9 +159,10 @@ def _about_the_prior(fitted: Fitted, found: Mapping[str, Any]) -> list[str]:
         if far and not is_absent:
             surprising.append(parameter.meaning)
     opening, notes = f"in the {fitted.best} model", []
-    if vague:
+    if unidentified:
         notes.append(
-            f"{opening} the data cannot identify {in_words(vague)}: the interval is too wide to use"
+            f"{opening} the data cannot identify {in_words(unidentified)}: the interval is too "
+            "wide to use"
         )
     if of_prior:
         notes.append(

@@ -82,14 +82,14 @@ def _as_a_population(
     """
     log_sds = hierarchy.log_sd_mean + 0.7 * hierarchy.log_sd_spread  # a small SD grows slowly
     noises, (noise, move) = spanning_noise(hierarchy.shape, rng), np.zeros((2, *centre.shape))
-    boldness, gained = np.ones(len(centre)), np.zeros(len(centre))
+    step_factor, gained = np.ones(len(centre)), np.zeros(len(centre))
     for step in range(_MOST_STEPS):
         (values,), (gradient,), (information,) = log_likelihood((centre + noise)[None], True)
         if step == 0:
             curvature, before = information, values
-        # Far from the peak the information is much too large, so a climb that goes on gets bolder.
+        # Far from the peak the information is much too large, so a long climb takes longer steps.
         climbing = np.minimum(values - before, gained) > _STILL_CLIMBING
-        boldness = np.where(climbing, 2.5 * boldness, np.maximum(boldness / 8, 1))
+        step_factor = np.where(climbing, 2.5 * step_factor, np.maximum(step_factor / 8, 1))
         gained, before = values - before, values
         curvature = 0.3 * curvature + 0.7 * information
         gradient = gradient + times(curvature, noise)
@@ -97,11 +97,12 @@ def _as_a_population(
         here = Position(centre, values, gradient, curvature + damping)
         gaussian = at_likeliest_sds(hierarchy, here.sites, log_sds, steps=2 if step > 2 else 0)
         target, log_sds = gaussian.point_means, gaussian.log_sds
-        if step + 1 >= _FEWEST_STEPS and np.mean(gained) < _STILL_CLIMBING and boldness.max() < 4:
+        is_level = np.mean(gained) < _STILL_CLIMBING and step_factor.max() < 4
+        if step + 1 >= _FEWEST_STEPS and is_level:
             break
-        if boldness.max() > 1:
-            bolder = Sites(centre, gradient, curvature / boldness[:, None, None] + damping)
-            target = Gaussian(hierarchy, bolder, log_sds).point_means
+        if step_factor.max() > 1:
+            flatter = Sites(centre, gradient, curvature / step_factor[:, None, None] + damping)
+            target = Gaussian(hierarchy, flatter, log_sds).point_means
         move = np.clip(target - centre + 0.3 * move, -LONGEST_STEP, LONGEST_STEP)
         centre = centre + move
         noise = -noise if step % 2 else times(gaussian.point_roots, next(noises)) / 2

@@ -20,14 +20,14 @@ NOISE_GRID, BOUND_GRID = gaussian_grid(NOISE_POINTS, 0.32), gaussian_grid(8, 0.7
 ONE_POINT = gaussian_grid(1, 0)
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(4)
 _FEW_OFFSETS = np.stack([_NODES, _WEIGHTS / _WEIGHTS.sum()])
-_NARROW = 0.5  # the offset's SD, as a share of the blur that it is seen through
+_NARROW = 0.5  # the offset's SD, as a share of the softness and the noise together
 
 
-def bound_grids(sd: Floats, blur: Floats) -> list[tuple[Floats, Bools]]:
+def bound_grids(sd: Floats, total_softness: Floats) -> list[tuple[Floats, Bools]]:
     """Each grid of offsets, and which sets of values use it. A narrow offset needs few points."""
     if not sd.any():
         return [(ONE_POINT, sd == 0)]
-    narrow = sd < _NARROW * blur
+    narrow = sd < _NARROW * total_softness
     return [(_FEW_OFFSETS, narrow), (BOUND_GRID, ~narrow)]
 
 

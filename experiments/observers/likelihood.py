@@ -278,8 +278,8 @@ def worked_out(
         trace=np.zeros((count + len(kept) if traced else 0, arrays.TRACED)),
     )
     with np.errstate(divide="ignore"):
-        blur = np.hypot(values["noise_log10"], 1 / stop_steepness[0, rule])
-    for grid, used in grids.bound_grids(values["bound_sd_log10"], blur):
+        total_softness = np.hypot(values["noise_log10"], 1 / stop_steepness[0, rule])
+    for grid, used in grids.bound_grids(values["bound_sd_log10"], total_softness):
         if used[cell].any():
             trials = np.flatnonzero(used[cell])
             run(given._replace(bound_grid=grid), out, trials, traced or bool(wanted))

@@ -226,9 +226,9 @@ def _assumptions(
         notes.append(
             "all trials are fitted as one subject's, so the intervals ignore how they differ"
         )
-    vague = means["parameter"][
+    unidentified = means["parameter"][
         ~means["identified"] & ~means["parameter"].isin(list(prepared.fixed))
     ]
-    if len(vague):
-        notes.append(f"the data say little about {cautions.in_words(list(vague))}")
+    if len(unidentified):
+        notes.append(f"the data say little about {cautions.in_words(list(unidentified))}")
     return notes

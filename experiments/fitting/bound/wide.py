@@ -215,13 +215,13 @@ def _how_it_was_seen(
             beyond[index] += ndtr(margin / (sd[at] + 1e-9)).sum()
             margins[index].append(margin)
     variance = typical["noise_log10"] ** 2 * steps + typical["bound_sd_log10"] ** 2
-    blur = np.sqrt(typical["softness_log10"] ** 2 + variance / 3)
+    total_softness = np.sqrt(typical["softness_log10"] ** 2 + variance / 3)
     slack = np.zeros(len(steps))
     for index, margin in enumerate(map(np.concatenate, margins)):
         below, above = (
             margin[margin <= 0].max(initial=-np.inf),
             margin[margin > 0].min(initial=np.inf),
         )
-        if np.isfinite(above - below) and expit((above - below) / 2 / blur[index]) > 0.9:
+        if np.isfinite(above - below) and expit((above - below) / 2 / total_softness[index]) > 0.9:
             slack[index] = max(above, -below)
     return beyond, slack
