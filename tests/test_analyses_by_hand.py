@@ -15,6 +15,8 @@ from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.analyses.directions import random_turns
 from hetevidence_gym.experiments.analyses.effects import beside_other_measures
 from hetevidence_gym.experiments.analyses.pushes import UsualState
+from hetevidence_gym.experiments.fitting.bound.reading import _between_knots
+from hetevidence_gym.experiments.fitting.bound.wide import StepBounds
 from hetevidence_gym.experiments.trials.dataset import as_dataset
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
 
@@ -522,3 +524,13 @@ def test_the_studys_thresholds_are_at_its_own_costs_and_urgencies():
     values = analyses.study_thresholds(2).groupby("varied")["value"].unique()
     assert values["cost"].tolist() == [0.005, 0.01, 0.02, 0.05, 0.1]
     assert values["urgency"].tolist() == [0.001, 0.002, 0.005, 0.008, 0.01]
+
+
+def test_a_bound_below_zero_lies_inside_its_interval():
+    heights = np.linspace([0.5, -0.3], [0.7, -0.1], 201)
+    everywhere, softness = np.ones(2, bool), {"estimate": 0.1, "low": 0.05, "high": 0.2}
+    fitted = StepBounds(
+        np.array([1, 2]), heights, everywhere, everywhere, np.zeros(2), np.ones(2), softness, {}, []
+    )
+    found = _between_knots(fitted, step=2, decisions=50)
+    assert (found.low, found.bound_log10, found.high) == pytest.approx((-0.295, -0.2, -0.105))

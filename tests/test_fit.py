@@ -302,3 +302,15 @@ def test_doubts_about_the_data_come_first(change, message):
 def test_bad_arguments_are_named(arguments, message, flawed):
     with pytest.raises(InputError, match=message):
         fit(flawed, TASK, **arguments)
+
+
+def test_predictions_are_cut_off_where_the_records_are(tmp_path):
+    """A patient subject, half of whose trials were lost after one sample."""
+    table = ReferenceSubject([1.5]).play(TASK, 400, seed=0)
+    lost = (np.arange(len(table)) % 2 == 0) & (table["samples"] >= 1)
+    table.loc[lost, ["samples", "choice"]] = 1, ""
+    result = fit(table, TASK, models=["constant"], flaws=False, held_out=False)
+    assert not [each for each in result.warnings if "reproduce" in each]
+    result.save(tmp_path / "fit")
+    shares = pd.read_csv(tmp_path / "fit/predictions.csv").set_index("samples")["share"]
+    assert shares[1] == pytest.approx((table["samples"] == 1).mean(), abs=0.02)

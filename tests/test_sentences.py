@@ -124,6 +124,12 @@ def test_each_effect_is_given_by_all_four_measures():
     assert findings.effect_findings([condition("a", (UNKNOWN, NONE))], "runs")[0].endswith("there.")
 
 
+def test_the_range_of_an_effect_covers_every_seed():
+    early = findings.effect_findings([condition("a", (RISE, NONE), (FALL, NONE))], "runs")[0]
+    assert "the bound rises by 0.30" in early
+    assert "The estimated rise in the bound is -0.20 to 0.30 (within" in early
+
+
 @pytest.mark.parametrize(
     ("treated", "said"),
     [

@@ -58,8 +58,17 @@ def predicted(data: Dataset, fitted: list[FittedPart], rng: np.random.Generator)
     for each in fitted:
         trials, responses = each.play_and_respond(rng, repeats)
         own = labels.iloc[np.tile(each.part.rows, repeats)].reset_index(drop=True)
-        tables.append(own.join(outcomes(trials)).assign(**responses))
+        played = _cut_off_like(each.part.trials, outcomes(trials).assign(**responses), repeats)
+        tables.append(own.join(played))
     return pd.concat(tables, ignore_index=True)
+
+
+def _cut_off_like(real: Trials, played: pd.DataFrame, repeats: int) -> pd.DataFrame:
+    """Where a real trial's record ends with no choice, nothing later is seen of its replays."""
+    last_seen = np.tile(real.samples, repeats)
+    is_cut = np.tile(real.unfinished, repeats) & (played["samples"] >= last_seen)
+    samples = np.where(is_cut, last_seen, played["samples"])
+    return played.mask(is_cut, axis=0).assign(samples=samples)
 
 
 def curves(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -101,7 +101,8 @@ PANELS = [
         "The real bound",
         "The decider's own sum at which it stops half the time, allowing for its flaws, with 95% "
         "intervals. A cross at the top marks a step at which the trials do not show the bound. A "
-        "sharp bound is known only to lie between two reachable sums.",
+        "sharp bound is known only to lie between two reachable sums. For many subjects it is "
+        "their mean, which can be below 0 at steps that only the more patient ones reach.",
         figures.draw_bound_by_step,
         (BOUNDS, OPTIMAL_BOUND),
         _named,

@@ -77,11 +77,11 @@ def answer(effect: str, calls: pd.DataFrame, noun: str = "runs") -> str:
 
 
 def effect_findings(conditions: list[ConditionTables], noun: str) -> list[str]:
-    sizes, calls, findings = stacked(conditions, EFFECTS), stacked(conditions, CALLS), []
+    calls, findings = stacked(conditions, CALLS), []
     in_bound = calls[calls["measure"] == BOUND]
     fell_early = (in_bound["finding"][in_bound["effect"] == EARLY] == REVERSED).any()
     for effect, words in _WORDINGS.items():
-        size = dict(list(sizes[sizes["effect"] == effect].groupby("measure")["size_log10"]))
+        size = dict(list(calls[calls["effect"] == effect].groupby("measure")["size_log10"]))
         rows = in_bound[in_bound["effect"] == effect]
         details = written(
             "findings",
@@ -95,19 +95,17 @@ def effect_findings(conditions: list[ConditionTables], noun: str) -> list[str]:
             constant=size[CONSTANT],
         )
         findings.append(f"{answer(effect, rows, noun)} {details}".strip())
-    return findings + _by_cost_and_deadline(conditions, sizes, calls)
+    return findings + _by_cost_and_deadline(conditions, calls)
 
 
-def _by_cost_and_deadline(
-    conditions: list[ConditionTables], sizes: pd.DataFrame, calls: pd.DataFrame
-) -> list[str]:
+def _by_cost_and_deadline(conditions: list[ConditionTables], calls: pd.DataFrame) -> list[str]:
     """The study's claims, tested where conditions differ in cost and deadline alone."""
     tasks = pd.DataFrame([each.task.to_dict() | {"condition": each.name} for each in conditions])
     others = tasks.drop(columns=["cost", "deadline", "condition"]).astype(str)
     if len(others.drop_duplicates()) > 1 or tasks["cost"].dtype != float:
         return []
     tasks["timed"] = tasks["deadline"].notna()
-    table, findings = sizes.merge(tasks, on="condition"), []
+    table, findings = stacked(conditions, EFFECTS).merge(tasks, on="condition"), []
     calls = calls[calls["measure"] == BOUND].merge(tasks, on="condition")
     if tasks["cost"].nunique() > 1:
         mean = table[table["effect"] == EARLY].groupby(["measure", "cost"])["size_log10"].mean()

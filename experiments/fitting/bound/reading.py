@@ -119,6 +119,4 @@ def _between_knots(fitted: StepBounds | None, step: int, decisions: int) -> Boun
     bound, low, high = fitted.interval(weights, Z95)
     softness, sharpest, softest = (fitted.softness[key] for key in ("estimate", "low", "high"))
     bracketed = bool(weights @ fitted.slack > 0)
-    return BoundEstimate(
-        decisions, True, bound, max(low, 0), high, softness, sharpest, softest, bracketed
-    )
+    return BoundEstimate(decisions, True, bound, low, high, softness, sharpest, softest, bracketed)
