@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -53,7 +54,7 @@ def test_the_command_resumes_and_writes_its_report(tmp_path, capsys):
     command = ["power", "--design", str(design), "--out", str(tmp_path / "out"), "--workers", "1"]
     command += ["--effect", "group=0.9", "--subjects", "8", "--trials", "10", "--json"]
     assert main([*command, "--repeats", "1"]) == 0
-    assert "Expect about " in capsys.readouterr().err
+    assert re.search(r"Expect about (a minute|\d+ minutes) here", capsys.readouterr().err)
     assert main([*command, "--repeats", "2"]) == 0
     printed = capsys.readouterr()
     assert "2 runs finished, 2 to do" in printed.err
