@@ -28,6 +28,7 @@ from hetevidence_gym.agents.native_rollout import NativeRollout
 from hetevidence_gym.agents.policy import GruPolicy
 from hetevidence_gym.agents.settings import MAX_BUDGET, PRESETS
 from hetevidence_gym.agents.stock import fits_the_tree
+from hetevidence_gym.agents.storage import Experience
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, whole
@@ -39,8 +40,6 @@ from hetevidence_gym.timing import RunningRate
 
 _GUESSED_EPISODE_STEPS = 8  # until a batch has been played
 _RATE_MEMORY_EPISODES = 10_000
-# Sooner than this, the likeliest action may still be to sample for ever.
-_FEWEST_EPISODES_TO_SHARPEN = 100_000
 
 
 class RecurrentA2C(RecurrentAlgorithm):
@@ -62,7 +61,7 @@ class RecurrentA2C(RecurrentAlgorithm):
             In a block, this and every setting count each trial as an episode.
         reward_scale: The critic's values are in this unit of reward.
         reward_offset: And they are measured from this. It is 0 but in some active tasks.
-        sharpness: What the logits now stand multiplied by; see the setting `sharpening`.
+        experience: The steps and episodes that it has learned from, over all calls of `learn`.
         task: The task last trained on, if the env has one.
         cues: The conditions last trained on, if the env was `HetEvidenceCued-v0`.
     """
@@ -117,22 +116,29 @@ class RecurrentA2C(RecurrentAlgorithm):
         self,
         total_timesteps: int | None = None,
         callback: MaybeCallback = None,
-        log_interval: int | None = 100,
+        log_interval: int | None = 1,
         tb_log_name: str = "RecurrentA2C",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        restart: bool = False,
     ) -> Self:
         """Train for `total_timesteps` or, without it, for `settings.episodes`, in whole batches.
 
+        Returns the agent, as in `model = RecurrentA2C("GruPolicy", env).learn(1_000_000)`.
+
+        A network that has learned before goes on as the last part of one long training, so with
+        a low rate and no aids. `restart` anneals from the top again, as for a new network.
         On a cued env, the preset's `episodes` is multiplied by the square root of the conditions.
         """
         if self.env is None:
             raise InputError("this agent has no env: load it with env=..., or call set_env")
         by_steps = total_timesteps is not None
         steps = whole("total_timesteps", total_timesteps, 0, MAX_BUDGET) if by_steps else 0
-        if not (self._custom_logger or self.verbose or self.tensorboard_log):
-            # SB3's default logger would leave a temporary folder behind.
+        # SB3's default logger would leave a temporary folder behind.
+        if silent := not (self._custom_logger or self.verbose or self.tensorboard_log):
             self.set_logger(Logger(None, []))
+        if restart:
+            self.experience = Experience()
         self.stored_normalisation = None  # from here on, what counts is this env's
         if reset_num_timesteps:
             self.learning_curve = []
@@ -140,29 +146,19 @@ class RecurrentA2C(RecurrentAlgorithm):
         total_timesteps, callback = self._setup_learn(
             steps, callback, reset_num_timesteps, tb_log_name
         )
+        self._custom_logger &= not silent
         budget = total_timesteps if by_steps else self._episode_num + self._episodes
         bar = progress.progress_bar("training", shown=progress_bar, stays=True)
         with bar as on_progress, one_thread():
             if progress_bar:
                 callback = self._init_callback([callback, ShareDone(on_progress)])
             callback.on_training_start(locals(), globals())
-            self._sharpen(1.0)
             self._train(callback, budget, by_steps, log_interval)
-            if self._episode_num >= _FEWEST_EPISODES_TO_SHARPEN:
-                self._sharpen(self.settings.sharpening)
+        self._restarted = set()
         if log_interval and self.learning_curve:
             self.dump_logs()
         callback.on_training_end()
         return self
-
-    @torch.no_grad()
-    def _sharpen(self, sharpness: float) -> None:
-        parameters = dict(self.policy.action_net.named_parameters())
-        if not {name.removesuffix("_orig") for name in parameters} <= {"weight", "bias"}:
-            return  # under a user's parametrisation, scaling these would not scale the logits
-        for parameter in parameters.values():
-            parameter.mul_(sharpness / self.sharpness)
-        self.sharpness = sharpness
 
     def _train(
         self, callback: BaseCallback, budget: int, by_steps: bool, log_every: int | None
@@ -180,18 +176,20 @@ class RecurrentA2C(RecurrentAlgorithm):
         # With no seed of its own, a run follows NumPy's global stream, as SB3's algorithms do.
         rng = self._seeded_rng or np.random.default_rng(np.random.randint(2**31, size=4))  # noqa: NPY002
         replay, rollout, played_on = StepReplay(self.n_envs), None, None
-        allowance, self._running_rates = (
-            budget - spent(),
-            defaultdict[int, RunningRate](RunningRate),
-        )
+        self._running_rates = defaultdict[int, RunningRate](RunningRate)
+        # The schedules span all that the network has learned from, and all that it now will.
+        earlier = self.experience.steps if by_steps else self.experience.episodes
+        allowance = earlier + budget - spent()
         length = float(_GUESSED_EPISODE_STEPS)
         while spent() < budget:
             self._current_progress_remaining = 1 - spent() / budget
+            self._progress = 1 - (budget - spent()) / allowance
             callback.on_rollout_start()
             self._back_to_training_mode()
-            # A callback may have set another env, or put a hook on the policy.
-            if played_on != (played_on := (self.env, self.uses_native_env)):
-                rollout = self._rollout(rng)
+            # A callback may have set another env, put a hook on the policy, or turned on noise.
+            playing_on = self.env, self.uses_native_env, bool(self.policy.lstm_actor.noise)
+            if playing_on != played_on:
+                rollout, played_on = self._rollout(rng), playing_on
             trials = self.settings.batch_for(allowance / length if by_steps else allowance)
             episodes = -(-trials // trials_in_an_episode(self.task))
             exploring = self._exploring()
@@ -209,7 +207,7 @@ class RecurrentA2C(RecurrentAlgorithm):
             self._episode_num += batch.trials
             if not all(map(listener, replay.steps(to_the_end=spent() >= budget))):
                 return
-            self._progress_after_batch = spent() / budget
+            self._progress_after_batch = 1 - (budget - spent()) / allowance
             callback.update_locals({"spent": spent()})
             callback.on_rollout_end()
             self._back_to_training_mode()
@@ -234,14 +232,12 @@ class RecurrentA2C(RecurrentAlgorithm):
         """Only on our own task is it known which actions sample."""
         if not self._tasks or self.action_space != spaces.Discrete(self._tasks[0].actions.count):
             return NO_EXPLORING
-        return Exploring.at(
-            1 - self._current_progress_remaining, self._episode_num, self.settings, self._tasks
-        )
+        return Exploring.at(self._progress, self.experience.episodes, self.settings, self._tasks)
 
     def _update(self, batch: Batch, exploring: Exploring) -> float:
         """Returns the policy's mean entropy."""
         settings, policy = self.settings, self.policy
-        if settings.scale_rewards and self._n_updates == 0:
+        if settings.scale_rewards and self.experience.episodes == 0:
             self._set_scale_of_rewards(batch)
         rewards = self._net_of_time(batch) - self.reward_offset * (batch.next_node == NONE)
         advantage = advantages(
@@ -251,7 +247,9 @@ class RecurrentA2C(RecurrentAlgorithm):
             settings.gamma,
             settings.gae_lambda,
         )
-        ent_coef = settings.ent_coef_at(1 - self._current_progress_remaining**exploring.speed_up)
+        ent_coef = settings.ent_coef_at(
+            1 - (1 - self._progress_of("ent_coef")) ** exploring.speed_up
+        )
         policy.optimise_added_parameters()
         policy.optimizer.zero_grad()
         weights = Losses(1.0, settings.vf_coef, -ent_coef, exploring.barrier_coef)
@@ -259,10 +257,12 @@ class RecurrentA2C(RecurrentAlgorithm):
         if not sum(map(abs, losses)) < np.finfo(np.float32).max:
             raise FloatingPointError("training diverged; lower learning_rate or rescale rewards")
         parameters = [each for group in policy.optimizer.param_groups for each in group["params"]]
-        torch.nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm, foreach=True)
+        torch.nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm)
         self._update_learning_rate(policy.optimizer)
         policy.optimizer.step()
         self._n_updates += 1
+        steps, episodes = self.experience
+        self.experience = Experience(steps + len(batch.action), episodes + batch.trials)
 
         self.logger.record("train/policy_loss", losses.policy)
         self.logger.record("train/value_loss", losses.value)

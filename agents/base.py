@@ -20,7 +20,7 @@ from hetevidence_gym.agents.normalisation import Normalisation
 from hetevidence_gym.agents.policy import GruPolicy
 from hetevidence_gym.agents.settings import ARCHITECTURE, Settings, preset_for, settings_from
 from hetevidence_gym.agents.stock import has_own_hooks
-from hetevidence_gym.agents.storage import Location, StoredAgent
+from hetevidence_gym.agents.storage import Experience, Location, StoredAgent
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.agents.vec_env import HetEvidenceVecEnv, is_plain
 from hetevidence_gym.checks import InputError, known_keys, seed_value
@@ -41,6 +41,9 @@ _SPACES = ["observation_space", "action_space"]
 _LOAD_ARGUMENTS = [*_SETTINGS, *_SB3_ARGUMENTS, *_SPACES, "preset"]
 # What SB3 stores under another name, and so what its users put in `custom_objects`.
 _SB3_NAMES = {"lr_schedule": "learning_rate", "policy_class": "policy"}
+_ANNEALED = ("learning_rate", "ent_coef")
+# Experience of one task counts for this much on another, so that training there can undo it.
+_WORTH_ON_ANOTHER_TASK = 0.03
 
 
 class RecurrentAlgorithm(BaseAlgorithm):
@@ -68,10 +71,11 @@ class RecurrentAlgorithm(BaseAlgorithm):
         elif learning_rate is not None:
             settings["learning_rate"] = learning_rate
         self.preset, self.settings = preset, settings_from(preset, settings)
+        self._own_schedule = learning_rate if callable(learning_rate) else None
         super().__init__(
             policy,
             None,
-            learning_rate if callable(learning_rate) else self._annealed_learning_rate,
+            self.settings.learning_rate,
             policy_kwargs=policy_kwargs,
             stats_window_size=stats_window_size,
             tensorboard_log=tensorboard_log,
@@ -79,13 +83,14 @@ class RecurrentAlgorithm(BaseAlgorithm):
             device=device,
             seed=None if seed is None else seed_value(seed),
         )
-        self._scheduled = callable(learning_rate)
-        self._progress_after_batch: float | None = None
+        # The share of all its training that is done, before and after the present batch.
+        self._progress, self._progress_after_batch = 0.0, 1.0
+        self._restarted: set[str] = set()  # those of `_ANNEALED` that start again from the top
         if not issubclass(self.policy_class, GruPolicy):
             raise InputError(f"policy must be 'GruPolicy' or a subclass of it, got {policy!r}")
         self.learning_curve: list[dict[str, float]] = []
-        self.reward_scale = self.sharpness = 1.0
-        self.reward_offset = 0.0
+        self.experience = Experience()
+        self.reward_scale, self.reward_offset = 1.0, 0.0
         self.task: AnyTask | None = None
         self.cues: Cues | None = None
         # How its observations were normalised before it was saved, for `evaluate` and `replay`.
@@ -104,8 +109,48 @@ class RecurrentAlgorithm(BaseAlgorithm):
         )
         self._setup_model()
 
-    def _annealed_learning_rate(self, progress_remaining: float) -> float:
-        return self.settings.learning_rate_at(1 - progress_remaining, self._progress_after_batch)
+    def __getattr__(self, name: str) -> Any:
+        """Each setting is an attribute, as SB3's hyperparameters are."""
+        if name in _SETTINGS:
+            return getattr(self.settings, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in _SETTINGS:
+            super().__setattr__(name, value)
+        elif "policy" in vars(self):  # before that, it is SB3's constructor storing the rate
+            self._change_setting(name, value)
+
+    def _change_setting(self, name: str, value: Any) -> None:
+        """It holds from the next update. A rate or a bonus then stays at that value, as in SB3."""
+        if name in ARCHITECTURE:
+            raise InputError(f"{name} made the network, so it cannot change; make a new agent")
+        changes = {name: value}
+        if name == "learning_rate" and callable(value):
+            changes = {name: value(1), "final_learning_rate": value(0)}
+        elif name in _ANNEALED:
+            changes[f"final_{name}"] = value
+        self.settings = settings = self.settings.changed(changes)
+        if name == "learning_rate":
+            self._own_schedule = value if callable(value) else None
+        elif name.endswith("noise"):
+            self.policy.set_noise(settings.recurrent_noise, settings.test_noise)
+        elif name.startswith("adam"):
+            for group in self.policy.optimizer.param_groups:
+                group["betas"] = settings.adam_beta1, settings.adam_beta2
+
+    def _setup_lr_schedule(self) -> None:
+        self.lr_schedule = self._learning_rate
+
+    def _learning_rate(self, progress_remaining: float) -> float:
+        if self._own_schedule is not None:
+            return float(self._own_schedule(progress_remaining))
+        progress = self._progress_of("learning_rate")
+        return self.settings.learning_rate_at(progress, self._progress_after_batch)
+
+    def _progress_of(self, annealed: str) -> float:
+        restarted = annealed in self._restarted
+        return 1 - self._current_progress_remaining if restarted else self._progress
 
     def _attach(self, env: Any) -> None:
         env = maybe_make_env(env, self.verbose)
@@ -132,10 +177,19 @@ class RecurrentAlgorithm(BaseAlgorithm):
         self.env, self.n_envs, self._last_obs = wrapped, wrapped.num_envs, None
         self._vec_normalize_env = unwrap_vec_normalize(wrapped)
         self._plain = is_plain(env)
+        before = self.task, self.cues
         task = wrapped.get_attr("task")[0] if wrapped.has_attr("task") else None
         self.task = task if isinstance(task, AnyTask) else None
         cues = wrapped.get_attr("cues")[0] if wrapped.has_attr("cues") else None
         self.cues = cues if isinstance(cues, Cues) else None
+        self.experience = self._worth_here(self.experience, *before)
+
+    def _worth_here(
+        self, experience: Experience, task: AnyTask | None, cues: Cues | None
+    ) -> Experience:
+        if (task, cues) == (self.task, self.cues):
+            return experience
+        return Experience(*(round(_WORTH_ON_ANOTHER_TASK * each) for each in experience))
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         """From a callback, this takes effect with the next batch."""
@@ -174,7 +228,10 @@ class RecurrentAlgorithm(BaseAlgorithm):
             self._seeded_rng = np.random.default_rng([seed, self.num_timesteps, 1])
 
     def stored(self) -> StoredAgent:
-        is_code = {"policy": self.policy_class is not GruPolicy, "learning_rate": self._scheduled}
+        is_code = {
+            "policy": self.policy_class is not GruPolicy,
+            "learning_rate": self._own_schedule,
+        }
         attached = self._vec_normalize_env
         self.policy.optimise_added_parameters()
         return StoredAgent(
@@ -192,7 +249,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
             updates=self._n_updates,
             reward_scale=self.reward_scale,
             reward_offset=self.reward_offset,
-            sharpness=self.sharpness,
+            experience=self.experience,
             normalisation=Normalisation.of(attached) if attached else self.stored_normalisation,
             learning_curve=self.learning_curve,
             weights=self.policy.state_dict(),
@@ -257,6 +314,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
         problem = f"does not fit the {', '.join(reshaping)} given" if reshaping else "is damaged"
         with storage.blaming(f"the agent in {path} {problem}"):
             model._restore(stored, prepare)
+        model._restarted = {name for name in _ANNEALED if given.keys() & {name, "preset"}}
         if env is not None:
             model.set_env(env)
         return model
@@ -266,9 +324,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
     ) -> None:
         self.task, self.cues, self.learning_curve = stored.task, stored.cues, stored.learning_curve
         self.num_timesteps, self._episode_num = stored.steps, stored.episodes
-        self._n_updates, self.reward_scale = stored.updates, stored.reward_scale
-        self.reward_offset = stored.reward_offset
-        self.stored_normalisation, self.sharpness = stored.normalisation, stored.sharpness
+        self._n_updates, self.stored_normalisation = stored.updates, stored.normalisation
         self._setup_model()
         if prepare is not None:
             prepare(self.policy)
@@ -286,17 +342,33 @@ class RecurrentAlgorithm(BaseAlgorithm):
     def _parameters_from(self, stored: StoredAgent) -> dict[str, Any]:
         self.policy.optimise_added_parameters()
         optimizer = self.policy.optimizer.state_dict() | {"state": stored.optimizer_state}
-        return {"policy": stored.weights, "policy.optimizer": optimizer}
+        history = _history(stored, self._worth_here(stored.experience, stored.task, stored.cues))
+        return {"policy": stored.weights, "policy.optimizer": optimizer, "history": history}
+
+    def get_parameters(self) -> dict[str, dict[str, Any]]:
+        """SB3's two entries, and under "history" what training on from them needs to know."""
+        history = _history(self, self.experience)
+        return super().get_parameters() | {"history": history}
 
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "cpu"
     ) -> None:
         if not isinstance(load_path_or_dict, dict):
             load_path_or_dict = self._parameters_from(StoredAgent.read(load_path_or_dict))
-        super().set_parameters(load_path_or_dict, exact_match, device)
+        parameters = dict(load_path_or_dict)
+        history = parameters.pop("history", {})
+        super().set_parameters(parameters, exact_match, device)
+        if history:
+            self.experience = Experience(history["steps"], history["episodes"])
+            self.reward_scale, self.reward_offset = history["scale"], history["offset"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []
+
+
+def _history(agent: RecurrentAlgorithm | StoredAgent, experience: Experience) -> dict[str, Any]:
+    """In plain numbers, so that `torch.save` and `torch.load` take it."""
+    return experience._asdict() | {"scale": agent.reward_scale, "offset": agent.reward_offset}
 
 
 def _arguments(stored: StoredAgent, given: dict[str, Any], path: Location) -> dict[str, Any]:

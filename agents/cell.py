@@ -71,7 +71,7 @@ class Cell:
             logits = policy.logits(hidden)
         else:
             logits = policy.action_net(policy.mlp_extractor.forward_actor(hidden))
-        return logits.double().softmax(dim=1).cpu().numpy()
+        return logits.cpu().double().softmax(dim=1).numpy()
 
     @torch.no_grad()
     @one_torch_thread()

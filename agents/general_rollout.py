@@ -41,72 +41,90 @@ class _Episode:
 
 
 class GeneralRollout:
+    """Every env keeps playing, so no step is wasted however many envs there are.
+
+    An episode that is under way when a batch is full goes on, and joins a later batch.
+    """
+
     def __init__(
         self, env: VecEnv, policy: GruPolicy, rng: np.random.Generator, in_blocks: bool = False
     ) -> None:
         self._env, self._policy, self._rng, self._in_blocks = env, policy, rng, in_blocks
         self._normaliser = unwrap_vec_normalize(env)
-        self._fresh_observations: Any = None
+        self._running: list[_Episode] = []
+        self._finished: list[_Episode] = []
+        self._rows = 0  # the actions of all those
 
     def collect(
         self, episodes: int, listener: StepListener, exploring: Exploring = NO_EXPLORING
     ) -> Batch | None:
-        """Each env plays the same number of episodes, so that short ones are not favoured."""
-        env, policy = self._env, self._policy
-        first_action = int(getattr(env.action_space, "start", 0))
-        observations: Any = self._fresh_observations
-        if observations is None:
-            observations = env.reset()
-        to_force = exploring.forced_samples(self._rng, env.num_envs)
-        current = [
-            _Episode([seen.copy()], n) for seen, n in zip(observations, to_force, strict=True)
-        ]
-        played = list(current)
-        quota = np.full(env.num_envs, math.ceil(episodes / env.num_envs))
-        hidden = torch.zeros(env.num_envs, policy.state_size, device=policy.device)
-        for _ in range(math.ceil(row_budget(episodes) / env.num_envs)):
-            with torch.no_grad():
-                features = policy.features(torch.as_tensor(observations, device=policy.device))
-                noise = self._noise(len(features))
-                output, hidden = self._recur(features, hidden.to(features.dtype), noise)
-                logits = policy.logits(output).cpu().numpy()
-            sources = forced_sources(exploring.actions, self._rng, env.num_envs)
-            actions = np.where(to_force > 0, sources, draw_actions(logits, self._rng))
-            to_force -= 1
-            stepped: tuple[Any, ...] = env.step(actions + first_action)
-            observations, rewards, dones, infos = stepped
-            raw = rewards if self._normaliser is None else self._normaliser.get_original_reward()
-            step = {"new_obs": observations, "rewards": rewards, "dones": dones, "infos": infos}
-            if not listener(step | {"actions": actions + first_action}):
+        """The next episodes to finish; None if the listener ends the training."""
+        most_rows = row_budget(max(episodes, self._env.num_envs))
+        while len(self._finished) < episodes and self._rows < most_rows:
+            if not self._step(listener, exploring):
                 return None
-            for slot in np.flatnonzero(quota):
-                episode, info = current[slot], infos[slot]
-                episode.actions.append(actions[slot])
-                episode.chosen.append(to_force[slot] < 0)
-                episode.ends_trial.append(self._in_blocks and info.get("target", -1) >= 0)
-                if episode.ends_trial[-1]:
-                    to_force[slot] = episode.forced
-                episode.rewards.append(rewards[slot])
-                episode.seconds.append(info.get("seconds", 0.0))
-                episode.condition = info.get("condition", 0)
-                if noise is not None:
-                    episode.noise.append(noise[slot, None])
-                episode.raw_return += float(raw[slot])
-                latest = info["terminal_observation"] if dones[slot] else observations[slot]
-                episode.observations.append(np.array(latest))
-                if dones[slot]:
-                    episode.terminated = not info.get("TimeLimit.truncated", False)
-                    episode.raw_return = info.get("episode", {}).get("r", episode.raw_return)
-                    episode.success = info.get("is_success", math.nan)
-                    quota[slot] -= 1
-                    hidden[slot] = 0
-                    (to_force[slot],) = exploring.forced_samples(self._rng, 1)
-                    current[slot] = _Episode([observations[slot].copy()], to_force[slot])
-                    played.append(current[slot])
-            if not quota.any():
-                break
-        self._fresh_observations = observations if dones.all() else None
-        return self._packed([episode for episode in played if episode.actions])
+        if len(self._finished) < episodes:  # they run too long, so the critic finishes them
+            self._finished += [each for each in self._running if each.actions]
+            self._running, episodes = [], len(self._finished)
+        played, self._finished = self._finished[:episodes], self._finished[episodes:]
+        self._rows -= sum(len(each.actions) for each in played)
+        return self._packed(played)
+
+    def _step(self, listener: StepListener, exploring: Exploring) -> bool:
+        """One step of every env. Returns whether to go on."""
+        env, policy = self._env, self._policy
+        if not self._running:
+            self._observations: Any = env.reset()
+            self._to_force = exploring.forced_samples(self._rng, env.num_envs)
+            opening = zip(self._observations, self._to_force, strict=True)
+            self._running = [_Episode([seen.copy()], forced) for seen, forced in opening]
+            self._hidden = torch.zeros(env.num_envs, policy.state_size, device=policy.device)
+        with torch.no_grad():
+            features, noise = self._features(self._observations), self._noise(env.num_envs)
+            output, self._hidden = self._recur(features, self._hidden.to(features.dtype), noise)
+            logits = policy.logits(output).cpu().numpy()
+        to_force = self._to_force
+        sources = forced_sources(exploring.actions, self._rng, env.num_envs)
+        actions = np.where(to_force > 0, sources, draw_actions(logits, self._rng))
+        to_force -= 1
+        sent = actions + int(getattr(env.action_space, "start", 0))
+        stepped: tuple[Any, ...] = env.step(sent)
+        observations, rewards, dones, infos = stepped
+        self._observations = observations
+        raw = rewards if self._normaliser is None else self._normaliser.get_original_reward()
+        step = {"new_obs": observations, "rewards": rewards, "dones": dones, "infos": infos}
+        if not listener(step | {"actions": sent}):
+            return False
+        self._rows += env.num_envs
+        self._hidden[torch.as_tensor(dones, device=policy.device)] = 0
+        next_forced = exploring.forced_samples(self._rng, env.num_envs)
+        for slot, (episode, info) in enumerate(zip(self._running, infos, strict=True)):
+            episode.actions.append(actions[slot])
+            episode.chosen.append(to_force[slot] < 0)
+            episode.ends_trial.append(self._in_blocks and info.get("target", -1) >= 0)
+            if episode.ends_trial[-1]:
+                to_force[slot] = episode.forced
+            episode.rewards.append(rewards[slot])
+            episode.seconds.append(info.get("seconds", 0.0))
+            episode.condition = info.get("condition", 0)
+            if noise is not None:
+                episode.noise.append(noise[slot, None])
+            episode.raw_return += float(raw[slot])
+            latest = info["terminal_observation"] if dones[slot] else observations[slot]
+            episode.observations.append(np.array(latest))
+            if dones[slot]:
+                episode.terminated = not info.get("TimeLimit.truncated", False)
+                episode.raw_return = info.get("episode", {}).get("r", episode.raw_return)
+                episode.success = info.get("is_success", math.nan)
+                self._finished.append(episode)
+                to_force[slot] = next_forced[slot]
+                self._running[slot] = _Episode([observations[slot].copy()], to_force[slot])
+        return True
+
+    def _features(self, observations: NDArray[Any]) -> torch.Tensor:
+        if observations.dtype == np.float64:  # which Apple's GPUs lack
+            observations = observations.astype(np.float32)
+        return self._policy.features(torch.as_tensor(observations, device=self._policy.device))
 
     def _noise(self, count: int) -> torch.Tensor | None:
         if not (sd := self._policy.lstm_actor.noise):
@@ -129,7 +147,7 @@ class GeneralRollout:
         episodes.sort(key=lambda episode: -len(episode.actions))
         lengths = np.array([len(episode.actions) for episode in episodes])
         seen = np.stack([each for episode in episodes for each in episode.observations])
-        features = policy.features(torch.as_tensor(seen, device=policy.device))
+        features = self._features(seen)
         packed = pack_sequence(list(features.split((lengths + 1).tolist())))
 
         # Longest first, so at each time step the running episodes are the first few. A step at a

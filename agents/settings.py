@@ -101,11 +101,6 @@ class Settings:
     test_noise: float | None = field(default=None, metadata={"check": _unless_none})
     # The share of `barrier_coef` that outlasts the other aids, and falls with the learning rate.
     lasting_barrier: float = _number(0.05, high=1, first_release=0.0)
-    # The policy's logits are multiplied by this when training ends, and divided if it resumes. A
-    # policy must dither near its bound to learn it, and most of what it then loses is that.
-    sharpening: float = field(
-        default=8.0, metadata={"check": partial(real, low=1, high=1e3), "first_release": 1.0}
-    )
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -149,7 +144,6 @@ class Settings:
 ARCHITECTURE = ("hidden_size", "head_size", "memory_bias", "ortho_init", "cell")
 
 UNAIDED: dict[str, Any] = {"exploring_share": 0.0, "barrier_coef": 0.0, "cost_relief": 0.0}
-UNSHARPENED: dict[str, Any] = {"lasting_barrier": 0.0, "sharpening": 1.0}
 
 PRESETS = {
     "default": Settings(),
@@ -177,14 +171,15 @@ PRESETS = {
         ortho_init=False,
         scale_rewards=False,
         exploring_fraction=0.75,
-        **UNSHARPENED,
+        lasting_barrier=0.0,
         **UNAIDED,
     ),
 }
 
 # For each earlier release and preset, the settings that it assumed and that today's would not.
 # A sweep that such a release began is finished with them. Extend each when a default changes.
-_FIRST_DEFAULTS: dict[str, Any] = UNSHARPENED | {
+_FIRST_DEFAULTS: dict[str, Any] = {
+    "lasting_barrier": 0.0,
     "episodes": 4_000_000,
     "batch_episodes": 4_096,
     "learning_rate": 0.016,
@@ -203,6 +198,7 @@ EARLIER_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
         "study": {"final_learning_rate": 1e-5, "final_ent_coef": 0.001},
     },
     "0.2.0.dev0": {"default": _FIRST_DEFAULTS, "study": {}},
+    "0.3.0": {},
 }
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -20,7 +20,7 @@ from safetensors import SafetensorError
 
 from hetevidence_gym import __version__
 from hetevidence_gym.agents.normalisation import Normalisation
-from hetevidence_gym.agents.settings import PRESETS, UNAIDED, UNSHARPENED, Settings
+from hetevidence_gym.agents.settings import PRESETS, UNAIDED, Settings
 from hetevidence_gym.checks import InputError, one_of, path_value
 from hetevidence_gym.cues import Cues
 from hetevidence_gym.files import Files, write_file
@@ -38,14 +38,21 @@ def _from_version_1(record: Record) -> Record:
 
 
 def _from_version_2(record: Record) -> Record:
-    return record | {"settings": record["settings"] | UNSHARPENED, "cues": None, "sharpness": 1.0}
+    return record | {"settings": record["settings"] | {"lasting_barrier": 0.0}, "cues": None}
 
 
 def _from_version_3(record: Record) -> Record:
     return record | {"reward_offset": 0.0}
 
 
-FORMAT = Format("agent", (_from_version_1, _from_version_2, _from_version_3))
+def _from_version_4(record: Record) -> Record:
+    """Its weights hold whatever `sharpening` did to them, so it acts as it did."""
+    settings = {name: each for name, each in record["settings"].items() if name != "sharpening"}
+    experience = {"steps": record["steps"], "episodes": record["episodes"]}
+    return record | {"settings": settings, "experience": experience}
+
+
+FORMAT = Format("agent", (_from_version_1, _from_version_2, _from_version_3, _from_version_4))
 RECORD, WEIGHTS, CURVE = "agent.json", "weights.safetensors", "learning_curve.csv"
 OPTIMIZER = "optimizer.safetensors"
 OBSERVATION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -53,6 +60,13 @@ _CURVE_COLUMNS = ("steps", "episodes", "mean_return", "mean_length", "entropy")
 _LIBRARIES = ("numpy", "torch", "gymnasium", "stable-baselines3", "sb3-contrib")
 # A policy argument that is a class is stored by name, and looked up here.
 _CLASS_HOMES = {"activation_fn": torch.nn, "optimizer_class": torch.optim}
+
+
+class Experience(NamedTuple):
+    """What a network has learned from, over all calls of `learn`."""
+
+    steps: int = 0
+    episodes: int = 0
 
 
 @dataclass(frozen=True)
@@ -71,7 +85,7 @@ class StoredAgent:
     updates: int
     reward_scale: float
     reward_offset: float
-    sharpness: float
+    experience: Experience
     normalisation: Normalisation | None
     learning_curve: list[dict[str, float]]
     weights: dict[str, torch.Tensor]
@@ -105,7 +119,7 @@ class StoredAgent:
             "updates": self.updates,
             "reward_scale": self.reward_scale,
             "reward_offset": self.reward_offset,
-            "sharpness": self.sharpness,
+            "experience": self.experience._asdict(),
             "normalisation": self.normalisation and asdict(self.normalisation),
             "versions": {"hetevidence-gym": __version__} | {n: version(n) for n in _LIBRARIES},
             "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
@@ -142,7 +156,7 @@ class StoredAgent:
                 updates=int(record["updates"]),
                 reward_scale=float(record["reward_scale"]),
                 reward_offset=float(record["reward_offset"]),
-                sharpness=float(record["sharpness"]),
+                experience=Experience(**record["experience"]),
                 normalisation=record["normalisation"] and Normalisation(**record["normalisation"]),
                 learning_curve=[
                     {name: float(row[name]) for name in _CURVE_COLUMNS}

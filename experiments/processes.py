@@ -24,7 +24,11 @@ _POLL_SECONDS = 0.25
 # At Python's own 700, a third of the time that torch takes to load goes on looking for garbage.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 # loky would take the loading of torch for a leak, and restart the worker.
-_ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e12", "OMP_NUM_THREADS": "1"}
+_ENVIRONMENT = {
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e12",
+    "OMP_NUM_THREADS": "1",
+    "VECLIB_MAXIMUM_THREADS": "1",  # Apple's Accelerate, which threadpoolctl cannot limit
+}
 
 OnProgress = Callable[[float], None]  # hears the share that is done, from 0 to 1
 Work = Callable[[Any, OnProgress], Any]

@@ -4,8 +4,11 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from hetevidence_gym.checks import InputError
 
@@ -65,6 +68,34 @@ def require_unused(folder: Path) -> None:
     parent = next(parent for parent in folder.resolve().parents if parent.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise InputError(f"{folder} cannot be created: {parent} is not a writable folder")
+
+
+@contextmanager
+def held(lock_file: Path, place: Path) -> Iterator[None]:
+    """Keep other commands from `place`. The system drops the lock if the process is killed."""
+    lock = FileLock(lock_file, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"another command is using {place}; wait for it to end") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def reserved(path: Path) -> Iterator[None]:
+    """Hold a new file or folder's name during the work, so that two commands never both do it."""
+    require_unused(path)
+    lock_file = path.resolve().with_name(f".{path.resolve().name[:200]}.lock")
+    with held(lock_file, path):
+        try:
+            require_unused(path)
+            yield
+        finally:
+            with suppress(OSError):  # Windows keeps a file that is open
+                lock_file.unlink()
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:

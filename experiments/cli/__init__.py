@@ -20,6 +20,7 @@ from hetevidence_gym.experiments.cli import (
     questions,
     suite,
 )
+from hetevidence_gym.experiments.cli.output import reservations
 from hetevidence_gym.progress import messages
 
 app = App(
@@ -54,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # on Windows, a redirected one is cp1252
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), reservations:
             warnings.showwarning = lambda message, *_: messages.print(f"warning: {message}")
             status = int(app(arguments) or 0)
         sys.stdout.flush()

@@ -9,8 +9,8 @@ from cyclopts import App
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.conditions import read_toml, toml_table
 from hetevidence_gym.experiments.cli.flags import NO_FLAGS, Json, TaskFlags
-from hetevidence_gym.experiments.cli.output import print_json, print_table
-from hetevidence_gym.files import require_unused, write_file, write_folder
+from hetevidence_gym.experiments.cli.output import print_json, print_table, reserve
+from hetevidence_gym.files import write_file, write_folder
 from hetevidence_gym.progress import messages
 
 experiment = App(
@@ -62,7 +62,7 @@ def write(
     from hetevidence_gym.experiments.browser.protocol import Protocol
 
     tasks = flags.named_conditions(design)
-    require_unused(out)
+    reserve(out)
     try:
         protocol = Protocol.of(toml_table(read_toml(design), "experiment"), tasks, design.parent)
     except InputError as error:

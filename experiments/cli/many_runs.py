@@ -5,8 +5,8 @@ from typing import Any
 
 from hetevidence_gym.checks import seed_value, whole
 from hetevidence_gym.experiments.cli.flags import Json, Scheduler, Workers, worker_count
-from hetevidence_gym.experiments.cli.output import print_json, print_table
-from hetevidence_gym.files import require_unused, write_file, write_folder
+from hetevidence_gym.experiments.cli.output import print_json, print_table, reserve
+from hetevidence_gym.files import write_file, write_folder
 from hetevidence_gym.progress import messages, progress_bar
 
 _QUICK = {"episodes": 80_000, "batch_episodes": 512}
@@ -190,7 +190,7 @@ def leaderboard(
         trials: How many trials to evaluate each on.
     """
     if out is not None:
-        require_unused(out)
+        reserve(out)
     from hetevidence_gym.experiments.leaderboard.contest import hold_contest, standings
     from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 

@@ -13,8 +13,8 @@ from hetevidence_gym.checks import InputError, one_of
 from hetevidence_gym.conditions import read_toml
 from hetevidence_gym.cues import ONE_HOT, UNCUED_OPTIMUM, Cues
 from hetevidence_gym.experiments.cli.flags import NO_FLAGS, Design, Json, TaskFlags, pairs, parsed
-from hetevidence_gym.experiments.cli.output import print_json, print_rate, print_table
-from hetevidence_gym.files import require_unused, write_folder
+from hetevidence_gym.experiments.cli.output import print_json, print_rate, print_table, reserve
+from hetevidence_gym.files import write_folder
 from hetevidence_gym.formats import Format
 from hetevidence_gym.progress import messages, progress_bar
 from hetevidence_gym.task import Task
@@ -40,7 +40,7 @@ def solve(
 
     task = flags.one_condition(design, condition)
     if out is not None:
-        require_unused(out)
+        reserve(out)
     if isinstance(task, ActiveTask):
         _solve_active(task, out, as_json)
         return
@@ -160,8 +160,8 @@ def train(
             "one network cannot be cued among active tasks or blocks; sweep trains one for each "
             "condition"
         )
-    require_unused(out)
-    from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum
+    reserve(out)
+    from hetevidence_gym.experiments.evaluation.results import Result
     from hetevidence_gym.experiments.sweeps.plan import make_run
     from hetevidence_gym.experiments.sweeps.run import execute
 
@@ -179,16 +179,16 @@ def train(
     run = make_run(task, agent, seed, trials)
     with progress_bar("training") as on_progress:
         write_folder(out, execute(run, on_progress))
-    record = Result.open(out).record
-    far = is_far_from_optimum(record["score"]["regret"], task)
+    result = Result.open(out)
+    record, far = result.record, result.is_far_from_optimum
     if far:
         messages.print("warning: this run ended far from the optimum; train for longer")
     if as_json:
         greedy = record["greedy_score"]["regret"]
         print_json(record["score"] | {"greedy_regret": greedy, "far_from_optimum": far})
         return
-    _print_score(record["score"])
     _print_score(record["greedy_score"])
+    _print_score(record["score"])
 
 
 def _train_cued(cues: Cues, run: Any, out: Path, as_json: bool) -> None:
@@ -241,7 +241,7 @@ def evaluate(
         out: A new folder for the trial table and the score, which report can open.
     """
     if out is not None:
-        require_unused(out)
+        reserve(out)
     from hetevidence_gym import normative
     from hetevidence_gym.experiments.evaluation.evaluate import evaluate as run_evaluation
     from hetevidence_gym.experiments.evaluation.results import result_files

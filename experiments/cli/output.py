@@ -1,14 +1,26 @@
-"""Printing results, as tables or as JSON."""
+"""Where a command's results go: a reserved path, and tables or JSON on stdout."""
 
 import json
 import math
 from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hetevidence_gym.files import reserved
+
 if TYPE_CHECKING:
     import pandas as pd
+
+
+reservations = ExitStack()  # `main` closes it when the command ends
+
+
+def reserve(out: Path) -> None:
+    """Refuse, before any work, an `out` that is in use or that another command will write."""
+    reservations.enter_context(reserved(out))
 
 
 def _plain(value: Any) -> Any:

@@ -20,7 +20,7 @@ from hetevidence_gym.experiments.cli.flags import (
     parsed,
     worker_count,
 )
-from hetevidence_gym.experiments.cli.output import print_json, print_rate, print_table
+from hetevidence_gym.experiments.cli.output import print_json, print_rate, print_table, reserve
 from hetevidence_gym.experiments.cli.questions import (
     NO_QUESTIONS,
     Questions,
@@ -29,7 +29,6 @@ from hetevidence_gym.experiments.cli.questions import (
     print_answers,
 )
 from hetevidence_gym.experiments.examples import EXAMPLES
-from hetevidence_gym.files import require_unused
 from hetevidence_gym.progress import messages, progress_bar
 
 if TYPE_CHECKING:
@@ -153,7 +152,7 @@ def fit(
         task, formulas = flags.conditions(design, example.task if example else None, or_active=True)
     formulas = (example.effects if example else {}) | formulas | _effects(effects)
     if out is not None:
-        require_unused(out)
+        reserve(out)
     asked = questions.parsed()
     from hetevidence_gym.experiments import ActiveFit
     from hetevidence_gym.experiments import fit as fit_models

@@ -8,8 +8,8 @@ from cyclopts import Parameter
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.cli.flags import Json
-from hetevidence_gym.experiments.cli.output import print_json, print_table
-from hetevidence_gym.files import require_unused, write_file
+from hetevidence_gym.experiments.cli.output import print_json, print_table, reserve
+from hetevidence_gym.files import write_file
 from hetevidence_gym.progress import messages
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ def ask(
         if path.exists() or steps == log_likelihood:
             raise InputError(f"{path} is already taken; choose a new file")
     if out is not None:
-        require_unused(out)
+        reserve(out)
     result = Fit.load(folder, trusted=trusted)
     if refusals := answer(result, asked, model):
         raise InputError("; ".join(refusals))

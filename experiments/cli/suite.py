@@ -16,8 +16,7 @@ from hetevidence_gym.experiments.cli.flags import (
     TaskFlags,
     Workers,
 )
-from hetevidence_gym.experiments.cli.output import print_json, print_table
-from hetevidence_gym.files import require_unused
+from hetevidence_gym.experiments.cli.output import print_json, print_table, reserve
 from hetevidence_gym.progress import messages
 
 
@@ -113,7 +112,7 @@ def demonstrations(
         seed: Fixes the run.
     """
     task = flags.one_condition(design, condition)
-    require_unused(out)
+    reserve(out)
     from hetevidence_gym.experiments.evaluation.demonstrations import demonstrations as play
 
     data = play(task, trials, seed)

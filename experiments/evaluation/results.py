@@ -60,10 +60,6 @@ def result_files(
     return files | {RECORD: FORMAT.encode(record)}
 
 
-def is_far_from_optimum(regret: float, task: AnyTask) -> bool:
-    return regret > FAR_FROM_OPTIMUM * task.stake
-
-
 @dataclass(frozen=True)
 class Result:
     folder: Path
@@ -98,6 +94,15 @@ class Result:
         require_task(self.any_task)
         assert isinstance(self.any_task, Task)
         return self.any_task
+
+    @property
+    def headline(self) -> Record:
+        """The score of greedy actions if there is one, and otherwise the only score."""
+        return self.record.get("greedy_score", self.record["score"])
+
+    @property
+    def is_far_from_optimum(self) -> bool:
+        return self.headline["regret"] > FAR_FROM_OPTIMUM * self.any_task.stake
 
     @property
     def has_agent(self) -> bool:

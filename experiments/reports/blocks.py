@@ -53,7 +53,7 @@ class BlockCondition:
     def gains(self) -> pd.DataFrame:
         """A row a seed."""
         ideal = solution_of(self.task)
-        regrets = {"share_of_gain": [each.record["score"]["regret"] for each in self.results]}
+        regrets = {"share_of_gain": [each.headline["regret"] for each in self.results]}
         if self.networks:
             regrets["with_its_state_wiped"] = [
                 evaluate(

@@ -9,11 +9,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from filelock import FileLock, Timeout
-
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.evaluation.results import Result
-from hetevidence_gym.files import PARTIAL_SUFFIX, put_in_place, write_file
+from hetevidence_gym.files import PARTIAL_SUFFIX, held, put_in_place, reserved, write_file
 from hetevidence_gym.formats import DamagedError, Format
 
 FORMAT = Format("sweep")
@@ -99,22 +97,17 @@ class SweepFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Hold the folder for this sweep. The system drops the lock if the process is killed."""
+        """Hold the folder for this sweep."""
         self._require_no_other_results()
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / _LOCK, timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"another command is using {self.path}; wait for it to end") from None
-        try:
+        if not self.path.exists():
+            with reserved(self.path):
+                write_file(self.path / self.manifest_name, self.manifest())
+        with held(self.path / _LOCK, self.path):
             self._require_no_other_results()
             for partial in self.path.glob(f"runs/.*{PARTIAL_SUFFIX}"):
                 self._finish_or_remove(partial)
             write_file(self.path / self.manifest_name, self.manifest())
             yield
-        finally:
-            lock.release()
 
     def _finish_or_remove(self, partial: Path) -> None:
         """A run that was written whole, and then could not be renamed, is not done twice."""

@@ -78,6 +78,7 @@ def make_run(
         seed_value(seed),
         whole("trials", trials, 1, MAX_TRIALS),
         checkpoints,
+        release,
     )
 
 
@@ -103,6 +104,11 @@ def plan_for(description: Mapping[str, Any], out: Path) -> Plan:
         f"{out} was begun with an earlier release's defaults ({', '.join(sorted(kept))}), so all "
         "its runs keep them. Choose a new folder for today's"
     )
+    if not kept:
+        note = (
+            f"{out} was begun with 0.3.0, which sharpened a policy after training. New runs are "
+            "not sharpened, so compare only their greedy regrets with those of the finished ones"
+        )
     return replace(earlier, note=note)
 
 

@@ -26,9 +26,12 @@ class Run:
     seed: int
     trials: int
     checkpoints: int = 0
+    release: str | None = None  # that began its sweep, if an earlier one did
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"task": self.task.to_dict()}
+        described = asdict(self) | {"task": self.task.to_dict()}
+        del described["release"]
+        return described
 
     @property
     def key(self) -> str:
@@ -43,6 +46,8 @@ class Run:
                     "first_release", added.default
                 ):
                     del whole[part][added.name]
+        if self.release == "0.3.0" and self.preset != "study":
+            whole["settings"]["sharpening"] = 8.0  # a setting that it had, and hashed
         return fingerprint(whole)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.experiments.analyses.intervals import mean_interval
-from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum
+from hetevidence_gym.experiments.evaluation.results import Result
 
 _AVERAGED = ["regret", "greedy_regret", "accuracy", "mean_samples"]
 _RATES = ["rate", "optimal_rate"]
@@ -40,7 +40,7 @@ def _row(condition: str, result: Result) -> dict[str, Any]:
         "timeouts": score["timeouts"],
         "unfinished": score["unfinished"] + greedy.get("unfinished", 0),
         **{name: score.get(name) for name in _RATES},
-        "far_from_optimum": is_far_from_optimum(score["regret"], result.any_task),
+        "far_from_optimum": result.is_far_from_optimum,
     }
 
 
@@ -93,11 +93,12 @@ def shown_scores(summary: pd.DataFrame) -> pd.DataFrame:
         return "" if np.isnan(share) else f"{row['rate']:.4f} ({share:.1%})"
 
     error = "95% over seeds" if summary["seeds"].max() > 1 else "± SE"
+    sampled = "sampled regret" if summary["greedy_regret"].notna().any() else f"regret, {error}"
     optimal = " (optimal)" if summary["optimal_accuracy"].notna().any() else ""
     columns = {
         "optimal_value": ("optimal value", lambda row: f"{row['optimal_value']:.4f}"),
-        "regret": (f"regret, {error}", lambda row: regret(row, "regret")),
-        "greedy_regret": ("greedy regret", lambda row: regret(row, "greedy_regret")),
+        "greedy_regret": (f"greedy regret, {error}", lambda row: regret(row, "greedy_regret")),
+        "regret": (sampled, lambda row: regret(row, "regret")),
         "accuracy": (f"accuracy{optimal}", lambda row: beside_optimum(row, "accuracy", 3)),
         "mean_samples": (f"samples{optimal}", lambda row: beside_optimum(row, "mean_samples", 2)),
         "rate": ("reward a second (of the best)", share_of_rate),
