@@ -36,4 +36,4 @@ nav:
   - Data: [fitting.md, files.md, models.md, experiments.md, after-a-fit.md, inference.md]
   - Experiments: [planning.md, running.md]
   - Results: [analyses.md, findings.md, benchmarks.md]
-  - Reference: [formats.md, api.md, contributing.md]
+  - Reference: [formats.md, api.md, changelog.md, contributing.md]

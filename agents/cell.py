@@ -40,7 +40,7 @@ class Cell:
         agent.policy.set_training_mode(False)
 
     def _tensor(self, values: Array) -> torch.Tensor:
-        return torch.tensor(np.asarray(values), dtype=torch.float32, device=self._policy.device)
+        return torch.tensor(np.asarray(values, np.float32), device=self._policy.device)
 
     def step(self, states: Array, observations: Array) -> Array:
         """The states after one more observation each."""

@@ -1,16 +1,16 @@
 """Is a fit the posterior that it claims to be?
 
-python benchmarks/posterior.py nuts [--only TEXT] [--draws N]
+python benchmarks/posterior.py nuts [FILE --design FILE] [--only TEXT] [--draws N]
 python benchmarks/posterior.py ranks [--seeds N]
 python benchmarks/posterior.py coverage [--seeds N] [--only TEXT]
-python benchmarks/posterior.py invariance FILE [--design FILE] [--models a,b] [--every N]
+python benchmarks/posterior.py invariance FILE --design FILE [--models a,b] [--every N]
 
-nuts: the default sampler against NUTS, on three small cases.
+nuts: the default sampler against NUTS, on two small cases, and on six subjects of any FILE.
 ranks: simulation-based calibration. Each data set is drawn from the prior, so the truth's rank
     among the posterior's draws must be uniform.
 coverage: intervals and false calls, for subjects who do not come from the fitted model.
 invariance: the same file fitted again with A and B mirrored, the models in reverse, the subjects
-    renamed and shuffled, and another seed. FILE may be trust. It must have two stimuli.
+    renamed and shuffled, and another seed. FILE must have two stimuli.
 """
 
 import argparse
@@ -26,7 +26,6 @@ from scipy import stats
 from hetevidence_gym import Task
 from hetevidence_gym.conditions import read_design
 from hetevidence_gym.experiments import fit
-from hetevidence_gym.experiments.examples import EXAMPLES
 from hetevidence_gym.experiments.fitting.model_fit import fit_model
 from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.fitting.problem import Problem
@@ -39,7 +38,6 @@ from hetevidence_gym.experiments.processes import available_cores, call_all
 from hetevidence_gym.experiments.trials.dataset import as_dataset
 
 TASK = Task(cost=0.01, deadline=10)
-TRUST = EXAMPLES["trust"]
 
 
 def people(rng, bounds, trials, **flaws) -> pd.DataFrame:
@@ -52,12 +50,14 @@ def people(rng, bounds, trials, **flaws) -> pd.DataFrame:
     )
 
 
-def small_case(name: str) -> tuple[pd.DataFrame, Task, list[str]]:
+def small_case(name: str, given) -> tuple[pd.DataFrame, Task, list[str]]:
     rng = np.random.default_rng(20)
     if name == "real":
-        table = pd.read_csv(TRUST.path).fillna("")
-        table = table[table["subject"].isin(table["subject"].unique()[::27])]
-        return table.groupby("subject").head(20), TRUST.task, ["noise", "leak", "bias", "lapses"]
+        table = pd.read_csv(given.file).fillna("")
+        subjects = table["subject"].unique()
+        table = table[table["subject"].isin(subjects[:: -(-len(subjects) // 6)])]
+        task, _ = read_design(given.design, {})
+        return table.groupby("subject").head(20), task, ["noise", "leak", "bias", "lapses"]
     if name == "a flaw left out":
         table = people(rng, rng.normal(1.3, 0.25, 6), 50, noise=[0.25] * 6, lag=[1] * 6)
         return table, TASK, ["noise", "leak"]
@@ -65,9 +65,9 @@ def small_case(name: str) -> tuple[pd.DataFrame, Task, list[str]]:
     return table, TASK, ["noise", "leak", "lapses"]
 
 
-def against_nuts(name: str, draws: int) -> str:
-    nuts.TUNING, nuts.DRAWS = draws // 3, draws
-    table, task, flaws = small_case(name)
+def against_nuts(name: str, given) -> str:
+    nuts.TUNING, nuts.DRAWS = given.draws // 3, given.draws
+    table, task, flaws = small_case(name, given)
     found, seconds = {}, {}
     for sampler in ("ep", "nuts"):
         start = time.perf_counter()
@@ -196,10 +196,8 @@ def refit(table, task, effects, models, changed: bool) -> dict[str, pd.DataFrame
 
 
 def invariance(given) -> None:
-    path, task, effects = TRUST.path, TRUST.task, TRUST.effects
-    if given.file != "trust":
-        path, (task, effects) = given.file, read_design(given.design, {})
-    table = pd.read_csv(path, dtype=str, keep_default_na=False)
+    task, effects = read_design(given.design, {})
+    table = pd.read_csv(given.file, dtype=str, keep_default_na=False)
     table = table[table["subject"].isin(table["subject"].unique()[:: given.every])]
     jobs = [partial(refit, table, task, effects, given.models.split(","), n) for n in (False, True)]
     one, other = call_all(jobs, given.workers)
@@ -221,7 +219,7 @@ def invariance(given) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["nuts", "ranks", "coverage", "invariance"])
-    parser.add_argument("file", nargs="?", default="trust")
+    parser.add_argument("file", nargs="?", type=Path, help="real trials, with --design")
     parser.add_argument("--design", type=Path)
     parser.add_argument("--models", default=",".join(DEFAULT_MODELS))
     parser.add_argument("--every", type=int, default=1, help="keep every Nth subject")
@@ -231,9 +229,10 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int, default=available_cores())
     given = parser.parse_args()
     if given.what == "nuts":
-        names = [each for each in ("real", "a flaw left out", "8 trials") if given.only in each]
+        cases = ["real"] * bool(given.file) + ["a flaw left out", "8 trials"]
+        names = [each for each in cases if given.only in each]
         print(
-            *call_all([partial(against_nuts, each, given.draws) for each in names], given.workers),
+            *call_all([partial(against_nuts, each, given) for each in names], given.workers),
             sep="\n",
         )
     elif given.what == "ranks":

@@ -1,35 +1,30 @@
 # %% [markdown]
 # # I have data
 #
-# These are real choices, collected by Ma, Westhoff & van Duijvenvoorde (2022), Scientific Reports
-# 12, 7634 (MIT licence; contact the author if you plan to work with them). Young people turned up
-# to 25 tiles, free of charge, and then chose whether to trust a partner. We ask when they stopped.
+# These data are **simulated**, so that we know the truth. Two groups see shapes, one at a time,
+# until they choose a side. The careful group's bound is 1.4 on average, and the hasty group's 1.0.
+# For your own file, give `fit` its path in place of the table.
 
 # %%
 import matplotlib.pyplot as plt
-import pandas as pd
 
 from hetevidence_gym import Task
 from hetevidence_gym.experiments import analyses, figures, fit
-from hetevidence_gym.experiments.examples import EXAMPLES
+from hetevidence_gym.experiments.examples import simulated_trials
 
 # %% [markdown]
 # A file needs a row a trial: the `stimuli` in order, how many `samples` were seen, and the
-# `choice`. To be quick, we take four people from each of the youngest and the oldest groups.
+# `choice`.
 
 # %%
-everyone = pd.read_csv(EXAMPLES["trust"].path)
-people = everyone.query("group in ['age1', 'age5']").drop_duplicates("subject")
-trials = everyone[everyone["subject"].isin(people.groupby("group").head(4)["subject"])]
+trials = simulated_trials(people=4)
 trials.head()
 
 # %% [markdown]
-# Describe the task as they met it. Here a tile is green with a chance of 0.6 if the partner can be
-# trusted, and some partners are much easier to read than others.
+# Describe the task as they met it. A sample cost a hundredth of the prize, with 15 at most.
 
 # %%
-tiles = {"kind": "table", "p_a": [0.6, 0.4], "p_b": [0.4, 0.6]}
-task = Task(evidence=tiles, difficulty=[1, 3.419, 20], deadline=25, cost=0)
+task = Task(evidence="shapes", cost=0.01, deadline=15)
 
 # %% [markdown]
 # Each model adds up the evidence, with noise, and stops when the sum passes a *bound*. In one the
@@ -58,5 +53,5 @@ own = result.subject_estimates.query("model == @result.best_model and parameter 
 figures.draw_subject_estimates(right, own)
 
 # %% [markdown]
-# `hetevidence fit trust --out results/trust` fits all 157 people, with every model, and writes the
+# `hetevidence fit example --out results/example` fits 16 people, with every model, and writes the
 # report. docs/files.md says how to read your own file, and docs/fitting.md what to check.

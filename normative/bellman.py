@@ -75,6 +75,11 @@ class Bellman:
         self._window_frame = lru_cache(1)(self._frame)
         self._point_at = lru_cache(2)(self._point_of)
 
+    def forget(self) -> None:
+        """Free the arrays that are kept from one backup for the next."""
+        for cached in (self._window_frame, self.grid._kernel, self.grid._spectrum):
+            cached.cache_clear()
+
     def _point_of(self, log10_odds: float, step: int) -> float:
         return self.belief.evidence_at(log10_odds, step) / self.grid.spacing
 

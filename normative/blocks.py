@@ -22,6 +22,7 @@ from hetevidence_gym.normative.rules import actions_by
 from hetevidence_gym.normative.solution import Solution, greedy_chances, solve_two_choices
 
 _FIRST_PRIORS, _MOST_PRIORS = 49, 150
+_MOST_BYTES = 10**9  # of all the trial's solutions
 _TOLERANCE = 1e-8  # of the stake
 # A longer block has too many histories to list, so several samples of them stand in.
 _MOST_TRIALS_LISTED, _SAMPLED_HISTORIES, _SAMPLES = 20, 2_048, 8
@@ -66,12 +67,20 @@ class BlockSolution:
         self.task = task
         wanted = expit(np.linspace(logit(min(task.priors)), logit(max(task.priors)), _FIRST_PRIORS))
         solved: dict[float, Solution] = {}
+        most, size = _MOST_PRIORS, 0
         while len(wanted):
-            solved |= {prior: solve_two_choices(task.trial_with(prior), 0.0) for prior in wanted}
+            for prior in wanted:
+                solved[prior] = solution = solve_two_choices(task.trial_with(prior), 0.0)
+                size = max(size, solution.shrink(_MOST_BYTES // _MOST_PRIORS))
+                if (most := min(_MOST_PRIORS, _MOST_BYTES // size)) < _FIRST_PRIORS:
+                    raise InputError(
+                        f"this block's solution would pass the limit of {_MOST_BYTES // 10**6:,} "
+                        "MB; shorten the deadline or raise the cost"
+                    )
             self._priors = np.array(sorted(solved))
             self._values = np.array([solved[prior].value for prior in self._priors])
             places, self._sags = _room_below_chords(self._priors, self._values)
-            worst = np.argsort(-self._sags)[: min(16, _MOST_PRIORS - len(solved))]
+            worst = np.argsort(-self._sags)[: np.clip(most - len(solved), 0, 16)]
             wanted = places[worst[self._sags[worst] > _TOLERANCE * task.stake]]
         self._solutions = [solved[prior] for prior in self._priors]
 

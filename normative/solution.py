@@ -137,6 +137,25 @@ class Solution:
         evidence[: self.task.min_samples] = odds[: self.task.min_samples] = np.nan
         return Bounds(evidence, odds, expit(odds * LN10))
 
+    def shrink(self, most_bytes: int) -> int:
+        """Returns its size. One past `most_bytes` first drops what only `bounds` needs.
+
+        Its values are then in single precision, and steps that are alike share theirs.
+        """
+        size = sum(2 * stage.premium.nbytes for stage in self._stages)
+        if size <= most_bytes:
+            return size
+        _ = self.value  # cached while it is exact
+        self._bellman.forget()
+        size, before = 0, None
+        for step, stage in enumerate(self._stages):
+            if stage.expected is not None:
+                expected = stage.expected.astype(np.float32)
+                if before is None or not np.array_equal(expected, before):
+                    before, size = expected, size + expected.nbytes
+                self._stages[step] = Stage(stage.first, stage.premium[[0, -1]], before)  # type: ignore[arg-type]
+        return size
+
     def _stage(self, step: int) -> Stage:
         if step >= len(self._stages) and not self._settled:
             later, _ = self._bellman.stages(step + max(step, self._bellman.horizon))
@@ -148,7 +167,8 @@ class Solution:
         stage = self._stage(step)
         # Far from the window no sample can reverse the choice, so its pay is a martingale.
         later_premium = self._stage(step + 1).premium
-        for_b = evidence > (stage.first + len(stage.premium) / 2) * self._bellman.grid.spacing
+        width = len(stage.premium if stage.expected is None else stage.expected)
+        for_b = evidence > (stage.first + width / 2) * self._bellman.grid.spacing
         expected = stop + np.where(for_b, later_premium[-1], later_premium[0])
         if stage.expected is not None:
             points = self._bellman.grid.points(stage.first, len(stage.expected))

@@ -36,9 +36,12 @@ def press(page, selector):
 
 
 def type_code(page, code):
-    page.wait_for_selector("#participant:focus")
+    field = page.wait_for_selector("#participant:focus")
     page.keyboard.type(code)
     page.keyboard.press("Enter")
+    # That screen stays until the server answers. A player who read it then, and looked for its
+    # button a moment later, would press the next screen's without seeing it.
+    field.wait_for_element_state("hidden")
 
 
 class Participant:

@@ -25,6 +25,9 @@ task = { cost = 0.04, urgency = 0.0 }
 [experiment]
 feedback_seconds = 0
 """
+ONE_BLOCK = (
+    "[experiment]\nblocks = 1\npractice_trials = 0\ncheck_attempts = 0\nfeedback_seconds = 0\n"
+)
 BOUNDS = {"1 point": 1.35, "4 points": 0.75}
 
 

@@ -294,10 +294,3 @@ def test_the_previous_trial_is_the_one_before_in_its_block():
     found, _ = with_history(table[::-1], ["previous_choice * previous_outcome"])
     assert found["previous_choice"][::-1].tolist() == [0, -1, 1, 0, 0, -1, 0]
     assert found["previous_outcome"][::-1].tolist() == [0, 1, -1, 0, 0, -1, 0]
-
-
-def test_the_rat_ships_with_its_credit(capsys):
-    assert main(["fit", "rat", "--no-held-out", "--workers", "1"]) == 0
-    printed = capsys.readouterr()
-    assert "918 trials by 1 subject: accuracy 0.777" in printed.out
-    assert "Apache" in printed.err

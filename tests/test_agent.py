@@ -149,18 +149,6 @@ def test_training_does_not_stick_at_never_sampling(task):
     assert evaluate(model, task, 10_000).regret < 0.015  # never sampling loses 0.039 and 0.354
 
 
-def test_sharpening_keeps_the_likeliest_actions_and_is_undone_to_train_on(tmp_path):
-    env = gym.make(ID, deadline=2)
-    soft, sharp = (
-        small(env, episodes=100_000, batch_episodes=2_000, sharpening=k).learn() for k in (1, 8)
-    )
-    torch.testing.assert_close(sharp.policy.action_net.weight, 8 * soft.policy.action_net.weight)
-    sharp.save(tmp_path / "sharp")
-    soft.save(tmp_path / "soft")
-    again = (load_agent(tmp_path / name, env).learn(500) for name in ("soft", "sharp"))
-    torch.testing.assert_close(*map(weights, again))
-
-
 def test_a_wrapper_is_obeyed():
     flipped = gym.wrappers.vector.TransformReward
     paid_to_err = type(

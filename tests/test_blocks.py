@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import tracemalloc
 
 import gymnasium as gym
 import numpy as np
@@ -231,3 +232,19 @@ def test_the_general_path_learns_blocks_too():
 def test_bad_input(attempt, message):
     with pytest.raises(InputError, match=message):
         attempt()
+
+
+def test_a_large_solution_is_held_small_and_gives_the_same_values(monkeypatch):
+    evidence = {"kind": "table", "p_a": [0.5, 0.3, 0.2], "p_b": [0.2, 0.35, 0.45]}
+    block = {"priors": [0.2, 0.8], "switch": 0.05, "trials": 3, "evidence": evidence}
+    task, state = BlockTask.from_dict(block | {"deadline": 6}), (0.37, np.linspace(-3, 3, 99), 2)
+    whole = solve(task)
+    monkeypatch.setattr("hetevidence_gym.normative.blocks._MOST_BYTES", 40e6)
+    tracemalloc.start()
+    small = solve(task)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert (small.value, held < 120e6) == (whole.value, True)
+    assert small.action_values(*state) == pytest.approx(whole.action_values(*state), abs=1e-7)
+    with pytest.raises(InputError, match="shorten the deadline"):
+        solve(BlockTask.from_dict(block | {"deadline": 100}))

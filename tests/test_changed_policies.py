@@ -7,7 +7,7 @@ from torch.nn.utils.parametrize import register_parametrization
 
 import hetevidence_gym  # noqa: F401
 from hetevidence_gym import InputError
-from hetevidence_gym.agents import GruPolicy, RecurrentA2C, a2c
+from hetevidence_gym.agents import GruPolicy, RecurrentA2C
 
 
 class Dale(nn.Module):
@@ -89,13 +89,6 @@ def test_an_optimizer_of_the_users_own_keeps_what_it_left_out():
     model.learn(300)
     assert model.policy.gru.weight_hh_l0.equal(frozen)
     assert not model.policy.action_net.weight.equal(free)
-
-
-def test_a_parametrised_head_is_not_sharpened(monkeypatch):
-    monkeypatch.setattr(a2c, "_FEWEST_EPISODES_TO_SHARPEN", 0)
-    model = small()
-    register_parametrization(model.policy.action_net, "weight", nn.Tanh())
-    assert model.learn(100).sharpness == 1 < small().learn(100).sharpness
 
 
 def test_saving_says_that_hooks_are_left_behind(tmp_path):

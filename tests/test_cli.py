@@ -70,7 +70,7 @@ def test_evidence_from_a_file_that_is_rounded(name, text, run, tmp_path):
 
 def test_train_stores_what_evaluate_repeats(run, agent):
     record = json.loads((agent / "agent.json").read_text())
-    assert (record["seed"], record["task"]["deadline"], record["format_version"]) == (5, 4, 4)
+    assert (record["seed"], record["task"]["deadline"], record["format_version"]) == (5, 4, 5)
     assert len(pd.read_csv(agent / "learning_curve.csv")) == record["updates"]
     assert load_agent(agent).task == Task(deadline=4)
     _, out, _ = run("evaluate", agent, "--trials", 300, "--seed", 5, "--json")

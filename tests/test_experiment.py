@@ -12,6 +12,7 @@ from participant import Participant, click, type_code
 from studies import (
     BOUNDS,
     DESIGN,
+    ONE_BLOCK,
     build,
     downloaded,
     from_disk,
@@ -146,23 +147,29 @@ def test_with_no_server_the_participant_downloads_the_file(page, tmp_path):
     assert trials["condition"].tolist() == ["dear", "dear", "cheap", "cheap"]
 
 
-# Only the calls that the page makes, on plain HTTP and with no recent functions.
+# The calls that the page makes, with JATOS's limits and its way of failing. It is on plain HTTP,
+# with no recent functions.
 JATOS = """window.session = {}; window.lines = ""; let lost = false;
 delete Map.groupBy; delete AbortSignal.timeout; delete Array.prototype.at;
 delete Crypto.prototype.subtle;
 const fault = new URLSearchParams(location.search).get("fault");
+const refusal = (why) => `POST to https://jatos.example/publix/1/resultData failed: ${why}`;
 window.jatos = {
   onLoad: (ready) => setTimeout(ready), urlQueryParameters: {PROLIFIC_PID: "abc", sona: "7&8"},
   batchSession: {get: (key) => session[key], async set(key, value) {
     if (fault === "socket") throw "No open batch channel";
-    if (!lost) { lost = true; session[key] = [{mark: "someone else"}]; throw "version"; }
+    if (JSON.stringify([{op: "add", path: key, value}]).length > 65536) throw "Timeout";
+    if (!lost) { lost = true; session[key] = {mark: "someone else"}; throw "version"; }
     session[key] = value; }},
   studySessionData: {}, async setStudySessionData(data) { this.studySessionData = data; },
   async appendResultData(text) {
-    if (fault === "full" && lines.includes("trial-1")) throw {status: 413};
+    if (fault === "full" && lines.includes("trial-1"))
+      throw refusal("400, Bad Request, Result data size exceeds allowed 5.0 MB.");
+    if (fault === "over" && lines.includes("trial-1")) throw refusal("403, Forbidden");
     lines += text; },
   endStudyAndRedirect: (...given) => { window.went = given; },
-  endStudy: (...given) => { window.went = given; },
+  endStudyAjax: (...given) => { window.went = given; },
+  endStudy(...given) { window.went = given; if (!given[0]) document.write("JATOS's error page"); },
 };"""
 
 
@@ -195,6 +202,7 @@ def test_it_saves_through_a_mock_of_jatos(page, under_jatos):
     [
         ("socket", "WebSocket", "no_channel"),
         ("full", "no more room", "server_full"),
+        ("over", "error 403", "refused"),
         ("", "return the study", "declined"),
     ],
 )
@@ -205,9 +213,26 @@ def test_trouble_under_jatos_is_named_and_ends_the_run(fault, words, why, page, 
     else:
         click(page, "#decline", 0)
     page.wait_for_selector(f"text={words}")
-    assert page.locator("#download").count() == (fault == "full")
+    assert page.locator("#download").count() == (fault in ("full", "over"))
     click(page, "#leave")
     assert page.evaluate("went") == [False, why]
+    assert "You may close this window" in page.inner_text("body")
+
+
+@pytest.mark.parametrize("begun_by_0_3", [False, True])
+def test_jatos_admits_the_thousandth_participant(begun_by_0_3, page, tmp_path):
+    site = offline(tmp_path, ONE_BLOCK + "block_trials = 1", "--jatos")
+    assert main(["experiment", "add", str(site), "--participants", "1000"]) == 0
+    name = Experiment.open(site).record["id"]
+    done = {"mark": "1234567890-1234567890", "done": 1, "time": "2027-01-01T00:00:00.000Z"}
+    earlier = (
+        {name: [done] * 999} if begun_by_0_3 else {f"{name}-{n}": done for n in range(1, 1000)}
+    )
+    (site / "jatos.js").write_text(JATOS + f"lost = true; session = {json.dumps(earlier)};")
+    start_the_first_block(page, from_disk(site))
+    page.keyboard.press("f")
+    page.wait_for_selector("text=Your answers are saved")
+    assert page.evaluate(f"session['{name}-1000'].done") == 1
 
 
 def test_timed_tokens_keep_the_tasks_clock(page, tmp_path):

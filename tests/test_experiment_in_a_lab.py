@@ -15,6 +15,7 @@ from studies import (
     BOUNDS,
     DESIGN,
     JSPSYCH,
+    ONE_BLOCK,
     build,
     downloaded,
     from_disk,
@@ -33,9 +34,6 @@ from hetevidence_gym.experiments.reading.records import Experiment
 pytestmark = pytest.mark.usefixtures("brief_fits")
 
 SHORT = DESIGN + "blocks = 1\nblock_trials = 2\npractice_trials = 0\n"
-ONE_BLOCK = (
-    "[experiment]\nblocks = 1\npractice_trials = 0\ncheck_attempts = 0\nfeedback_seconds = 0\n"
-)
 
 
 def test_no_click_is_lost_in_a_paced_trial_and_shortcuts_are_not_answers(page, tmp_path):

@@ -48,9 +48,10 @@ def test_other_networks_learn_are_stored_and_play_as_they_predict(settings, tmp_
         slow.regret, abs=4 * np.hypot(fast.regret_se, slow.regret_se)
     )
     assert fast.mean_samples == pytest.approx(slow.mean_samples, rel=0.03)
-    quiet = evaluate(RecurrentA2C.load(tmp_path / "agent", test_noise=0), TASK, 20_000).regret
+    without_noise = RecurrentA2C.load(tmp_path / "agent", test_noise=0)
+    noisy, quiet = (evaluate(m, TASK, 20_000, greedy=True).regret for m in (loaded, without_noise))
     assert quiet < 0.012
-    assert (fast.regret > 1.5 * quiet) == ("test_noise" in settings)
+    assert (noisy > 1.5 * quiet) == ("test_noise" in settings)
 
 
 def test_the_general_path_learns_under_the_noise_that_it_acted_under():
@@ -222,3 +223,19 @@ def test_the_small_gru_gains_only_where_the_models_miss_something(quirk, tmp_pat
     if quirk:
         found.save(tmp_path / "fit")
         assert "Do the models miss something? Yes" in report(tmp_path / "fit").read_text("utf-8")
+
+
+def test_a_state_that_grows_is_replayed_whole():
+    class Remembers:
+        """As a transformer's cache does, with time as its first axis."""
+
+        def predict(self, observation, state=None, episode_start=None):
+            latest = 1.0 + observation.argmax(axis=1)[None]
+            return None, latest if state is None else np.vstack([state, latest])
+
+    stimuli = np.random.default_rng(0).integers(8, size=(2, 20))
+    table = pd.DataFrame({"stimuli": [" ".join(map(str, each)) for each in stimuli]})
+    steps = analyses.replay(Remembers(), table.assign(samples=[20, 3], choice="A"), Task())
+    for row in steps.itertuples():
+        state = steps.filter(regex=r"^h\d").loc[row.Index].dropna()
+        assert state.tolist() == [1, *(1 + stimuli[row.trial - 1, : row.step])]

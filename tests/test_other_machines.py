@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 
 from hetevidence_gym import files
@@ -113,3 +115,39 @@ def test_a_finished_run_that_cannot_be_renamed_is_kept_and_taken_up(scanner, tmp
     assert main(sweep) == 0
     assert "1 runs finished, 0 to do" in capsys.readouterr().err
     assert not kept.exists()
+
+
+def test_a_compiled_loop_follows_an_edit_to_a_module_that_it_imports(tmp_path):
+    (package := tmp_path / "loops").mkdir()
+    (package / "outer.py").write_text(
+        "from hetevidence_gym.compiling import compiler\n"
+        "from loops.inner import FACTOR\n"
+        "@compiler()\n"
+        "def scaled(x):\n"
+        "    return FACTOR * x\n"
+    )
+    code = "from loops.outer import scaled; print(scaled(1), len(scaled.stats.cache_hits))"
+    for factor, cached in ((2, 0), (30, 0), (30, 1)):
+        (package / "inner.py").write_text(f"FACTOR = {factor}")
+        said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+        assert said.split() == [str(factor), str(cached)]
+
+
+def test_a_notebook_shows_progress_without_widgets(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    code = (
+        "import sys; sys.modules['ipywidgets'] = None\n"
+        "from hetevidence_gym.progress import progress_bar\n"
+        "with progress_bar('fitting') as on_progress: on_progress(0.4)"
+    )
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    (output,) = nbclient.execute(notebook).cells[0].outputs
+    assert re.search("fitting.*40%", output["data"]["text/html"])
+
+
+@pytest.mark.parametrize("command", [["train"], ["fit", "example"], ["sweep", "blocks"]])
+def test_a_second_command_with_the_same_out_is_refused_before_it_works(command, tmp_path, capsys):
+    with files.reserved(tmp_path / "out"):
+        assert main([*command, "--out", str(tmp_path / "out")]) == 2
+    assert "another command is using" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []

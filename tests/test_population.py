@@ -8,9 +8,8 @@ from scipy import stats
 from scipy.special import expit, gammaln, logsumexp, softmax
 
 from hetevidence_gym import InputError, Task
-from hetevidence_gym.experiments import analyses, fit
+from hetevidence_gym.experiments import analyses, examples, fit
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.examples import EXAMPLES
 from hetevidence_gym.experiments.fitting.frequencies import model_frequencies
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.normative import solve
@@ -199,15 +198,13 @@ def test_one_command_goes_from_a_design_to_a_report(lab, tmp_path, capsys):
     assert (saved["group"][0], saved["age"].tolist()) == ("'=x", lab["age"].tolist())
 
 
-def test_the_real_example_ships_with_its_licence(capsys):
-    assert "MIT License" in EXAMPLES["trust"].path.with_suffix(".LICENSE").read_text()
-    some = ["--where", "subject=s001", "--effect", "bound_log10 ~ 1"]
-    assert main(["fit", "trust", *some, "--models", "constant", "--flaws", "lapses", "--json"]) == 0
+def test_the_example_is_simulated_and_its_truth_is_found(capsys):
+    assert main(["fit", "example", "--models", "constant", "--flaws", "noise", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
-    table = pd.read_csv(EXAMPLES["trust"].path)
-    assert (len(table), table["samples"].mean()) == (9_420, pytest.approx(16.21, abs=0.005))
-    assert printed["mean_samples"] == pytest.approx(table["samples"][:60].mean())
-    assert any("Contact the author" in each for each in printed["warnings"])
+    truth = examples.BOUNDS
+    effect = printed["models"]["constant"]["effects"][1]
+    assert effect["low"] < truth["hasty"] - truth["careful"] < effect["high"] < 0
+    assert "SIMULATED" in printed["warnings"][0]
 
 
 @pytest.mark.slow

@@ -110,3 +110,10 @@ def test_best_fixed_samples_is_a_majority_vote():
     values = {n: binom.sf(n // 2, n, 0.7) - 0.01 * n for n in range(1, 40, 2)}
     assert best_fixed_samples(task).samples == max(values, key=values.get)
     assert FixedSamples(task, 5).behaviour.value == pytest.approx(values[5])
+
+
+def test_one_of_walds_error_rates_can_be_above_its_nominal_value():
+    task = Task(evidence={"kind": "table", "p_a": [0.05, 0.95], "p_b": [0.002, 0.998]})
+    exact = Sprt(task, 0.05, 0.05).behaviour
+    assert max(exact.p_b_given_a, exact.p_a_given_b) == pytest.approx(0.0508, abs=1e-4)
+    assert exact.p_b_given_a + exact.p_a_given_b < 0.1

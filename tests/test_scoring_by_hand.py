@@ -19,7 +19,7 @@ from hetevidence_gym.experiments import analyses, demonstrations, evaluate, eval
 from hetevidence_gym.experiments.evaluation.assumptions import WRAPPERS_ASSUMED, ReturnCheck
 from hetevidence_gym.experiments.evaluation.causes import regret_by_trial_and_cause
 from hetevidence_gym.experiments.evaluation.play import play_greedily
-from hetevidence_gym.experiments.evaluation.results import Result, is_far_from_optimum, result_files
+from hetevidence_gym.experiments.evaluation.results import Result, result_files
 from hetevidence_gym.experiments.evaluation.scoring import Tally, trial_regrets
 from hetevidence_gym.experiments.evaluation.seeing import normaliser_of
 from hetevidence_gym.experiments.trials.kinds import as_any_trials
@@ -261,7 +261,9 @@ def test_a_result_gives_each_conditions_own_trials_task_and_score(tmp_path):
         (folder / name).unlink()
         with pytest.raises(DamagedError, match=f"{name} is missing$"):
             Result.open(folder)
-    assert [is_far_from_optimum(each, Task(reward=10)) for each in (0.099, 0.101)] == [False, True]
+    records = [{"score": {"regret": 5}, "greedy_score": {"regret": r}} for r in (0.099, 0.101)]
+    far = [Result(folder, Task(reward=10), each).is_far_from_optimum for each in records]
+    assert far == [False, True]
 
 
 def test_one_conditions_result_goes_by_its_own_name(tmp_path):

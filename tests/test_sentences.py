@@ -64,7 +64,8 @@ def test_the_scores_in_words():
     full = summary.assign(greedy_regret=0.005, accuracy=0.8, rate=0.2, optimal_rate=0.25)
     (text,) = findings.score_findings(full, [condition(references=references), condition("b")])
     assert text.endswith(
-        "0.0200 with sampled actions and 0.0050 with greedy ones, against an optimal return of "
+        "0.0050 with greedy actions and 0.0100 to 0.0200 with sampled ones, against an optimal "
+        "return of "
         "0.900. Accuracy is 0.800. A trial takes 4.00 samples on average. Where time counts, the "
         "reward a second is 0.2000, which is 80.0% of the best; regret there charges time at the "
         "best rate. The best constant bound would lose 0.0300."
@@ -193,7 +194,7 @@ def test_a_rise_of_the_optimal_bound_is_compared_at_the_same_steps():
     ],
 )
 def test_the_overview_of_the_bound(runs, said):
-    scores = pd.DataFrame({"regret": [0.05], "mean_samples": 4.26})
+    scores = pd.DataFrame({"regret": [0.05], "greedy_regret": None, "mean_samples": 4.26})
     _, text = overview.sentences([condition("a", *runs, task=Task(reward=2))], scores, True, None)
     assert text.startswith(
         "The decider takes 4.3 samples a trial. Against the best strategy it loses 2.50% "
@@ -203,7 +204,7 @@ def test_the_overview_of_the_bound(runs, said):
 
 def test_the_overview_of_other_tasks_and_of_a_fit():
     scores, odd = (
-        pd.DataFrame({"regret": [4e-5], "mean_samples": 1}),
+        pd.DataFrame({"regret": [0.1], "greedy_regret": 4e-5, "mean_samples": 1}),
         Task(hazard=0.1, timing={"between": 1}),
     )
     task, text = overview.sentences([condition(task=odd)], scores, False, fit_report())
@@ -440,6 +441,7 @@ def test_an_active_task_in_words():
         {
             "condition": list("abcdefg"),
             "regret": [0.425, 1.9e-6] + [2.1e-6] * 5,
+            "greedy_regret": None,
             "mean_samples": 0.75,
         }
     )

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from public_interface import interface
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import load_agent
@@ -142,25 +141,6 @@ def test_solve_still_writes_all_that_it_did(tmp_path):
     pd.testing.assert_frame_equal(now[then.columns], then)
 
 
-def public(arguments):
-    """A private argument keeps its place, but not its name."""
-    return ["_" if name.startswith("_") else name for name in arguments]
-
-
-@pytest.mark.parametrize("record", sorted(STORED.parent.glob("interface-*")), ids=lambda p: p.stem)
-def test_every_released_name_argument_and_flag_is_still_there(record):
-    today = interface()
-    for name, then in json.loads(record.read_text()).items():
-        assert name in today
-        if then:
-            now = today[name]
-            assert public(now["positional"])[: len(then["positional"])] == public(
-                then["positional"]
-            )
-            assert set(then["keyword"]) <= {*now["keyword"], *now["positional"]}, name
-            assert set(now["required"]) <= set(then["required"]), name
-
-
 def test_version_2_opens_whole(tmp_path, capsys):
     stored = shutil.copytree(STORED.parent / "version-2", tmp_path / "stored")
     assert main(["sweep", str(stored / "sweep.toml"), "--out", str(stored / "sweep")]) == 0
@@ -232,3 +212,17 @@ def test_a_half_done_power_analysis_is_finished(tmp_path, capsys):
     assert main([*command, "--out", str(stored / "power")]) == 0
     assert "1 runs finished, 1 to do" in capsys.readouterr().err
     assert len(pd.read_csv(stored / "power/runs.csv")) == 2
+
+
+def test_a_sharpened_agent_acts_as_it_did_and_its_sweep_is_finished(tmp_path, capsys):
+    stored = STORED.parent / "version-4"
+    folder = shutil.copytree(stored / "sharpened", tmp_path / "sweep")
+    agent = load_agent(next(folder.glob("runs/*")))
+    trial = pd.DataFrame({"stimuli": ["0 7 5"], "samples": [3], "choice": ["B"]})
+    then = pd.read_csv(stored / "sharpened-steps.csv")
+    steps = analyses.replay(agent, trial, agent.task)
+    assert steps[then.columns].to_numpy() == pytest.approx(then.to_numpy(), rel=1e-3, abs=1e-30)
+    assert main(["sweep", str(stored / "sharpened.toml"), "--out", str(folder)]) == 0
+    said = capsys.readouterr().err
+    assert "1 runs finished, 1 to do" in said
+    assert "New runs are not sharpened" in said

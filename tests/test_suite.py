@@ -3,12 +3,13 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pytest
 
-from hetevidence_gym import ActiveTask, InputError, Task, suite
+from hetevidence_gym import ActiveTask, BlockTask, InputError, Task, suite
 from hetevidence_gym.experiments import Scores, demonstrations, evaluate, score
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.suite.entrants import blind, optimal
@@ -127,25 +128,85 @@ def test_an_agent_that_crashes_hangs_or_cheats_keeps_its_other_scores(
     (own,) = result["scores"]
     expected = (one_sample - 0.5) / (0.852016 - 0.5)
     assert own["low"] < own["score"] == pytest.approx(expected, abs=0.01)
-    assert result["overall"][0]["score"] == pytest.approx(own["score"] / 5)
+    overall = result["overall"][0]
+    assert (overall["score"], overall["envs"], overall["failed"]) == (own["score"], 1, 4)
 
     file.write_text(AGENT.replace("ability ==", "'mended' =="))
     del sys.modules["fragile_agent"]
     (tmp_path / "calls").unlink()
     assert main(command) == 0
-    assert "has changed, but its finished runs are kept" in capsys.readouterr().err
-    assert sorted((tmp_path / "calls").read_text().split()) == ["change", "prior", "rate", "timing"]
+    assert "kept as '<b>mine (earlier 1)'" in capsys.readouterr().err
+    assert len((tmp_path / "calls").read_text().split()) == 5
 
     both = score(
         lambda env, seed: lambda _: 0, out, name="lazy", only="timing-easy", trials=100, workers=1
     )
-    assert both.table.groupby("agent").size().to_dict() == {"<b>mine": 5, "lazy": 1}
+    counts = both.table.groupby("agent").size().to_dict()
+    assert counts == {"<b>mine": 5, "<b>mine (earlier 1)": 1, "lazy": 1}
     assert both.table.set_index("agent")["score"]["lazy"] == pytest.approx(0)
-    assert Scores.load(out).runs.equals(both.runs)
+    assert Scores.load(out, first="lazy").runs.equals(both.runs)
     page = (out / "report.html").read_text("utf-8")
     assert "<b>mine" not in page
     assert "lazy is not shown to beat never sampling on: timing-easy." in page
     assert "&lt;b&gt;mine is not shown to beat never sampling on: integrating" not in page
+
+
+QUICK = {"only": "timing-easy", "seeds": 1, "trials": 200, "workers": 1}
+
+
+def test_a_run_is_reused_only_for_the_same_agent(tmp_path, capsys):
+    def counting(env, seed, n):
+        return lambda state: int(state[0] > 0) if state[1] * 10 > n - 0.5 else 2
+
+    def flipped(env, sign):
+        return gym.wrappers.TransformObservation(env, lambda state: state * [sign, 1], None)
+
+    def scored(n, sign):
+        wrappers = [SufficientState, partial(flipped, sign=sign)]
+        table = score(partial(counting, n=n), tmp_path, name="a", wrappers=wrappers, **QUICK).table
+        assert table["agent"][0] == "a"
+        return table["score"][0], "0 to do" in capsys.readouterr().err
+
+    (blindly, _), (well, _), (contrary, _) = scored(0, 1), scored(5, 1), scored(5, -1)
+    assert contrary < -0.5 < blindly < 0.5 < well
+    assert scored(5, 1) == (well, True)
+
+
+SCRIPT = """
+from hetevidence_gym.experiments.suite.identity import identity_of
+class Agent:
+    def __call__(self, observation):
+        return SIDE
+SIDE = 0
+def make(env, seed):
+    from helpers import inner
+    return Agent()
+print(identity_of(make))
+"""
+
+
+def test_an_agent_is_known_again_in_a_new_process_until_anything_that_it_uses_changes(tmp_path):
+    def identity(script=SCRIPT, helper="size = 1"):
+        (tmp_path / "helpers").mkdir(exist_ok=True)
+        (tmp_path / "helpers/inner.py").write_text("from . import deep")
+        (tmp_path / "helpers/deep.py").write_text(helper)
+        (tmp_path / "script.py").write_text(script)
+        return subprocess.check_output([sys.executable, tmp_path / "script.py"])
+
+    first = identity()
+    assert identity(SCRIPT + "# a remark") == first
+    assert identity(helper="size = 2") != first != identity(SCRIPT.replace("= 0", "= 1"))
+
+
+def test_agents_on_different_envs_share_a_page_and_keep_their_own_means(tmp_path):
+    score("optimal", tmp_path, **QUICK | {"only": "timing"})
+    for path in tmp_path.glob("*/failures.csv"):
+        path.write_text("")
+    score(lambda env, seed: lambda _: 0, tmp_path, name="A", **QUICK | {"only": "prior-easy"})
+    means = score("optimal", tmp_path, **QUICK).overall.set_index("agent")
+    assert means.loc["optimal", ["score", "envs"]].tolist() == pytest.approx([1, 2])
+    assert means.loc["A", "score"] < -1
+    assert "compare them env by env" in (tmp_path / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -200,3 +261,30 @@ def test_demonstrations_of_other_tasks_pick_what_the_optimum_plays(task):
     assert len(data.mask) == 200 / trials_in_an_episode(task)
     assert taken == pytest.approx(data.values, abs=1e-6)
     assert data.beliefs.sum(axis=-1) == pytest.approx(1.0 * data.mask, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        Task(min_samples=3),
+        Task(min_samples=2, deadline=4, at_deadline="blank", cost=0),
+        BlockTask.from_dict({"priors": [0.2, 0.8], "switch": 0, "trials": 2, "min_samples": 2}),
+    ],
+)
+def test_no_label_is_an_action_that_the_env_masks(task):
+    data = demonstrations(task, 200)
+    assert (data.optimal_actions[:, :2] == 2).all()
+    assert (data.optimal_actions == data.actions)[data.mask].mean() > 0.9
+
+
+def test_too_many_demonstrations_are_refused_before_they_are_played():
+    rows = []
+
+    class Slow:
+        def predict(self, observation, state=None, **_):
+            rows.append(len(observation))
+            return np.zeros(len(observation), int), None
+
+    with pytest.raises(InputError, match="the limit is 500,000,000"):
+        demonstrations(Task(min_samples=50), 2_000_000, agent=Slow())
+    assert sum(rows) < 100_000

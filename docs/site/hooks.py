@@ -15,6 +15,7 @@ _sections = []
 def _with_links_in_the_site(text):
     text = re.sub(r"\]\((?:\.\./)?examples/(\w+)\.py\)", r"](tutorial-\1.md)", text)
     text = text.replace("](CONTRIBUTING.md)", "](contributing.md)")
+    text = text.replace("](CHANGELOG.md)", "](changelog.md)")
     return text.replace("](docs/", "](").replace("[MIT licence](LICENSE)", "MIT licence")
 
 
@@ -29,8 +30,9 @@ def _tutorial(path):
 def on_files(files, config):
     _sections.clear()
     pages = {f"tutorial-{path.stem}.md": _tutorial(path) for path in ROOT.glob("examples/*.py")}
-    for name, source in (("overview.md", "README.md"), ("contributing.md", "CONTRIBUTING.md")):
-        pages[name] = (ROOT / source).read_text("utf-8")
+    sources = {"overview": "README", "contributing": "CONTRIBUTING", "changelog": "CHANGELOG"}
+    for name, source in sources.items():
+        pages[f"{name}.md"] = (ROOT / f"{source}.md").read_text("utf-8")
     for name, text in pages.items():
         files.append(File.generated(config, name, content=text))
 

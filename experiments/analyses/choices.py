@@ -77,10 +77,11 @@ def psychometric(trials: TrialTable, task: Task) -> pd.DataFrame:
 
 @by_condition
 def decision_times(trials: TrialTable, task: AnyTask) -> pd.DataFrame:
-    """The share of trials that end after each number of samples."""
-    counts = np.bincount(as_any_trials(trials, task).samples)
-    low, high = wilson(counts, counts.sum())
-    table = {"samples": np.arange(len(counts)), "count": counts, "share": counts / counts.sum()}
+    """The share of trials that end after each number of samples, of those that end at all."""
+    played = as_any_trials(trials, task)
+    counts = np.bincount(played.samples[~played.unfinished], minlength=1)
+    low, high = wilson(counts, total := max(counts.sum(), 1))
+    table = {"samples": np.arange(len(counts)), "count": counts, "share": counts / total}
     return pd.DataFrame(table | {"low": low, "high": high})
 
 

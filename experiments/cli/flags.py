@@ -80,7 +80,8 @@ def pairs(flag: str, texts: Iterable[str] | None) -> dict[str, str]:
 
 def _evidence_in(path: Path) -> Any:
     """JSON or TOML as the argument itself, or a sheet with the columns p_a and p_b."""
-    from hetevidence_gym.experiments.reading.sheets import number_in, read_cells
+    from hetevidence_gym.experiments.reading.numbers import number_in
+    from hetevidence_gym.experiments.reading.sheets import read_cells
 
     sides = ("p_a", "p_b")
     try:

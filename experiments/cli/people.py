@@ -28,7 +28,6 @@ from hetevidence_gym.experiments.cli.questions import (
     answer_active,
     print_answers,
 )
-from hetevidence_gym.experiments.examples import EXAMPLES
 from hetevidence_gym.progress import messages, progress_bar
 
 if TYPE_CHECKING:
@@ -121,7 +120,7 @@ def fit(
 
     Args:
         file: A CSV, TSV, xlsx or Parquet file with a row a trial or a row a sample; a folder
-            of such files, or of an experiment; or trust or rat, for real data that ship.
+            of such files, or of an experiment; or the word example, for simulated people.
         more_files: Further files with the same columns.
         participants: A file with a row a subject. Its columns can be used in effects, and are
             correlated with the bound.
@@ -143,14 +142,17 @@ def fit(
         seed: Fixes the draws, the split for the held-out likelihood, and the predictions.
         out: A new folder for the tables and report.html.
     """
+    from hetevidence_gym.experiments import examples
     from hetevidence_gym.experiments.reading.records import is_experiment
 
-    example = None if file.exists() or more_files else EXAMPLES.get(str(file))
+    example = str(file) == "example" and not (file.exists() or more_files)
     task: Any = None
     formulas: dict[str, str] = {}
     if not is_experiment(file) or design is not None or flags != NO_FLAGS:
-        task, formulas = flags.conditions(design, example.task if example else None, or_active=True)
-    formulas = (example.effects if example else {}) | formulas | _effects(effects)
+        task, formulas = flags.conditions(
+            design, examples.TASK if example else None, or_active=True
+        )
+    formulas = (examples.EFFECTS if example else {}) | formulas | _effects(effects)
     if out is not None:
         reserve(out)
     asked = questions.parsed()
@@ -158,7 +160,7 @@ def fit(
     from hetevidence_gym.experiments import fit as fit_models
 
     result: Any = fit_models(
-        example.path if example else [file, *more_files] if more_files else file,
+        examples.simulated_trials() if example else [file, *more_files] if more_files else file,
         task,
         **reading.arguments(),
         agent=agent,
@@ -180,9 +182,8 @@ def fit(
         responses=_names(responses) or (),
     )
     if example:
-        doubts = result.method["doubts"]
-        notes = [*doubts, *example.notes, *result.warnings[len(doubts) :]]
-        result = replace(result, warnings=notes, method=result.method | example.names)
+        method = result.method | {"doubts": [examples.NOTE, *result.method["doubts"]]}
+        result = replace(result, warnings=[examples.NOTE, *result.warnings], method=method)
     is_active = isinstance(result, ActiveFit)
     contrasts, refusals = answer_active(result, asked) if is_active else ([], answer(result, asked))
     for warning in result.warnings:

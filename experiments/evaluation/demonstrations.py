@@ -1,6 +1,7 @@
 """Supervised data: what an agent sees, with what the optimum would do and believe there."""
 
 import io
+import math
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,19 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from hetevidence_gym.checks import InputError, path_value, whole
+from hetevidence_gym.envs import native_env, scalar_env
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
-from hetevidence_gym.experiments.evaluation.play import Wrappers, checked_wrappers
+from hetevidence_gym.experiments.evaluation.play import Wrappers, checked_wrappers, wrapped
 from hetevidence_gym.experiments.evaluation.replay import observations_in, what_is_known
 from hetevidence_gym.experiments.evaluation.scoring import action_values, solution_of
 from hetevidence_gym.experiments.trials.base import positions_within
 from hetevidence_gym.experiments.trials.kinds import as_any_trials
 from hetevidence_gym.files import require_unused, write_file
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.tasks import AnyTask, trials_in_an_episode
 
 MAX_TRIALS, MAX_NUMBERS = 2_000_000, 500_000_000
 FORMAT_VERSION = 1
+_PILOT_TRIALS, _OTHER_NUMBERS = 1_000, 6
 _TIE = 1e-9  # of the stake
 Array = NDArray[Any]
 
@@ -32,7 +35,7 @@ class Demonstrations:
     Attributes:
         mask: True at the steps that were played.
         actions: What was done.
-        optimal_actions: The best action. Of several that tie, the first.
+        optimal_actions: The best action that the env's mask allows. Of several that tie, the first.
         action_values: The optimal expected return from here, for each action, until the trial ends.
         values: The best of those.
         beliefs: The chance of each target, or of each hidden state of an active task.
@@ -54,6 +57,14 @@ class Demonstrations:
         write_file(path, content.getvalue())
 
 
+def _require_few(numbers: int) -> None:
+    if numbers > MAX_NUMBERS:
+        raise InputError(
+            f"trials: these would hold at least {numbers:,} numbers, and the limit is "
+            f"{MAX_NUMBERS:,}. Make several smaller sets, with different seeds"
+        )
+
+
 def demonstrations(
     task: AnyTask,
     trials: int = 10_000,
@@ -69,12 +80,18 @@ def demonstrations(
             that it visits itself.
         wrappers: What the observations pass through, as for `evaluate`.
     """
-    trials = whole("trials", trials, 1, MAX_TRIALS)
-    if agent is None:
-        table = evaluate(solution_of(task).policy, task, trials, seed).trials
-    else:
-        table = evaluate(agent, task, trials, seed, wrappers=wrappers).trials
-    played = as_any_trials(table, task)
+    trials, policy = whole("trials", trials, 1, MAX_TRIALS), solution_of(task).policy
+    space = wrapped(scalar_env(task=task), checked_wrappers(wrappers)).observation_space
+    numbers_a_step = math.prod(space.shape or ()) + task.actions.count + _OTHER_NUMBERS
+    # A few trials first, so that too many are refused before they are played.
+    for count in sorted({min(trials, _PILOT_TRIALS), trials}):
+        if agent is None:
+            table = evaluate(policy, task, count, seed).trials
+        else:
+            table = evaluate(agent, task, count, seed, wrappers=wrappers).trials
+        played = as_any_trials(table, task)
+        longest = int(np.bincount(played.episode, played.samples + 1).max())
+        _require_few(-(-trials // trials_in_an_episode(task)) * longest * numbers_a_step)
     episode = played.episode[played.decisions.trial]
     lengths = np.bincount(episode)
     observations, _ = observations_in(played, checked_wrappers(wrappers))
@@ -83,21 +100,20 @@ def demonstrations(
         p_b = expit(np.log(10) * known["log10_odds"])
         known = {"A": 1 - p_b, "B": p_b}
     best = by_action.max(axis=1)
+    # A choice before `min_samples` acts as a sample, and so ties with one.
+    is_best = by_action >= best[:, None] - _TIE * task.stake
+    dynamics, steps = native_env(task=task).dynamics, played.decisions.step
+    is_best &= dynamics.action_mask(steps, np.zeros_like(steps)) > 0
     by_decision = {
         "observations": observations,
         "mask": np.ones(len(episode), bool),
         "actions": played.decisions.action.astype(np.int64),
-        "optimal_actions": (by_action >= best[:, None] - _TIE * task.stake).argmax(axis=1),
+        "optimal_actions": is_best.argmax(axis=1),
         "action_values": by_action.astype(np.float32),
         "values": best.astype(np.float32),
         "beliefs": np.column_stack(list(known.values())).astype(np.float32),
     }
-    numbers = len(lengths) * int(lengths.max()) * sum(each[0].size for each in by_decision.values())
-    if numbers > MAX_NUMBERS:
-        raise InputError(
-            f"trials: these would hold {numbers:,} numbers, and the limit is {MAX_NUMBERS:,}. Make "
-            "several smaller sets, with different seeds"
-        )
+    _require_few(len(lengths) * longest * sum(each[0].size for each in by_decision.values()))
     padded, step = {}, positions_within(lengths)
     for name, each in by_decision.items():
         padded[name] = np.zeros((len(lengths), lengths.max(), *each.shape[1:]), each.dtype)

@@ -79,16 +79,21 @@ def _output_names(actions: Actions) -> list[str]:
     return [*(f"p_{name.lower()}" for name in names), "value"]
 
 
-def _arrays_in(state: Any, rows: int) -> list[Array]:
-    """Whatever in a decider's state has a row a trial, each as (rows, numbers)."""
+def _arrays_in(state: Any, rows: int, axes: dict[int, int]) -> list[Array]:
+    """Whatever in a decider's state has a row a trial, each as (rows, numbers).
+
+    `axes` remembers the trials' axis by the number of axes, since one that grows can be as long.
+    """
     if isinstance(state, dict) or is_dataclass(state):
         state = list((state if isinstance(state, dict) else vars(state)).values())
     if isinstance(state, list | tuple):
-        return [array for each in state for array in _arrays_in(each, rows)]
+        return [array for each in state for array in _arrays_in(each, rows, axes)]
     array = np.asarray(state.detach().cpu() if hasattr(state, "detach") else state)
     if rows not in array.shape or array.dtype.kind not in "biuf":
         return []
-    return [np.moveaxis(array, array.shape.index(rows), 0).reshape(rows, -1)]
+    if array.ndim not in axes or array.shape[axes[array.ndim]] != rows:
+        axes[array.ndim] = array.shape.index(rows)
+    return [np.moveaxis(array, axes[array.ndim], 0).reshape(rows, -1)]
 
 
 class _AnyDecider:
@@ -99,6 +104,7 @@ class _AnyDecider:
     def __init__(self, agent: Any) -> None:
         self._agent = agent
         self.names: list[str] = []
+        self._axes: dict[int, int] = {}
 
     def read(self, observations: Array, first: bool) -> tuple[Array, Array]:
         """The action probabilities and the value, and the state."""
@@ -106,8 +112,8 @@ class _AnyDecider:
         _, self._state = self._agent.predict(
             observations, state=None if first else self._state, episode_start=np.full(rows, first)
         )
-        state = np.hstack([np.empty((rows, 0)), *_arrays_in(self._state, rows)])
-        self.names = [f"h{unit}" for unit in range(state.shape[1])]
+        state = np.hstack([np.empty((rows, 0)), *_arrays_in(self._state, rows, self._axes)])
+        self.names = [f"h{unit}" for unit in range(max(state.shape[1], len(self.names)))]
         return np.full((rows, 1), np.nan), state
 
 
@@ -180,7 +186,8 @@ def replay(
     decisions, names = played.decisions, _output_names(task.actions)
     counts = np.bincount(played.episode[decisions.trial])
     starts, order = counts.cumsum() - counts, np.argsort(-counts, kind="stable")
-    outputs, kept = np.empty((len(decisions.step), len(names))), np.empty((len(decisions.step), 0))
+    outputs = np.empty((len(decisions.step), len(names)))
+    pieces: list[tuple[Array, Array]] = []  # rows, and their states
     with seeded(agent, seed_value(seed)):
         for first in range(0, np.count_nonzero(counts), _MOST_ROWS):
             batch = order[first : first + _MOST_ROWS]
@@ -191,12 +198,14 @@ def replay(
                     starts[batch] + np.minimum(step, counts[batch] - 1),
                 )
                 found, state = reader.read(observations[rows], step == 0)
-                if hidden and kept.shape[1] < state.shape[1]:
-                    kept = np.zeros((len(kept), state.shape[1]), np.float32)
-                outputs[rows[running]], kept[rows[running]] = (
-                    found[running],
-                    state[running, : kept.shape[1]],
-                )
+                outputs[rows[running]] = found[running]
+                if hidden:
+                    pieces.append((rows[running], state[running].astype(np.float32)))
+    # A state may grow, as a transformer's does. What it did not yet hold is NaN.
+    kept = np.full((len(outputs), len(reader.names) * hidden), np.nan, np.float32)
+    while pieces:
+        rows, state = pieces.pop()
+        kept[rows, : state.shape[1]] = state
     if not reader.names and np.isnan(outputs).all():
         raise InputError("this agent's predict returns no state, so there is nothing to record")
 

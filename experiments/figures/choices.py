@@ -162,7 +162,7 @@ def draw_decision_times(
 ) -> None:
     """`expected` is from `expected_evidence_at_decision`."""
     table, color = table.sort_values("samples"), colour_for(ax, color)
-    table = table[table["share"][::-1].cumsum()[::-1] > 0.002]
+    table = table[: max((table["share"][::-1].cumsum() > 0.002).sum(), 1)]
     edges = np.append(table["samples"], table["samples"].max() + 1) - 0.5
     ax.stairs(table["share"], edges, fill=True, color=color, alpha=0.6, label=label)
     ax.vlines(table["samples"], table["low"], table["high"], color=color, lw=1)

@@ -22,12 +22,13 @@ def _draw_level(table: pd.DataFrame, level: str, ax: Axes) -> None:
         ax.axhspan(place - 0.5, place + 0.5, color="#f2f2f2", lw=0)
     for index, agent in enumerate(agents):
         rows, look = table[(table["agent"] == agent) & (table["level"] == level)], series(index)
-        places = rows["ability"].map(abilities.index) + 0.7 * ((index + 0.5) / len(agents) - 0.5)
+        offset = 0.7 * ((index + 0.5) / len(agents) - 0.5)
+        places = [abilities.index(each) + offset for each in rows["ability"]]
         score, low, high = (
             rows[key].astype(float).clip(_LOWEST) for key in ("score", "low", "high")
         )
         ax.hlines(places, low, high, color=look["color"], lw=0.9)
-        face = "white" if rows["stored"].any() else look["color"]
+        face = "white" if table["stored"][table["agent"] == agent].any() else look["color"]
         # matplotlib leaves a label out of the legend if it starts with an underscore
         ax.plot(score, places, ls="", ms=4.5, mfc=face, label=f" {agent}", clip_on=False, **look)
     ax.set_yticks(range(len(abilities)), abilities)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments.fitting.comparison import failed_models, gaps
 from hetevidence_gym.experiments.fitting.estimates import MOSTLY_PRIOR
@@ -11,6 +13,7 @@ from hetevidence_gym.experiments.fitting.layout import MOST_CONFOUND_TERMS, conf
 from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL
 from hetevidence_gym.experiments.inference.infer import RIDGE
 from hetevidence_gym.experiments.observers.parameter import CONFOUND, DETAIL
+from hetevidence_gym.experiments.reading.participants import some_of
 from hetevidence_gym.experiments.trials.dataset import Dataset
 
 FEWEST_TRIALS = 100  # for a fit of one subject's trials alone
@@ -51,8 +54,13 @@ def about_the_data(data: Dataset) -> list[str]:
     if unfinished := int(data.gathered(lambda trials: trials.unfinished).sum()):
         notes.append(
             f"{unfinished:,} trials have no choice and did not reach a timeout deadline. Their "
-            "samples are modelled, and what came next is taken as unobserved"
+            "samples are modelled, and what came next is taken as unobserved. Regret and mean "
+            "samples leave them out"
         )
+        subject, names = data.subjects
+        answered = np.bincount(subject, data.gathered(lambda trials: ~trials.unfinished))
+        if silent := [name for name, count in zip(names, answered, strict=True) if not count]:
+            notes.append(f"these subjects never answered, and have no score: {some_of(silent)}")
     if imposed := int(data.gathered(lambda trials: trials.imposed).sum()):
         notes.append(
             f"in {imposed:,} of the {len(data):,} trials the stop was imposed. They inform the "

@@ -21,7 +21,7 @@ from hetevidence_gym.experiments.inference.posterior import draws_from
 from hetevidence_gym.experiments.inference.sites import Sites, at_likeliest_sds
 from hetevidence_gym.experiments.observers.parameter import CONFOUND, LEVEL
 from hetevidence_gym.experiments.reading.header import WITHIN
-from hetevidence_gym.experiments.reading.sheets import number_in
+from hetevidence_gym.experiments.reading.numbers import number_in, with_decimal_points
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.labels import is_missing
 
@@ -43,7 +43,7 @@ def _varying(fit: ModelFit, name: str) -> FreeParameter:
 def trait_values(data: Dataset, trait: str) -> Floats:
     """An entry a subject; NaN for one who has none."""
     text = data.labels[column_for(trait, list(data.labels))].astype("string").fillna("")
-    by_subject = text.groupby(data.subjects[0])
+    by_subject = with_decimal_points(text, trait).groupby(data.subjects[0])
     if len(changing := np.flatnonzero(by_subject.nunique() > 1)):
         raise InputError(
             f"{trait} changes within {data.subjects[1][changing[0]]}, so it is no trait"

@@ -134,4 +134,6 @@ def as_inference_data(by_parameter: dict[str, ParameterDraws], chains: int) -> A
         name if term == MEAN else f"{name}: {term}": values.to_numpy().reshape(chains, -1)
         for (name, term), values in groups
     }
-    return arviz.convert_to_inference_data(posterior)
+    if arviz.__version__.startswith("0."):
+        return arviz.from_dict(posterior=posterior)
+    return arviz.from_dict({"posterior": posterior})

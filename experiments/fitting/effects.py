@@ -12,8 +12,9 @@ from hetevidence_gym.experiments.fitting.formulas import (
     columns_named,
     with_dotted_names_quoted,
 )
+from hetevidence_gym.experiments.reading.numbers import number_in, with_decimal_points
 from hetevidence_gym.experiments.reading.participants import some_of
-from hetevidence_gym.experiments.reading.sheets import normalised, number_in
+from hetevidence_gym.experiments.reading.sheets import normalised
 from hetevidence_gym.experiments.trials.labels import (
     about_slips,
     is_missing,
@@ -48,6 +49,7 @@ class Terms(NamedTuple):
         variables = {}
         for name, levels in self.levels.items():
             text = _filled_in(name, labels)
+            text = text if levels else with_decimal_points(text, name)
             meanings: Any = {label_key(each): each for each in levels or ()}
             known = {
                 cell: meanings.get(label_key(cell)) if levels else number_in(cell)
@@ -116,6 +118,8 @@ def _variable(name: str, labels: pd.DataFrame) -> tuple[pd.Series, list[str]]:
     text = _filled_in(name, labels) if normalised(name) not in _OUTCOMES else None
     if text is None:
         raise InputError(f"{name} is what the model explains, so it cannot be a regressor")
+    if normalised(name) not in _ALWAYS_TEXT:
+        text = with_decimal_points(text, name)
     numbers = {cell: number_in(cell) for cell in text.unique()}
     if normalised(name) not in _ALWAYS_TEXT:
         if not (words := [cell for cell, number in numbers.items() if number is None]):

@@ -89,7 +89,9 @@ def subject_table(subjects: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     table = pd.DataFrame(subjects).drop(columns="models")
     if "flag" not in table:  # an earlier release did not look
         table["flag"] = ""
-    return without_empty_rates(table).astype({"accuracy": float, "regret_se": float})
+    return without_empty_rates(table).astype(
+        dict.fromkeys(("accuracy", "regret", "regret_se", "mean_samples"), float)
+    )
 
 
 def by_subject(

@@ -28,6 +28,7 @@ _OF_PEOPLE = [
     "gaps",
 ]
 _MARKS = ("ran_out", "restarted", "lost_focus")
+_UNSEEN = "unseen_sample"
 OWN_COLUMNS = (
     *_OF_PEOPLE,
     *_MARKS,
@@ -36,8 +37,10 @@ OWN_COLUMNS = (
     "seconds",
     "longest_delay",
     "forced_choice",
+    _UNSEEN,
 )
 _LONGEST_SECONDS, _MOST_LINK_PARAMETERS = 86_400, 30
+_ROUNDING_SECONDS = 0.0005
 Steps = dict[str, Record]
 
 
@@ -60,9 +63,12 @@ def _steps_by_person(records: list[Record], notes: list[str]) -> dict[str, Steps
         lambda: defaultdict(dict)
     )
     twice, unused = Counter[str](), Counter[str]()
+    spellings: dict[str, dict[str, None]] = defaultdict(dict)
     for record in records:
         code = printable(record["participant"])
         name = f"no code, slot {record['slot']}" if code in ("", "<NA>") else code
+        (own_spellings := spellings[name.casefold()])[name] = None
+        name = next(iter(own_spellings))
         steps = runs[name, record["session"]][record["slot"], record["run"]]
         if steps.setdefault(record["step"], record) != record:
             twice[name] += record["step"].startswith("trial")
@@ -79,6 +85,11 @@ def _steps_by_person(records: list[Record], notes: list[str]) -> dict[str, Steps
         )
         people[name] = ranked[0] | people[name]
         unused[name] += sum(map(_trial_count, ranked[1:]))
+    notes += [
+        f"the codes {' and '.join(map(repr, each))} are taken as one person's"
+        for each in spellings.values()
+        if len(each) > 1
+    ]
     if twice := +twice:
         notes.append(
             "some trials were done twice, as in two windows, and the first is used: "
@@ -102,6 +113,19 @@ def _number(value: Any, low: float, high: float) -> float:
     return float(value) if type(value) in (int, float) and low <= value <= high else np.nan
 
 
+def _last_sample_was_unseen(record: Record) -> bool:
+    """A page built before 0.4 counted a paced sample during the blink before its onset."""
+    onsets = record.get("onsets")
+    if not record["samples"] or record["response"] is None or not isinstance(onsets, list):
+        return False
+    if len(onsets) < record["samples"] and not record.get("restarted"):
+        return True  # the choice came before it was even drawn
+    last, rt = (
+        _number(each, 0, _LONGEST_SECONDS) for each in (max(onsets, default=0), record.get("rt"))
+    )
+    return last > rt + _ROUNDING_SECONDS
+
+
 def _trial(record: Record, plan: pd.DataFrame, experiment: Experiment) -> dict[str, Any]:
     """The page records sides of the screen and what it showed. This gives A and B, by the plan."""
     if type(record["trial"]) is not int or record["step"] != f"trial-{record['trial']}":
@@ -114,8 +138,16 @@ def _trial(record: Record, plan: pd.DataFrame, experiment: Experiment) -> dict[s
         or record["shown"] != stimuli[:samples]
     ):
         raise ValueError("its stimuli are not those that were planned")
-    if samples < experiment.record["tasks"][planned["condition"]]["min_samples"]:
+    task = experiment.record["tasks"][planned["condition"]]
+    if samples < task["min_samples"]:
         raise ValueError("it has fewer samples than the task allows")
+    pace = (
+        task["timing"]["sample"]
+        if task["timing"]
+        else experiment.record["protocol"]["sample_seconds"]
+    )
+    if unseen := bool(pace) and _last_sample_was_unseen(record):
+        samples = max(samples - 1, task["min_samples"])
     left = experiment.record["slots"][record["slot"] - 1]["left"]
     delays = record.get("delays") if isinstance(record.get("delays"), list) else []
     return {
@@ -132,6 +164,7 @@ def _trial(record: Record, plan: pd.DataFrame, experiment: Experiment) -> dict[s
         "seconds": _number(record.get("seconds"), 0, _LONGEST_SECONDS),
         "confidence": _number(record.get("confidence"), 1, 4),
         **{name: bool(record.get(name)) for name in _MARKS},
+        _UNSEEN: unseen,
         "longest_delay": np.max(
             [_number(each, 0, _LONGEST_SECONDS) for each in delays or ()], initial=0.0
         ),
@@ -202,13 +235,16 @@ def _scored(
 ) -> pd.DataFrame:
     """Points come from the Task, whatever the page said."""
     earned = as_dataset(table, tasks).gathered(lambda trials: trials.returns) * points
-    if (unlike := ~np.isclose(table["points"], earned, atol=1e-6 * points)).any():
+    unlike = ~np.isclose(table["points"], earned, atol=1e-6 * points) & ~table[_UNSEEN]
+    if unlike.any():
         notes.append(
             f"the page's points differ from the task's in {unlike.sum()} trials; the task's are "
             "used"
         )
     flags = {
         "restarted": "were begun again after a reload, so some samples had been seen before",
+        _UNSEEN: "were answered before their last sample appeared. That sample is not counted or "
+        "charged, unless min_samples needs it",
         "lost_focus": "had the window lose focus",
         "ran_out": "ran out of samples. They count as cut off; see forced_choice for the side",
     }
@@ -220,7 +256,7 @@ def _scored(
     if table["ran_out"].any():
         table["forced_choice"] = table["choice"].where(table["ran_out"], "")
         table["choice"] = table["choice"].mask(table["ran_out"], "")
-    return table.assign(points=earned)
+    return table.assign(points=earned).drop(columns=[] if table[_UNSEEN].any() else [_UNSEEN])
 
 
 def _gaps(steps: Steps, own: pd.DataFrame, planned: pd.DataFrame, tasks: Mapping[str, Any]) -> int:

@@ -14,6 +14,7 @@ import pandas as pd
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, flag, is_list, known_keys, one_of, path_value, real
 from hetevidence_gym.experiments.reading.header import ROLES, WITHIN, Header, overlooked
+from hetevidence_gym.experiments.reading.numbers import number_in, with_decimal_points
 from hetevidence_gym.experiments.reading.participants import joined, read_participants
 from hetevidence_gym.experiments.reading.sample_rows import to_trial_rows
 from hetevidence_gym.experiments.reading.several import read_several
@@ -23,7 +24,6 @@ from hetevidence_gym.experiments.reading.sheets import (
     UNCOMPUTED,
     from_frame,
     normalised,
-    number_in,
     read_cells,
 )
 from hetevidence_gym.experiments.reading.vocabulary import (
@@ -45,9 +45,7 @@ from hetevidence_gym.tasks import AnyTask
 TRAITS = "traits"  # in the `attrs` of a table that was read: the columns from `participants`
 Source: TypeAlias = str | Path | Sequence[str | Path] | pd.DataFrame
 _LONG_RT, _LONGEST_LIKELY_TRIAL = 100, 500  # in seconds; in samples
-_PLAIN_NUMBER = (
-    r"-?(0|[1-9]\d{0,11})([.,]\d+)?([eE][-+]?\d+)?|"  # so that 007 and long ids stay text
-)
+_PLAIN_NUMBER = r"-?(0|[1-9]\d{0,11})(\.\d+)?([eE][-+]?\d+)?|"  # so that 007 and long ids stay text
 
 
 @dataclass(frozen=True)
@@ -109,6 +107,8 @@ class _Reader:
         others = self._others(cells, used, attributes)
         table = self._labelled(table.fillna("")).assign(**others)
         if "stimulus" in roles:
+            if "source" in roles:
+                _require_every_source(table)
             table, notes = to_trial_rows(table, [c for c in ("stimulus", "source") if c in roles])
             self.notes += notes
             listed = table.pop("stimulus").tolist()
@@ -138,7 +138,7 @@ class _Reader:
         ]
         self.notes += overlooked(list(others), lacking)
         return table[[*COLUMNS, *(name for name in table if name not in COLUMNS)]].assign(
-            **{name: _as_numbers(table[name]) for name in kept}
+            **{name: self._as_numbers(table[name], name) for name in kept}
         )
 
     def _layout(self, names: list[str]) -> tuple[dict[str, str], list[str]]:
@@ -270,8 +270,10 @@ class _Reader:
         if "subject" not in table:
             table["subject"] = pd.Series("subject", table.index, "string")
         table["subject"] = translated(table["subject"], partial(unicodedata.normalize, "NFC"))
-        if START in table:
-            table[START] = table[START].str.replace(",", ".")
+        for column in {*WITHIN, "trial"}.intersection(table) - {"condition"}:
+            table[column] = self._without_decimal_zeros(table[column], column)
+        for column in {"samples", "position", "rt", "confidence", START}.intersection(table):
+            table[column] = with_decimal_points(table[column], column)
         for column in ("choice", "target"):
             table[column] = (
                 translated(table[column], self.words.side(column)) if column in table else ""
@@ -285,6 +287,15 @@ class _Reader:
         else:
             table = table.rename(columns={"stopped": "stopped (unused)"})
         return table
+
+    def _without_decimal_zeros(self, labels: pd.Series, name: str) -> pd.Series:
+        """A program that holds 1 as a real number writes it as 1.0. 01 is another name."""
+        held = set(labels.unique())
+        matches = (re.fullmatch(r"(0|[1-9]\d*)[.,]0", each) for each in sorted(held))
+        whole = {found[0]: found[1] for found in matches if found and found[1] in held}
+        for written, number in list(whole.items())[:1]:
+            self.notes.append(f"in {name}, {written} is taken as {number}, and so on")
+        return labels.replace(whole) if whole else labels
 
     def _listed(self, table: pd.DataFrame) -> list[list[str]]:
         cells, cumulative = table["stimuli"].tolist(), flag("cumulative", self.options.cumulative)
@@ -388,6 +399,19 @@ class _Reader:
             )
         return table
 
+    def _as_numbers(self, column: pd.Series, name: str) -> pd.Series:
+        """If that loses nothing."""
+        text = column.astype("string")
+        text = text.mask(text.str.casefold().isin(NOTHING), "")
+        try:
+            text = with_decimal_points(text, name)
+        except InputError as error:
+            self.notes.append(f"{name} is kept as text, and cannot be fitted: {error}")
+            return column
+        if (text == "").all() or not all(re.fullmatch(_PLAIN_NUMBER, c) for c in text.unique()):
+            return column
+        return pd.to_numeric(text.replace("", None))
+
     def _tidied(self, labels: pd.Series, name: str) -> pd.Series:
         designed = self.designed if name == "condition" else ()
         empty = labels.isin([c for c in labels.unique() if is_missing(c) and c not in designed])
@@ -403,15 +427,13 @@ class _Reader:
         return labels
 
 
-def _as_numbers(column: pd.Series) -> pd.Series:
-    """If that loses nothing."""
-    text = column.astype("string")
-    text = text.mask(text.str.casefold().isin(NOTHING), "")
-    if not (text != "").any() or not all(
-        re.fullmatch(_PLAIN_NUMBER, cell) for cell in text.unique()
-    ):
-        return column
-    return pd.to_numeric(text.str.replace(",", ".").replace("", None))
+def _require_every_source(rows: pd.DataFrame) -> None:
+    """A gap would pair each later stimulus with the wrong source."""
+    has_source, has_stimulus = (
+        ~rows[c].str.casefold().isin(NOTHING) for c in ("source", "stimulus")
+    )
+    for row in rows.index[has_stimulus & ~has_source][:1] if has_source.any() else ():
+        refuse(row, "it has a stimulus, but no source")
 
 
 def _cells(source: Source, header: Header, options: Options) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from hetevidence_gym.checks import InputError, path_value
 from hetevidence_gym.experiments.reading.header import Header
+from hetevidence_gym.experiments.reading.numbers import with_decimal_points
 from hetevidence_gym.experiments.reading.sheets import (
     SPELLINGS,
     UNCOMPUTED,
@@ -58,6 +59,7 @@ def read_participants(
             twice = cells.columns[cells.columns.duplicated()][0]
             raise InputError(f"the header has the column {twice!r} twice")
         names = cells.pop(subject)
+        cells = cells.assign(**{n: with_decimal_points(c, spelt[n]) for n, c in cells.items()})
         if len(empty := names.index[names == ""]):
             raise InputError(f"row {empty[0]}: subject is empty")
         if len(again := names[names.duplicated()]):

@@ -16,9 +16,10 @@ import pandas as pd
 import pyarrow.parquet
 
 from hetevidence_gym.checks import InputError, is_list
+from hetevidence_gym.experiments.trials.spreadsheet import unescaped_cell
 
 MAX_FILE_MB = 200
-MAX_ROWS = 2_000_000
+MAX_ROWS, MAX_CELLS = 2_000_000, 100_000_000
 # In the `attrs` of a workbook's cells: for each column, a formula that has no stored value.
 UNCOMPUTED = "uncomputed"
 # In the `attrs` of any cells: the header as the user spelt it.
@@ -33,12 +34,6 @@ HeaderScore = Callable[[list[str]], int]
 
 def normalised(name: object) -> str:
     return re.sub(r"[\s_\-]+", "_", str(name).strip().casefold())
-
-
-def number_in(text: str) -> float | None:
-    plain = text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
-    is_number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?", plain, re.I)
-    return float(plain) if is_number else None
 
 
 def _text(cell: Any) -> str:
@@ -89,7 +84,9 @@ def _numbered_from_one(frame: pd.DataFrame) -> pd.DataFrame:
     return named.set_axis(range(1, len(named) + 1))
 
 
-def _require_few_rows(count: int) -> None:
+def _require_few_rows(count: int, width: int = 1) -> None:
+    if count * width > MAX_CELLS:
+        raise InputError(f"there are more cells than the limit of {MAX_CELLS:,}")
     if count > MAX_ROWS:
         raise InputError(f"there are more rows than the limit of {MAX_ROWS:,}")
 
@@ -114,11 +111,14 @@ def _read_text(path: Path, score: HeaderScore, encoding: str) -> pd.DataFrame:
             "--encoding, such as utf-16 or cp1252"
         ) from None
 
+    has_escapes = "'" in text
+
     def rows(separator: str) -> Rows:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         try:
             for number, cells in enumerate(reader, start=1):
-                yield number, [cell.strip() for cell in cells]
+                own = [cell.strip() for cell in cells]
+                yield number, [*map(unescaped_cell, own)] if has_escapes else own
         except csv.Error as error:
             raise InputError(f"row {reader.line_num}: {error}; is a quote left open?") from None
 
@@ -128,10 +128,11 @@ def _read_text(path: Path, score: HeaderScore, encoding: str) -> pd.DataFrame:
         body = ((number, cells[number > header_number :]) for number, cells in body)
     table = _under_header(body, header_number)
     # An open quote swallows the rows after it, which then show as lines of one cell.
-    swallowed = rf"\n(?:[^\n{separator}]*[{separator}]){{{max(table.shape[1] - 1, 1)}}}"
-    for _, cells in table.items():
-        for number in cells.index[cells.str.contains(swallowed, na=False)][:1]:
-            raise InputError(f"row {number}: a cell holds whole rows; is a quote left open?")
+    for _, cells in table.items() if '"' in text else ():
+        for number, cell in cells[cells.str.contains("\n", regex=False, na=False)].items():
+            lines = str(cell).split("\n")[1:]
+            if any(line.count(separator) >= max(table.shape[1] - 1, 1) for line in lines):
+                raise InputError(f"row {number}: a cell holds whole rows; is a quote left open?")
     return table
 
 
@@ -159,7 +160,11 @@ def _read_workbook(path: Path, sheet: str | None, score: HeaderScore) -> pd.Data
     def rows(name: str) -> Rows:
         book[name].reset_dimensions()  # some programs record them wrongly
         for number, cells in enumerate(book[name].iter_rows(values_only=True), start=1):
-            yield number, [_text(cell) for cell in cells]
+            # Cells that only have a format can reach to the last of 16,384 columns.
+            filled = len(cells) - cells.count(None)
+            own = islice((item for item in enumerate(cells) if item[1] is not None), filled)
+            end = max((index + 1 for index, _ in own), default=0)
+            yield number, [_text(cell) for cell in cells[:end]]
 
     try:
         with zipfile.ZipFile(path) as archive:
@@ -182,21 +187,21 @@ def _read_workbook(path: Path, sheet: str | None, score: HeaderScore) -> pd.Data
             with closing(openpyxl.load_workbook(path, read_only=True)) as written:
                 table.attrs[UNCOMPUTED] = {
                     table.columns[cell.column - 1]: f"{best}!{cell.coordinate}"
-                    for cell in _uncomputed(written[best], book[best], headers[best][1] + 1)
-                    if cell.column <= table.shape[1]
+                    for cell in _uncomputed(
+                        written[best], book[best], headers[best][1] + 1, table.shape[1]
+                    )
                 }
             return table
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise InputError(f"it is not a readable xlsx workbook: {error}") from None
 
 
-def _uncomputed(written: Any, stored: Any, first_row: int) -> list[Any]:
+def _uncomputed(written: Any, stored: Any, first_row: int, width: int) -> list[Any]:
     """The first cell of each column that has a formula and no value stored for it."""
     written.reset_dimensions()
     found: dict[int, Any] = {}
-    for formulas, values in zip(
-        written.iter_rows(first_row), stored.iter_rows(first_row), strict=True
-    ):
+    both = (each.iter_rows(first_row, max_col=max(width, 1)) for each in (written, stored))
+    for formulas, values in zip(*both, strict=True):
         for formula, cell in zip(formulas, values, strict=True):
             # A formula that gave empty text also reads as None, but keeps its type.
             if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
@@ -213,6 +218,9 @@ def _under_header(rows: Rows, header_number: int, padded: bool = False) -> pd.Da
         if number == header_number:
             header, names = list(cells), [normalised(cell) for cell in cells]
         elif number > header_number and any(cells):
+            if padded:  # a workbook's columns cannot slip, so one with no name is still a column
+                unnamed = [""] * (len(cells) - len(header))
+                header, names = header + unnamed, names + unnamed
             if extra := [cell for cell in cells[len(header) :] if cell]:
                 raise InputError(
                     f"row {number}: {extra[0]!r} lies beyond the last column of the header; is a "
@@ -225,7 +233,9 @@ def _under_header(rows: Rows, header_number: int, padded: bool = False) -> pd.Da
                 continue
             numbers.append(number)
             body.append(row if order is None else [row[index] for index in order])
-            _require_few_rows(len(body))
+            _require_few_rows(len(body), len(header))
+    for row in body if padded else ():
+        row += [""] * (len(header) - len(row))
     table = pd.DataFrame(body, numbers, names, dtype="string")
     table.attrs[SPELLINGS] = header
     if repeats:

@@ -13,7 +13,7 @@ import pandas as pd
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, is_list
-from hetevidence_gym.experiments.reading.sheets import number_in
+from hetevidence_gym.experiments.reading.numbers import number_in
 from hetevidence_gym.experiments.trials.table import BLANK
 from hetevidence_gym.task import Task
 from hetevidence_gym.tasks import AnyTask
@@ -21,6 +21,7 @@ from hetevidence_gym.tasks import AnyTask
 NOTHING = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-")
 _NO_CHOICE = (*NOTHING, "timeout", "sample")
 _LIST = re.compile(r",.*,|,(?!\d)|(?<!\d),")
+_GAP = re.compile(r"""(?:^[\s\[]*|[,;|][\s'"]*)[,;|][\s,;|]*""")  # an entry left empty
 _TOLERANCE_LOG10 = 0.006  # of a running total printed to two decimals
 
 
@@ -129,6 +130,8 @@ class Vocabulary:
     def sources(self, cell: str) -> str:
         """Our spelling of those that it lists. A word that is none is kept, to be refused later."""
         names = {name.casefold(): name for name in self._task.actions.sources}
+        if _GAP.search(cell.rstrip(",;| ]")):
+            raise InputError(f"a source is empty in {cell!r}, but later ones are not")
         words = [word for word in re.split(r"[\s,;|'\"\[\]]+", cell) if word]
         if len(words) == 1 and set(words[0].casefold()) <= names.keys():  # such as ABCA
             words = list(words[0]) if words[0].casefold() not in names else words
@@ -148,6 +151,8 @@ class Vocabulary:
         if cell.startswith("["):
             with suppress(ValueError, RecursionError):
                 return ["" if each is None else str(each) for each in json.loads(cell)]
+        if len(parts := _GAP.split(cell)) > 1:
+            return [word for part in parts for word in (*self.words(part, numbers), "")]
         if self._spaced and not numbers:
             return [word for part in re.split(r"[,;|\[\]'\"]", cell) if (word := part.strip())]
         words = [word for word in re.split(r"(?:,?[\s;|'\"]|[\[\]])+", cell) if word]
@@ -174,8 +179,11 @@ class Vocabulary:
     def from_totals(self, words: Sequence[str], seen: int | None) -> tuple[str, bool]:
         """A total sums weights or, of two stimuli, counts those for B minus those for A."""
         totals = []
-        for word in words[:seen]:
-            if key(word) in self._nothing - {"0.0"}:
+        nothing = self._nothing - {"0.0"}
+        for index, word in enumerate(words[:seen]):
+            if key(word) in nothing:
+                if not nothing.issuperset(map(key, words[index:seen])):
+                    raise InputError(f"running total {index + 1} is empty, but later ones are not")
                 break
             if (total := number_in(word)) is None:
                 raise InputError(f"the running total {word!r} is not a number")

@@ -69,7 +69,11 @@ class ActiveCondition:
 
     @cached_property
     def causes(self) -> pd.DataFrame:
-        return self.across_units(analyses.regret_by_cause, "cause", "regret")
+        def of_scored(trials: ActiveTrials, task: ActiveTask) -> pd.DataFrame:
+            scored = trials if self.table["unit"].dtype.kind == "i" else trials.finished()
+            return analyses.regret_by_cause(scored, task) if len(scored) else pd.DataFrame()
+
+        return self.across_units(of_scored, "cause", "regret")
 
     @cached_property
     def ranks(self) -> pd.DataFrame:

@@ -51,8 +51,13 @@ def opening(summary: pd.DataFrame, conditions: Sequence[Any], who: str) -> list[
             )
         worst = condition.causes.loc[condition.causes["regret"].idxmax()]
         share = worst["regret"] / condition.causes["regret"].sum()
+        greedy = score["greedy_regret"]
+        lost = f"{regret:.2g} a trial"
+        if not pd.isna(greedy):
+            lost = f"{greedy:.2g} a trial with greedy actions ({regret:.2g} with sampled ones)"
+            regret = greedy
         return (
-            f"{who} lost {regret:.2g} a trial against the optimum, which earns "
+            f"{who} lost {lost} against the optimum, which earns "
             f"{optimum.value:.4g}. That is {regret / condition.task.stake:.2%} of the range of "
             f"payoffs. The largest part, {share:.0%}, came from "
             f"{_BY.get(worst['cause'], worst['cause'])}. A trial had {score['mean_samples']:.1f} "

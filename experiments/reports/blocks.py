@@ -57,7 +57,11 @@ class BlockCondition:
         if self.networks:
             regrets["with_its_state_wiped"] = [
                 evaluate(
-                    each, self.task, _TRIALS_PLAYED, intervene=analyses.wiped_between_trials(each)
+                    each,
+                    self.task,
+                    _TRIALS_PLAYED,
+                    greedy=self.results[0].headline.get("actions") == "greedy",
+                    intervene=analyses.wiped_between_trials(each),
                 ).regret
                 for each in self.networks
             ]

@@ -167,8 +167,9 @@ PANELS = [
         "loss outside them from sampling too long or choosing the wrong side.",
         figures.draw_regret_map,
         (
-            of_trials(
-                analyses.regret_map,
+            Measure(
+                "regret_map",
+                lambda each: analyses.regret_map(each.scored_trials, each.task),
                 MeanOverSeeds(["step", "evidence_log10"], "regret", missing_is_zero=True),
             ),
             OPTIMAL_BOUND,

@@ -59,6 +59,11 @@ class StoredRun:
         return self.data.trials
 
     @property
+    def scored_trials(self) -> Trials:
+        """Those that its regret is of. An agent's that were cut off count, but not a person's."""
+        return self.trials.finished() if "fit" in self.result.record else self.trials
+
+    @property
     def stored_bound(self) -> dict[str, Any] | None:
         """A fit's own answer, if that is about these trials and no other condition's."""
         stored = self.result.record.get("fit", {}).get("bound")

@@ -54,12 +54,15 @@ def sentences(
             task_in_words(conditions),
             "Nothing is concluded, because the choices do not follow the evidence.",
         ]
-    lost = 100 * scores["regret"] / [each.task.stake for each in conditions]
+    greedy = scores["greedy_regret"].notna().all()
+    regret = scores["greedy_regret" if greedy else "regret"]
+    lost = 100 * regret / [each.task.stake for each in conditions]
     loss = span(lost) if lost.min() >= 0.005 else f"at most {max(lost.max(), 0.01):.2f}"
+    when = ", if it takes its likeliest actions" if greedy else ""
     found = [
         f"{'The average subject' if of_fit else 'The decider'} takes "
         f"{span(scores['mean_samples'], 1)} samples a trial. Against the best strategy it loses "
-        f"{loss}% of what a right answer is worth; that loss is called regret."
+        f"{loss}% of what a right answer is worth{when}; that loss is called regret."
     ]
     found.append(
         _bound(conditions)

@@ -232,7 +232,8 @@ class FitReport:
             for subject, own in (
                 self.data.labels.iloc[at].groupby("subject", sort=False).indices.items()
             ):
-                some = trials.select(own)
+                if not len(some := trials.select(own).finished()):
+                    continue
                 score = Tally().add(some, trial_regrets(some)).score()
                 numbers = {
                     name: getattr(score, name) for name in ("trial_count", "mean_samples", "regret")

@@ -57,11 +57,17 @@ def _envs(names: pd.Series) -> pd.DataFrame:
 def write_page(scores: Scores, folder: Path) -> Path:
     page = Page(f"Scores on the HetEvidence suite, version {VERSION}")
     shown, overall = scores.by_agent(), scores.overall
-    means = "; ".join(f"{row.agent} {row.score:z.2f}" for row in overall.itertuples())
+    means = "; ".join(
+        f"{row.agent} {row.score:z.2f} on {row.envs}"
+        + (f", with failures on {row.failed}" if row.failed else "")
+        for row in overall.itertuples()
+    )
     page.summary = [
-        "A score of 1 is the exact optimum, and 0 is the best policy that never samples. The mean "
-        f"over {len(shown)} of the {len(ENVS)} envs is: {means}."
+        "A score of 1 is the exact optimum, and 0 is the best policy that never samples. Each "
+        f"agent's mean, and on how many of the {len(ENVS)} envs: {means}."
     ]
+    if scores.table.groupby("agent")["env"].agg(frozenset).nunique() > 1:
+        page.summary.append("The agents played different envs, so compare them env by env.")
     page.notices, page.findings, page.notes = failure_lines(scores), _findings(scores), scores.notes
     table = pd.concat([scores.table, scores.baselines])
     profile = (
@@ -69,7 +75,7 @@ def write_page(scores: Scores, folder: Path) -> Path:
         "below the axis is drawn at its end."
     )
     mean = (
-        "In the mean, a score below 0 counts as 0, and so does an env with no score. Seconds are "
+        "A mean is over the envs that the agent has a score on. Seconds are "
         "one run's training. The stored baselines were timed on another machine."
     )
     earned = "What is earned is a trial's return or, in the rate envs, reward a second."

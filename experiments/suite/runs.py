@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -37,6 +38,10 @@ class AgentFolder(SweepFolder):
 
     manifest_name: ClassVar[str] = "scores.json"
 
+    @classmethod
+    def all_in(cls, folder: Path) -> list[SweepFolder]:
+        return [cls.open(path.parent) for path in sorted(folder.glob(f"*/{cls.manifest_name}"))]
+
     @staticmethod
     def open_run(folder: Path) -> _Stored:
         if not (path := folder / _RECORD).is_file():
@@ -45,6 +50,10 @@ class AgentFolder(SweepFolder):
 
 
 def name_of(function: Any) -> str:
+    if isinstance(function, partial):
+        given = [*map(repr, function.args), *(f"{k}={v!r}" for k, v in function.keywords.items())]
+        shown = ", ".join(given)  # an object's address would change the name in each process
+        return name_of(function.func) + ("" if " at 0x" in shown else f"({shown[:60]})")
     return getattr(function, "__name__", type(function).__name__)
 
 
@@ -57,15 +66,11 @@ class SuiteRun:
     wrappers: Wrappers
     greedy: bool
     patience: float
-    code: str | None  # a checksum of the file that `make_agent` is in
+    code: str  # the checksum of the agent, its wrappers and how it is scored
 
     @property
     def key(self) -> str:
-        """Without the code, so that a mended agent can finish the envs that it failed."""
-        settings = {"env": self.env.id, "seed": self.seed, "trials": self.trials}
-        return fingerprint(
-            settings | {"greedy": self.greedy, "wrappers": [*map(name_of, self.wrappers)]}
-        )
+        return fingerprint({"env": self.env.id, "seed": self.seed, "code": self.code})
 
 
 def _scored(run: SuiteRun) -> Record:

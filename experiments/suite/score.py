@@ -1,16 +1,15 @@
 """`score`: train and play anyone's agent on every env of the suite."""
 
-import hashlib
 import inspect
+import itertools
 import re
 import tempfile
-import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
-from rich.console import Console
 
 from hetevidence_gym.checks import (
     InputError,
@@ -25,6 +24,7 @@ from hetevidence_gym.experiments.evaluation.evaluate import MAX_TRIALS
 from hetevidence_gym.experiments.evaluation.play import Wrappers, checked_wrappers
 from hetevidence_gym.experiments.processes import MAX_WORKERS, available_cores
 from hetevidence_gym.experiments.suite.entrants import BUILT_IN
+from hetevidence_gym.experiments.suite.identity import identity_of
 from hetevidence_gym.experiments.suite.page import failure_lines, write_page
 from hetevidence_gym.experiments.suite.runs import (
     AgentFolder,
@@ -38,7 +38,8 @@ from hetevidence_gym.experiments.sweeps.folder import Entry
 from hetevidence_gym.experiments.sweeps.runner import finish_runs
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import write_file
-from hetevidence_gym.formats import fingerprint
+from hetevidence_gym.formats import DamagedError, fingerprint
+from hetevidence_gym.progress import messages
 from hetevidence_gym.suite import ABILITIES, ENVS, LEVELS, SuiteEnv
 
 MAX_SEEDS = 100
@@ -54,22 +55,32 @@ def _chosen(only: Sequence[str] | str | None) -> list[SuiteEnv]:
     return [env for env in ENVS.values() if {env.name, env.ability, env.level} & set(names)]
 
 
-def _checksum_of_its_code(make_agent: MakeAgent) -> str | None:
-    try:
-        whole_file = Path(inspect.getfile(make_agent)).is_file()
-        source = inspect.getsource(inspect.getmodule(make_agent) if whole_file else make_agent)  # type: ignore[arg-type]
-    except (TypeError, OSError):
-        return None
-    return hashlib.sha256(source.encode()).hexdigest()
-
-
-def _folder_for(name: str, out: Path) -> Path:
+def _folder_for(name: str, identity: str, out: Path) -> Path:
     others = (each.name for each in out.glob("[!.]*"))
     holds_scores = any(out.glob(f"*/{AgentFolder.manifest_name}"))
     if out.is_file() or (any(others) and not holds_scores):
         raise InputError(f"{out} already holds other results or files; choose a new folder")
     slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-")
-    return out / f"{slug or 'agent'}-{fingerprint({'': name})[:6]}"
+    return out / f"{slug or 'agent'}-{fingerprint({name: identity})[:12]}"
+
+
+def _rename_namesakes(own: AgentFolder) -> None:
+    """Whatever else was scored under this name is kept, and says that it came earlier."""
+    folders = AgentFolder.all_in(own.path.parent)
+    titles = (f"{own.title} (earlier {number})" for number in itertools.count(1))
+    free = (title for title in titles if all(title != each.title for each in folders))
+    for other in (each for each in folders if each.title == own.title and each.path != own.path):
+        with (renamed := replace(other, title=next(free))).claimed():
+            messages.print(
+                f"note: {own.title} is not known to be the agent that was scored here before, so "
+                f"it is scored afresh. The other's scores are kept as {renamed.title!r}"
+            )
+
+
+def _finished_in(path: Path) -> list[Entry]:
+    with suppress(DamagedError):
+        return [entry for entry, _ in AgentFolder.open(path).survey()[0]]
+    return []
 
 
 def score(
@@ -89,12 +100,15 @@ def score(
 ) -> Scores:
     """Score an agent on the suite. One that fails on an env keeps its scores on the others.
 
+    Returns the `Scores` of every agent in `out`, with this one first, as in
+    `score("optimal", only="timing").table`.
+
     Args:
         make_agent: Gets a Gymnasium env and a seed, and returns a trained agent, as `evaluate`
             takes it. Or one of ours, recurrent-ppo, ppo, optimal and blind.
         out: A folder for the scores and `report.html`. The same call again does only what is
-            missing. Agents with other names can share it.
-        name: By default, the function's.
+            missing. Other agents can share it.
+        name: By default, the function's. Another agent that had this name is marked as earlier.
         only: Names of envs, abilities or levels.
         seeds: How many times to train on each env.
         seed: The first of those seeds.
@@ -122,32 +136,27 @@ def score(
         real("patience", patience, 0.01, 1e6),
     )
     workers = available_cores() if workers is None else whole("workers", workers, 1, MAX_WORKERS)
-    code = _checksum_of_its_code(make_agent)
+    code = identity_of(make_agent, list(wrappers), trials, greedy)
     runs = [
         SuiteRun(make_agent, env, each, trials, wrappers, greedy, patience, code)
         for env in _chosen(only)
         for each in range(first, first + whole("seeds", seeds, 1, MAX_SEEDS))
     ]
     by_entry = {Entry(run.env.name, run.seed, run.key): run for run in runs}
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     with ExitStack() as stack:
         shared = path_value("out", out or stack.enter_context(tempfile.TemporaryDirectory()))
-        folder = AgentFolder(_folder_for(name, shared), name, list(by_entry))
+        path = _folder_for(name, code, shared)
+        folder = AgentFolder(path, name, list(dict.fromkeys([*by_entry, *_finished_in(path)])))
         with folder.claimed():
-            if any(stored.record["code"] != code for _, stored in folder.survey()[0]):
-                warnings.warn(
-                    f"the code of {name} has changed, but its finished runs are kept. To score it "
-                    "afresh, give it another name",
-                    stacklevel=2,
-                )
-            failed = finish_runs(folder, by_entry, execute, workers, scheduler, console, False)
+            _rename_namesakes(folder)
+            failed = finish_runs(folder, by_entry, execute, workers, scheduler, messages, False)
             errors = pd.DataFrame({"run": map(str, failed), "error": failed.values()}, dtype=str)
             write_file(folder.path / FAILURES, csv_bytes(errors))
-        scores = Scores.load(shared)
+        scores = Scores.load(shared, first=name)
         if out is not None:
             write_file(shared / "runs.csv", csv_bytes(scores.runs))
             write_file(shared / "scores.csv", csv_bytes(scores.table))
             write_page(scores, shared)
     for line in failure_lines(scores):
-        console.print(f"error: {line}")
+        messages.print(f"error: {line}")
     return scores

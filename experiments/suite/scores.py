@@ -29,7 +29,17 @@ def _by_env(runs: pd.DataFrame) -> pd.DataFrame:
         )
     columns = ["agent", "env", "score", "low", "high", "seeds", "regret", "unfinished", "seconds"]
     table = pd.concat(rows, ignore_index=True)[columns] if rows else pd.DataFrame(columns=columns)
+    table = table.astype(dict.fromkeys(("score", "low", "high", "regret", "seconds"), float))
     return table.assign(high=table["high"].clip(upper=table["score"].clip(lower=1)))
+
+
+def _errors_in(path: Path) -> dict[str, str]:
+    """By run. The file only words the failures, so it may be missing or empty."""
+    try:
+        told = pd.read_csv(path, dtype=str, keep_default_na=False)
+        return dict(zip(told["run"], unescaped(told["error"]), strict=True))
+    except (FileNotFoundError, KeyError, ValueError):
+        return {}
 
 
 def stored_baselines() -> pd.DataFrame:
@@ -52,16 +62,13 @@ class Scores:
     notes: list[str]
 
     @classmethod
-    def load(cls, folder: str | Path) -> "Scores":
-        manifests = sorted(path_value("folder", folder).glob(f"*/{AgentFolder.manifest_name}"))
-        if not manifests:
+    def load(cls, folder: str | Path, first: str | None = None) -> "Scores":
+        """Returns the scores in `folder`, with the agent named `first` in the first rows."""
+        if not (agents := AgentFolder.all_in(path_value("folder", folder))):
             raise InputError(f"{folder} holds no scores")
         runs, failures, notes = [], [], []
-        for agent in (AgentFolder.open(path.parent) for path in manifests):
-            (finished, lacking), errors = agent.survey(), {}
-            if (agent.path / FAILURES).is_file():
-                told = pd.read_csv(agent.path / FAILURES, dtype=str, keep_default_na=False)
-                errors = dict(zip(told["run"], unescaped(told["error"]), strict=True))
+        for agent in sorted(agents, key=lambda each: each.title != first):
+            (finished, lacking), errors = agent.survey(), _errors_in(agent.path / FAILURES)
             runs += [stored.record | {"agent": agent.title} for _, stored in finished]
             failures += [
                 (agent.title, entry.condition, entry.seed, errors.get(str(entry), problem))
@@ -91,19 +98,13 @@ class Scores:
 
     @property
     def overall(self) -> pd.DataFrame:
-        """Each agent's mean over the envs tried here, baselines included.
-
-        A score below 0 counts as 0, and so does an env that an agent failed or did not play.
-        """
+        """Each agent's mean over the `envs` that it has a score on, and how many it `failed`."""
         table = pd.concat([self.table, self.baselines])
-        envs = len({*table["env"], *self.failures["env"]})
-        agents = table.assign(score=table["score"].astype(float).clip(0)).groupby(
-            "agent", sort=False
+        means = table.groupby("agent", sort=False).agg(
+            score=("score", "mean"), envs=("env", "size"), seconds=("seconds", "mean")
         )
-        totals = agents.agg(
-            score=("score", "sum"), envs=("env", "size"), seconds=("seconds", "mean")
-        )
-        return totals.assign(score=totals["score"] / envs).reset_index()
+        failed = self.failures.groupby("agent")["env"].nunique()
+        return means.assign(failed=failed.reindex(means.index, fill_value=0)).reset_index()
 
     def figure(self) -> Figure:
         """The profile: each agent's score by ability, beside the stored baselines."""

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import pandas as pd
 from rich.console import Console
 from rich.markup import escape
-from rich.progress import Progress, TaskID
+from rich.progress import TaskID
 
 from hetevidence_gym.agents.requirements import require_torch
 from hetevidence_gym.experiments.processes import OnProgress, Work, call, in_processes
@@ -20,6 +20,7 @@ from hetevidence_gym.experiments.sweeps.run import execute
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import write_file, write_folder
+from hetevidence_gym.progress import progress_bars
 
 
 class FollowUp(Protocol):
@@ -58,7 +59,7 @@ def finish_runs(
         else in_processes(partial(_run_or_follow_up, work), jobs, workers)
     )
     bars: dict[int, TaskID] = {}
-    with Progress(console=console, transient=True) as progress, closing(events):
+    with progress_bars() as progress, closing(events):
         overall = progress.add_task("all runs", total=len(jobs))
         for event in events:
             if event.index >= len(entries):
@@ -78,7 +79,7 @@ def finish_runs(
             else:
                 failures[entry] = event.error
             progress.remove_task(bars.pop(event.index))
-            progress.advance(overall)
+            progress.update(overall, advance=1)
             if each_aloud:
                 console.print(f"{'finished' if event.error is None else 'FAILED'}: {entry}")
     return failures

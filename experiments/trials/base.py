@@ -119,6 +119,10 @@ class BaseTrials(Generic[_Task]):
         target, choice = self.target[rows], self.choice[rows]
         return replace(self, target=target, choice=choice, samples=samples, stimuli=stimuli)
 
+    def finished(self) -> Self:
+        """Without the `unfinished` trials."""
+        return self.select(np.flatnonzero(~self.unfinished)) if self.unfinished.any() else self
+
     def chunks(self, samples: int = 1_000_000) -> Iterator[Self]:
         """Runs of whole episodes with about this many samples, to keep per-step arrays small."""
         block = (np.bincount(self.episode, self.samples + 1).cumsum() // samples)[self.episode]

@@ -23,7 +23,8 @@ def label_key(label: object) -> str:
     A leading zero makes a number a name, so 007 is not 7.
     """
     text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
-    if re.fullmatch(r"[-+]?(0|[1-9]\d{0,11})([.,]\d+)?", text):
+    may_be_thousands = re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text)
+    if not may_be_thousands and re.fullmatch(r"[-+]?(0|[1-9]\d{0,11})([.,]\d+)?", text):
         return repr(float(text.replace(",", ".")) + 0.0)
     return text
 

@@ -27,5 +27,9 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
     return str(safe.to_csv(index=False, header=header, lineterminator="\n")).encode()
 
 
+def unescaped_cell(text: str) -> str:
+    return text[1:] if text[:1] == "'" and re.match(_FORMULA, text) else text
+
+
 def unescaped(text: pd.Series) -> pd.Series:
     return text.str.replace(f"^'{_FORMULA}", r"\1", regex=True)

@@ -22,6 +22,17 @@ const paragraph = (key, values) => html("p", {}, say(key, values));
 const paragraphs = (text) => text.trim().split(/\n\s*\n/).map((each) => html("p", { class: "own" }, each));
 const rounded = (value) => Math.round(value * 1000) / 1000 + 0;
 const number = (value) => rounded(value).toLocaleString(TEXTS.language);
+// NaN unless it is a number. Either mark may be the decimal one, unless it groups thousands as the
+// study's language does.
+function typedNumber(text) {
+  const digits = [...(9876543210).toLocaleString(TEXTS.language, { useGrouping: false })].reverse();
+  const plain = [...text.normalize("NFKC")].map((letter) => (digits.includes(letter) ? digits.indexOf(letter) : letter)).join("");
+  let spelt = plain.replace(/[\s'’\u066c]/g, "").replace("\u2212", "-").replace("\u066b", ",");
+  const group = number(1234567).match(/[.,]/)?.[0];
+  if (group && new RegExp(`^[-+]?[1-9]\\d{0,2}(\\${group}\\d{3})+([.,]\\d+)?$`).test(spelt)) spelt = spelt.split(group).join("");
+  return /^[-+]?(\d+[.,]?\d*|[.,]\d+)$/.test(spelt) ? Number(spelt.replace(",", ".")) : NaN;
+}
+
 const percent = (share, digits = 2) => share.toLocaleString(TEXTS.language, { style: "percent", maximumFractionDigits: digits });
 
 function counted(key, value) {
@@ -32,13 +43,16 @@ function counted(key, value) {
 const points = (value) => counted("points", value);
 const duration = (value) => counted("seconds", value);
 
-// The second tap of a double tap must not answer whatever the first one brought up.
-const DOUBLE_TAP_MS = 400;
-let lastAnswer = -Infinity;
-const isEcho = (event) => (event.detail > 0 || event.type === "pointerdown") && performance.now() - lastAnswer < DOUBLE_TAP_MS;
+// The second tap of a double tap must not answer whatever the first one brought up. A press in
+// another place is meant, however soon it comes.
+const [DOUBLE_TAP_MS, DOUBLE_TAP_PIXELS] = [400, 24];
+let lastAnswer = { time: -Infinity };
+const isByPointer = (event) => event.detail > 0 || event.type === "pointerdown";
+const isEcho = (event) =>
+  isByPointer(event) && performance.now() - lastAnswer.time < DOUBLE_TAP_MS && Math.hypot(event.clientX - lastAnswer.x, event.clientY - lastAnswer.y) < DOUBLE_TAP_PIXELS;
 
 function noteAnswer(event) {
-  if (event.detail > 0 || event.type === "pointerdown") lastAnswer = performance.now();
+  if (isByPointer(event)) lastAnswer = { time: performance.now(), x: event.clientX, y: event.clientY };
 }
 
 // A button of the task counts as it goes down, as a key does. A screen reader sends only a click.

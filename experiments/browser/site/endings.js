@@ -23,23 +23,27 @@ async function lastScreen(display, host, link, title, content, { finished, why, 
   const wasTyped = !codeInLink(link);
   const buttons = { ...(leaves ? { leave: "finish" } : wasTyped ? { again: "next_person" } : {}), ...(download ? { download: "download" } : {}) };
   rememberCode(null);
-  const closing = !leaves && !wasTyped && html("p", { class: "soft" }, say("may_close"));
-  while ((await showScreen(display, title, [...content, closing], buttons)) === "download") download();
-  if (host.leave) host.leave(address, finished, why);
-  else if (address) location.assign(address);
+  const closing = html("p", { class: "soft" }, say("may_close"));
+  while ((await showScreen(display, title, [...content, !leaves && !wasTyped && closing], buttons)) === "download") download();
+  if (host.leave) {
+    host.leave(address, finished, why);
+    if (!address && !finished) showScreen(display, title, [...content, closing], {});
+  } else if (address) location.assign(address);
   else location.reload();
 }
 
-async function farewell(display, log) {
-  const isLast = log.session === STUDY.sessions;
+// After `session`. Whoever comes back to this screen gets a `notice` of why.
+async function farewell(display, log, session, notice) {
+  const hasScore = [...log.steps].some(([step, each]) => step.startsWith("trial") && each.session === session);
   const content = [
-    ...(isLast ? paragraphs(TEXTS.debrief) : [paragraph("come_back", { n: number(log.session + 1) })]),
-    html("p", {}, html("b", {}, say("you_scored", { amount: points(log.score) }))),
+    notice && html("p", { class: "warning" }, notice),
+    ...(session === STUDY.sessions ? paragraphs(TEXTS.debrief) : [paragraph("come_back", { n: number(session + 1) })]),
+    hasScore && html("p", {}, html("b", {}, say("you_scored", { amount: points(log.scoreIn(session)) }))),
   ];
   const noting = (key) => [...content, html("p", { id: "ending" }, say(key))];
   const leave = (title, key, download) => lastScreen(display, log.host, log.who.link, say(title), noting(key), { finished: true, download });
   if (!log.host.send) {
-    await offerDownload(display, log, noting("please_download"));
+    if (!log.isDownloaded) await offerDownload(display, log, noting("please_download"));
     return leave("last_step", "please_download", () => log.download());
   }
   const saved = (async () => {
@@ -58,15 +62,15 @@ async function turnAway(display, host, link, log, refusal) {
   const content = [html("p", { class: key === "declined" ? "" : "warning" }, message)];
   if (!PASSING.includes(key)) {
     if (log) await Promise.race([log.send(), pause(SLOW_SAVE_MS)]);
-    const download = !host.send && key === "already_finished" && log.records.length > 0 && (() => log.download());
     const title = say(key === "declined" ? "thank_you" : "sorry");
-    return lastScreen(display, host, link, title, [...content, key !== "too_soon" && paragraph("what_to_do")], { finished: false, why: key, download });
+    return lastScreen(display, host, link, title, [...content, paragraph("what_to_do")], { finished: false, why: key });
   }
   const isUnsaved = log?.records.length > 0 && ["refused", "server_full", "forgotten"].includes(key);
   if (key !== "other_window") content.push(paragraph(isUnsaved ? "not_all_sent" : "what_to_do"));
   const buttons = { ...(isUnsaved ? { download: "download" } : {}), again: "reload", ...(host.leave && key !== "other_window" ? { leave: "finish" } : {}) };
   let pressed;
   while ((pressed = await showScreen(display, say("sorry"), content, buttons)) === "download") log.download();
-  if (pressed === "leave") host.leave("", false, key);
-  else location.reload();
+  if (pressed !== "leave") return location.reload();
+  host.leave("", false, key);
+  showScreen(display, say("sorry"), [...content, html("p", { class: "soft" }, say("may_close"))], {});
 }

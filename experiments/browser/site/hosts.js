@@ -21,6 +21,9 @@ function hash(text, start) {
   return [...text].reduce((sum, letter) => Math.imul(sum ^ letter.codePointAt(0), 16777619) >>> 0, start);
 }
 
+// Someone who comes back may type their code in another case.
+const isSameCode = (one, other) => one?.toLowerCase() === other?.toLowerCase();
+
 function summary({ session, block, points, seconds, time }) {
   return { session, block, points, seconds, time };
 }
@@ -64,7 +67,7 @@ const NO_SERVER = {
   parameters: linkParameters,
   state: async ({ participant, link }) => ({ participant, steps: {}, session: numberInLink(link.session ?? 1, STUDY.sessions) }),
   async join(who) {
-    const slot = numberInLink(who.link.slot ?? (hash(who.participant, 7) % STUDY.slots) + 1, STUDY.slots);
+    const slot = numberInLink(who.link.slot ?? (hash(who.participant.toLowerCase(), 7) % STUDY.slots) + 1, STUDY.slots);
     return { ...(await this.state(who)), slot, run: randomName() };
   },
 };
@@ -75,14 +78,19 @@ const JATOS = {
   parameters: () => new Promise((resolve) => jatos.onLoad(() => resolve(jatos.urlQueryParameters))),
   // Other participants can read the batch session.
   mark: (participant) => [7, 2166136261].map((start) => hash(STUDY.id + participant.toLowerCase(), start)).join("-"),
-  holders: () => jatos.batchSession.get(STUDY.id) ?? [],
+  // A key a slot, since JATOS takes no change of more than 64 kB. A study that 0.3 began has a list.
+  holders() {
+    const listed = jatos.batchSession.get(STUDY.id) ?? [];
+    return Array.from({ length: STUDY.slots }, (_, index) => jatos.batchSession.get(`${STUDY.id}-${index + 1}`) ?? listed[index]);
+  },
 
+  // `changed` gives a slot's index and its new holder, or nothing.
   // Of two writes at once JATOS takes only the first, so a failure says little until it repeats.
   async change(changed) {
     for (let attempt = 0; attempt < 8; attempt++) {
-      const holders = changed(this.holders());
+      const [index, holder] = changed(this.holders()) ?? [];
       try {
-        return await inTime(jatos.batchSession.set(STUDY.id, holders));
+        return holder && (await inTime(jatos.batchSession.set(`${STUDY.id}-${index + 1}`, holder)));
       } catch {
         await pause(150 * (1 + attempt) * (0.5 + Math.random()));
       }
@@ -90,50 +98,60 @@ const JATOS = {
     throw new Refusal("no_channel");
   },
 
+  // jatos.js rejects with a string, such as "POST to /resultData failed: 400, Bad Request, ...".
+  async request(promise) {
+    try {
+      await inTime(promise);
+    } catch (error) {
+      const status = /too large|exceeds/i.test(error) ? 413 : Number(/failed: (\d{3})\b/.exec(error)?.[1]);
+      throw refusalFor(status) ?? new Error(error);
+    }
+  },
+
   async state({ participant, pilot }) {
     const holders = pilot ? [] : this.holders();
     const index = holders.findIndex((each) => each?.mark === this.mark(participant));
     const { done = 0, time, failed } = holders[index] ?? {};
-    const saved = jatos.studySessionData?.participant === participant ? jatos.studySessionData : {};
+    const saved = isSameCode(jatos.studySessionData?.participant, participant) ? jatos.studySessionData : {};
     const steps = { ...saved.steps, ...(failed ? { failed: {} } : {}) };
     if (done) steps[done > 1 ? `finished-${done}` : "finished"] ??= { time };
     const slot = saved.slot ?? (index < 0 ? undefined : index + 1);
     const full = !slot && holders.filter((each) => each && !each.failed).length >= STUDY.slots;
-    return { participant, steps, slot, run: saved.run, session: done + 1, full };
+    return { participant: saved.participant ?? participant, steps, slot, run: saved.run, session: done + 1, full };
   },
 
   async join(who) {
     if (who.pilot) return NO_SERVER.join(who);
     const mark = this.mark(who.participant);
     await this.change((holders) => {
-      if (holders.some((each) => each?.mark === mark)) return holders;
-      const free = [...holders, { failed: true }].findIndex((each) => each.failed);
-      if (free >= STUDY.slots) throw new Refusal("full");
-      return Object.assign([...holders], { [free]: { mark } });
+      if (holders.some((each) => each?.mark === mark)) return null;
+      const free = holders.findIndex((each) => !each || each.failed);
+      if (free < 0) throw new Refusal("full");
+      return [free, { mark }];
     });
     return { ...(await this.state(who)), run: randomName() };
   },
 
   async send(record) {
     const { participant, slot, run, step, session, time } = record;
-    try {
-      await inTime(jatos.appendResultData(`${JSON.stringify(record)}\n`));
-    } catch (error) {
-      const text = String(error?.responseText ?? error?.message ?? error);
-      throw refusalFor(/too large|exceeds/i.test(text) ? 413 : error?.status) ?? new Error(text);
-    }
+    await this.request(jatos.appendResultData(`${JSON.stringify(record)}\n`));
     if (!slot) return "saved";
     const before = jatos.studySessionData?.run === run ? jatos.studySessionData.steps : {};
-    await inTime(jatos.setStudySessionData({ participant, slot, run, steps: { ...before, [step]: summary(record) } }));
+    await this.request(jatos.setStudySessionData({ participant, slot, run, steps: { ...before, [step]: summary(record) } }));
     if (/^(finished|failed)/.test(step) && !record.pilot) {
       const news = step === "failed" ? { failed: true } : { done: session, time };
-      const marked = (each) => (each.mark === this.mark(participant) ? { ...each, ...news } : each);
-      await this.change((holders) => holders.map(marked)).catch(() => {}); // the answers are saved all the same
+      const marked = (holders) => (holders[slot - 1]?.mark === this.mark(participant) ? [slot - 1, { ...holders[slot - 1], ...news }] : null);
+      await this.change(marked).catch(() => {}); // the answers are saved all the same
     }
     return "saved";
   },
 
-  leave: (address, finished, why) => (address ? jatos.endStudyAndRedirect(address, finished, why) : jatos.endStudy(finished, why)),
+  // JATOS's own last page is an error for a run that was not finished, so that stays on ours.
+  leave(address, finished, why) {
+    if (address) jatos.endStudyAndRedirect(address, finished, why);
+    else if (finished) jatos.endStudy(true);
+    else jatos.endStudyAjax(false, why);
+  },
 };
 
 const HOSTS = { lab: LAB, none: NO_SERVER, jatos: JATOS };

@@ -39,8 +39,8 @@ class Logbook {
   async open() {
     const state = await this.host.state(this.who);
     // Only the lab's server knows which run is this code's. Elsewhere the waiting steps say.
-    const waiting = this.host.knowsRuns ? null : this.queue.find((each) => each.participant === state.participant && each.slot);
-    this.adopt({ ...state, slot: state.slot ?? waiting?.slot, run: state.run ?? waiting?.run });
+    const waiting = this.host.knowsRuns ? null : this.queue.find((each) => isSameCode(each.participant, state.participant) && each.slot);
+    this.adopt({ ...state, participant: waiting?.participant ?? state.participant, slot: state.slot ?? waiting?.slot, run: state.run ?? waiting?.run });
   }
 
   async join() {
@@ -58,6 +58,21 @@ class Logbook {
 
   has(step) {
     return this.steps.has(step);
+  }
+
+  // Whether a session was finished and the next, if there is one, not begun.
+  get isAfterASession() {
+    return this.has(this.inSession("finished", this.session - 1)) && this.session > 1 && !this.has(this.inSession("instructions"));
+  }
+
+  // The time of the next session, if that is still to come.
+  get opensLater() {
+    const opens = new Date(Date.parse(this.steps.get(this.inSession("finished", this.session - 1))?.time) + 3600e3 * STUDY.hours_apart);
+    return this.session > 1 && STUDY.hours_apart > 0 && opens > Date.now() && !this.who.pilot ? opens : null;
+  }
+
+  get isDownloaded() {
+    return stored(`${this.prefix}downloaded/${this.run}`)?.keys.length >= this.records.length;
   }
 
   inSession(step, session = this.session) {
@@ -164,8 +179,8 @@ class Logbook {
     return trials.reduce((sum, [, each]) => sum + each[name], 0);
   }
 
-  get score() {
-    return this.total("points", (each) => each.block > 0 && each.session === this.session);
+  scoreIn(session) {
+    return this.total("points", (each) => each.block > 0 && each.session === session);
   }
 
   download() {

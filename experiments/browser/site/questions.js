@@ -9,24 +9,29 @@ const PLUGIN_FOR = { scale: "jsPsychSurveyLikert", choice: "jsPsychSurveyMultiCh
 function prepareFields(questions) {
   const form = document.querySelector("#study form");
   form.classList.add("card");
-  questions.forEach(({ kind, low, high }, index) => {
+  questions.forEach(({ kind, low }, index) => {
     const field = form.querySelector(`#input-${index}`);
     if (kind === "text") field.maxLength = 2000;
-    if (kind !== "number") return;
-    Object.assign(field, { type: "number", step: "any", min: low, max: high });
-    field.dataset.advice = say("need_number", { low: number(low), high: number(high) });
+    // Not of type number, which drops a comma or a point as the browser's own language has it.
+    if (kind === "number" && low >= 0) field.inputMode = "decimal";
   });
-  const clear = () => [...form.elements].forEach((field) => field.setCustomValidity(""));
-  form.addEventListener("input", clear);
-  form.addEventListener("invalid", ({ target }) => target.setCustomValidity(target.dataset.advice ?? say("need_answer")), true);
+  const advice = (field) => {
+    const { kind, low, high } = questions[/^input-(\d+)$/.exec(field.id)?.[1]] ?? {};
+    if (kind !== "number") return field.validity.valueMissing ? say("need_answer") : "";
+    const isFine = field.value.trim() ? low <= typedNumber(field.value) && typedNumber(field.value) <= high : !field.required;
+    return isFine ? "" : say("need_number", { low: number(low), high: number(high) });
+  };
+  const check = () => [...form.elements].forEach((field) => field.setCustomValidity(advice(field)));
+  form.addEventListener("input", check);
+  check();
   window.scrollTo(0, 0);
 }
 
 // A scale or a choice is answered by its option's number, from 1.
 function answerTo({ kind }, index, { response, response_index: chosen }) {
   const given = response[`q${index}`];
-  if (given === "") return null;
-  return { scale: () => given + 1, choice: () => chosen[index] + 1, number: () => Number(given), text: () => given }[kind]();
+  if (String(given).trim() === "") return null;
+  return { scale: () => given + 1, choice: () => chosen[index] + 1, number: () => typedNumber(given), text: () => given }[kind]();
 }
 
 // A trial for jsPsych and its step's name, for each run of questions that one plugin can ask.

@@ -57,9 +57,11 @@ async function comprehensionCheck(display, rules, log) {
     const option = (index) => (value) => html("label", {}, html("input", { type: "radio", name: `q${index}`, value }), ` ${value}`);
     const form = html("form", {}, asked.map(({ ask, options }, index) => html("fieldset", {}, html("legend", {}, ask), options.map(option(index)))));
     const given = () => asked.map((_, index) => form.elements[`q${index}`].value);
+    const told = [...paragraphs(TEXTS.instructions), ...explanation(rules).slice(0, 2), rulesList(rules)];
+    const again = html("details", {}, html("summary", { id: "reread" }, say("how_it_works")), told);
     let note = html("p", { class: "soft" }, say("attempts_left", { n: number(STUDY.check_attempts - attempts + 1) }));
     do {
-      await showScreen(display, say("check"), [legend(rules), html("p"), form, note]);
+      await showScreen(display, say("check"), [again, legend(rules), html("p"), form, note]);
       note = html("p", { class: "warning", role: "alert" }, say("answer_all"));
     } while (given().includes(""));
     if (asked.every(({ right }, index) => given()[index] === right)) return log.add("check", { attempts });

@@ -76,24 +76,47 @@ async function identify(display, host, link) {
     const participant = codeInLink(link) || history.state?.participant || (await askForCode(display));
     const log = new Logbook(host, { participant, link, pilot: "pilot" in link });
     await patiently(display, () => log.open());
-    rememberCode(participant);
-    const isOver = log.has("failed") || log.session > STUDY.sessions;
-    if (!log.slot || isOver || (codeInLink(link) && log.session === 1)) return log;
-    const session = STUDY.sessions > 1 && paragraph("session_of", { n: number(log.session), total: number(STUDY.sessions) });
-    const buttons = { next: "next", ...(codeInLink(link) ? {} : { other: "someone_else" }) };
-    if ((await showScreen(display, say("welcome_back"), [paragraph("your_code", { code: log.participant }), session], buttons)) === "next") return log;
+    if (!log.slot || log.has("failed") || (codeInLink(link) && (log.session === 1 || whyItEnds(log)))) return log;
+    if (await welcomeBack(display, log)) return log;
     rememberCode(null);
   }
 }
 
+// Why someone who has finished a session cannot go on to another now, if they cannot.
+function whyItEnds(log) {
+  if (log.session > STUDY.sessions) return say("already_finished", { code: log.participant });
+  return log.opensLater && say("too_soon", { time: log.opensLater.toLocaleString(TEXTS.language) });
+}
+
+// Resolves to whether it is the person with that code. A reload at the end of a session comes here,
+// so what the last screen offered is offered again.
+async function welcomeBack(display, log) {
+  const isOver = log.session > STUDY.sessions;
+  const session = STUDY.sessions > 1 && paragraph("session_of", { n: number(log.session), total: number(STUDY.sessions) });
+  const content = [paragraph("your_code", { code: log.participant }), isOver ? html("p", { class: "warning" }, whyItEnds(log)) : session];
+  const isBetween = log.isAfterASession && !whyItEnds(log);
+  const buttons = {
+    next: "next",
+    ...(isBetween && !log.host.send ? { download: "download" } : {}),
+    ...(isBetween && (STUDY.completion_url || log.host.leave) ? { leave: "finish" } : {}),
+    ...(codeInLink(log.who.link) ? {} : { other: "someone_else" }),
+  };
+  let pressed;
+  while ((pressed = await showScreen(display, say("welcome_back"), content, buttons)) === "download") log.download();
+  log.isLeaving = pressed === "leave";
+  return pressed !== "other";
+}
+
 function requireOpen(log) {
   if (log.has("failed")) throw new Refusal("failed_check");
-  if (log.session > STUDY.sessions) throw new Refusal("already_finished", { code: log.participant });
   if (!log.slot && log.full) throw new Refusal("full");
-  const opens = new Date(Date.parse(log.steps.get(log.inSession("finished", log.session - 1))?.time) + 3600e3 * STUDY.hours_apart);
-  if (log.session > 1 && STUDY.hours_apart > 0 && opens > Date.now() && !log.who.pilot) {
-    throw new Refusal("too_soon", { time: opens.toLocaleString(TEXTS.language) });
-  }
+}
+
+async function visit(display, log) {
+  if (!log.isLeaving && !whyItEnds(log)) await admit(display, log);
+  if (log.isLeaving || whyItEnds(log)) return farewell(display, log, log.session - 1, whyItEnds(log));
+  await play(display, log);
+  return farewell(display, log, log.session);
 }
 
 // A slot is taken only after consent.
@@ -102,7 +125,9 @@ async function admit(display, log) {
   const link = Object.fromEntries(Object.entries(log.who.link).slice(0, 30).map(([name, value]) => [name.slice(0, 100), String(value).slice(0, 500)]));
   if (!log.has("consent")) {
     const content = [...paragraphs(TEXTS.consent), html("p", { class: "soft" }, say("your_code", { code: log.participant }))];
-    if ((await showScreen(display, say("title"), content, { next: "agree", decline: "decline" })) === "decline") {
+    const pressed = await showScreen(display, say("title"), content, { next: "agree", decline: "decline", ...(codeInLink(log.who.link) ? {} : { other: "back" }) });
+    if (pressed === "other") return new Promise(() => location.reload()); // which asks for the code again
+    if (pressed === "decline") {
       log.add(`declined-${randomName()}`);
       throw new Refusal("declined");
     }
@@ -110,6 +135,7 @@ async function admit(display, log) {
     requireOpen(log);
     if (!log.has("consent")) log.add("consent", { text: TEXTS.consent });
   }
+  rememberCode(log.participant); // not sooner, or the next person could inherit a mistyped one
   log.add(`visit-${randomName()}`, { link, window: [innerWidth, innerHeight] });
 }
 
@@ -159,8 +185,7 @@ async function main(display) {
   try {
     const part = fresh();
     log = await identify(part, host, link);
-    const whole = admit(part, log).then(() => play(part, log)).then(() => farewell(part, log));
-    await Promise.race([watch(log), whole]);
+    await Promise.race([watch(log), visit(part, log)]);
   } catch (error) {
     turnAway(fresh(), host, link, log, error instanceof Refusal ? error : new Refusal("went_wrong"));
     if (!(error instanceof Refusal)) throw error;

@@ -72,11 +72,21 @@ class TrialPlugin {
       left !== null && entry("clues_left", number(left)),
       charged && entry("next_clue", left === 0 && rules.timesOut ? say("none") : points(rules.price[samples])),
       charged && entry("spent", number(rules.paid[samples])),
-      entry("score", STUDY.feedback ? number(log.score) : say("hidden")),
+      entry("score", STUDY.feedback ? number(log.scoreIn(log.session)) : say("hidden")),
     ];
     this.showProgress();
     this.status.replaceChildren(...entries.filter(Boolean));
     this.stage.replaceChildren(...stage.filter(Boolean));
+  }
+
+  // The box keeps its size, so that the buttons stay put, and the pictures shrink to fit it.
+  showHistory(shown) {
+    const { clientWidth: width, clientHeight: height } = this.history;
+    const aspect = this.rules.picture === "scale" ? 4.4 : 1;
+    let size = 29;
+    while (size > 2 && Math.floor(width / (aspect * size)) * Math.floor(height / size) < shown.length) size--;
+    this.history.style.cssText = `--height: ${size}px; --width: ${aspect * size}px`;
+    this.history.replaceChildren(...shown.map((each) => latestPicture([each], this.rules)));
   }
 
   // `earlier` is how far this trial had got before a reload.
@@ -84,21 +94,24 @@ class TrialPlugin {
     const { rules, planned, log, focus } = this;
     const seconds = () => (performance.now() - this.began) / 1000;
     const isPaced = rules.sampleSeconds !== null;
-    // A blink tells a repeated stimulus from one that stayed.
+    // A blink tells a repeated stimulus from one that stayed. A paced one ends as its sample is due.
     const blink = rules.picture === "tokens" ? 0 : Math.min(0.07, (rules.sampleSeconds ?? 1) / 5);
     const shown = planned.stimuli.slice(0, earlier?.samples ?? 0);
     // When each sample reached the screen, and how long after it was due or asked for.
     const { onsets = [], delays = [] } = earlier ?? {};
     const [restarted, absences] = [shown.length > 0, focus.losses];
-    let [ranOut, timer] = [false, null];
+    let [ranOut, isPainted, timers] = [false, true, []];
     const soFar = () => ({ trial: planned.trial, samples: shown.length, rt: seconds(), onsets, delays });
 
     return new Promise((resolve) => {
       const atDeadline = () => rules.deadline !== null && shown.length >= rules.deadline;
       const isOpen = (action) => (action === "more" ? !isPaced && !atDeadline() && !ranOut : shown.length >= rules.fewest);
+      // A paced sample counts from its onset. One that was asked for is paid for at once.
+      const seen = () => shown.length - (isPaced && !isPainted);
       const end = (response) => {
         this.act = null;
-        clearTimeout(timer);
+        timers.forEach(clearTimeout);
+        if (response) shown.length = seen();
         stopListening();
         resolve({ ...soFar(), response, shown, ran_out: ranOut, restarted, lost_focus: focus.losses > absences });
       };
@@ -109,28 +122,35 @@ class TrialPlugin {
         } else {
           shown.push(planned.stimuli[shown.length]);
           log.underWay = soFar();
+          isPainted = false;
           requestAnimationFrame(() => {
             if (!this.act) return;
-            onsets.push(rounded(seconds() + blink));
+            isPainted = true;
+            onsets.push(rounded(seconds() + (isPaced ? 0 : blink)));
             delays.push(rounded(Math.max(seconds() - due, 0)));
+            log.underWay = soFar();
           });
         }
         show();
       };
       const show = () => {
         const latest = latestPicture(shown, rules);
-        if (shown.length && !ranOut) latest.style.animation = `appear ${blink}s steps(1)`;
+        if (shown.length && !ranOut && !isPaced) latest.style.animation = `appear ${blink}s steps(1)`;
         const mustChoose = ranOut || (atDeadline() && !isPaced);
         this.draw(shown.length, latest, html("p", { class: "soft" }, mustChoose ? say("must_choose") : "\u00a0"));
-        if (this.history.classList.contains("kept")) this.history.replaceChildren(...shown.map((each) => latestPicture([each], rules)));
+        if (this.history.classList.contains("kept")) this.showHistory(shown);
         for (const [action, button] of Object.entries(this.buttons)) button.disabled = !isOpen(action);
         // Each is due by the trial's own clock, so that delays do not add up.
         const due = (shown.length + 1) * rules.sampleSeconds;
-        if (isPaced && !ranOut) timer = setTimeout(() => sample(due), 1000 * (due - seconds()));
+        if (!isPaced || ranOut) return;
+        timers = [setTimeout(() => sample(due), 1000 * (due - seconds()))];
+        const blinks = blink > 0 && shown.length > 0 && shown.length < planned.stimuli.length;
+        if (blinks) timers.push(setTimeout(() => (latest.style.opacity = 0), 1000 * (due - blink - seconds())));
       };
       this.act = (action, event) => {
         if (!isOpen(action)) return;
         if (action === "more") return sample(seconds());
+        if (seen() < rules.fewest) return;
         noteAnswer(event);
         end(action);
       };

@@ -141,7 +141,7 @@ def _read(data: Source, task: Any, options: Options) -> tuple[pd.DataFrame, list
 
 
 def _causes(trials: Any) -> Any:
-    return regret_by_trial_and_cause(trials).to_numpy()
+    return np.where(trials.unfinished[:, None], np.nan, regret_by_trial_and_cause(trials))
 
 
 def _without_empty_columns(rows: list[dict[str, Any]]) -> pd.DataFrame:
@@ -183,7 +183,8 @@ def _regret_sources(data: Dataset, lost: pd.DataFrame) -> pd.DataFrame:
     """Each subject counts once, if there are several."""
     rows = []
     for condition, (own, _) in data.parts.items():
-        units, subject = lost.iloc[own], data.labels["subject"].iloc[own]
+        units = lost.iloc[own].dropna()
+        subject = data.labels["subject"][units.index]
         if subject.nunique() > 1:
             units = units.groupby(subject).mean()
         half = stdtrit(len(units) - 1, 0.975) * units.sem()
@@ -217,8 +218,8 @@ def _assumptions(
         )
     if score["unfinished"]:
         notes.append(
-            f"{score['unfinished']:,} trials end with no choice before the deadline, so their "
-            "regret is a lower bound"
+            f"{score['unfinished']:,} trials end with no choice before the deadline, so regret "
+            "and mean samples leave them out"
         )
     if len(prepared.data) < cautions.FEWEST_TRIALS:
         notes.append(f"with only {len(prepared.data)} trials in all, the fit means little")
