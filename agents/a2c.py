@@ -16,7 +16,6 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import MaybeCallback
 
 from hetevidence_gym import progress
-from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.agents import surgery
 from hetevidence_gym.agents.base import RecurrentAlgorithm
 from hetevidence_gym.agents.batch import NONE, Batch
@@ -30,12 +29,9 @@ from hetevidence_gym.agents.settings import MAX_BUDGET, PRESETS
 from hetevidence_gym.agents.stock import fits_the_tree
 from hetevidence_gym.agents.storage import Experience
 from hetevidence_gym.agents.threads import one_thread
-from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, whole
-from hetevidence_gym.envs import native_env
-from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.task import Task
-from hetevidence_gym.tasks import AnyTask, trials_in_an_episode
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.protocol import AnyTask
 from hetevidence_gym.timing import RunningRate
 
 _GUESSED_EPISODE_STEPS = 8  # until a batch has been played
@@ -60,10 +56,9 @@ class RecurrentA2C(RecurrentAlgorithm):
         learning_curve: A dict for each update: steps, episodes, mean_return, mean_length, entropy.
             In a block, this and every setting count each trial as an episode.
         reward_scale: The critic's values are in this unit of reward.
-        reward_offset: And they are measured from this. It is 0 but in some active tasks.
+        reward_offset: And they are measured from this. It is 0 unless all payoffs have one sign.
         experience: The steps and episodes that it has learned from, over all calls of `learn`.
         task: The task last trained on, if the env has one.
-        cues: The conditions last trained on, if the env was `HetEvidenceCued-v0`.
     """
 
     _success_rate: float | None = None  # in the latest batch
@@ -75,18 +70,20 @@ class RecurrentA2C(RecurrentAlgorithm):
 
     @property
     def _tasks(self) -> list[AnyTask]:
-        return (
-            list(self.cues.conditions.values()) if self.cues else [self.task] if self.task else []
-        )
+        return list(self.task.by_condition().values()) if self.task else []
+
+    @property
+    def _trials_per_episode(self) -> int:
+        return self.task.trials_per_episode if self.task else 1
 
     @property
     def _episodes(self) -> int:
         """Conditions share most of what is learned, so each needs a part of the usual training."""
-        if self.cues is None or self.settings.episodes != PRESETS[self.preset].episodes:
+        if self.settings.episodes != PRESETS[self.preset].episodes:
             return self.settings.episodes
-        return int(self.settings.episodes * math.sqrt(len(self.cues.conditions)))
+        return int(self.settings.episodes * math.sqrt(len(self._tasks) or 1))
 
-    def for_condition(self, condition: str | Task | Mapping[str, Any]) -> Self:
+    def for_condition(self, condition: str | AnyTask | Mapping[str, Any]) -> Self:
         """A copy for the plain env, with that condition's cue built in.
 
         With a cue of numbers, `condition` may also be a Task that was never trained on.
@@ -95,21 +92,19 @@ class RecurrentA2C(RecurrentAlgorithm):
 
     def play(
         self, task: AnyTask, trials: int, seed: int, greedy: bool, most_samples: int
-    ) -> tuple[Ints, Ints, Ints, Floats] | None:
+    ) -> dict[str, Any] | None:
         """What `predict` would do, by the fast path; None if this agent cannot take it."""
         custom = (
             self.policy_class is not GruPolicy or type(self).predict is not BaseAlgorithm.predict
         )
         normalised = self.get_vec_normalize_env() or self.stored_normalisation
+        if task.trials_per_episode > 1:  # the tree cannot cut off one trial of an episode
+            return None
         if custom or normalised or "predict" in vars(self) or not fits_the_tree(self.policy):
             return None
-        if isinstance(task, BlockTask):
-            return None
-        env = native_env(task=task)
-        env.reset(seed=seed)
         self.policy.set_training_mode(False)
         with one_thread():
-            rollout = NativeRollout(env, self.policy, np.random.default_rng([seed, 4]))
+            rollout = NativeRollout(task, self.policy, np.random.default_rng([seed, 4]), seed)
             return rollout.play(trials, greedy, most_samples)
 
     def learn(
@@ -191,7 +186,7 @@ class RecurrentA2C(RecurrentAlgorithm):
             if playing_on != played_on:
                 rollout, played_on = self._rollout(rng), playing_on
             trials = self.settings.batch_for(allowance / length if by_steps else allowance)
-            episodes = -(-trials // trials_in_an_episode(self.task))
+            episodes = -(-trials // self._trials_per_episode)
             exploring = self._exploring()
             if isinstance(rollout, GeneralRollout):
                 if (batch := rollout.collect(episodes, listener, exploring)) is None:
@@ -222,11 +217,9 @@ class RecurrentA2C(RecurrentAlgorithm):
 
     def _rollout(self, rng: np.random.Generator) -> NativeRollout | GeneralRollout:
         assert self.env is not None
-        if not self.uses_native_env:
-            return GeneralRollout(self.env, self.policy, rng, isinstance(self.task, BlockTask))
-        env = native_env(**self.cues.to_dict()) if self.cues else native_env(task=self.task)
-        env.reset(seed=int(rng.integers(2**63)))
-        return NativeRollout(env, self.policy, rng)
+        if self.task is None or not self.uses_native_env:
+            return GeneralRollout(self.env, self.policy, rng, self._trials_per_episode > 1)
+        return NativeRollout(self.task, self.policy, rng, int(rng.integers(2**63)))
 
     def _exploring(self) -> Exploring:
         """Only on our own task is it known which actions sample."""
@@ -271,8 +264,8 @@ class RecurrentA2C(RecurrentAlgorithm):
 
     def _set_scale_of_rewards(self, batch: Batch) -> None:
         is_final = batch.next_node == NONE
-        # Every active trial ends with one payoff, so what they all share cannot change the policy.
-        if isinstance(self.task, ActiveTask) and self.settings.gamma == 1 and is_final.any():
+        # Every trial of ours ends with one payoff, so what they all share cannot change the policy.
+        if self.task and self.settings.gamma == 1 and is_final.any():
             payoffs = batch.reward[is_final]
             self.reward_offset = float(np.clip(0, payoffs.min(), payoffs.max()))
         self.reward_scale = float(np.abs(batch.reward - self.reward_offset * is_final).max()) or 1.0
@@ -304,8 +297,8 @@ class RecurrentA2C(RecurrentAlgorithm):
             {
                 "steps": steps,
                 "episodes": self._episode_num,
-                "mean_return": float(returns.mean()) / trials_in_an_episode(self.task),
-                "mean_length": float(lengths.mean()) / trials_in_an_episode(self.task),
+                "mean_return": float(returns.mean()) / self._trials_per_episode,
+                "mean_length": float(lengths.mean()) / self._trials_per_episode,
                 "entropy": entropy,
             }
         )
@@ -323,7 +316,7 @@ class RecurrentA2C(RecurrentAlgorithm):
         seconds = max((time.time_ns() - self.start_time) / 1e9, 1e-9)
         steps = self.num_timesteps - self._num_timesteps_at_start
         for latest in self.learning_curve[-1:]:
-            trials = trials_in_an_episode(self.task)
+            trials = self._trials_per_episode
             self.logger.record("rollout/ep_rew_mean", latest["mean_return"] * trials)
             self.logger.record("rollout/ep_len_mean", latest["mean_length"] * trials)
             self.logger.record("train/entropy_loss", -latest["entropy"])

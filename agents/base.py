@@ -25,8 +25,8 @@ from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.agents.vec_env import HetEvidenceVecEnv, is_plain
 from hetevidence_gym.checks import InputError, known_keys, seed_value
 from hetevidence_gym.cues import Cues
-from hetevidence_gym.envs import VECTOR_ENVS
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.protocol import AnyTask
+from hetevidence_gym.vector import HetEvidenceVectorEnv
 
 _SETTINGS = [each.name for each in fields(Settings)]
 _SB3_ARGUMENTS = [
@@ -92,7 +92,6 @@ class RecurrentAlgorithm(BaseAlgorithm):
         self.experience = Experience()
         self.reward_scale, self.reward_offset = 1.0, 0.0
         self.task: AnyTask | None = None
-        self.cues: Cues | None = None
         # How its observations were normalised before it was saved, for `evaluate` and `replay`.
         self.stored_normalisation: Normalisation | None = None
         self._plain = False
@@ -108,6 +107,11 @@ class RecurrentAlgorithm(BaseAlgorithm):
             self.env.action_space,
         )
         self._setup_model()
+
+    @property
+    def cues(self) -> Cues | None:
+        """Its task, if that cues several conditions."""
+        return self.task if isinstance(self.task, Cues) else None
 
     def __getattr__(self, name: str) -> Any:
         """Each setting is an attribute, as SB3's hyperparameters are."""
@@ -154,9 +158,9 @@ class RecurrentAlgorithm(BaseAlgorithm):
 
     def _attach(self, env: Any) -> None:
         env = maybe_make_env(env, self.verbose)
-        if type(env) in VECTOR_ENVS:
+        if type(env) is HetEvidenceVectorEnv:
             limit = env.max_episode_steps
-            env = HetEvidenceVecEnv(env.num_envs, max_episode_steps=limit, **env.arguments())
+            env = HetEvidenceVecEnv(env.num_envs, max_episode_steps=limit, task=env.task)
         elif env is None or isinstance(env, gym.vector.VectorEnv):
             raise InputError(
                 f"env must be a Gymnasium env, an SB3 VecEnv or an unwrapped HetEvidence-v0 from "
@@ -177,17 +181,13 @@ class RecurrentAlgorithm(BaseAlgorithm):
         self.env, self.n_envs, self._last_obs = wrapped, wrapped.num_envs, None
         self._vec_normalize_env = unwrap_vec_normalize(wrapped)
         self._plain = is_plain(env)
-        before = self.task, self.cues
+        before = self.task
         task = wrapped.get_attr("task")[0] if wrapped.has_attr("task") else None
         self.task = task if isinstance(task, AnyTask) else None
-        cues = wrapped.get_attr("cues")[0] if wrapped.has_attr("cues") else None
-        self.cues = cues if isinstance(cues, Cues) else None
-        self.experience = self._worth_here(self.experience, *before)
+        self.experience = self._worth_here(self.experience, before)
 
-    def _worth_here(
-        self, experience: Experience, task: AnyTask | None, cues: Cues | None
-    ) -> Experience:
-        if (task, cues) == (self.task, self.cues):
+    def _worth_here(self, experience: Experience, task: AnyTask | None) -> Experience:
+        if task == self.task:
             return experience
         return Experience(*(round(_WORTH_ON_ANOTHER_TASK * each) for each in experience))
 
@@ -236,7 +236,6 @@ class RecurrentAlgorithm(BaseAlgorithm):
         self.policy.optimise_added_parameters()
         return StoredAgent(
             task=self.task,
-            cues=self.cues,
             preset=self.preset,
             settings=self.settings,
             seed=self.seed,
@@ -322,7 +321,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
     def _restore(
         self, stored: StoredAgent, prepare: Callable[[GruPolicy], object] | None = None
     ) -> None:
-        self.task, self.cues, self.learning_curve = stored.task, stored.cues, stored.learning_curve
+        self.task, self.learning_curve = stored.task, stored.learning_curve
         self.num_timesteps, self._episode_num = stored.steps, stored.episodes
         self._n_updates, self.stored_normalisation = stored.updates, stored.normalisation
         self._setup_model()
@@ -342,7 +341,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
     def _parameters_from(self, stored: StoredAgent) -> dict[str, Any]:
         self.policy.optimise_added_parameters()
         optimizer = self.policy.optimizer.state_dict() | {"state": stored.optimizer_state}
-        history = _history(stored, self._worth_here(stored.experience, stored.task, stored.cues))
+        history = _history(stored, self._worth_here(stored.experience, stored.task))
         return {"policy": stored.weights, "policy.optimizer": optimizer, "history": history}
 
     def get_parameters(self) -> dict[str, dict[str, Any]]:

@@ -18,8 +18,8 @@ from hetevidence_gym.actions import Actions
 from hetevidence_gym.agents.batch import NONE, Batch
 from hetevidence_gym.agents.settings import Settings
 from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.protocol import AnyTask
 from hetevidence_gym.task import Task
-from hetevidence_gym.tasks import AnyTask
 
 
 @dataclass(frozen=True)

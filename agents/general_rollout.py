@@ -77,7 +77,7 @@ class GeneralRollout:
             self._observations: Any = env.reset()
             self._to_force = exploring.forced_samples(self._rng, env.num_envs)
             opening = zip(self._observations, self._to_force, strict=True)
-            self._running = [_Episode([seen.copy()], forced) for seen, forced in opening]
+            self._running = [_Episode([np.array(seen)], forced) for seen, forced in opening]
             self._hidden = torch.zeros(env.num_envs, policy.state_size, device=policy.device)
         with torch.no_grad():
             features, noise = self._features(self._observations), self._noise(env.num_envs)

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
-from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.blocks.task import BlockTask
+from hetevidence_gym.actions import MAX_DEADLINE
 from hetevidence_gym.checks import flag, known_keys, one_of, real, whole
-from hetevidence_gym.task import MAX_DEADLINE
+from hetevidence_gym.protocol import AnyTask
 
 MAX_BATCH_EPISODES = 65_536
 MAX_UNITS = 1_024
@@ -202,12 +201,10 @@ EARLIER_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
-def preset_for(preset: str, task: object) -> str:
-    if preset == "default" and isinstance(task, ActiveTask):
-        return "active"
-    if preset == "default" and isinstance(task, BlockTask):
-        return "blocks"
-    return preset
+def preset_for(preset: str, task: AnyTask | None) -> str:
+    if preset != "default" or task is None:
+        return preset
+    return next(iter(task.by_condition().values())).kind.preset
 
 
 def settings_from(preset: str, changes: Mapping[str, Any], release: str | None = None) -> Settings:

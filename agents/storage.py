@@ -22,10 +22,9 @@ from hetevidence_gym import __version__
 from hetevidence_gym.agents.normalisation import Normalisation
 from hetevidence_gym.agents.settings import PRESETS, UNAIDED, Settings
 from hetevidence_gym.checks import InputError, one_of, path_value
-from hetevidence_gym.cues import Cues
 from hetevidence_gym.files import Files, write_file
 from hetevidence_gym.formats import Format, Record
-from hetevidence_gym.tasks import AnyTask, any_task_from_dict
+from hetevidence_gym.protocol import AnyTask, task_from
 
 Location = str | Path | io.BufferedIOBase
 
@@ -49,7 +48,8 @@ def _from_version_4(record: Record) -> Record:
     """Its weights hold whatever `sharpening` did to them, so it acts as it did."""
     settings = {name: each for name, each in record["settings"].items() if name != "sharpening"}
     experience = {"steps": record["steps"], "episodes": record["episodes"]}
-    return record | {"settings": settings, "experience": experience}
+    task = record["task"] or record["cues"]
+    return record | {"task": task, "settings": settings, "experience": experience}
 
 
 FORMAT = Format("agent", (_from_version_1, _from_version_2, _from_version_3, _from_version_4))
@@ -72,7 +72,6 @@ class Experience(NamedTuple):
 @dataclass(frozen=True)
 class StoredAgent:
     task: AnyTask | None
-    cues: Cues | None
     preset: str
     settings: Settings
     seed: int | None
@@ -106,7 +105,6 @@ class StoredAgent:
         plain_kwargs, custom = _split_policy_kwargs(self.policy_kwargs)
         record = {
             "task": None if self.task is None else self.task.to_dict(),
-            "cues": None if self.cues is None else self.cues.to_dict(),
             "preset": self.preset,
             "settings": asdict(self.settings),
             "seed": self.seed,
@@ -139,8 +137,7 @@ class StoredAgent:
                 index, name = key.split(".", 1)
                 optimizer_state.setdefault(int(index), {})[name] = value.clone()
             return cls(
-                task=None if record["task"] is None else any_task_from_dict(record["task"]),
-                cues=None if record["cues"] is None else Cues.of(**record["cues"]),
+                task=None if record["task"] is None else task_from(record["task"]),
                 preset=one_of("preset", record["preset"], PRESETS),
                 settings=Settings(**record["settings"]),
                 seed=record["seed"],

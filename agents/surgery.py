@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hetevidence_gym.agents.base import RecurrentAlgorithm
 from hetevidence_gym.agents.stock import is_plain_cell
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.task import Task
+from hetevidence_gym.protocol import AnyTask
 
 Agent = TypeVar("Agent", bound=RecurrentAlgorithm)
 
@@ -39,7 +39,7 @@ def _copy(agent: Agent, **changes: Any) -> Agent:
     return twin
 
 
-def with_cue_built_in(agent: Agent, condition: str | Task | Mapping[str, Any]) -> Agent:
+def with_cue_built_in(agent: Agent, condition: str | AnyTask | Mapping[str, Any]) -> Agent:
     """A constant input is a bias."""
     if agent.cues is None:
         raise InputError("for_condition needs an agent that was trained on HetEvidenceCued-v0")
@@ -52,8 +52,8 @@ def with_cue_built_in(agent: Agent, condition: str | Task | Mapping[str, Any]) -
     from_stimulus, from_cue = inputs.split([inputs.shape[1] - len(cue), len(cue)], dim=1)
     weights[f"{name}.bias_ih_l0"] = bias + from_cue @ inputs.new_tensor(cue)
     weights[f"{name}.weight_ih_l0"] = from_stimulus
-    space = task.source.observation_space()
-    return _copy(agent, task=task, cues=None, observation_space=space, weights=weights)
+    space = task.observation_space()
+    return _copy(agent, task=task, observation_space=space, weights=weights)
 
 
 @torch.no_grad()

@@ -12,8 +12,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.envs import SCALAR_ENVS, native_env
-from hetevidence_gym.vector import NativeVectorEnv
+from hetevidence_gym.env import HetEvidenceEnv
+from hetevidence_gym.vector import HetEvidenceVectorEnv
 from hetevidence_gym.wrappers import vector_form_of
 
 
@@ -67,7 +67,7 @@ class HetEvidenceVecEnv(VecEnv):
     def __init__(
         self, num_envs: int = 1, wrappers: Sequence[Callable[..., Any]] = (), **arguments: Any
     ) -> None:
-        self.native: NativeVectorEnv = native_env(num_envs, AutoresetMode.SAME_STEP, **arguments)
+        self.native = HetEvidenceVectorEnv(num_envs, AutoresetMode.SAME_STEP, **arguments)
         self.outer: VectorEnv = self.native
         for wrapper in wrappers:
             self.outer = _wrapped(self.outer, wrapper)
@@ -127,7 +127,7 @@ def is_plain(env: Any) -> bool:
         return env.native.max_episode_steps is None and env.outer is env.native
     while type(env) in (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker):
         env = env.env
-    return type(env) in SCALAR_ENVS
+    return type(env) is HetEvidenceEnv
 
 
 def _rows(info: dict[str, Any], slots: NDArray[np.intp]) -> list[dict[str, Any]]:

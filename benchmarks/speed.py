@@ -23,12 +23,12 @@ from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.agents.callbacks import BatchCallback
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.experiments import evaluate
-from hetevidence_gym.experiments.leaderboard.entrants import LEARNERS
+from hetevidence_gym.experiments.suite.peers import LEARNERS
 from hetevidence_gym.normative import solve
 
 ID, TASK, GOAL = "HetEvidence-v0", Task(cost=0.01), 0.002
 PPO = LEARNERS["RecurrentPPO"]
-# The candidate of tune_peers.py that learns this one task best. The leaderboard's has more steps/s.
+# The candidate of tune_peers.py that learns this one task best. The contest's has more steps/s.
 _RACING = {
     "gae_lambda": 0.8,
     "batch_size": 1_024,

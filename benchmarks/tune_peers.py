@@ -1,9 +1,9 @@
-"""The random search behind the settings of the leaderboard's stock agents.
+"""The random search behind the settings of the stock agents.
 
 python benchmarks/tune_peers.py [--only NAME ...] [--workers N]
 
 Each peer gets 16 candidates on the first task, and the best 4 go on to the other two. The winner
-has the lowest mean of sampled and greedy regret. The leaderboard's default seeds are not used.
+has the lowest mean of sampled and greedy regret. The contest's seeds are not used.
 """
 
 import argparse
@@ -13,10 +13,10 @@ from dataclasses import replace
 from functools import partial
 
 import pandas as pd
+from contest import TASKS, train_and_score
 
-from hetevidence_gym.experiments.leaderboard.contest import train_and_score
-from hetevidence_gym.experiments.leaderboard.entrants import LEARNERS, TASKS
 from hetevidence_gym.experiments.processes import available_cores, call_all
+from hetevidence_gym.experiments.suite.peers import LEARNERS
 
 CANDIDATES, FINALISTS, STEPS, TRIALS, FIRST_SEED = 16, 4, 150_000, 4_000, 100
 

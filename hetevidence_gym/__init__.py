@@ -1,17 +1,16 @@
 """When should an agent stop gathering evidence of uneven quality? Importing registers the env."""
 
-from hetevidence_gym import interrupts as _interrupts  # noqa: F401
-
-# isort: split
 from pathlib import Path as _Path
 
 import gymnasium as _gymnasium
 
 from hetevidence_gym import suite
+from hetevidence_gym.actions import CHOOSE_A, CHOOSE_B, SAMPLE
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task
+from hetevidence_gym.cues import Cues
+from hetevidence_gym.task import Task
 
 __version__ = "0.3.0"
 __all__ = [
@@ -20,6 +19,7 @@ __all__ = [
     "SAMPLE",
     "ActiveTask",
     "BlockTask",
+    "Cues",
     "InputError",
     "Task",
     "suite",
@@ -29,24 +29,11 @@ __all__ = [
 if not (_Path(__file__).parent / "agents").is_dir():
     __path__.append(str(_Path(__file__).parent.parent))
 
-_gymnasium.register(
-    "HetEvidence-v0",
-    entry_point="hetevidence_gym.env:HetEvidenceEnv",
-    vector_entry_point="hetevidence_gym.vector:HetEvidenceVectorEnv",
-)
-_gymnasium.register(
-    "HetEvidenceCued-v0",
-    entry_point="hetevidence_gym.cued_env:HetEvidenceCuedEnv",
-    vector_entry_point="hetevidence_gym.cued_env:HetEvidenceCuedVectorEnv",
-)
-_gymnasium.register(
-    "HetEvidenceActive-v0",
-    entry_point="hetevidence_gym.active.env:HetEvidenceActiveEnv",
-    vector_entry_point="hetevidence_gym.active.env:HetEvidenceActiveVectorEnv",
-)
-_gymnasium.register(
-    "HetEvidenceBlocks-v0",
-    entry_point="hetevidence_gym.blocks.env:HetEvidenceBlocksEnv",
-    vector_entry_point="hetevidence_gym.blocks.env:HetEvidenceBlocksVectorEnv",
-)
+for _name, _kind in {"": None, "Cued": "cued", "Active": "active", "Blocks": "blocks"}.items():
+    _gymnasium.register(
+        f"HetEvidence{_name}-v0",
+        entry_point="hetevidence_gym.env:HetEvidenceEnv",
+        vector_entry_point="hetevidence_gym.vector:HetEvidenceVectorEnv",
+        kwargs={"kind": _kind} if _kind else {},
+    )
 suite.register()

@@ -1,4 +1,4 @@
-"""What can be done in a trial. The envs, the agent and the evaluator ask a task for this."""
+"""What can be done in a trial, and how often."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 
 NO_CHOICE = -1
+CHOOSE_A, CHOOSE_B, SAMPLE = 0, 1, 2  # with two choices and one source
+MAX_DEADLINE = 1_000
+# A safety cap on endless sampling: the trial is truncated, not terminated.
+SAMPLE_CAP = 2 * MAX_DEADLINE
 
 
 @dataclass(frozen=True)

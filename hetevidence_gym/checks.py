@@ -16,6 +16,10 @@ class InputError(ValueError):
     """An argument, file or folder that cannot be used. The message names it and says why."""
 
 
+class UnknownKeyError(InputError):
+    key: object = None
+
+
 def real(name: str, value: object, low: float, high: float) -> float:
     """`value` as a float within [low, high]."""
     if isinstance(value, bool) or not isinstance(value, _Number):
@@ -75,4 +79,6 @@ def known_keys(what: str, keys: Iterable[object], known: Collection[str]) -> Non
         if key not in known:
             near = difflib.get_close_matches(str(key), known, n=1)
             hint = f"Did you mean {near[0]!r}?" if near else f"Known: {', '.join(known)}."
-            raise InputError(f"unknown {what} {key!r}. {hint}")
+            error = UnknownKeyError(f"unknown {what} {key!r}. {hint}")
+            error.key = key
+            raise error

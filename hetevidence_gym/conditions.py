@@ -1,15 +1,14 @@
 """Conditions are named Tasks. One TOML form describes them for every command."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from hetevidence_gym.checks import InputError, known_keys
+from hetevidence_gym.protocol import AnyTask, task_from
 from hetevidence_gym.task import Task, require_task
-from hetevidence_gym.tasks import AnyTask, any_task_from_dict, require_one_kind
 
-ONLY_CONDITION = "all"
 MAX_CONDITIONS = 1_000
 MAX_FILE_BYTES = 2**20
 Conditions = dict[str, Task]
@@ -32,11 +31,16 @@ def as_any_conditions(conditions: object) -> dict[str, Any]:
     tasks = {}
     for name, task in conditions.items():
         try:
-            tasks[str(name)] = task if isinstance(task, AnyTask) else any_task_from_dict(task)
+            tasks[str(name)] = task_from(task)
         except InputError as error:
             raise InputError(f"{error} (in the condition {name!r})") from None
     require_one_kind(tasks.values())
     return tasks
+
+
+def require_one_kind(tasks: Collection[AnyTask]) -> None:
+    if len(kinds := sorted({task.kind.name for task in tasks})) > 1:
+        raise InputError(f"the conditions must all be of one kind, but are {' and '.join(kinds)}")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -54,7 +58,8 @@ def toml_table(parent: Mapping[str, Any], key: str) -> dict[str, Any]:
     """TOML has no null, so "none" stands for it."""
     if not isinstance(table := parent.get(key, {}), dict):
         raise InputError(f"{key} must be a table, got {table!r}")
-    return {name: None if value == "none" else value for name, value in table.items()}
+    inner = {name: toml_table(table, name) for name in table if isinstance(table[name], dict)}
+    return {name: None if value == "none" else value for name, value in table.items()} | inner
 
 
 def listed_conditions(description: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -96,7 +101,7 @@ def read_any_design(path: Path, changes: Mapping[str, Any]) -> tuple[Any, dict[s
         )
         shared, effects = toml_table(design, "task") | dict(changes), toml_table(design, "effects")
         if "conditions" not in design:
-            return any_task_from_dict(shared), effects
+            return task_from(shared), effects
         tasks: dict[str, Any] = {}
         for condition in listed_conditions(design):
             known_keys("key of a condition", condition, ("name", "task", "agent"))

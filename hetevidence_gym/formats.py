@@ -61,8 +61,11 @@ class Format:
         if (sealed or "checksum" in record) and record.pop("checksum", "") != fingerprint(record):
             raise DamagedError(f"{where} is damaged or was edited")
         try:
-            for upgrade in self.upgraders[version - 1 :]:
-                record = upgrade(record)
+            return self.upgraded(record)
         except (KeyError, TypeError) as error:
             raise DamagedError(f"{where} is damaged: {error} is missing or misshapen") from error
+
+    def upgraded(self, record: Record) -> Record:
+        for upgrade in self.upgraders[int(record["format_version"]) - 1 :]:
+            record = upgrade(record)
         return record

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hetevidence_gym.evidence import Floats
-from hetevidence_gym.task import Task
+from hetevidence_gym.evidence import Evidence, Floats
 
 RENDER_MODES = ("ansi", "rgb_array")
 
@@ -16,13 +15,13 @@ _TARGET_COLOURS = ((0, 114, 178), (213, 94, 0))
 
 
 def render_trial(
-    mode: str, task: Task, stimuli: Sequence[float], samples: int, outcome: Mapping[str, Any]
+    mode: str, source: Evidence, stimuli: Sequence[float], samples: int, outcome: Mapping[str, Any]
 ) -> str | NDArray[np.uint8]:
     path = np.zeros(len(stimuli))
     for step, stimulus in enumerate(np.array(stimuli)):
-        path[step] = task.source.advance(path[step - 1] if step else 0.0, stimulus, step)
+        path[step] = source.advance(path[step - 1] if step else 0.0, stimulus, step)
     if mode == "rgb_array":
-        return _picture(path, task.deadline, outcome)
+        return _picture(path, source.task.deadline, outcome)
     shown = " ".join(f"{stimulus:.3g}" for stimulus in stimuli) or "none"
     text = f"samples {samples} | stimuli {shown} | evidence {path[-1:].sum():+.2f} log10"
     if outcome:

@@ -8,8 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from hetevidence_gym.task import ACTIVE_KEYS, BLOCK_KEYS
-from hetevidence_gym.tasks import AnyTask, any_task_from_dict
+from hetevidence_gym.protocol import AnyTask, task_from
 
 VERSION = 1
 LEVELS = ("easy", "hard")
@@ -69,24 +68,15 @@ class SuiteEnv:
 
     @property
     def task(self) -> AnyTask:
-        return any_task_from_dict(self.arguments)
+        return task_from(self.arguments)
 
 
 ENVS = {env.name: env for env in (SuiteEnv(each, level) for each in ABILITIES for level in LEVELS)}
 
 
 def register() -> None:
-    """Each is one of the package's envs, with set arguments."""
+    """Each is the package's env, with set arguments."""
+    base = gym.spec("HetEvidence-v0")
     for env in ENVS.values():
-        if ACTIVE_KEYS & env.arguments.keys():
-            base = gym.spec("HetEvidenceActive-v0")
-        elif BLOCK_KEYS & env.arguments.keys():
-            base = gym.spec("HetEvidenceBlocks-v0")
-        else:
-            base = gym.spec("HetEvidence-v0")
-        gym.register(
-            env.id,
-            base.entry_point,
-            vector_entry_point=base.vector_entry_point,
-            kwargs=env.arguments,
-        )
+        points = {"entry_point": base.entry_point, "vector_entry_point": base.vector_entry_point}
+        gym.register(env.id, kwargs=env.arguments, **points)  # type: ignore[arg-type]

@@ -1,18 +1,18 @@
-"""The one description of the problem. The envs, the solver and the analyses all read it."""
+"""The plain task: two choices, and one source of samples."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, wraps
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from hetevidence_gym.actions import NO_CHOICE as NO_CHOICE
-from hetevidence_gym.actions import Actions
-from hetevidence_gym.checks import InputError, is_list, known_keys, one_of, real, reals, whole
+from hetevidence_gym.actions import MAX_DEADLINE, SAMPLE, Actions
+from hetevidence_gym.checks import InputError, is_list, one_of, real, reals, whole
+from hetevidence_gym.describing import value_text
+from hetevidence_gym.dynamics import EvidenceTracker, TwoChoiceDynamics
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.evidence.source import (
     MAX_HAZARD,
@@ -20,24 +20,14 @@ from hetevidence_gym.evidence.source import (
     build_evidence,
     checked_description,
 )
-from hetevidence_gym.limits import MAX_DEADLINE as MAX_DEADLINE
-from hetevidence_gym.limits import SAMPLE_CAP as SAMPLE_CAP
+from hetevidence_gym.protocol import AnyTask, Kind, kind_of, require_any_task
 from hetevidence_gym.timing import checked_timing
-
-CHOOSE_A, CHOOSE_B, SAMPLE = 0, 1, 2
 
 MAX_DIFFICULTIES = 32
 MAX_SCALE = 100.0
 MAX_PAYOFF = 1e9
-ACTIVE_KEYS = {"payoffs", "sources", "family"}  # any of these makes a description an ActiveTask's
-BLOCK_KEYS = {"priors", "switch", "trials"}  # and any of these a BlockTask's
-ONLY_SINGLE_TRIALS = (
-    "this needs a Task, whose trials are independent. A BlockTask works with HetEvidenceBlocks-v0, "
-    "solve, train, evaluate, sweep and report"
-)
-ONLY_TWO_CHOICES = (
-    "this needs a Task, with two choices and one source. An ActiveTask works with "
-    "HetEvidenceActive-v0, solve, train, evaluate, sweep, report and fit"
+_NOT_A_PLAIN_TASK = (
+    "this needs a Task, with two choices, one source and independent trials; got one of the kind {}"
 )
 
 _Class = TypeVar("_Class")
@@ -69,7 +59,7 @@ def _remembering_what_was_given(cls: type[_Class]) -> type[_Class]:
 
 @_remembering_what_was_given
 @dataclass(frozen=True)
-class Task:
+class Task(AnyTask):
     """A hidden target, A or B, and the price and quality of the samples that reveal it.
 
     Args:
@@ -110,6 +100,15 @@ class Task:
     hazard: float = 0.0
 
     actions: ClassVar[Actions] = Actions(("A", "B"), ("sample",))
+    kind: ClassVar[Kind] = Kind(
+        "plain",
+        keys=(),
+        dynamics=TwoChoiceDynamics,
+        tracker=EvidenceTracker,
+        solver="hetevidence_gym.normative.solution:Solution",
+        trials="hetevidence_gym.experiments.trials.table:Trials",
+        report="hetevidence_gym.experiments.reports.two_choices:TwoChoiceLayout",
+    )
 
     def __post_init__(self) -> None:
         evidence = checked_description(self.evidence)
@@ -160,38 +159,30 @@ class Task:
             vars(self)["timing"] = FrozenDict(timing)
 
     @classmethod
-    def from_dict(cls, arguments: Mapping[str, Any]) -> "Task":
+    def from_dict(cls, arguments: Mapping[str, Any]) -> Self:
         if not isinstance(arguments, Mapping):
             raise InputError(f"a task's arguments must be a dict, got {arguments!r}")
-        if ACTIVE_KEYS & arguments.keys():
-            raise InputError(ONLY_TWO_CHOICES)
-        if BLOCK_KEYS & arguments.keys():
-            raise InputError(f"{min(BLOCK_KEYS & arguments.keys())}: {ONLY_SINGLE_TRIALS}")
-        known_keys("task argument", arguments, [field.name for field in fields(cls)])
-        return cls(**arguments)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The arguments as JSON would hold them, ready for `gym.make` or `from_dict`."""
-        return dict(json.loads(self._json))
-
-    @cached_property
-    def _json(self) -> str:
-        return json.dumps({f.name: getattr(self, f.name) for f in fields(self)})
-
-    def __hash__(self) -> int:
-        return hash(self._json)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Task.from_dict, (self.given(),)
+        if (other := kind_of(arguments).kind) is not cls.kind:
+            marks = min(set(other.keys) & set(arguments))
+            raise InputError(f"{marks}: {_NOT_A_PLAIN_TASK.format(other.name)}")
+        return super().from_dict(arguments)
 
     @property
     def assumed(self) -> list[str]:
-        """The arguments that were not given, and so took their defaults."""
         return [each.name for each in fields(self) if each.name not in vars(self)["_given"]]
 
-    def given(self) -> dict[str, Any]:
-        """`to_dict` without the `assumed` arguments."""
-        return {name: each for name, each in self.to_dict().items() if name not in self.assumed}
+    def described(self, assumed: Collection[str] | None = None, omit: Collection[str] = ()) -> str:
+        """In one line, with what was `assumed` marked."""
+        assumed = self.assumed if assumed is None else assumed
+        parts = {name: f"{name} {value_text(value)}" for name, value in self.to_dict().items()}
+        if self.deadline is None and "at_deadline" in assumed and "deadline" not in omit:
+            del parts["at_deadline"]
+        unused = {"min_samples", "timing", "hazard", *["deadline"] * bool(self.source.deadline)}
+        omit = {*omit, *unused.intersection(assumed)}
+        parts = {name: text for name, text in parts.items() if name not in omit}
+        given = ", ".join(text for name, text in parts.items() if name not in assumed)
+        rest = ", ".join(text for name, text in parts.items() if name in assumed)
+        return "; ".join(filter(None, (given, rest and f"assumed by default: {rest}")))
 
     @cached_property
     def source(self) -> Evidence:
@@ -204,8 +195,11 @@ class Task:
     def observe(self, stimulus: Any, shown: Any) -> Any:
         return self.source.observe(stimulus, shown)
 
-    def is_right(self, choice: Any, target: Any) -> Any:
-        return (choice == target) & (choice != NO_CHOICE)
+    def cost_of(self, step: Any, stimulus: Any) -> Floats:
+        return self.cost_at(step)
+
+    def pay_for(self, choice: Any, target: Any) -> Floats:
+        return self.payoffs[choice, target]
 
     @property
     def stake(self) -> float:
@@ -249,10 +243,6 @@ class Task:
         """The strength of that sample; 0 from the deadline on."""
         return _at(self.strength, step) * self.shows_at(step)
 
-    def shows_at(self, step: ArrayLike) -> Any:
-        """Whether that sample shows a stimulus."""
-        return np.asarray(step) < (np.inf if self.deadline is None else self.deadline)
-
     def times_out_at(self, step: ArrayLike) -> Any:
         """Whether asking for that sample ends the trial."""
         return ~self.shows_at(step) & (self.at_deadline == "timeout")
@@ -266,10 +256,6 @@ class Task:
         asks = (action == SAMPLE) | (np.asarray(step) < self.min_samples)
         return asks & ~self.times_out_at(step)
 
-    def payoff(self, p_correct: Any) -> Any:
-        """Expected pay with this chance of being right, for either side. See also `payoffs`."""
-        return p_correct * self.stake + float(self.payoffs[[0, 1], [1, 0]].mean())
-
     def seconds(self, samples: Any, p_error: Any = None) -> Any:
         """What a timed trial's samples take and, given the chance of an error, its end too."""
         if self.timing is None:
@@ -282,22 +268,11 @@ class Task:
         return taken + self.timing["between"] + waits
 
 
-def task_from(task: Task | Mapping[str, Any] | None, changes: Mapping[str, Any]) -> Task:
-    """An env's task: `task`, which a stored spec holds as a dict, with any other arguments."""
-    if isinstance(task, Task):
-        return Task.from_dict(task.given() | dict(changes)) if changes else task
-    if task is not None and not isinstance(task, Mapping):
-        require_task(task)
-    return Task.from_dict({**(task or {}), **changes})
-
-
 def require_task(task: object) -> None:
-    if hasattr(task, "sources"):
-        raise InputError(ONLY_TWO_CHOICES)
-    if hasattr(task, "priors"):
-        raise InputError(ONLY_SINGLE_TRIALS)
+    """For what makes sense only with two choices and one source."""
+    require_any_task(task)
     if not isinstance(task, Task):
-        raise InputError(f"task must be a Task, such as env.unwrapped.task; got {task!r}")
+        raise InputError(_NOT_A_PLAIN_TASK.format(task.kind.name))  # type: ignore[attr-defined]
 
 
 def _by_side(name: str, value: object, low: float) -> float | Mapping[str, float]:

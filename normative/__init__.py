@@ -7,6 +7,7 @@ from hetevidence_gym.normative.behaviour import Behaviour
 from hetevidence_gym.normative.belief import Belief
 from hetevidence_gym.normative.bellman import ConvergenceError
 from hetevidence_gym.normative.blocks import BlockSolution
+from hetevidence_gym.normative.optimum import Optimum, Policy
 from hetevidence_gym.normative.references import Sprt, best_constant_bound, best_fixed_samples
 from hetevidence_gym.normative.rules import BoundRule, FixedSamples, Rule
 from hetevidence_gym.normative.solution import Bounds, Solution
@@ -26,6 +27,8 @@ __all__ = [
     "InTurn",
     "Msprt",
     "OneStepValue",
+    "Optimum",
+    "Policy",
     "Rule",
     "Solution",
     "Sprt",

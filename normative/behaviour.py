@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hetevidence_gym.actions import SAMPLE
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.normative.belief import Belief
 from hetevidence_gym.normative.bellman import MAX_BACKUPS, ConvergenceError
 from hetevidence_gym.normative.grid import Grid
-from hetevidence_gym.task import SAMPLE, Task
+from hetevidence_gym.task import Task
 
 _NEGLIGIBLE_MASS, _NEGLIGIBLE_OFF_LATTICE = 1e-13, 1e-10
 _MOST_SETTLED_STEPS = 200_000

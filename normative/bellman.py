@@ -21,13 +21,12 @@ from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.normative.belief import Belief
 from hetevidence_gym.normative.grid import Grid
+from hetevidence_gym.normative.optimum import TIE
 from hetevidence_gym.normative.prices import Prices
 from hetevidence_gym.task import Task
 
 MAX_BACKUPS = 20_000
 MAX_STORED_POINTS = 50_000_000
-# Sampling must gain this share of the stake; a tie goes to stopping.
-TIE = 1e-12
 _SETTLED, _SETTLED_OFF_LATTICE = 1e-13, 1e-8
 # Beyond these odds a soft policy's premium is taken to be flat.
 _SOFT_WINDOW_LOG10_ODDS = 7.0

@@ -6,7 +6,6 @@ be done is to filter the prior over past targets, and to play each trial's own o
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +13,10 @@ from scipy.special import expit, logit
 
 from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.describing import notebook_html, task_text
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.normative.bellman import require_optimum
+from hetevidence_gym.normative.optimum import Optimum
 from hetevidence_gym.normative.prices import Prices
-from hetevidence_gym.normative.rules import actions_by
-from hetevidence_gym.normative.solution import Solution, greedy_chances, solve_two_choices
+from hetevidence_gym.normative.solution import Solution
 
 _FIRST_PRIORS, _MOST_PRIORS = 49, 150
 _MOST_BYTES = 10**9  # of all the trial's solutions
@@ -41,36 +38,24 @@ def _room_below_chords(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     return x[:-1] + widths * share.clip(0.05, 0.95), widths * share * left
 
 
-def require_solvable(task: BlockTask) -> None:
-    if task.trial.hazard:
-        raise InputError(
-            "a block with a hazard cannot be solved: the target that is shown then depends on "
-            "how long the trial ran, so sampling would change what is learned"
-        )
-    if task.timing is not None:
-        raise InputError("a block with timing cannot be solved; give samples a cost instead")
-    require_optimum(task.trial)
-
-
-class BlockSolution:
+class BlockSolution(Optimum):
     """Made by `solve`. Values are a trial's, and `prior_b` is the ideal learner's in that trial.
 
     A trial is solved at up to 150 priors, placed where its value bends. Between them, values are
     interpolated.
     """
 
-    rate = None
     mean_seconds = None
 
     def __init__(self, task: BlockTask) -> None:
-        require_solvable(task)
-        self.task = task
+        self.require_solvable(task)
+        super().__init__(task)
         wanted = expit(np.linspace(logit(min(task.priors)), logit(max(task.priors)), _FIRST_PRIORS))
         solved: dict[float, Solution] = {}
         most, size = _MOST_PRIORS, 0
         while len(wanted):
             for prior in wanted:
-                solved[prior] = solution = solve_two_choices(task.trial_with(prior), 0.0)
+                solved[prior] = solution = Solution.of(task.trial_with(prior), 0.0)
                 size = max(size, solution.shrink(_MOST_BYTES // _MOST_PRIORS))
                 if (most := min(_MOST_PRIORS, _MOST_BYTES // size)) < _FIRST_PRIORS:
                     raise InputError(
@@ -84,22 +69,32 @@ class BlockSolution:
             wanted = places[worst[self._sags[worst] > _TOLERANCE * task.stake]]
         self._solutions = [solved[prior] for prior in self._priors]
 
-    def __repr__(self) -> str:
-        return f"<BlockSolution: {task_text(self.task)}>"
+    @classmethod
+    def require_solvable(cls, task: BlockTask) -> None:
+        if task.trial.hazard:
+            raise InputError(
+                "a block with a hazard cannot be solved: the target that is shown then depends on "
+                "how long the trial ran, so sampling would change what is learned"
+            )
+        if task.timing is not None:
+            raise InputError("a block with timing cannot be solved; give samples a cost instead")
+        Solution.require_solvable(task.trial)
 
-    def _repr_html_(self) -> str:
-        facts = {
-            "task": task_text(self.task),
+    def _facts(self) -> dict[str, object]:
+        return {
             "expected return a trial": self.value,
             "if past trials are ignored": self.value_ignoring_the_past,
         }
-        return notebook_html("The ideal learner", facts)
 
     @cached_property
-    def policy(self) -> "IdealLearner":
-        return IdealLearner(self)
+    def longest_trial(self) -> int:
+        return Solution.of(self.task.trial, 0.0).longest_trial
 
-    @property
+    def action_values_in(self, states: Floats) -> Floats:
+        prior_b = self.task.prior_b_under(states[:, 2:])
+        return self.action_values(prior_b, states[:, 1], states[:, 0].astype(np.intp))
+
+    @cached_property
     def value(self) -> float:
         """The ideal learner's mean return a trial, to within `value_error`."""
         return float(self.values_by_position.mean())
@@ -119,7 +114,7 @@ class BlockSolution:
     @cached_property
     def value_ignoring_the_past(self) -> float:
         """Of the best decider that treats every trial as the first."""
-        return solve_two_choices(self.task.trial_with(float(np.mean(self.task.priors))), 0.0).value
+        return Solution.of(self.task.trial_with(float(np.mean(self.task.priors))), 0.0).value
 
     @property
     def value_never_sampling(self) -> float:
@@ -196,41 +191,3 @@ class BlockSolution:
             )
             values[rows] = below + share[rows] * (above - below)
         return values.reshape(*given[0].shape, 3)
-
-
-class IdealLearner:
-    """The optimal policy, with SB3's `predict`. Its state is the evidence, step and belief."""
-
-    def __init__(self, solution: BlockSolution) -> None:
-        self.task, self._solution = solution.task, solution
-        self.observation_space = self.task.observation_space()
-        # Not a plain seed: an env with the same one would draw its targets from the same numbers.
-        self.rng = np.random.default_rng([0, 1])
-
-    def probabilities(self, prior_b: Floats, evidence_log10: Floats, step: Ints) -> Floats:
-        values = self._solution.action_values(prior_b, evidence_log10, step)
-        return greedy_chances(values / self.task.stake)
-
-    def predict(
-        self,
-        observation: ArrayLike,
-        state: Any = None,
-        episode_start: ArrayLike | None = None,
-        deterministic: bool = False,
-    ) -> tuple[Ints, Any]:
-        task, rows = self.task, np.atleast_2d(observation)
-        evidence, step = np.zeros(len(rows)), np.zeros(len(rows), np.intp)
-        belief = np.tile(task.first_belief, (len(rows), 1))
-        if state is not None:
-            begins = np.asarray(False if episode_start is None else episode_start, bool)
-            goes_on, shown = np.broadcast_to(~begins, len(rows)), rows[:, -2:]
-            learns = goes_on & shown.any(axis=1)
-            same_trial, source = goes_on & ~learns, task.trial.source
-            stimulus = source.observed_stimulus(rows[:, :-2])
-            evidence = source.advance(state[0], stimulus, state[1]) * same_trial
-            step = (state[1] + 1) * same_trial
-            belief[goes_on] = state[2][goes_on]
-            belief[learns] = task.next_belief(belief[learns], shown[learns].argmax(axis=1))
-        chances = self.probabilities(task.prior_b_under(belief), evidence, step)
-        actions = actions_by(chances, None if deterministic else self.rng)
-        return actions.reshape(np.shape(observation)[:-1]), (evidence, step, belief)

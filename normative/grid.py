@@ -15,7 +15,7 @@ from scipy import fft, sparse
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import CONCLUSIVE_LOG10, Floats
-from hetevidence_gym.task import Task, require_task
+from hetevidence_gym.task import Task
 
 MAX_GRID_CELLS = 8_000_000  # points x hidden states, at one step
 _OFF_LATTICE_SPACING = 2.5e-4
@@ -34,7 +34,6 @@ class Grid:
     """
 
     def __init__(self, task: Task, resolution: float | None = None) -> None:
-        require_task(task)
         self.task = task
         source = task.source
         strengths = np.unique(task.strength)

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.task import NO_CHOICE, Task
+from hetevidence_gym.task import Task
 
 
 class Prices:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.checks import InputError, real
 from hetevidence_gym.evidence import CONCLUSIVE_LOG10, LN10, Floats
 from hetevidence_gym.normative.belief import Belief
@@ -20,7 +21,7 @@ from hetevidence_gym.normative.rules import (
     stop_then_choose,
 )
 from hetevidence_gym.normative.solving import solve
-from hetevidence_gym.task import SAMPLE_CAP, Task, require_task
+from hetevidence_gym.task import Task, require_task
 
 
 class Sprt(Rule):

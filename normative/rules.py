@@ -1,38 +1,35 @@
 """Deciders that depend on (summed evidence, step). Each plays the env and has exact behaviour."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import expit
 
+from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.checks import is_list, real, reals, whole
-from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.evidence import Floats
 from hetevidence_gym.normative.behaviour import Behaviour, exact_behaviour
 from hetevidence_gym.normative.belief import Belief
-from hetevidence_gym.task import SAMPLE_CAP, Task, require_task
+from hetevidence_gym.normative.optimum import Policy
+from hetevidence_gym.task import Task
 
 # Sums of weights that should equal a bound miss it by rounding.
 ROUNDING = 1e-9
-State = tuple[Floats, Ints]
 
 
-class Rule(ABC):
+class Rule(Policy):
     """Subclass this and write `probabilities` to get `predict` and `behaviour`."""
 
     # From this step on, the same belief always gets the same chances. It speeds up `behaviour`.
     settles_at: int | None = None
 
     def __init__(self, task: Task) -> None:
-        require_task(task)
-        self.task = task
         self.belief = Belief(task)
-        self.observation_space = task.source.observation_space()
-        # Not a plain seed: an env with the same one would draw its targets from the same numbers.
-        self.rng = np.random.default_rng([0, 1])
+        super().__init__(task)
 
     @abstractmethod
     def probabilities(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
@@ -51,33 +48,9 @@ class Rule(ABC):
             self.settles_at,
         )
 
-    def predict(
-        self,
-        observation: ArrayLike,
-        state: State | None = None,
-        episode_start: ArrayLike | None = None,
-        deterministic: bool = False,
-    ) -> tuple[NDArray[np.intp], State]:
-        """Act on one observation or a batch, as a recurrent SB3 model does. Pass `state` back."""
-        observations = np.asarray(observation)
-        source = self.task.source
-        stimulus = source.observed_stimulus(np.atleast_2d(observations))
-        evidence, step = np.zeros(len(stimulus)), np.zeros(len(stimulus), np.intp)
-        if state is not None:
-            same_trial = True if episode_start is None else ~np.asarray(episode_start, bool)
-            evidence = source.advance(state[0], stimulus, state[1]) * same_trial
-            step = (state[1] + 1) * same_trial
-        chances = self.task_allows(self.probabilities(evidence, step), step)
-        actions = actions_by(chances, None if deterministic else self.rng)
-        return actions.reshape(observations.shape[:-1]), (evidence, step)
-
-
-def actions_by(chances: Floats, rng: np.random.Generator | None) -> Ints:
-    """One drawn from each row or, with no `rng`, the likeliest."""
-    if rng is None:
-        return np.asarray(chances.argmax(axis=1))
-    sums = chances.cumsum(axis=1)
-    return np.asarray((rng.random((len(sums), 1)) >= sums / sums[:, -1:]).sum(axis=1))
+    def chances_in(self, states: Floats) -> Floats:
+        steps = states[:, 0].astype(np.intp)
+        return self.task_allows(self.probabilities(states[:, 1], steps), steps)
 
 
 def stop_then_choose(p_stop: Any, p_b: Any) -> Floats:

@@ -2,20 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import expit, logsumexp, softmax
 
+from hetevidence_gym.actions import CHOOSE_A, CHOOSE_B, SAMPLE
 from hetevidence_gym.checks import InputError, whole
-from hetevidence_gym.describing import notebook_html, task_text
 from hetevidence_gym.evidence import LN10, Floats
-from hetevidence_gym.normative.bellman import MAX_BACKUPS, TIE, Bellman, Stage, require_optimum
+from hetevidence_gym.normative.bellman import MAX_BACKUPS, Bellman, Stage, require_optimum
 from hetevidence_gym.normative.grid import Grid
+from hetevidence_gym.normative.optimum import TIE, Optimum
 from hetevidence_gym.normative.prices import Prices
 from hetevidence_gym.normative.rules import Rule, side_of, stop_then_choose
-from hetevidence_gym.task import CHOOSE_A, CHOOSE_B, SAMPLE, Task
+from hetevidence_gym.task import Task
 
 _RESOLUTION_LOG10 = 0.00625
 _FIRST_STEPS = 32  # of a task that never settles; later ones are solved when asked for
@@ -34,7 +36,7 @@ class Bounds:
     belief: Floats
 
 
-class Solution:
+class Solution(Optimum):
     """Made by `solve`. In every method `evidence_log10` and `step` broadcast together.
 
     Attributes:
@@ -49,13 +51,20 @@ class Solution:
         self._bellman = bellman
         self._stages, self._settled = bellman.stages(steps)
 
-    def __repr__(self) -> str:
-        return f"<Solution: {task_text(self.task)}>"
+    @classmethod
+    def of(cls, task: Task, temperature: float) -> Self:
+        rate = 0.0 if task.timing is None else _best_rate(task)
+        return cls(Bellman(Prices(task, rate), temperature, Grid(task, _RESOLUTION_LOG10)))
 
-    def _repr_html_(self) -> str:
+    @classmethod
+    def require_solvable(cls, task: Task) -> None:
+        require_optimum(task)
+        if task.timing is not None:
+            _best_rate(task)  # only solving shows whether any rate is positive
+
+    def _facts(self) -> dict[str, object]:
         bounds = self.bounds(min(self.task.deadline or 10, 12)).evidence_log10.round(2) + 0.0
-        facts = {
-            "task": task_text(self.task),
+        return {
             "expected return": self.value,
             "reward a second": self.rate,
             "accuracy": self.accuracy,
@@ -63,7 +72,6 @@ class Solution:
             "choose B above, after 0, 1, … samples": "  ".join(map(str, bounds[:, 1])),
             "choose A below": "  ".join(map(str, bounds[:, 0])),
         }
-        return notebook_html("The optimum", facts)
 
     @cached_property
     def policy(self) -> Rule:
@@ -96,6 +104,17 @@ class Solution:
     def decision_times(self) -> Floats:
         """P(the trial ends after t samples), from t = 0."""
         return self.policy.behaviour.decision_times
+
+    @property
+    def longest_trial(self) -> int:
+        return max(int((1 - self.decision_times.cumsum() > 1e-9).sum()), super().longest_trial)
+
+    @property
+    def exact_scores(self) -> dict[str, float]:
+        return {"accuracy": self.accuracy, "mean_samples": self.mean_samples}
+
+    def action_values_in(self, states: Floats) -> Floats:
+        return self.action_values(states[:, 1], states[:, 0].astype(np.intp))
 
     def values(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
         action_values = self.action_values(evidence_log10, step)
@@ -219,11 +238,6 @@ def greedy_chances(action_values: Floats) -> Floats:
     for_a, for_b, for_sample = np.moveaxis(action_values, -1, 0)
     stops = for_sample <= np.maximum(for_a, for_b) + TIE
     return stop_then_choose(1.0 * stops, side_of(for_b - for_a))
-
-
-def solve_two_choices(task: Task, temperature: float) -> Solution:
-    rate = 0.0 if task.timing is None else _best_rate(task)
-    return Solution(Bellman(Prices(task, rate), temperature, Grid(task, _RESOLUTION_LOG10)))
 
 
 def _best_rate(task: Task) -> float:

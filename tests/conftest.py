@@ -38,7 +38,7 @@ def brief_fits():
 @pytest.fixture
 def two_models_to_recover(monkeypatch):
     """All five would be 25 fits."""
-    from hetevidence_gym.experiments.fitting import recovery
+    from hetevidence_gym.experiments.sweeps import recovery
 
     kept = ("constant", "collapsing")
     monkeypatch.setattr(recovery, "DEFAULT_MODELS", kept)

@@ -145,5 +145,3 @@ def test_bad_actions_and_options_are_refused():
     for options, message in (({"stimuli": [0]}, "need a target"), ({"target": 2}, "from 0 to 1")):
         with pytest.raises(InputError, match=message):
             env.reset(options=options)
-    with pytest.raises(InputError, match="An ActiveTask works with"):
-        gym.make("HetEvidence-v0", task=TASK)

@@ -96,9 +96,7 @@ def test_actions_are_drawn_from_the_softmax():
 def test_loss_is_the_studys_episode_by_episode(path):
     model, rng, exploring = small(), np.random.default_rng(0), Exploring(0.3, 3)
     if path == "native":
-        env = gym.make_vec(ID)
-        env.reset(seed=1)
-        batch = NativeRollout(env, model.policy, rng).collect(200, exploring)
+        batch = NativeRollout(Task(), model.policy, rng, 1).collect(200, exploring)
         assert len(batch.values) < len(batch.action)
     else:
         env = HetEvidenceVecEnv(7, max_episode_steps=2)

@@ -414,7 +414,7 @@ def test_slow_points_of_a_linear_network_far_from_the_origin():
     task, kept, rest = Task(evidence=BEADS, deadline=9), np.array([0.9, 0.5]), np.array([7.0, -4])
 
     def network(states, observations):
-        weight = task.source.observed_weight_log10(observations)
+        weight = task.tracker().advance(np.zeros((len(observations), 2)), observations)[:, 1]
         return rest + (states - rest) * kept + np.outer(weight, [2, 0])
 
     evidence = np.linspace(-1, 1, 201)

@@ -185,7 +185,7 @@ def test_the_commands_solve_train_and_report(tmp_path, capsys):
     assert scores["block_trials"] == SHORT.trials < scores["trials"]
     for command in (["power"], ["experiment", "--participants", "2", "--out", str(tmp_path / "b")]):
         assert main([*command, "--design", str(design)]) == 2
-        assert "trials are independent" in capsys.readouterr().err
+        assert "independent trials" in capsys.readouterr().err
 
 
 def test_several_seeds_get_a_report_when_the_prior_never_switches(tmp_path):
@@ -226,7 +226,7 @@ def test_the_general_path_learns_blocks_too():
         (lambda: BlockTask(Task(prior_b=0.7)), "leave out prior_b"),
         (lambda: solve(BlockTask(Task(hazard=0.1))), "hazard"),
         (lambda: make().reset(options={"target": 0}), "no options"),
-        (lambda: fit(evaluate(solve(SHORT).policy, SHORT, 50).trials, SHORT), "are independent"),
+        (lambda: fit(evaluate(solve(SHORT).policy, SHORT, 50).trials, SHORT), "independent trials"),
     ],
 )
 def test_bad_input(attempt, message):

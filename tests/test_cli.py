@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -154,67 +153,6 @@ def test_bad_input_is_named_and_nothing_is_lost(arguments, message, run, agent, 
     assert message in errors
     assert before == {path: path.read_bytes() for path in agent.iterdir()}
     assert not (tmp_path / "new").exists()
-
-
-def test_leaderboard_lists_every_entrant(run, monkeypatch, tmp_path):
-    from hetevidence_gym.experiments.leaderboard import contest
-
-    monkeypatch.setattr(contest, "TASKS", {"short": Task(deadline=3)})
-    _, out, _ = run(
-        "leaderboard",
-        "--steps",
-        500,
-        "--seeds",
-        2,
-        "--trials",
-        200,
-        "--workers",
-        1,
-        "--json",
-        "--out",
-        tmp_path / "board",
-    )
-    table = pd.DataFrame(json.loads(out)).set_index("agent")
-    learners = table.loc[["PPO", "A2C", "DQN", "MaskablePPO", "RecurrentPPO", "RecurrentA2C"]]
-    assert (learners["steps"] >= 500).all()
-    runs = pd.read_csv(tmp_path / "board/runs.csv").groupby("agent")["regret"]
-    assert learners["regret"].tolist() == pytest.approx(runs.mean()[learners.index].tolist())
-    half = (learners["regret_high"] - learners["regret"]).tolist()
-    assert half == pytest.approx((12.7062 * runs.sem())[learners.index].tolist(), rel=1e-4)
-    # At random, a choice is right half the time, and the fourth sample in a row is a timeout.
-    at_random = 0.5 * (1 - 3**-4) - 0.01 * (1 / 3 + 1 / 9 + 1 / 27)
-    assert table["regret"]["random"] == pytest.approx(solve(Task(deadline=3)).value - at_random)
-
-
-@pytest.mark.parametrize(("fixed", "a_step"), [(0, 1e-4), (2.5, 3e-6), (0.1, 2e-3)])
-def test_equal_seconds_allow_for_a_learners_fixed_costs(fixed, a_step, monkeypatch):
-    from hetevidence_gym.experiments.leaderboard import contest
-
-    class Timed:
-        now = 0.0
-
-        def build(self, task, seed):
-            return self
-
-        def learn(self, steps):
-            self.num_timesteps, self.now = steps, self.now + fixed + a_step * steps
-
-    learner = Timed()
-    monkeypatch.setattr(contest, "time", SimpleNamespace(perf_counter=lambda: learner.now))
-    assert fixed + a_step * contest._steps_in(5, learner, Task()) == pytest.approx(5, rel=0.1)
-
-
-def test_each_budget_is_ranked_apart():
-    from hetevidence_gym.experiments.leaderboard.contest import standings
-
-    runs = pd.DataFrame(
-        {
-            "agent": list("abab"),
-            "budget": ["1 second"] * 2 + ["9 steps"] * 2,
-            "regret": [4, 2, 1, 3],
-        }
-    ).assign(task="t", sees="", greedy_regret=0, unfinished=0, steps=9, seconds=1)
-    assert standings(runs)["regret"].tolist() == [2, 4, 1, 3]
 
 
 def test_a_reader_that_leaves_early_gets_no_complaint():

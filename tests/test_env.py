@@ -47,7 +47,7 @@ def test_costs_rise_then_a_sample_past_the_deadline_times_out():
         assert info["action_mask"].tolist() == [1, 1, 1]
         observation, reward, terminated, _, info = env.step(2)
         assert (reward, terminated, observation.sum()) == (pytest.approx(expected), False, 1)
-        assert "target" not in info
+        assert info["target"] == -1
     assert env.unwrapped.action_masks().tolist() == [True, True, False]
     _, reward, terminated, truncated, info = env.step(2)
     assert (reward, terminated, truncated) == (-2, True, False)
@@ -152,7 +152,7 @@ def test_next_step_reset_ignores_the_action_and_hides_running_targets():
     env = gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec(ID, num_envs=2))
     env.reset(seed=0)
     *_, info = env.step(np.array([0, 2]))
-    assert info["_target"].tolist() == [True, False]
+    assert info["target"][0] in (0, 1)
     assert info["target"][1] == -1
     observation, reward, terminated, _, info = env.step(np.array([1, 1]))
     assert (observation[0].any(), reward[0], terminated.tolist()) == (False, 0, [False, True])

@@ -11,7 +11,7 @@ from tasks import BEADS, LOPSIDED, short_tasks
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import HetEvidenceVecEnv, RecurrentA2C, load_agent
 from hetevidence_gym.experiments import analyses, evaluate, fit, report
-from hetevidence_gym.experiments.evaluation.play import play_greedily
+from hetevidence_gym.experiments.evaluation.play import Arena, play
 from hetevidence_gym.experiments.evaluation.scoring import trial_regrets
 from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
@@ -229,7 +229,7 @@ def test_an_argument_of_the_wrong_kind_is_an_input_error(call):
 @pytest.mark.parametrize("task", [Task(min_samples=2, cost=0.05), Task(hazard=0.1, deadline=6)])
 def test_playing_a_rule_all_at_once_gives_its_exact_behaviour(task):
     optimum = solve(task)
-    trials = play_greedily(optimum.policy, 40_000, 0)
+    trials = play(optimum.policy, Arena(optimum.policy.task, (), 10_000), 40_000, 0, True).trials
     assert trial_regrets(trials).max() < 1e-9
     assert trials.samples.mean() == pytest.approx(optimum.mean_samples, rel=0.015)
     assert trials.correct.mean() == pytest.approx(optimum.accuracy, abs=0.006)

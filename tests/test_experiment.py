@@ -314,21 +314,19 @@ def test_the_server_gives_out_the_site_and_nothing_else(tmp_path):
     site = build(tmp_path, participants=1)
     (site / "assets/link.js").symlink_to(site / "sequences.csv")
     client = lab_app(site).test_client()
-    assert client.post("/api/begin", json={"participant": "p"}).json == {
-        "slot": 1,
-        "done": ["assigned"],
-    }
+    joining = {"experiment": Experiment.open(site).record["id"], "participant": "p"}
+    assert client.post("/api/join", json=joining).json["slot"] == 1
     assert client.get("/plans/1.js").status_code == 200
     hidden = "data/slot-0001.jsonl sequences.csv experiment.json ../design.toml assets/link.js"
     hidden += " assets/../data/slot-0001.jsonl"
     assert {client.get(f"/{name}").status_code for name in hidden.split()} == {404}
     own = Experiment.open(site).stamp("p", 1, "x")
     refused = [
-        client.post("/api/begin", json={"participant": "q"}),
-        client.post("/api/record", json=own | {"participant": "q", "format_version": 1}),
+        client.post("/api/join", json=joining | {"participant": "q"}),
+        client.post("/api/record", json=own | {"format_version": 3}),
         client.post("/api/record", data="[" * 100_000, content_type="application/json"),
         client.post("/api/record", json=own | {"deep": [[[[[1]]]]]}),
-        client.post("/api/begin", json={"participant": " \n"}),
+        client.post("/api/join", json=joining | {"participant": " \n"}),
         client.post("/api/record", json=own | {"slot": "../1"}),
         client.post("/api/record", json=own | {"padding": "x" * 2**19}),
         client.post("/api/record", data=json.dumps(own), content_type="text/plain"),

@@ -14,7 +14,6 @@ from participant import Participant, click, press, type_code
 from studies import (
     BOUNDS,
     DESIGN,
-    JSPSYCH,
     ONE_BLOCK,
     build,
     downloaded,
@@ -345,21 +344,12 @@ def test_sixty_browsers_hold_their_connections_and_all_are_answered(tmp_path):
     assert sorted(slots) == list(range(1, 61))
 
 
-def test_a_study_that_version_0_2_half_collected_is_finished_and_fitted(page, tmp_path):
-    if not JSPSYCH.is_dir():
-        pytest.skip("needs jsPsych in .venv/js, which make test installs with npm")
+def test_a_study_that_version_0_2_half_collected_is_fitted_but_not_served(tmp_path, capsys):
     site = shutil.copytree(
         Path(__file__).parent / "stored/version-3/half-collected", tmp_path / "site"
     )
-    (site / "vendor").mkdir()
-    for name in ("dist/index.browser.min.js", "css/jspsych.css"):
-        shutil.copy(JSPSYCH / "node_modules/jspsych" / name, site / "vendor")
-    before = read_collected(site).trials
-    assert main(["experiment", "add", str(site), "--participants", "1"]) == 0
-    with serving(site) as address:
-        for code in ("halfway", "new"):
-            page.goto(f"{address}?participant={code}")
-            assert Participant(page, BOUNDS).play()["title"] == "All done"
+    assert main(["experiment", "add", str(site), "--participants", "1"]) == 2
+    assert main(["experiment", "serve", str(site)]) == 2
+    assert capsys.readouterr().err.count("version 0.2 built the page") == 2
     result = fit(site, models=["constant"], flaws=["lapses"])
-    assert result.participants[["status", "trials"]].to_numpy().tolist() == [["finished", 4]] * 3
-    assert len(before.merge(read_collected(site).trials)) == len(before) == 6
+    assert result.participants["trials"].sum() == len(read_collected(site).trials) == 6

@@ -1,5 +1,7 @@
 import ast
 import graphlib
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -54,7 +56,7 @@ LAYERS = [
     {"observers"},
     {"fitting"},
     {"analyses", "planning", "browser"},
-    {"figures", "sweeps", "leaderboard"},
+    {"figures", "sweeps"},
     {"reports"},
     {"suite"},
     {"cli"},
@@ -76,3 +78,13 @@ def test_no_modules_of_the_agent_import_each_other_in_a_circle():
     }
     order = list(graphlib.TopologicalSorter(needs).static_order())
     assert order.index("storage") < order.index("a2c")
+
+
+def test_evidence_does_not_import_the_task():
+    assert not [name for name in imports("hetevidence_gym/evidence") if f"{OURS}task." in name]
+
+
+def test_importing_the_package_sets_no_signal_handler():
+    code = "import signal, hetevidence_gym.experiments.cli; print(signal.getsignal(signal.SIGINT))"
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "function _on_interrupt" not in printed and printed.strip()

@@ -110,7 +110,10 @@ def test_a_range_holds_its_ends_and_nothing_beyond(case):
 
 def test_limits_on_products():
     strengths = np.linspace(0.5, 1, 25)
-    assert Task(evidence=table(250), strength=strengths, difficulty=[1] * 16).source.count == 250
+    assert (
+        Task(evidence=table(250), strength=strengths, difficulty=[1] * 16).source.stimulus_count
+        == 250
+    )
     with pytest.raises(InputError, match="at most 100,000"):
         Task(evidence=table(250), strength=strengths, difficulty=[1] * 17)
     assert Task(evidence=table(256)).observation_space().shape == (256,)

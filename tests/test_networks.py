@@ -91,8 +91,8 @@ def test_replay_of_recurrent_ppo_behind_a_wrapper_is_what_predict_does(policy, t
 
 def test_replay_takes_any_decider_that_returns_its_state(trials):
     steps = analyses.replay(BoundRule(TASK, 1.0), trials[:3], TASK)
-    assert steps["h0"].tolist() == pytest.approx(steps["evidence_log10"].tolist(), abs=1e-6)
-    assert (steps["h1"] == steps["step"]).all()
+    assert steps["h1"].tolist() == pytest.approx(steps["evidence_log10"].tolist(), abs=1e-6)
+    assert (steps["h0"] == steps["step"]).all()
 
     class Echo:
         def predict(self, observation, state=None, episode_start=None, deterministic=False):
@@ -111,7 +111,7 @@ def test_dynamics_of_a_hand_built_leaky_integrator(evidence):
         """Adds up the weights along its slow direction, and their sizes along a fast one."""
 
         def step(self, states, observations):
-            weight = task.source.observed_weight_log10(observations)
+            weight = task.tracker().advance(np.zeros((len(observations), 2)), observations)[:, 1]
             return states @ kept + np.column_stack([2 * weight, weight**2, 0 * weight]) @ rotation.T
 
         def predict(self, observation, state=None, episode_start=None):

@@ -41,12 +41,11 @@ def test_without_torch_only_networks_are_refused(tmp_path):
         "experiment --design design.toml --participants 2 --out study",
         "train --out agent",
         "reproduce --out results",
-        "leaderboard",
     ]
     run = [sys.executable, "-c", WITHOUT_TORCH, *commands]
     done = subprocess.run(run, cwd=tmp_path, capture_output=True, text=True)
-    assert "exits [0, 0, 0, 0, 1, 1, 1]" in done.stdout, done.stderr
-    assert done.stderr.count("needs torch and sb3-contrib") == 3
+    assert "exits [0, 0, 0, 0, 1, 1]" in done.stdout, done.stderr
+    assert done.stderr.count("needs torch and sb3-contrib") == 2
     assert "Intel Mac" in done.stdout.splitlines()[-1]
     assert not (tmp_path / "results").exists()
 

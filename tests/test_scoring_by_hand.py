@@ -18,11 +18,11 @@ from hetevidence_gym.cues import Cues
 from hetevidence_gym.experiments import analyses, demonstrations, evaluate, evaluate_by_condition
 from hetevidence_gym.experiments.evaluation.assumptions import WRAPPERS_ASSUMED, ReturnCheck
 from hetevidence_gym.experiments.evaluation.causes import regret_by_trial_and_cause
-from hetevidence_gym.experiments.evaluation.play import play_greedily
+from hetevidence_gym.experiments.evaluation.play import Arena, play
 from hetevidence_gym.experiments.evaluation.results import Result, result_files
 from hetevidence_gym.experiments.evaluation.scoring import Tally, trial_regrets
 from hetevidence_gym.experiments.evaluation.seeing import normaliser_of
-from hetevidence_gym.experiments.trials.kinds import as_any_trials
+from hetevidence_gym.experiments.trials.base import as_any_trials
 from hetevidence_gym.files import write_folder
 from hetevidence_gym.formats import DamagedError
 from hetevidence_gym.normative import FixedSamples, solve
@@ -196,6 +196,7 @@ def test_replay_lines_up_states_with_steps_for_trials_of_any_length():
         "p_b",
         "p_sample",
         "value",
+        "optimal_value",
     ]
     assert plain["trial"].tolist() == [1, 1, 2, 3, 3, 3, 3]
 
@@ -348,7 +349,9 @@ def test_stored_statistics_are_applied_once_and_missing_ones_are_warned_of():
 
 def test_the_optimums_own_trials_are_those_that_its_rule_would_play():
     task = Task(evidence=BEADS, cost=0.02, deadline=4, strength=[1, 2], min_samples=1)
-    trials = play_greedily(solve(task).policy, 4_000, 0)
+    trials = play(
+        solve(task).policy, Arena(solve(task).policy.task, (), 10_000), 4_000, 0, True
+    ).trials
     assert trial_regrets(trials).max() < 1e-9
     assert trials.correct.mean() == pytest.approx(solve(task).accuracy, abs=0.015)
     assert trials.samples.mean() == pytest.approx(solve(task).mean_samples, abs=0.05)

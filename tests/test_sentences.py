@@ -21,8 +21,8 @@ from hetevidence_gym.experiments.reports.task_words import (
     active_task_sentences,
     task_sentences,
 )
+from hetevidence_gym.experiments.trials.base import as_any_trials
 from hetevidence_gym.experiments.trials.dataset import as_dataset
-from hetevidence_gym.experiments.trials.kinds import as_any_trials
 
 EARLY, COLLAPSE, BOUND = "early commitment", "collapse", "in the bound"
 NONE, UNKNOWN = (0.0, "not found"), (np.nan, "not identified")
@@ -486,19 +486,7 @@ def test_a_sure_option_and_items_in_words():
     assert len(active_findings.findings([items], "it")) == 2
 
 
-def test_who_played_and_what_was_fitted_in_an_active_task():
-    network, other = SimpleNamespace(has_agent=True), SimpleNamespace(has_agent=False)
-    results = [("a", network), ("b", network)], [("a", network)] * 2, [("a", network), ("b", other)]
-    assert [active_findings.who_played(each, None) for each in results] == [
-        "the network",
-        "the networks",
-        "the agent",
-    ]
-    fits = [SimpleNamespace(subjects=[0] * count) for count in (1, 2)]
-    assert [active_findings.who_played([], each) for each in fits] == [
-        "the subject",
-        "the subjects",
-    ]
+def test_what_was_fitted_in_an_active_task():
     estimates = pd.DataFrame(
         {"parameter": ["a", "b"], "estimate": 2, "low": 1, "high": 3, "identified": [False, True]}
     )

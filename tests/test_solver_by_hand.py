@@ -17,7 +17,7 @@ from hetevidence_gym.normative import (
     solve,
 )
 from hetevidence_gym.normative.grid import Grid
-from hetevidence_gym.normative.rules import actions_by
+from hetevidence_gym.normative.optimum import actions_by
 
 BEAD = np.log10(7 / 3)
 TIMING = {"sample": 1, "between": 8, "after_error": 4, "per_unseen": 0.25}

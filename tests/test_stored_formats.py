@@ -16,7 +16,7 @@ from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.reading.collected import read_collected
 from hetevidence_gym.experiments.sweeps.plan import make_run
-from hetevidence_gym.experiments.sweeps.power import PowerFolder
+from hetevidence_gym.experiments.sweeps.runner import RecordFolder
 from hetevidence_gym.formats import DamagedError, Format
 
 pytestmark = pytest.mark.usefixtures("brief_fits")
@@ -164,7 +164,7 @@ def test_version_3_and_the_formats_that_came_with_it_open_whole(tmp_path):
         [4, "B", 84],
     ]
     assert "4 subjects with 10 trials" in report(stored / "power").read_text("utf-8")
-    finished, lacking = PowerFolder.open(stored / "power").survey()
+    finished, lacking = RecordFolder.open(stored / "power").survey()
     assert (len(finished), lacking) == (2, {})
 
 
@@ -183,8 +183,8 @@ def test_agents_and_results_of_the_other_kinds_of_task_open_whole(kind):
     stored = STORED.parent / "version-4"
     agent, result = load_agent(stored / f"{kind}.zip"), Result.open(stored / f"{kind}-result")
     then = pd.read_csv(stored / f"{kind}-steps.csv")
-    steps = analyses.replay(agent, pd.read_csv(result.folder / "trials.csv"), result.any_task)
-    assert agent.task == result.any_task
+    steps = analyses.replay(agent, pd.read_csv(result.folder / "trials.csv"), result.task)
+    assert agent.task == result.task
     assert steps[then.columns].to_numpy() == pytest.approx(then.to_numpy(), abs=1e-5)
 
 
@@ -204,13 +204,13 @@ def test_an_experiment_with_sessions_and_questions_opens_whole():
     assert collected.participants.loc[0, ["status", "link_site"]].tolist() == ["finished", "north"]
 
 
-def test_a_half_done_power_analysis_is_finished(tmp_path, capsys):
+def test_runs_of_an_earlier_fit_are_not_mixed_into_a_power_analysis(tmp_path, capsys):
     stored = shutil.copytree(STORED.parent / "version-3", tmp_path / "stored")
     shutil.rmtree(next(stored.glob("power/runs/*effect*")))
     command = ["power", "--design", str(stored / "design.toml"), "--effect", "group=0.5"]
     command += ["--subjects", "4", "--trials", "10", "--repeats", "1", "--workers", "1"]
-    assert main([*command, "--out", str(stored / "power")]) == 0
-    assert "1 runs finished, 1 to do" in capsys.readouterr().err
+    assert main([*command, "--out", str(stored / "power")]) == 2
+    assert "already holds other results" in capsys.readouterr().err
     assert len(pd.read_csv(stored / "power/runs.csv")) == 2
 
 

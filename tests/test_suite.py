@@ -16,7 +16,6 @@ from hetevidence_gym.experiments.suite.entrants import blind, optimal
 from hetevidence_gym.experiments.suite.scale import ends_of_the_scale, on_the_scale
 from hetevidence_gym.experiments.suite.scores import stored_baselines
 from hetevidence_gym.formats import fingerprint
-from hetevidence_gym.tasks import trials_in_an_episode
 from hetevidence_gym.wrappers import SufficientState
 
 
@@ -31,7 +30,7 @@ def earned(env_id, policy, episodes):
         rewards += reward * running
         seconds += info.get("seconds", 0) * running
         running &= ~terminated
-    spent = seconds if seconds.any() else np.full(episodes, trials_in_an_episode(env.task))
+    spent = seconds if seconds.any() else np.full(episodes, env.task.trials_per_episode)
     mean = rewards.sum() / spent.sum()
     return mean, np.linalg.norm(rewards - mean * spent) / spent.sum()
 
@@ -258,7 +257,7 @@ def test_demonstrations_hold_bayes_rule_and_the_known_bound(tmp_path):
 def test_demonstrations_of_other_tasks_pick_what_the_optimum_plays(task):
     data = demonstrations(task, 200)
     taken = np.take_along_axis(data.action_values, data.actions[..., None], -1)[..., 0]
-    assert len(data.mask) == 200 / trials_in_an_episode(task)
+    assert len(data.mask) == 200 / task.trials_per_episode
     assert taken == pytest.approx(data.values, abs=1e-6)
     assert data.beliefs.sum(axis=-1) == pytest.approx(1.0 * data.mask, abs=1e-6)
 

@@ -118,7 +118,7 @@ def test_ctrl_c_and_kill_lose_nothing(file, reference, tmp_path, start, capsys):
     assert contents(tmp_path) == contents(reference)
 
 
-@pytest.mark.parametrize("library", ["numpy", "pandas", "scipy"])
+@pytest.mark.parametrize("library", ["pandas", "pyarrow"])
 def test_ctrl_c_while_libraries_load_prints_no_traceback(library, file, tmp_path, start):
     process = start(*COMMAND, "sweep", file, "--out", tmp_path)
     wait_for(lambda: library in Path(f"/proc/{process.pid}/maps").read_text())

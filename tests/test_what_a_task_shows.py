@@ -8,7 +8,7 @@ from tasks import BEADS, CONCLUSIVE, LOPSIDED
 
 from hetevidence_gym import ActiveTask, BlockTask, InputError, Task
 from hetevidence_gym.cues import Cues
-from hetevidence_gym.describing import notebook_html, task_text, value_text
+from hetevidence_gym.describing import notebook_html, value_text
 from hetevidence_gym.wrappers import PreviousActionReward, SufficientState
 
 BLUE, ORANGE, GREEN, GREY, BLACK = (0, 114, 178), (213, 94, 0), (0, 158, 115), (150,) * 3, (0,) * 3
@@ -33,7 +33,7 @@ def test_what_is_open_at_each_step_and_what_it_pays():
     assert task.takes_sample(steps, 0).tolist() == [True, False, False, False, False]
     assert task.takes_sample(steps, 2).tolist() == [True, True, True, False, False]
     assert task.payoffs.tolist() == [[2, -1], [-3, 5], [-3, -3]]
-    assert (task.stake, task.payoff(0), task.payoff(1)) == (5.5, -2, 3.5)
+    assert task.stake == 5.5
     assert task.even_log10_odds == pytest.approx(np.log10(5 / 6))
     assert task.signed_scales.tolist() == [-0.5, 0.5, -2, 2]
     assert task.hidden_priors == pytest.approx([0.35, 0.15, 0.35, 0.15])
@@ -108,9 +108,6 @@ def test_a_tables_weights_and_which_stimuli_can_occur():
     assert source.weights_log10 == pytest.approx([-12, np.log10(0.5), 12, 0])
     assert source.recognises(np.array([0, 1, 2, 3, 4, 0.5])).tolist() == [True] * 3 + [False] * 3
     assert source.usual_weight_log10 == pytest.approx(0.4 * np.log10(2))
-    assert source.observed_weight_log10(np.eye(5, 4)) == pytest.approx(
-        [-12, np.log10(0.5), 12, 0, 0]
-    )
     assert source.observation_space() == gym.spaces.Box(0, 1, (4,))
     assert [Task(evidence=each).source.picture for each in (BEADS, LOPSIDED)] == ["beads", "shapes"]
     for scaled in ({"strength": 2}, {"difficulty": [1, 2]}):
@@ -146,20 +143,20 @@ def test_a_task_in_words():
     rest = (
         "urgency 0, prior_b 0.5, reward 1, penalty 0, evidence shapes, strength 1, difficulty none"
     )
-    assert task_text(Task(0.02)) == f"cost 0.02; assumed by default: deadline none, {rest}"
-    assert task_text(Task(0.02, 4, min_samples=1)) == (
+    assert Task(0.02).described() == f"cost 0.02; assumed by default: deadline none, {rest}"
+    assert Task(0.02, 4, min_samples=1).described() == (
         f"cost 0.02, deadline 4, min_samples 1; assumed by default: at_deadline timeout, {rest}"
     )
-    assert task_text(Task(), omit=["deadline"]).startswith(
-        "assumed by default: cost 0.01, at_deadline"
+    assert (
+        Task().described(omit=["deadline"]).startswith("assumed by default: cost 0.01, at_deadline")
     )
-    assert task_text(Task(), assumed=[]).endswith("min_samples 0, timing none, hazard 0")
-    assert " deadline" not in task_text(Task(evidence="tokens"))
-    assert task_text(BlockTask(Task(0.02), trials=5)) == (
+    assert Task().described(assumed=[]).endswith("min_samples 0, timing none, hazard 0")
+    assert " deadline" not in Task(evidence="tokens").described()
+    assert BlockTask(Task(0.02), trials=5).described() == (
         "blocks of 5 trials, priors [0.1, 0.9], switch 0.05; cost 0.02; assumed by default: "
         f"deadline none, {rest.replace(' prior_b 0.5,', '')}"
     )
-    assert task_text(ActiveTask.cheap_and_dear()) == (
+    assert ActiveTask.cheap_and_dear().described() == (
         "2 hidden states; choices A, B, paying 0 to 1; sources cheap (cost 0.002), dear (cost "
         "0.04); deadline 12; assumed by default: an even prior"
     )

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, whole
 from hetevidence_gym.evidence import Floats, Ints
@@ -19,9 +20,8 @@ from hetevidence_gym.experiments.trials.active import ActiveTrials, as_active_tr
 from hetevidence_gym.experiments.trials.intervals import Z95
 from hetevidence_gym.normative import ActiveRule, InTurn, OneStepValue, best_msprt
 from hetevidence_gym.normative.active.regions import values_on_the_triangle
-from hetevidence_gym.normative.active.rules import TIE, evenly_among_best
 from hetevidence_gym.normative.active.states import States
-from hetevidence_gym.task import NO_CHOICE
+from hetevidence_gym.normative.optimum import TIE, evenly_among_best
 
 _CONFIDENCE_BINS = 20
 Table: TypeAlias = pd.DataFrame | ActiveTrials

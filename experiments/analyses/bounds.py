@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.checks import flag, whole
 from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.fitting.bound.exact import EITHER, SIDES
@@ -9,7 +10,7 @@ from hetevidence_gym.experiments.fitting.bound.reading import BoundReader, readi
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset, by_condition
 from hetevidence_gym.experiments.trials.table import TrialTable
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import SAMPLE_CAP, Task
+from hetevidence_gym.task import Task
 
 
 @by_condition

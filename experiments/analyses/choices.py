@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.actions import CHOOSE_B, NO_CHOICE, SAMPLE
 from hetevidence_gym.evidence import Ints
 from hetevidence_gym.experiments.analyses.intervals import binned, means, proportions
 from hetevidence_gym.experiments.evaluation.scoring import action_gaps
+from hetevidence_gym.experiments.trials.base import as_any_trials
 from hetevidence_gym.experiments.trials.dataset import by_condition
 from hetevidence_gym.experiments.trials.intervals import Z95, wilson
-from hetevidence_gym.experiments.trials.kinds import as_any_trials
 from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import CHOOSE_B, NO_CHOICE, SAMPLE, Task
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.protocol import AnyTask
+from hetevidence_gym.task import Task
 
 
 def last_free_step(task: Task, steps: Ints) -> int:

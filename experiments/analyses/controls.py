@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError, is_list, known_keys, seed_value, whole
-from hetevidence_gym.envs import scalar_env
+from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.analyses.blocks import starting_points
 from hetevidence_gym.experiments.analyses.directions import random_turns
 from hetevidence_gym.experiments.analyses.dynamics import slow_points, stimulus_moves
@@ -24,12 +24,12 @@ from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.replay import replay
 from hetevidence_gym.experiments.evaluation.results import RECORD
 from hetevidence_gym.experiments.evaluation.seeing import is_our_network
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.protocol import AnyTask
 
 TRAINED, UNTRAINED, SHUFFLED = "trained", "untrained", "shuffled labels"
 RANDOM, RANDOM_AS_STATES_VARY = "random directions", "random, as the state varies"
 _OFFERED = ("agent", "network", "task", "trials", "steps", "points", "turn")
-_LABELS = ["step", "evidence_log10", "log10_odds", "ideal_prior_b"]
+_LABELS = "^(step|evidence_log10|log10_odds|ideal_prior_b|belief_.*|condition|optimal_value)$"
 # The columns that identify a row of each built-in analysis, and the one that is compared.
 _COLUMNS: dict[Callable[..., Any], tuple[list[str], str]] = {
     linear_readout: (["quantity"], "r2"),
@@ -44,7 +44,7 @@ _COLUMNS: dict[Callable[..., Any], tuple[list[str], str]] = {
 
 def untrained_like(agent: Any, seed: int | None = None, task: AnyTask | None = None) -> Any:
     """The same architecture with new weights: by default, those that its training began from."""
-    env = scalar_env(task=task or agent.task)
+    env = HetEvidenceEnv(task=task or agent.task)
     seed = (agent.seed or 0) if seed is None else seed
     if is_our_network(agent):
         return type(agent)(agent.policy_class, env, seed=seed, **asdict(agent.settings))
@@ -75,7 +75,7 @@ class _Case:
 def _shuffled(steps: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     order = rng.permutation(len(steps))
     return steps.assign(
-        **{name: steps[name].to_numpy()[order] for name in _LABELS if name in steps}
+        **{name: steps[name].to_numpy()[order] for name in steps.filter(regex=_LABELS)}
     )
 
 
@@ -188,6 +188,9 @@ def with_controls(
             arguments = {key: getattr(case, key) for key in wanted if key != "turn"}
             if "turn" in wanted:
                 arguments["turn"] = lambda moves: moves
-            table = _as_table(analysis(**arguments | changed), by, value)
+            found = analysis(**arguments | changed)
+            if analysis is critic_values and by == usual_by:
+                by = [found.columns[0]]  # a kind of task that keeps no sum has confidence
+            table = _as_table(found, by, value)
             tables.append(table.assign(network=name, seed=index))
     return _summary(pd.concat(tables, ignore_index=True), by, value)

@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from hetevidence_gym.actions import SAMPLE
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.analyses.directions import Turn, random_turns
 from hetevidence_gym.experiments.analyses.intervals import clustered_mean
 from hetevidence_gym.experiments.analyses.states import checked_steps, states_in, trial_numbers
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import SAMPLE, Task
+from hetevidence_gym.task import Task
 
 EVIDENCE_PUSH_LOG10, TIME_PUSH_STEPS = 0.4, 4.0
 CONTROLS = {"evidence": "random", "time": "random, as long as time"}

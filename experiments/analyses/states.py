@@ -3,6 +3,8 @@
 docs/networks.md lists its columns. A step table that you build yourself works too.
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -10,6 +12,7 @@ from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.analyses.intervals import binned, means
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.protocol import AnyTask
 from hetevidence_gym.task import Task, require_task
 
 _BOOTSTRAPS = 200
@@ -39,15 +42,24 @@ def checked_steps(steps: pd.DataFrame, *task: Task) -> pd.DataFrame:
     return steps
 
 
-def principal_components(steps: pd.DataFrame, task: Task) -> pd.DataFrame:
-    """The mean of the first three components at each (step, summed evidence)."""
+def _held(steps: pd.DataFrame, task: Any) -> dict[str, Floats]:
+    """What the ideal observer holds, in bins: its sum if it keeps one, or else its confidence."""
+    if "evidence_log10" not in checked_steps(steps):
+        best = steps.filter(regex="^belief_").max(axis=1).to_numpy()
+        return {"confidence": np.round(best * 20) / 20}
+    evidence = steps["evidence_log10"].to_numpy()
+    own = getattr(task, "trial", task)
+    return {
+        "evidence_log10": binned(evidence, own) if hasattr(own, "source") else evidence.round(1)
+    }
+
+
+def principal_components(steps: pd.DataFrame, task: AnyTask) -> pd.DataFrame:
+    """The mean of the first three components at each step and summed evidence, or confidence."""
     states = states_in(steps)
     states -= states.mean(axis=0)
     variances, axes = np.linalg.eigh(states.T @ states)
-    keys = {
-        "step": steps["step"],
-        "evidence_log10": binned(steps["evidence_log10"].to_numpy(), task),
-    }
+    keys = {"step": steps["step"], **_held(steps, task)}
     tables = []
     for component in range(1, min(3, len(variances)) + 1):
         axis = axes[:, -component] * np.sign(axes[np.abs(axes[:, -component]).argmax(), -component])
@@ -58,7 +70,7 @@ def principal_components(steps: pd.DataFrame, task: Task) -> pd.DataFrame:
 
 
 def linear_readout(steps: pd.DataFrame) -> pd.DataFrame:
-    """R² of log odds and of elapsed time, fitted on odd trials and scored on even ones."""
+    """R² of log odds, or each belief, and of time, fitted on odd trials and scored on even ones."""
     states = np.column_stack([states_in(steps), np.ones(len(steps))])
     trial = trial_numbers(steps)
     held = trial % 2 == 1
@@ -68,7 +80,9 @@ def linear_readout(steps: pd.DataFrame) -> pd.DataFrame:
     # Whole trials are resampled, since the steps of one are not independent. Row 0 is the data.
     resamples = np.vstack([np.ones(count), rng.poisson(1.0, (_BOOTSTRAPS, count))])
     rows = []
-    for name, column in (("log odds", "log10_odds"), ("elapsed time", "step")):
+    beliefs = {f"P({name[7:]})": name for name in steps.filter(regex="^belief_")}
+    known = {"log odds": "log10_odds"} if "log10_odds" in steps else beliefs
+    for name, column in (known | {"elapsed time": "step"}).items():
         truth = steps[column].to_numpy(float)
         error = truth - states @ np.linalg.solve(gram, states[~held].T @ truth[~held])
         terms = (np.ones(len(truth)), truth, truth**2, error**2)
@@ -83,12 +97,15 @@ def linear_readout(steps: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def critic_values(steps: pd.DataFrame, task: Task) -> pd.DataFrame:
-    """The critic against the optimal value, by summed evidence, before the deadline."""
-    steps = checked_steps(steps, task)[task.shows_at(steps["step"])]
-    evidence = steps["evidence_log10"].to_numpy()
-    keys = {"evidence_log10": binned(evidence, task)}
-    true = means(keys, solution_of(task).values(evidence, steps["step"].to_numpy()), "optimal")
+def critic_values(steps: pd.DataFrame, task: Any) -> pd.DataFrame:
+    """The critic against the optimal value, by summed evidence or else by confidence."""
+    if "optimal_value" not in checked_steps(steps):  # a table that was built by hand
+        require_task(task)
+        where = steps["evidence_log10"].to_numpy(), steps["step"].to_numpy()
+        steps = steps.assign(optimal_value=solution_of(task).values(*where))
+    steps = steps[task.shows_at(steps["step"])]
+    keys = _held(steps, task)
+    true = means(keys, steps["optimal_value"].to_numpy(), "optimal")
     return means(keys, steps["value"].to_numpy(), "value").assign(optimal_value=true["optimal"])
 
 

@@ -13,12 +13,13 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
+from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.evidence import LN10, Floats, Ints
 from hetevidence_gym.experiments.trials.base import positions_within
 from hetevidence_gym.experiments.trials.dataset import by_condition
 from hetevidence_gym.experiments.trials.intervals import Z95
 from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
-from hetevidence_gym.task import NO_CHOICE, Task
+from hetevidence_gym.task import Task
 
 _RIDGE = 0.1
 _FEWEST_TRIALS = 30

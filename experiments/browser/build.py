@@ -24,8 +24,8 @@ from hetevidence_gym.experiments.browser.sequences import (
     sequence_length,
 )
 from hetevidence_gym.experiments.reading.records import EXPERIMENT, FORMAT, SEQUENCES, Experiment
+from hetevidence_gym.experiments.trials.base import BLANK
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
-from hetevidence_gym.experiments.trials.table import BLANK
 from hetevidence_gym.files import Files, write_file
 from hetevidence_gym.formats import fingerprint
 from hetevidence_gym.task import Task

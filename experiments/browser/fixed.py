@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.reading.header import Header
 from hetevidence_gym.experiments.reading.sheets import read_cells
 from hetevidence_gym.experiments.reading.vocabulary import Vocabulary, count, refuse
 from hetevidence_gym.experiments.trials.labels import label_key
-from hetevidence_gym.task import SAMPLE_CAP, Task
+from hetevidence_gym.task import Task
 
 MAX_SEQUENCES = 10_000
 _USED = ("stimuli", "target", "condition", "block", "session")

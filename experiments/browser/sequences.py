@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.dynamics import dynamics_of
+from hetevidence_gym.actions import NO_CHOICE, SAMPLE, SAMPLE_CAP
 from hetevidence_gym.evidence import Ints
 from hetevidence_gym.experiments.browser.protocol import Protocol
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.trials.table import BLANK, COLUMNS, Trials
-from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP, Task
+from hetevidence_gym.experiments.trials.base import BLANK
+from hetevidence_gym.experiments.trials.table import COLUMNS, Trials
+from hetevidence_gym.task import Task
 
 _SHORTEST_SEQUENCE, _BLANKS = 60, 20
 
@@ -59,7 +60,7 @@ def assignments(tasks: Mapping[str, Task], count: int, seed: int) -> list[Assign
 def _balanced_starts(task: Task, count: int, rng: np.random.Generator) -> Ints:
     """Targets as near to the prior as can be, and evenly over any other hidden state."""
     for_b = int(count * task.prior_b + rng.random())
-    pool = np.sort(dynamics_of(task).start(rng, 200 * count))
+    pool = np.sort(task.dynamics().start(rng, 200 * count))
     starts = []
     for target, wanted in enumerate((count - for_b, for_b)):
         own = pool[pool & 1 == target]
@@ -71,7 +72,7 @@ def _balanced_starts(task: Task, count: int, rng: np.random.Generator) -> Ints:
 
 
 def _block(task: Task, count: int, rng: np.random.Generator) -> pd.DataFrame:
-    dynamics, length = dynamics_of(task), sequence_length(task)
+    dynamics, length = task.dynamics(), sequence_length(task)
     hidden = _balanced_starts(task, count, rng)
     stimuli, targets = np.zeros((count, length)), [hidden & 1]
     for step in range(length):

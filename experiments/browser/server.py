@@ -15,7 +15,7 @@ import psutil
 import waitress
 
 from hetevidence_gym.checks import InputError, whole
-from hetevidence_gym.experiments.browser.store import SAVED, STRAY, FullError, Store
+from hetevidence_gym.experiments.browser.store import SAVED, FullError, Store
 from hetevidence_gym.experiments.reading.records import PILOT, Experiment, printable
 
 MAX_REQUEST_BYTES, MAX_CODE_LENGTH, _DEEPEST = 2**19, 200, 4
@@ -80,19 +80,11 @@ def lab_app(folder: Path, loopback_only: bool = True) -> flask.Flask:
         store = stores[bool(body.get(PILOT))]
         return (store.join if question == "join" else store.state)(body["participant"])
 
-    @app.post("/api/begin")
-    def begin() -> dict[str, Any]:
-        """What a page that version 0.2 built asks."""
-        found = stores[False].join(_body()["participant"], named=False)
-        return {"slot": found["slot"], "done": list(found["steps"])}
-
     @app.post("/api/record")
     def record() -> dict[str, Any]:
         if (record := experiment.as_record(_body())) is None or len(record["step"]) > 100:
             flask.abort(400, "this is not a record of this study")
         outcome = stores[bool(record.get(PILOT))].add(record)
-        if outcome == STRAY and record["format_version"] == 1:  # its page takes any answer as a yes
-            flask.abort(400, "this is not a record of a participant in this study")
         return {"saved": outcome == SAVED, "outcome": outcome}
 
     return app

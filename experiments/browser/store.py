@@ -97,13 +97,13 @@ class Store:
                 "steps": dict(run.summaries),
             }
 
-    def join(self, participant: str, named: bool = True) -> dict[str, Any]:
+    def join(self, participant: str) -> dict[str, Any]:
         """A run's name tells it from one under the same code whose files were deleted."""
         with self._lock:
             if self._run_of(participant) is None:
                 if (slot := self._free_slot()) is None:
                     raise FullError
-                name = secrets.token_hex(8) if named else ""
+                name = secrets.token_hex(8)
                 record = self._experiment.stamp(printable(participant), slot, "assigned", name)
                 self._save(record | {PILOT: True} if self._pilot else record)
         return self.state(participant)

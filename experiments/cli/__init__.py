@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 from cyclopts import App, Parameter
 
-from hetevidence_gym import __version__, interrupts
+from hetevidence_gym import __version__
 from hetevidence_gym.agents.requirements import LIBRARIES, NO_TORCH
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.cli import (
     experiment,
+    interrupts,
     many_runs,
     one_task,
     people,
@@ -42,7 +43,6 @@ for _command in (
     people.fit,
     questions.ask,
     people.recover,
-    many_runs.leaderboard,
     suite.score,
     suite.demonstrations,
 ):
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # on Windows, a redirected one is cp1252
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with warnings.catch_warnings(), reservations:
+        with interrupts.quiet_during_imports(), warnings.catch_warnings(), reservations:
             warnings.showwarning = lambda message, *_: messages.print(f"warning: {message}")
             status = int(app(arguments) or 0)
         sys.stdout.flush()

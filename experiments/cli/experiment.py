@@ -29,7 +29,11 @@ def _held(folder: Path) -> Iterator[None]:
 
     from hetevidence_gym.experiments.reading.records import Experiment
 
-    Experiment.open(folder)
+    if "hours_apart" not in Experiment.open(folder).record["protocol"]:
+        raise InputError(
+            f"version 0.2 built the page in {folder}, which only 0.3.0 or earlier can run. Its "
+            "data can still be fitted. Build the study again for new participants"
+        )
     try:
         with FileLock(folder / ".lock", timeout=0):
             yield
@@ -94,17 +98,10 @@ def serve(folder: Path, *, host: str = "127.0.0.1", port: int = 8000) -> None:
         port: 0 takes any that is free.
     """
     from hetevidence_gym.experiments.browser import server
-    from hetevidence_gym.experiments.reading.records import Experiment
 
     def announce(addresses: list[str]) -> None:
         print(*addresses, sep="\n", flush=True)
-        if "hours_apart" in Experiment.open(folder).record["protocol"]:
-            messages.print(f"To try it without taking a slot, open {addresses[0]}?pilot")
-        else:
-            messages.print(
-                "warning: version 0.2 built this page, so put each code in the link: "
-                "?participant=CODE"
-            )
+        messages.print(f"To try it without taking a slot, open {addresses[0]}?pilot")
 
     with _held(folder):
         server.serve(folder, host, port, announce)

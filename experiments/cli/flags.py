@@ -10,15 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, one_of, whole
-from hetevidence_gym.conditions import ONLY_CONDITION, read_any_design, read_design
-from hetevidence_gym.describing import task_text
+from hetevidence_gym.conditions import read_any_design, read_design
 from hetevidence_gym.evidence.source import NAMED
 from hetevidence_gym.progress import messages
-from hetevidence_gym.task import Task, task_from
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.protocol import ONLY_CONDITION, AnyTask, task_from
+from hetevidence_gym.task import Task
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result alone, as JSON, on stdout.")]
 Workers = Annotated[int | None, Parameter(help="Processes to use; one a core by default.")]
@@ -117,16 +114,12 @@ def _given(flags: Any) -> dict[str, Any]:
 
 
 def _changed(flags: Any, base: Any) -> Any:
-    if isinstance(base, ActiveTask):
-        return ActiveTask.from_dict(base.to_dict() | _given(flags))
-    if isinstance(base, BlockTask):
-        return BlockTask.from_dict(base.given() | _given(flags))
     return task_from(base, _given(flags))
 
 
 def _task_of(flags: Any, base: AnyTask | None = None) -> Any:
     task = _changed(flags, base)
-    messages.print(f"task: {task_text(task)}")
+    messages.print(f"task: {task.described()}")
     return task
 
 
@@ -138,7 +131,7 @@ def _conditions_of(
         return _task_of(flags, base), {}
     tasks, effects = (read_any_design if or_active else read_design)(design, _given(flags))
     for name, task in tasks.items() if isinstance(tasks, dict) else [("task", tasks)]:
-        messages.print(f"{name}: {task_text(task)}")
+        messages.print(f"{name}: {task.described()}")
     return tasks, effects
 
 

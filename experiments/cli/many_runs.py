@@ -1,13 +1,13 @@
-"""`reproduce`, `sweep`, `report` and `leaderboard`."""
+"""`reproduce`, `sweep` and `report`."""
 
 from pathlib import Path
 from typing import Any
 
 from hetevidence_gym.checks import seed_value, whole
 from hetevidence_gym.experiments.cli.flags import Json, Scheduler, Workers, worker_count
-from hetevidence_gym.experiments.cli.output import print_json, print_table, reserve
-from hetevidence_gym.files import write_file, write_folder
-from hetevidence_gym.progress import messages, progress_bar
+from hetevidence_gym.experiments.cli.output import print_json, print_table
+from hetevidence_gym.files import write_file
+from hetevidence_gym.progress import messages
 
 _QUICK = {"episodes": 80_000, "batch_episodes": 512}
 
@@ -164,44 +164,3 @@ def report(
     else:
         print(page)
     return 1 if missing else 0
-
-
-def leaderboard(
-    *,
-    out: Path | None = None,
-    steps: int = 150_000,
-    seconds: float | None = None,
-    seeds: int = 3,
-    seed: int = 0,
-    trials: int = 20_000,
-    workers: Workers = None,
-    as_json: Json = False,
-) -> None:
-    """Train stock SB3 agents and ours on fixed tasks, and list their regret.
-
-    By default this takes about 20 core-minutes.
-
-    Args:
-        out: A new folder for leaderboard.csv and runs.csv.
-        steps: The budget of env steps for each learner; 0 leaves that contest out.
-        seconds: Also hold a contest in which each learner trains for about this long.
-        seeds: How many times to train each.
-        seed: The first of their seeds.
-        trials: How many trials to evaluate each on.
-    """
-    if out is not None:
-        reserve(out)
-    from hetevidence_gym.experiments.leaderboard.contest import hold_contest, standings
-    from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
-
-    with progress_bar("training the entrants") as on_progress:
-        runs = hold_contest(
-            steps, _seed_list(seed, seeds), trials, worker_count(workers), on_progress, seconds
-        )
-    table = standings(runs)
-    if out is not None:
-        write_folder(out, {"leaderboard.csv": csv_bytes(table), "runs.csv": csv_bytes(runs)})
-    if as_json:
-        print_json(table)
-    else:
-        print_table(table)

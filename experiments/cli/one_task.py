@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from cyclopts import Parameter
 
 from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, one_of
 from hetevidence_gym.conditions import read_toml
 from hetevidence_gym.cues import ONE_HOT, UNCUED_OPTIMUM, Cues
@@ -17,7 +16,6 @@ from hetevidence_gym.experiments.cli.output import print_json, print_rate, print
 from hetevidence_gym.files import write_folder
 from hetevidence_gym.formats import Format
 from hetevidence_gym.progress import messages, progress_bar
-from hetevidence_gym.task import Task
 
 
 def solve(
@@ -34,84 +32,85 @@ def solve(
         condition: Which of the design's conditions.
         out: A new folder for solution.json, and the table that is printed.
     """
-    from hetevidence_gym.experiments import analyses
     from hetevidence_gym.experiments.evaluation.scoring import solution_of
     from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 
     task = flags.one_condition(design, condition)
     if out is not None:
         reserve(out)
-    if isinstance(task, ActiveTask):
-        _solve_active(task, out, as_json)
-        return
-    if isinstance(task, BlockTask):
-        _solve_blocks(task, out, as_json)
-        return
-    solution = solution_of(task)
-    bounds = analyses.optimal_bound(task, 20 if task.deadline is None else task.deadline)
-    result = {
-        "task": task.to_dict(),
-        "value": solution.value,
-        "rate": solution.rate,
-        "mean_seconds": solution.mean_seconds,
-        "accuracy": solution.accuracy,
-        "mean_samples": solution.mean_samples,
-        "decision_times": solution.decision_times.tolist(),
-    }
-    if out is not None:
-        record = Format("solution").encode(result)
-        write_folder(out, {"solution.json": record, "bounds.csv": csv_bytes(bounds)})
-    if as_json:
-        print_json(result | {"bounds": bounds})
-        return
-    if solution.rate is not None:
-        print(f"rate {solution.rate:.7f} a second, mean seconds {solution.mean_seconds:.3f}")
-    print(f"value {solution.value:.6f}, accuracy {solution.accuracy:.4f}, ", end="")
-    print(f"mean samples {solution.mean_samples:.3f}\n\nSample while between the bounds:")
-    print_table(bounds.drop(columns="bound_log10"))
-
-
-def _solve_active(task: ActiveTask, out: Path | None, as_json: bool) -> None:
-    from hetevidence_gym.experiments.analyses import active_references
-    from hetevidence_gym.experiments.evaluation.scoring import solution_of
-    from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
-
     optimum = solution_of(task)
-    exact, references = optimum.policy.behaviour, active_references(task)
-    result = {"task": task.to_dict(), "states": optimum.space.count} | asdict(exact)
-    result |= {"value": optimum.value, "decision_times": exact.decision_times.tolist()}
+    shown = _SHOWN.get(task.kind.name, _any_optimum)(optimum)
+    result = {"task": task.to_dict(), "value": optimum.value} | shown.numbers
     if out is not None:
-        record = Format("active-solution").encode(result)
-        write_folder(out, {"solution.json": record, "references.csv": csv_bytes(references)})
+        files = {f"{name}.csv": csv_bytes(table) for name, table in shown.tables.items()}
+        write_folder(out, files | {"solution.json": Format(shown.format).encode(result)})
     if as_json:
-        print_json(result | {"references": references})
+        print_json(result | shown.tables)
         return
-    print(f"value {optimum.value:.6f}, accuracy {exact.accuracy:.4f}, ", end="")
-    print(f"mean samples {exact.mean_samples:.3f}")
+    print(*shown.lines, sep="\n")
+    for table in shown.tables.values():
+        print_table(table.drop(columns="bound_log10", errors="ignore"), digits=5)
+
+
+class _Shown(NamedTuple):
+    format: str
+    lines: list[str]
+    numbers: dict[str, Any]
+    tables: dict[str, Any]
+
+
+def _any_optimum(optimum: Any) -> _Shown:
+    return _Shown("solution", [f"value {optimum.value:.6f}"], optimum.exact_scores, {})
+
+
+def _headline(value: float, exact: Any) -> str:
+    return (
+        f"value {value:.6f}, accuracy {exact.accuracy:.4f}, mean samples {exact.mean_samples:.3f}"
+    )
+
+
+def _bounds(optimum: Any) -> _Shown:
+    from hetevidence_gym.experiments.analyses import optimal_bound
+
+    task = optimum.task
+    lines = [_headline(optimum.value, optimum), "", "Sample while between the bounds:"]
+    if optimum.rate is not None:
+        lines.insert(
+            0, f"rate {optimum.rate:.7f} a second, mean seconds {optimum.mean_seconds:.3f}"
+        )
+    numbers = {n: getattr(optimum, n) for n in ("rate", "mean_seconds", "accuracy", "mean_samples")}
+    numbers["decision_times"] = optimum.decision_times.tolist()
+    bounds = optimal_bound(task, 20 if task.deadline is None else task.deadline)
+    return _Shown("solution", lines, numbers, {"bounds": bounds})
+
+
+def _looks(optimum: Any) -> _Shown:
+    from hetevidence_gym.experiments.analyses import active_references
+
+    exact = optimum.policy.behaviour
+    lines = [_headline(optimum.value, exact)]
     for title, shares in (("samples a trial", exact.looks), ("choices", exact.choices)):
-        print(f"{title}: {', '.join(f'{name} {share:.3f}' for name, share in shares.items())}")
-    print("\nBeside simpler rules:")
-    print_table(references, digits=5)
+        lines.append(f"{title}: {', '.join(f'{n} {share:.3f}' for n, share in shares.items())}")
+    numbers = asdict(exact) | {"states": optimum.space.count, "value": optimum.value}
+    numbers["decision_times"] = exact.decision_times.tolist()
+    tables = {"references": active_references(optimum.task)}
+    return _Shown("active-solution", [*lines, "", "Beside simpler rules:"], numbers, tables)
 
 
-def _solve_blocks(task: BlockTask, out: Path | None, as_json: bool) -> None:
+def _learning(ideal: Any) -> _Shown:
     from hetevidence_gym.experiments.analyses import ideal_learning
-    from hetevidence_gym.experiments.evaluation.scoring import solution_of
-    from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 
-    ideal, by_position = solution_of(task), ideal_learning(task)
-    names = ("value", "value_error", "value_ignoring_the_past", "value_never_sampling")
-    result = {"task": task.to_dict()} | {name: getattr(ideal, name) for name in names}
-    if out is not None:
-        record = Format("block-solution").encode(result)
-        write_folder(out, {"solution.json": record, "positions.csv": csv_bytes(by_position)})
-    if as_json:
-        print_json(result | {"positions": by_position})
-        return
-    print(f"value {ideal.value:.6f} a trial, to within {ideal.value_error:.1g}")
-    print(f"ignoring past trials {ideal.value_ignoring_the_past:.6f}")
-    print(f"never sampling {ideal.value_never_sampling:.6f}\n")
-    print_table(by_position, digits=5)
+    lines = [
+        f"value {ideal.value:.6f} a trial, to within {ideal.value_error:.1g}",
+        f"ignoring past trials {ideal.value_ignoring_the_past:.6f}",
+        f"never sampling {ideal.value_never_sampling:.6f}\n",
+    ]
+    names = "value_error", "value_ignoring_the_past", "value_never_sampling"
+    numbers = {name: getattr(ideal, name) for name in names}
+    return _Shown("block-solution", lines, numbers, {"positions": ideal_learning(ideal.task)})
+
+
+_SHOWN = {"plain": _bounds, "active": _looks, "blocks": _learning}
 
 
 def _print_score(score: Mapping[str, Any]) -> None:
@@ -155,11 +154,6 @@ def train(
         seed: Fixes the run.
     """
     task, _ = flags.conditions(design, or_active=True)
-    if isinstance(task, dict) and not isinstance(next(iter(task.values())), Task):
-        raise InputError(
-            "one network cannot be cued among active tasks or blocks; sweep trains one for each "
-            "condition"
-        )
     reserve(out)
     from hetevidence_gym.experiments.evaluation.results import Result
     from hetevidence_gym.experiments.sweeps.plan import make_run

@@ -13,6 +13,7 @@ from hetevidence_gym.experiments.cli.flags import (
     NO_FLAGS,
     Design,
     Json,
+    Scheduler,
     TaskFlags,
     Text,
     Workers,
@@ -281,7 +282,9 @@ def recover(
     trials: int = 2_000,
     repeats: int = 50,
     seed: int = 0,
+    out: Path | None = None,
     workers: Workers = None,
+    scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
     """Simulate noisy, leaky subjects whose model is known, and count how often fit finds it.
@@ -292,8 +295,9 @@ def recover(
         trials: Trials in each simulated data set.
         repeats: Data sets for each model.
         seed: Fixes the run.
+        out: Keeps each run, so that the same command finishes an interrupted one.
     """
-    from hetevidence_gym.experiments.fitting.recovery import recovery_tables
+    from hetevidence_gym.experiments.sweeps.recovery import recovery_tables
 
     task = None if flags == NO_FLAGS and design is None else flags.conditions(design)[0]
     if task is not None:
@@ -301,10 +305,9 @@ def recover(
             "note: these subjects come from the fitted models themselves, so this shows what the "
             "task can tell apart, not that the models are right"
         )
-    with progress_bar("fitting simulated subjects") as on_progress:
-        winners, coverage = recovery_tables(
-            trials, repeats, seed, worker_count(workers), on_progress, task
-        )
+    winners, coverage = recovery_tables(
+        trials, repeats, seed, worker_count(workers), task, out, scheduler
+    )
     if as_json:
         print_json({"winners": winners, "coverage": coverage})
         return

@@ -6,9 +6,8 @@ import numpy as np
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.scoring import solution_of, values_at_start
-from hetevidence_gym.experiments.trials.kinds import AnyTrials
-from hetevidence_gym.experiments.trials.table import Trials
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.experiments.trials.base import BaseTrials
+from hetevidence_gym.protocol import AnyTask
 
 WRAPPERS_ASSUMED = (
     "regret is against the optimum of the plain task, so it assumes that the wrappers neither "
@@ -30,16 +29,19 @@ class ReturnCheck:
     _surplus: float = 0.0
     _squares: float = 0.0
 
-    def add(self, trials: AnyTrials, regrets: Floats) -> "ReturnCheck":
+    def add(self, trials: BaseTrials, regrets: Floats) -> "ReturnCheck":
         # Leaving out only the trials that lack a return would select among them.
-        if not np.isnan(returns := trials.returns).any():
-            surplus = returns + regrets - values_at_start(trials)
-            if isinstance(trials, Trials) and (rate := solution_of(trials.task).rate) is not None:
-                surplus -= rate * trials.task.seconds(trials.samples, ~trials.correct)
-            self.count += len(trials)
-            self.earned += returns.sum()
-            self._surplus += surplus.sum()
-            self._squares += float(surplus @ surplus)
+        if np.isnan(returns := trials.returns).any():
+            return self
+        surplus = returns + regrets
+        for rows, part in trials.parts:
+            surplus[rows] -= values_at_start(part)
+            if (rate := solution_of(part.task).rate) is not None:
+                surplus[rows] -= rate * part.task.seconds(part.samples, ~part.correct)
+        self.count += len(trials)
+        self.earned += returns.sum()
+        self._surplus += surplus.sum()
+        self._squares += float(surplus @ surplus)
         return self
 
     def disagreement(self) -> str | None:

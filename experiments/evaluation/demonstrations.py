@@ -8,18 +8,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from hetevidence_gym.checks import InputError, path_value, whole
-from hetevidence_gym.envs import native_env, scalar_env
+from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.play import Wrappers, checked_wrappers, wrapped
-from hetevidence_gym.experiments.evaluation.replay import observations_in, what_is_known
+from hetevidence_gym.experiments.evaluation.replay import observations_in
 from hetevidence_gym.experiments.evaluation.scoring import action_values, solution_of
-from hetevidence_gym.experiments.trials.base import positions_within
-from hetevidence_gym.experiments.trials.kinds import as_any_trials
+from hetevidence_gym.experiments.trials.base import as_any_trials, positions_within
 from hetevidence_gym.files import require_unused, write_file
-from hetevidence_gym.tasks import AnyTask, trials_in_an_episode
+from hetevidence_gym.protocol import AnyTask, require_any_task
 
 MAX_TRIALS, MAX_NUMBERS = 2_000_000, 500_000_000
 FORMAT_VERSION = 1
@@ -75,35 +73,37 @@ def demonstrations(
 ) -> Demonstrations:
     """Play trials, and label every step with the optimum's action, values and belief.
 
+    Returns the `Demonstrations`, as in `demonstrations(Task(), 1_000).optimal_actions`.
+
     Args:
         agent: Who plays; by default, the optimum. Give your learner to get labels for the states
             that it visits itself.
         wrappers: What the observations pass through, as for `evaluate`.
     """
-    trials, policy = whole("trials", trials, 1, MAX_TRIALS), solution_of(task).policy
-    space = wrapped(scalar_env(task=task), checked_wrappers(wrappers)).observation_space
+    trials = whole("trials", trials, 1, MAX_TRIALS)
+    require_any_task(task)
+    space = wrapped(HetEvidenceEnv(task=task), checked_wrappers(wrappers)).observation_space
     numbers_a_step = math.prod(space.shape or ()) + task.actions.count + _OTHER_NUMBERS
     # A few trials first, so that too many are refused before they are played.
     for count in sorted({min(trials, _PILOT_TRIALS), trials}):
         if agent is None:
-            table = evaluate(policy, task, count, seed).trials
+            table = evaluate(solution_of(task).policy, task, count, seed).trials
         else:
             table = evaluate(agent, task, count, seed, wrappers=wrappers).trials
         played = as_any_trials(table, task)
         longest = int(np.bincount(played.episode, played.samples + 1).max())
-        _require_few(-(-trials // trials_in_an_episode(task)) * longest * numbers_a_step)
+        _require_few(-(-trials // task.trials_per_episode) * longest * numbers_a_step)
     episode = played.episode[played.decisions.trial]
     lengths = np.bincount(episode)
     observations, _ = observations_in(played, checked_wrappers(wrappers))
-    by_action, known = action_values(played), what_is_known(played)
-    if "log10_odds" in known:
-        p_b = expit(np.log(10) * known["log10_odds"])
-        known = {"A": 1 - p_b, "B": p_b}
+    by_action = action_values(played)
     best = by_action.max(axis=1)
     # A choice before `min_samples` acts as a sample, and so ties with one.
     is_best = by_action >= best[:, None] - _TIE * task.stake
-    dynamics, steps = native_env(task=task).dynamics, played.decisions.step
-    is_best &= dynamics.action_mask(steps, np.zeros_like(steps)) > 0
+    for rows, part in played.parts:
+        steps = part.decisions.step
+        allowed = part.task.dynamics().action_mask(steps, np.zeros_like(steps)) > 0
+        is_best[np.isin(played.decisions.trial, rows)] &= allowed
     by_decision = {
         "observations": observations,
         "mask": np.ones(len(episode), bool),
@@ -111,7 +111,7 @@ def demonstrations(
         "optimal_actions": is_best.argmax(axis=1),
         "action_values": by_action.astype(np.float32),
         "values": best.astype(np.float32),
-        "beliefs": np.column_stack(list(known.values())).astype(np.float32),
+        "beliefs": task.tracker().belief(played.states).astype(np.float32),
     }
     _require_few(len(lengths) * longest * sum(each[0].size for each in by_decision.values()))
     padded, step = {}, positions_within(lengths)

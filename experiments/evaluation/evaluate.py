@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym import wrappers as our_wrappers
-from hetevidence_gym.blocks.task import BlockTask
+from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.checks import InputError, path_value, real, seed_value, whole
 from hetevidence_gym.cues import UNCUED_OPTIMUM, Cues
-from hetevidence_gym.describing import notebook_html, task_text
+from hetevidence_gym.describing import notebook_html
 from hetevidence_gym.experiments.evaluation.assumptions import WRAPPERS_ASSUMED, ReturnCheck
 from hetevidence_gym.experiments.evaluation.intervening import Intervened, Intervention
 from hetevidence_gym.experiments.evaluation.patience import Patience
@@ -21,16 +21,13 @@ from hetevidence_gym.experiments.evaluation.play import (
     Arena,
     Wrappers,
     checked_wrappers,
-    play_batched,
-    play_one_by_one,
+    play,
     seeded,
 )
 from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import Score, Tally, solution_of, trial_regrets
-from hetevidence_gym.experiments.evaluation.seeing import is_our_network
 from hetevidence_gym.files import write_folder
-from hetevidence_gym.task import SAMPLE_CAP
-from hetevidence_gym.tasks import AnyTask, require_any_task, trials_in_an_episode
+from hetevidence_gym.protocol import AnyTask, require_any_task
 
 MAX_TRIALS = 20_000_000
 _PILOT_TRIALS = 100
@@ -71,7 +68,7 @@ class Evaluation(Score):
         return self.optimal_value - self.regret
 
     def _repr_html_(self) -> str:
-        facts = {"task": task_text(self.task), "actions": self.actions} | self._facts()
+        facts = {"task": self.task.described(), "actions": self.actions} | self._facts()
         return notebook_html("Against the optimum", facts, self.notes)
 
     def summary(self) -> dict[str, Any]:
@@ -113,17 +110,16 @@ def evaluate(
             before its policy reads it. docs/networks.md has an example.
         patience: Raise `TimeoutError` if the agent gives no action for this many seconds.
 
+    Returns the `Evaluation`, as in `evaluate(model, Task(cost=0.02), greedy=True).regret`.
     Blocks are played whole, so their number of trials is rounded up.
     """
-    if isinstance(task, Cues):
-        raise InputError("these are the conditions of a cued env: use evaluate_by_condition")
     require_any_task(task)
     if intervene is not None:
         agent = Intervened(agent, task, intervene)
     arena = _arena(task, wrappers, max_samples)
     if patience is not None:
         arena = replace(arena, patience=Patience(real("patience", patience, 0.01, 1e6)))
-    return _evaluated(agent, arena, trials, seed, greedy, name)
+    return _evaluated(agent, arena, task, trials, seed, greedy, name)
 
 
 def evaluate_by_condition(
@@ -143,30 +139,28 @@ def evaluate_by_condition(
         cues: The env's `unwrapped.cues`. The agent is shown each condition's cue, as in training.
         trials: For each condition.
     """
-    if not isinstance(cues, Cues):
+    if not hasattr(cues, "only"):
         raise InputError(f"cues must be the unwrapped.cues of a HetEvidenceCued-v0; got {cues!r}")
     scores = {}
     for condition, task in cues.conditions.items():
-        arena = replace(_arena(task, wrappers, max_samples), cues=replace(cues, only=condition))
-        scores[condition] = _evaluated(agent, arena, trials, seed, greedy, name)
+        arena = replace(_arena(task, wrappers, max_samples), task=replace(cues, only=condition))
+        scores[condition] = _evaluated(agent, arena, task, trials, seed, greedy, name)
     return scores
 
 
 def _arena(task: AnyTask, wrappers: Wrappers, max_samples: int | None) -> Arena:
     if max_samples is None:
-        trial = task.trial if isinstance(task, BlockTask) else task
-        still_running = 1 - solution_of(trial).decision_times.cumsum()
-        longest = max(100, int((still_running > 1e-9).sum()), task.deadline or 0)
-        max_samples = min(2 * longest, SAMPLE_CAP)
+        max_samples = min(2 * max(100, solution_of(task).longest_trial), SAMPLE_CAP)
     cap = whole("max_samples", max_samples, (task.deadline or 0) + 1, SAMPLE_CAP)
     return Arena(task, checked_wrappers(wrappers), cap)
 
 
 def _evaluated(
-    agent: Any, arena: Arena, trials: int, seed: int, greedy: bool, name: str
+    agent: Any, arena: Arena, task: AnyTask, trials: int, seed: int, greedy: bool, name: str
 ) -> Evaluation:
+    """`task` is the arena's, or else the one condition that it plays."""
     trials, seed = whole("trials", trials, 1, MAX_TRIALS), seed_value(seed)
-    task, wrappers, cap = arena.task, arena.wrappers, arena.cap
+    wrappers, cap = arena.wrappers, arena.cap
     batched = hasattr(agent, "predict")
     if not batched and not callable(agent):
         raise InputError(f"agent must have a predict method or be a function, got {agent!r}")
@@ -178,14 +172,11 @@ def _evaluated(
     size = _PILOT_TRIALS
     with seeded(agent, seed):
         while tally.trials < trials and not never_stops:
-            count = -(-min(size, trials - tally.trials) // trials_in_an_episode(task))
+            count = -(-min(size, trials - tally.trials) // task.trials_per_episode)
             chunk_seed = int(seeds.integers(2**62))
-            if batched:
-                play = partial(play_batched, agent, arena, count, chunk_seed, greedy)
-            else:
-                play = partial(play_one_by_one, agent, arena, count, chunk_seed)
-            played = arena.patience.run(play)
-            chunk, regrets = played.trials, trial_regrets(played.trials)
+            played = arena.patience.run(partial(play, agent, arena, count, chunk_seed, greedy))
+            chunk = played.trials if task is arena.task else played.trials.parts[0][1]
+            regrets = trial_regrets(chunk)
             tables.append(chunk.to_table(name, first_trial=tally.trials + 1))
             tally.add(chunk, regrets)
             check.add(chunk, regrets)
@@ -209,8 +200,7 @@ def _evaluated(
         warnings.warn(note, stacklevel=3)
     if any(wrapper not in _KEEP_THE_TASK for wrapper in wrappers):
         notes.append(WRAPPERS_ASSUMED)
-    cues = arena.cues or (agent.cues if is_our_network(agent) else None)
-    if cues is not None and cues.uncued:
+    if any(getattr(each, "uncued", False) for each in (arena.task, getattr(agent, "task", None))):
         notes.append(UNCUED_OPTIMUM)
     if tally.unfinished:
         warnings.warn(

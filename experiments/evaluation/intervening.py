@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, known_keys
 from hetevidence_gym.evidence import Ints
-from hetevidence_gym.normative.rules import actions_by
-from hetevidence_gym.task import Task
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.normative.optimum import actions_by
+from hetevidence_gym.protocol import AnyTask
 
 Intervention = Callable[..., Any]
 
@@ -21,9 +18,9 @@ class Intervened:
     """`intervene` gets the states, a row a trial, and then whichever of these it names:
 
     - `step`: the samples that each trial has taken;
-    - `evidence_log10`: their sum, unless the task is active;
     - `observation`: what the network has just seen;
-    - `previous`: its states before that.
+    - `previous`: its states before that;
+    - what the ideal observer knows, under the step table's names, such as `evidence_log10`.
     """
 
     def __init__(self, agent: Any, task: AnyTask, intervene: Intervention) -> None:
@@ -32,15 +29,15 @@ class Intervened:
         if not callable(intervene):
             raise InputError(f"intervene must be a function of the states, got {intervene!r}")
         self._agent, self._cell, self._intervene = agent, Cell(agent, noisy=True), intervene
-        self._trial: Task | ActiveTask = task.trial if isinstance(task, BlockTask) else task
-        offered = ["step", "observation", "previous"]
-        if isinstance(self._trial, Task):
-            offered.append("evidence_log10")
+        self._tracker, blank = task.tracker(), np.zeros(task.observation_space().shape, np.float32)
+        known = self._tracker.known(self._tracker.initial(blank))
+        offered = ["step", "observation", "previous", *known]
         _states, *others = inspect.signature(intervene).parameters.values()
         self._wanted = [
             each.name for each in others if each.name in offered or each.default is each.empty
         ]
         known_keys("argument of intervene", self._wanted, offered)
+        self._wants_beliefs = bool(known.keys() & set(self._wanted))
         self.rng = np.random.default_rng([0, 1])
 
     def __getattr__(self, name: str) -> Any:
@@ -48,18 +45,31 @@ class Intervened:
         return getattr(self._agent, name)
 
     def predict(
-        self, observation: Any, state: Any, episode_start: Any, deterministic: bool, info: Any
+        self,
+        observation: Any,
+        state: Any,
+        episode_start: Any,
+        deterministic: bool,
+        playing: Any,
+        unwrapped: Any,
     ) -> tuple[Ints, Any]:
-        cell, step = self._cell, info["samples"]
-        previous, evidence = state or (np.zeros((len(step), cell.state_size)), 0.0)
-        previous = previous * ~episode_start[:, None]
-        if isinstance(self._trial, Task):
-            advanced = self._trial.source.advance(evidence, info["stimulus"], (step - 1).clip(0))
-            evidence = advanced * (step > 0)
-        known = {"step": step, "evidence_log10": evidence}
-        known |= {"observation": observation, "previous": previous}
+        """`unwrapped` is what the task itself shows, before any wrapper."""
+        cell, begun = self._cell, episode_start[:, None]
+        previous, tracked = (
+            np.zeros((len(begun), cell.state_size)),
+            self._tracker.initial(unwrapped),
+        )
+        if state is not None:
+            previous = state[0] * ~begun
+            tracked = np.where(begun, tracked, self._tracker.advance(state[1], unwrapped))
+        known = self._tracker.known(tracked) if self._wants_beliefs else {}
+        known |= {
+            "step": tracked[:, 0].astype(np.intp),
+            "observation": observation,
+            "previous": previous,
+        }
         states = cell.step(previous, observation)
-        if (playing := info["playing"]).any():  # the other envs ignore this action, and restart
+        if playing.any():  # the other envs ignore this action, and restart
             own = states[playing]
             changed = self._intervene(own, **{name: known[name][playing] for name in self._wanted})
             if np.shape(changed) != own.shape or not np.isfinite(changed).all():
@@ -68,4 +78,4 @@ class Intervened:
                 )
             states[playing] = changed
         actions = actions_by(cell.probabilities(states), None if deterministic else self.rng)
-        return actions, (states, evidence)
+        return actions, (states, tracked)

@@ -1,5 +1,6 @@
 """Showing any decider the stimuli of any trials, and recording what is inside it."""
 
+from contextlib import suppress
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -10,67 +11,61 @@ from numpy.typing import NDArray
 
 from hetevidence_gym.actions import Actions
 from hetevidence_gym.checks import InputError, seed_value
-from hetevidence_gym.envs import scalar_env
+from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.evaluation.play import Wrappers, checked_wrappers, seeded, wrapped
+from hetevidence_gym.experiments.evaluation.scoring import action_values
 from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_spaces
-from hetevidence_gym.experiments.trials.active import ActiveTrials
-from hetevidence_gym.experiments.trials.blocks import BlockTrials
-from hetevidence_gym.experiments.trials.kinds import AnyTrials, as_any_trials
+from hetevidence_gym.experiments.trials.base import BaseTrials, as_any_trials
 from hetevidence_gym.experiments.trials.table import TrialTable
-from hetevidence_gym.normative import Belief
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.protocol import AnyTask, Dynamics, Transition
 
 Array = NDArray[Any]
 # A batch is never so small that its axis could be taken for that of a state's layers.
 _FEWEST_ROWS, _MOST_ROWS = 17, 1_024
 
 
-def observations_in(trials: AnyTrials, wrappers: Wrappers) -> tuple[Array, gym.Space]:
+class _Recorded(Dynamics):
+    """Plays these trials again, whatever it is told to do. `hidden` is the number of the visit."""
+
+    def __init__(self, trials: BaseTrials) -> None:
+        super().__init__(trials.task)
+        self._trials, self._visits, self._seen = trials, trials.visits, trials._observations()
+        self._rewards = trials.by_visit(-trials.costs, trials.pay)
+        self._stimuli = trials.by_visit(trials.stimuli, 0)
+        self._is_sample = trials.by_visit(np.ones(len(trials.stimuli), bool), False)
+        self.next_start = 0
+
+    def start(self, rng: np.random.Generator, count: int | None = None) -> int:
+        return self.next_start
+
+    def step(self, rng: np.random.Generator, hidden: Any, samples: Any, action: Any) -> Transition:
+        shown, later = self._is_sample[hidden], self._visits.step[hidden + 1]
+        own = self._stimuli[hidden], shown, self._rewards[hidden]
+        return Transition(*own, not shown, False, later, hidden + 1)
+
+    def observe(self, stimulus: Any, shown: Any, hidden: Any) -> Array:
+        return self._seen[hidden].copy()
+
+    def target(self, hidden: Any) -> Any:
+        return self._trials.target[self._visits.trial[hidden]]
+
+
+def observations_in(trials: BaseTrials, wrappers: Wrappers) -> tuple[Array, gym.Space]:
     """One for each of `trials.decisions`."""
-    task, decisions = trials.task, trials.decisions
     if trials.head_start.any():
         raise InputError("these trials have a start_log10, which an agent has no way of seeing")
     if not wrappers:
-        latest = np.append(trials.stimuli, 0)[trials.starts[decisions.trial] + decisions.step - 1]
-        shown = (decisions.step > 0) & task.shows_at(decisions.step - 1)
-        if isinstance(trials, BlockTrials):
-            target = np.where(decisions.step == 0, trials.previous_target[decisions.trial], -1)
-            within = trials.task.trial.observe(latest, shown)
-            return trials.task.with_target(within, target), task.observation_space()
-        return task.observe(latest, shown), task.observation_space()
-    if isinstance(trials, BlockTrials):
-        raise InputError("wrappers: blocks cannot be replayed through them")
-    env, counts = wrapped(scalar_env(task=task), wrappers), np.bincount(decisions.trial)
-    seen = []
-    stimuli, options = trials.stimuli, {}
-    if isinstance(trials, ActiveTrials):  # no observation depends on which target this is
-        stimuli, options = stimuli - trials.task.first_outcome[trials.sources], {"target": 0}
-    for start, first, count in zip(trials.starts, counts.cumsum() - counts, counts, strict=False):
-        if count == 0:
-            continue
-        shown = stimuli[start : start + count - 1][: task.deadline]
-        seen.append(np.array(env.reset(options=options | {"stimuli": shown})[0]))
-        for action in decisions.action[first : first + count - 1].tolist():
-            seen.append(np.array(env.step(action)[0]))
+        return trials.observations, trials.task.observation_space()
+    inner, visits, seen = HetEvidenceEnv(trials.task), trials.visits, []
+    inner.dynamics = recorded = _Recorded(trials)
+    env, opens = wrapped(inner, wrappers), (visits.step == 0) & (trials.position[visits.trial] == 0)
+    for visit in np.flatnonzero(visits.acted).tolist():
+        recorded.next_start = visit
+        shown = env.reset() if opens[visit] else env.step(int(visits.action[visit - 1]))
+        seen.append(np.array(shown[0]))
     if seen[0].dtype == object:
         raise InputError("wrappers: replay needs observations that are arrays")
     return np.array(seen), env.observation_space
-
-
-def what_is_known(trials: AnyTrials) -> dict[str, Array]:
-    """At each decision, to an ideal observer."""
-    if isinstance(trials, ActiveTrials):
-        beliefs = trials.at_decisions(lambda states: states.beliefs.astype(np.float32))
-        return {f"belief_{name}": beliefs[:, i] for i, name in enumerate(trials.task.state_names)}
-    evidence, step = trials.decisions.evidence_log10, trials.decisions.step
-    if isinstance(trials, BlockTrials):
-        prior = trials.ideal_prior_b[trials.decisions.trial]
-        odds = np.log10(prior / (1 - prior)) + Belief(trials.task.trial).log10_odds(evidence, step)
-        return {"evidence_log10": evidence, "log10_odds": odds, "ideal_prior_b": prior}
-    return {
-        "evidence_log10": evidence,
-        "log10_odds": Belief(trials.task).log10_odds(evidence, step),
-    }
 
 
 def _output_names(actions: Actions) -> list[str]:
@@ -166,7 +161,8 @@ def replay(
 ) -> pd.DataFrame:
     """Show a decider the stimuli of these trials, whoever played them, and record each step.
 
-    docs/networks.md lists the columns.
+    Returns a row a decision, as in `replay(model, result.trials, task)`. docs/networks.md lists the
+    columns.
 
     Args:
         agent: A `RecurrentA2C`, a `RecurrentPPO`, or anything whose `predict` returns its state.
@@ -215,10 +211,12 @@ def replay(
     columns = {
         "trial": labels["trial"][decisions.trial],
         "step": decisions.step,
-        **what_is_known(played),
+        **task.tracker().known(played.states),
         "action": decisions.action,
         **dict(zip(names, outputs.T, strict=True)),
     }
+    with suppress(InputError):  # a task may have no optimum, or be too large to solve
+        columns["optimal_value"] = action_values(played).max(axis=1)
     if "subject" in labels and len(set(labels["subject"])) > 1:
         columns["subject"] = labels["subject"][decisions.trial]
     states = pd.DataFrame(kept, columns=reader.names[: kept.shape[1]])

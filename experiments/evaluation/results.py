@@ -1,22 +1,20 @@
 """A result folder: one decider's trials on one task, its scores and, for a network, the agent."""
 
 import hashlib
-import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from hetevidence_gym import __version__
-from hetevidence_gym.experiments.evaluation.scoring import TIMED, Tally, solution_of, trial_regrets
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes, unescaped
 from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.files import Files
-from hetevidence_gym.formats import DamagedError, Format, Record, fingerprint
-from hetevidence_gym.task import Task, require_task
-from hetevidence_gym.tasks import AnyTask, any_task_from_dict
+from hetevidence_gym.formats import DamagedError, Format, Record
+from hetevidence_gym.protocol import AnyTask, task_from
+from hetevidence_gym.task import Task
 
 
 def _from_version_1(record: Record) -> Record:
@@ -63,7 +61,7 @@ def result_files(
 @dataclass(frozen=True)
 class Result:
     folder: Path
-    any_task: AnyTask
+    task: Any
     record: dict[str, Any]
     condition: str | None = None  # of a fit, if this stands for that condition alone
 
@@ -80,20 +78,12 @@ class Result:
                     raise DamagedError(f"{folder / name} is missing")
                 if hashlib.sha256((folder / name).read_bytes()).hexdigest() != checksum:
                     raise DamagedError(f"{folder / name} is damaged or was edited")
-            result = cls(folder, any_task_from_dict(record["task"]), record)
-            if record["format_version"] == 1 and not result._agrees_with_its_files():
-                raise DamagedError(f"{path} was edited: it disagrees with the files beside it")
+            result = cls(folder, task_from(record["task"]), record)
         except DamagedError:
             raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise DamagedError(f"{path} is damaged: {error} is missing or misshapen") from error
         return result
-
-    @property
-    def task(self) -> Task:
-        require_task(self.any_task)
-        assert isinstance(self.any_task, Task)
-        return self.any_task
 
     @property
     def headline(self) -> Record:
@@ -102,11 +92,15 @@ class Result:
 
     @property
     def is_far_from_optimum(self) -> bool:
-        return self.headline["regret"] > FAR_FROM_OPTIMUM * self.any_task.stake
+        return self.headline["regret"] > FAR_FROM_OPTIMUM * self.task.stake
 
     @property
     def has_agent(self) -> bool:
         return "agent.json" in self.record["sha256"]
+
+    @property
+    def is_of_people(self) -> bool:
+        return "fit" in self.record or "active_fit" in self.record
 
     @property
     def is_all_imposed(self) -> bool:
@@ -136,9 +130,7 @@ class Result:
             parts.append(
                 (
                     score["condition"],
-                    Result(
-                        self.folder, any_task_from_dict(own["task"]), record, score["condition"]
-                    ),
+                    Result(self.folder, task_from(own["task"]), record, score["condition"]),
                 )
             )
         return parts
@@ -164,38 +156,3 @@ class Result:
 
         named = {each["name"]: as_given(each) for each in self.record["conditions"]}
         return named or as_given(self.record)
-
-    def _agrees_with_its_files(self) -> bool:
-        """A version 1 record has no checksum of its own, so its numbers are worked out again."""
-        record, scored = self.record, {"score": TRIALS}
-        pairs: list[tuple[Any, Any]] = [(isinstance(record["name"], str), True)]
-        if "greedy_trials.csv" in record["sha256"] or "key" in record:
-            run, optimum = record["run"], solution_of(self.task)
-            scored["greedy_score"] = "greedy_trials.csv"
-            pairs += [
-                (record["key"], fingerprint(run)),
-                (record["task"], run["task"]),
-                (record["score"]["seed"], run["seed"]),
-            ]
-            # To the solver's stated accuracy, since its grid may differ between releases.
-            pairs += [
-                (math.isclose(record["optimal"][name], getattr(optimum, name), rel_tol=5e-3), True)
-                for name in ("accuracy", "mean_samples")
-            ]
-        if "models.csv" in record["sha256"]:
-            for row in pd.read_csv(self.folder / "models.csv").itertuples():
-                model = record["fit"]["models"][row.model]
-                pairs += [(model["bic"], row.bic), (model["log_likelihood"], row.log_likelihood)]
-        for key, name in scored.items():
-            trials = as_trials(self.trial_table(name), self.task)
-            score = asdict(Tally().add(trials, trial_regrets(trials)).score())
-            pairs += [(name in record["sha256"], True)]
-            pairs += [
-                (record[key][field], value) for field, value in score.items() if field not in TIMED
-            ]
-        return all(
-            math.isclose(stored, found, rel_tol=1e-5, abs_tol=2e-5 * self.task.stake)
-            if isinstance(found, float)
-            else stored == found
-            for stored, found in pairs
-        )

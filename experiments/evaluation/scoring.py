@@ -13,16 +13,22 @@ from typing import Any, overload
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.trials.active import ActiveTrials
-from hetevidence_gym.experiments.trials.blocks import BlockTrials
-from hetevidence_gym.experiments.trials.kinds import AnyTrials
-from hetevidence_gym.experiments.trials.table import Decisions, Trials
-from hetevidence_gym.normative import ActiveSolution, Belief, BlockSolution, Solution, solve
-from hetevidence_gym.task import NO_CHOICE, SAMPLE, Task
-from hetevidence_gym.tasks import AnyTask, require_any_task
+from hetevidence_gym.experiments.trials.base import BaseTrials
+from hetevidence_gym.experiments.trials.table import Trials
+from hetevidence_gym.normative import (
+    ActiveSolution,
+    Belief,
+    BlockSolution,
+    Optimum,
+    Solution,
+    solve,
+)
+from hetevidence_gym.protocol import AnyTask, require_any_task
+from hetevidence_gym.task import Task
 
 TIMED = ("rate", "rate_se", "optimal_rate", "mean_seconds")  # the parts of a Score that need timing
 _remembered = lru_cache(maxsize=32)(solve)
@@ -35,54 +41,49 @@ def solution_of(task: Task) -> Solution: ...
 def solution_of(task: ActiveTask) -> ActiveSolution: ...
 @overload
 def solution_of(task: BlockTask) -> BlockSolution: ...
+@overload
+def solution_of(task: AnyTask) -> Optimum: ...
 def solution_of(task: AnyTask) -> Any:
     require_any_task(task)
-    return _remembered(task) if isinstance(task, Task) else _remembered_large(task)
+    return (_remembered if task.kind.name == "plain" else _remembered_large)(task)
 
 
-def values_at_start(trials: AnyTrials) -> Floats:
-    if isinstance(trials, ActiveTrials):
-        return np.full(len(trials), solution_of(trials.task).value)
-    if isinstance(trials, BlockTrials):
-        return solution_of(trials.task).values(trials.ideal_prior_b, 0.0, 0)
-    return solution_of(trials.task).values(trials.head_start, 0)
+def _action_values_in(states: Floats, task: AnyTask) -> Floats:
+    """Trials meet the same few states again and again, so each is asked about once."""
+    number = np.zeros(len(states), np.intp)
+    for column in states.T:
+        own, distinct = pd.factorize(column)
+        number, _ = pd.factorize(number * len(distinct) + own)
+    example = np.empty(number.max(initial=-1) + 1, np.intp)
+    example[number] = np.arange(len(number))
+    return solution_of(task).action_values_in(states[example])[number]
 
 
-def _once_for_each_state(optimum: Solution, decisions: Decisions) -> Floats:
-    """The action values. Trials meet the same few sums again and again."""
-    sum_index, sums = pd.factorize(decisions.evidence_log10)
-    state_index, states = pd.factorize(decisions.step * len(sums) + sum_index)
-    steps, of_sums = np.divmod(states, len(sums))
-    return optimum.action_values(sums[of_sums], steps)[state_index]
+def values_at_start(trials: BaseTrials) -> Floats:
+    return _action_values_in(trials.first_states, trials.task).max(axis=1)
 
 
-def action_values(trials: AnyTrials) -> Floats:
+def action_values(trials: BaseTrials) -> Floats:
     """At each of `trials.decisions`. If the stop was imposed, only the side can lose."""
-    if isinstance(trials, ActiveTrials):
-        optimum = solution_of(trials.task)
-        return optimum.action_values_at(trials.decisions.step, trials.decisions.state)
-    decisions = trials.decisions
-    if isinstance(trials, BlockTrials):
-        state = trials.ideal_prior_b[decisions.trial], decisions.evidence_log10, decisions.step
-        return solution_of(trials.task).action_values(*state)
-    values = _once_for_each_state(solution_of(trials.task), decisions)
-    imposed = trials.imposed[decisions.trial]
-    values[imposed, SAMPLE] = values[imposed, :SAMPLE].max(axis=1)
+    values = _action_values_in(trials.states, trials.task)
+    imposed, first_source = trials.imposed[trials.decisions.trial], trials.task.actions.first_source
+    values[imposed, first_source:] = values[imposed, :first_source].max(axis=1, keepdims=True)
     return values
 
 
-def action_gaps(trials: AnyTrials) -> Floats:
+def action_gaps(trials: BaseTrials) -> Floats:
     """What each of `trials.decisions` lost."""
     values = action_values(trials)
     best = reduce(np.maximum, values.T)  # quicker than a maximum along so short an axis
     return np.asarray(best - values[np.arange(len(values)), trials.decisions.action])
 
 
-def trial_regrets(trials: AnyTrials) -> Floats:
-    return np.concatenate(
-        [np.bincount(c.decisions.trial, action_gaps(c), len(c)) for c in trials.chunks()],
-        dtype=float,
-    )
+def trial_regrets(trials: BaseTrials) -> Floats:
+    regrets = np.empty(len(trials))
+    for rows, part in trials.parts:
+        lost = [np.bincount(c.decisions.trial, action_gaps(c), len(c)) for c in part.chunks()]
+        regrets[rows] = np.concatenate(lost)
+    return regrets
 
 
 def expected_seconds(trials: Trials) -> Floats:
@@ -139,17 +140,20 @@ class Tally:
         self.trials = self.episodes = self.unfinished = 0
         self._correct = self._with_target = self._samples = self._timeouts = 0
 
-    def add(self, trials: AnyTrials, regrets: Floats) -> "Tally":
+    def add(self, trials: BaseTrials, regrets: Floats) -> "Tally":
+        for rows, part in trials.parts:
+            self._add(part, regrets[rows])
+        return self
+
+    def _add(self, trials: Any, regrets: Floats) -> None:
         self._regrets.append(regrets)
         self._by_episode.append(np.array([np.bincount(trials.episode, w) for w in (regrets, None)]))
-        if isinstance(trials, Trials) and trials.task.timing and not trials.imposed.any():
-            self._timed.append(
-                np.outer((1.0, solution_of(trials.task).prices.rate), expected_seconds(trials))
-            )
+        if (rate := solution_of(trials.task).rate) is not None and not trials.imposed.any():
+            self._timed.append(np.outer((1.0, rate), expected_seconds(trials)))
         self.trials += len(trials)
         self.episodes += self._by_episode[-1].shape[1]
         self._by_task[trials.task] += len(trials)
-        if isinstance(trials, Trials) and trials.head_start.any():
+        if trials.head_start.any():
             values = solution_of(trials.task).values
             self._worth_of_head_starts += float((values(trials.head_start, 0) - values(0, 0)).sum())
         self.unfinished += int(trials.unfinished.sum())
@@ -158,7 +162,6 @@ class Tally:
         self._with_target += int(known.sum())
         self._samples += int(trials.samples.sum())
         self._timeouts += int(trials.timed_out.sum())
-        return self
 
     def score(self) -> Score:
         regrets = np.concatenate(self._regrets)

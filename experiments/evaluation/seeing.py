@@ -24,7 +24,8 @@ def require_same_spaces(agent: Any, observations: gym.Space, actions: gym.Space)
         cues = getattr(agent, "cues", None)
         if cues is not None and expected == cues.observation_space():
             raise InputError(
-                "this agent needs a cue: use evaluate_by_condition, or take "
+                "this agent needs a cue: give agent.cues as the task, use "
+                "evaluate_by_condition, or take "
                 f"agent.for_condition(name) for one of {', '.join(cues.conditions)}"
             )
         raise InputError(

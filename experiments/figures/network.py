@@ -24,6 +24,11 @@ _PUSHED = {
     "time": "time axis",
     "random": "random, as long as evidence",
 }
+_HELD = {"evidence_log10": EVIDENCE, "confidence": "chance of the likeliest state"}
+
+
+def _held_in(table: pd.DataFrame) -> str:
+    return next(name for name in _HELD if name in table)
 
 
 def draw_principal_components(
@@ -31,9 +36,10 @@ def draw_principal_components(
 ) -> Any:
     """`colour` is "evidence_log10" or "step". Returns the artist for a colour bar."""
     table = table[(table["count"] >= 3) & (table["component"] <= 2)]
-    scores = table.pivot(index=["step", "evidence_log10"], columns="component", values="score")
+    colour = "step" if colour == "step" else _held_in(table)
+    scores = table.pivot(index=["step", _held_in(table)], columns="component", values="score")
     scores = scores.reindex(columns=[1, 2]).reset_index()
-    label = "_samples taken" if colour == "step" else f"_{EVIDENCE}"
+    label = "_samples taken" if colour == "step" else f"_{_HELD[colour]}"
     points = ax.scatter(
         scores[1],
         scores[2],
@@ -61,12 +67,11 @@ def draw_linear_readout(ax: Axes, table: pd.DataFrame, color: ColorType | None =
 
 
 def draw_critic_values(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
-    table = common(table).sort_values("evidence_log10")
-    with_interval(ax, table, "evidence_log10", "value", label="critic", color=color)
-    ax.plot(
-        table["evidence_log10"], table["optimal_value"], "--", color=BLACK, label="optimal value"
-    )
-    ax.set(xlabel=EVIDENCE, ylabel="expected return from here")
+    held = _held_in(table)
+    table = common(table).sort_values(held)
+    with_interval(ax, table, held, "value", label="critic", color=color)
+    ax.plot(table[held], table["optimal_value"], "--", color=BLACK, label="optimal value")
+    ax.set(xlabel=_HELD[held], ylabel="expected return from here")
 
 
 def draw_causal_push(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:

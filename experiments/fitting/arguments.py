@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, is_list, one_of
 from hetevidence_gym.conditions import as_any_conditions, as_conditions
 from hetevidence_gym.experiments.fitting.comparison import NETWORK
@@ -24,17 +23,19 @@ from hetevidence_gym.experiments.reading.records import (
     Experiment,
     is_experiment,
 )
-from hetevidence_gym.task import ONLY_SINGLE_TRIALS, Task
+from hetevidence_gym.protocol import AnyTask
+from hetevidence_gym.task import Task, require_task
 
 
 def active_tasks(task: Any) -> Any:
     """The task, or the named ones, if they are active; otherwise None."""
-    if isinstance(task, BlockTask):
-        raise InputError(ONLY_SINGLE_TRIALS)
-    if isinstance(task, Mapping):
-        tasks = as_any_conditions(task)
-        return tasks if isinstance(next(iter(tasks.values())), ActiveTask) else None
-    return task if isinstance(task, ActiveTask) else None
+    tasks = as_any_conditions(task) if isinstance(task, Mapping) else task
+    first = next(iter(tasks.values())) if isinstance(tasks, dict) else task
+    if isinstance(first, ActiveTask):
+        return tasks
+    if isinstance(first, AnyTask):
+        require_task(first)
+    return None
 
 
 def refuse_for_active(**given: object) -> None:

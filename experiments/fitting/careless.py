@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_expit, logsumexp
 
+from hetevidence_gym.actions import SAMPLE
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import SAMPLE
 
 _LEAST_SLOPE = 0.9  # about 70% of choices then take the side that the evidence favours
 _SLOPES, _FLAT = np.geomspace(_LEAST_SLOPE, 20, 25), np.zeros(1)

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
+from hetevidence_gym.actions import NO_CHOICE, SAMPLE
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.trials.base import positions_within
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import NO_CHOICE, SAMPLE
 
 _CLEAR = 3.3  # standard errors
 _FEWEST_TRIALS = 40

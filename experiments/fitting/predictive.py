@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.scoring import trial_regrets
 from hetevidence_gym.experiments.fitting.simulation import FittedPart
@@ -16,7 +17,6 @@ from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.intervals import wilson
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import NO_CHOICE
 
 BOUND = "bound"
 _SIMULATED_SAMPLES = 200_000

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq, minimize_scalar
 
+from hetevidence_gym.actions import SAMPLE
 from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.replay import replay
@@ -16,7 +17,6 @@ from hetevidence_gym.experiments.fitting.prepared import PreparedData, usual_for
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.intervals import Z95
-from hetevidence_gym.task import SAMPLE
 
 _HIGHEST_LAPSE = 0.9
 _OWN_TRIALS = 2_000

@@ -10,13 +10,13 @@ from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.assumptions import ReturnCheck
 from hetevidence_gym.experiments.evaluation.scoring import TIMED, Tally, trial_regrets
+from hetevidence_gym.experiments.trials.base import BaseTrials
 from hetevidence_gym.experiments.trials.dataset import Dataset
-from hetevidence_gym.experiments.trials.kinds import AnyTrials
 
 _OF_FINISHED_TRIALS = ("regret", "regret_se", "mean_samples", *TIMED)
 
 
-def score_of(parts: Sequence[tuple[AnyTrials, Floats]]) -> dict[str, Any]:
+def score_of(parts: Sequence[tuple[BaseTrials, Floats]]) -> dict[str, Any]:
     """From trials and their regrets. One with no answer is not a quick and faultless decision.
 
     So regret, samples and rates leave those out, and are None if no trial is left.
@@ -35,7 +35,7 @@ def scores_of(
 ) -> tuple[dict[str, Any], list[dict[str, Any]], list[dict[str, Any]], list[str]]:
     """Of all trials, of each subject and of each condition, and any doubts about regret."""
     subject, names = data.subjects
-    of_subjects: list[list[tuple[AnyTrials, Floats]]] = [[] for _ in names]
+    of_subjects: list[list[tuple[BaseTrials, Floats]]] = [[] for _ in names]
     of_conditions, doubts = {}, []
     for name, (rows, trials) in data.parts.items():
         regrets = trial_regrets(trials)

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.actions import NO_CHOICE, SAMPLE, SAMPLE_CAP
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.dynamics import dynamics_of
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.prepared import ConditionTrials
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.player import Player, TrialStates
-from hetevidence_gym.experiments.trials.base import StimulusLog, positions_within
+from hetevidence_gym.experiments.trials.base import BLANK, StimulusLog, positions_within
 from hetevidence_gym.experiments.trials.dataset import Dataset
-from hetevidence_gym.experiments.trials.table import BLANK, Trials, as_trials
+from hetevidence_gym.experiments.trials.table import Trials, as_trials
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import NO_CHOICE, SAMPLE, SAMPLE_CAP
 
 _NEARLY_ALL = 0.95
 
@@ -94,7 +93,7 @@ class FittedPart:
         real, player = self.part.trials, self._player
         task, source = real.task, real if self.planned is None else self.planned
         origin = np.tile(np.arange(len(real)), repeats)
-        imposed, dynamics = real.imposed[origin], dynamics_of(task)
+        imposed, dynamics = real.imposed[origin], task.dynamics()
         own = imposed | (self.planned is not None and not fresh)
         hidden, known = dynamics.start(rng, len(origin)), real.target[origin]
         hidden = np.where(own & (known != NO_CHOICE), hidden - (hidden & 1) + known, hidden)
@@ -116,9 +115,9 @@ class FittedPart:
             is_last = real.samples[origin[live]] == step
             action = player.act(states, chances, imposed[live] & is_last)
             action = np.where(imposed[live] & ~is_last, SAMPLE, action)
-            drawn, shown, _, ended, _, hidden[live], _ = dynamics.step(
-                chances, hidden[live], step, action
-            )
+            moved = dynamics.step(chances, hidden[live], step, action)
+            drawn, shown, ended = moved.stimulus, moved.shown, moved.ends_trial
+            hidden[live] = moved.hidden
             choice[live] = np.where(ended & (action != SAMPLE), action, NO_CHOICE)
             at = np.minimum(source.starts[origin[live]] + step, len(stored) - 1)
             stimulus = (np.where(step < listed[live], stored[at], drawn) * shown)[~ended]

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hetevidence_gym.actions import SAMPLE
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.processes import OnProgress
 from hetevidence_gym.experiments.trials.dataset import Dataset
-from hetevidence_gym.task import SAMPLE
 
 _USUAL_UNITS, _TRAITS = 4, 3
 _BATCH_TRIALS, _STEPS_BETWEEN_CHECKS, _MOST_CHECKS, _PATIENCE = 256, 25, 80, 4

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from hetevidence_gym.actions import NO_CHOICE, SAMPLE
 from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.parts import Samples, Values, fading
 from hetevidence_gym.experiments.observers.stages import Answer, Moment, Response
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import NO_CHOICE, SAMPLE
 
 
 @dataclass

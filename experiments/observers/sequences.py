@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.observers import arrays
 from hetevidence_gym.experiments.observers.parts import Samples, fading
 from hetevidence_gym.experiments.trials.base import positions_within
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import NO_CHOICE
 
 
 @dataclass(frozen=True)

@@ -33,10 +33,9 @@ class Population:
     origin: str
 
     @classmethod
-    def typical(cls, tasks: Mapping[str, Task], bound: float, last_digit: int = 0) -> "Population":
-        """`last_digit` moves the size of a sample as another processor's rounding might."""
+    def typical(cls, tasks: Mapping[str, Task], bound: float) -> "Population":
         size = np.mean([t.source.usual_weight_log10 * np.max(t.strength) for t in tasks.values()])
-        unit = float(size + last_digit * np.spacing(size)) / _SHAPES_WEIGHT
+        unit = float(size) / _SHAPES_WEIGHT
         means = {"bound_log10": bound, "softness_log10": 0.15 * unit, "noise_log10": 0.25 * unit}
         sds = {"bound_log10": bound / 5, "softness_log10": 0.3, "noise_log10": 0.06 * unit}
         means |= {"leak": 0.05, "bias_log10": 0.0, "lapse": 0.01}

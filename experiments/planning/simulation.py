@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.experiments.evaluation.play import Arena, play_batched, seeded
+from hetevidence_gym.experiments.evaluation.play import Arena, play, seeded
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.fitting import estimates
 from hetevidence_gym.experiments.fitting.bound.calls import (
@@ -22,7 +22,7 @@ from hetevidence_gym.experiments.fitting.contrasts import contrast_draws
 from hetevidence_gym.experiments.fitting.correlations import correlation_draws, trait_values
 from hetevidence_gym.experiments.fitting.draws import draws_by_parameter
 from hetevidence_gym.experiments.fitting.model_fit import fit_model
-from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData
+from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.observers import MODELS, Observer
 from hetevidence_gym.experiments.observers.observer import usual_late_step
 from hetevidence_gym.experiments.planning.effect import COLLAPSE, CORRELATION, GROUP, Effect
@@ -60,17 +60,6 @@ class Simulation:
         }
         return fingerprint(self._described() | {"population": rounded})
 
-    @property
-    def key_in_version_0_2(self) -> str | None:
-        """None for an effect that it could not simulate."""
-        described = self._described()
-        if (described["effect"].pop("parameter"), described["effect"].pop("sd")) != (
-            OF_THE_LEVEL,
-            0,
-        ):
-            return None
-        return fingerprint(described)
-
     def table(self) -> pd.DataFrame:
         effect, tables = self.effect, []
         rng = np.random.default_rng([self.seed, self.subjects, self.trials, self.present])
@@ -92,7 +81,7 @@ class Simulation:
                 )
                 with seeded(observer, seed := int(rng.integers(2**32))):
                     cap = max(_LONGEST_TRIAL, (task.deadline or 0) + 1)
-                    played = play_batched(observer, Arena(task, (), cap), self.trials, seed, False)
+                    played = play(observer, Arena(task, (), cap), self.trials, seed, False)
                 tables.append(
                     played.trials.to_table(f"s{subject}").assign(condition=name, **labels)
                 )

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.experiments.reading.records import Experiment, printable, records_in
+from hetevidence_gym.experiments.trials.base import BLANK
 from hetevidence_gym.experiments.trials.dataset import as_dataset
-from hetevidence_gym.experiments.trials.table import BLANK
 from hetevidence_gym.formats import Record
 from hetevidence_gym.task import Task
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.checks import InputError, flag, is_list, known_keys, one_of, path_value, real
 from hetevidence_gym.experiments.reading.header import ROLES, WITHIN, Header, overlooked
 from hetevidence_gym.experiments.reading.numbers import number_in, with_decimal_points
@@ -32,15 +32,13 @@ from hetevidence_gym.experiments.reading.vocabulary import (
     count,
     key,
     refuse,
-    stimulus_count,
     translated,
 )
 from hetevidence_gym.experiments.trials.active import SOURCES
 from hetevidence_gym.experiments.trials.dataset import as_any_dataset
 from hetevidence_gym.experiments.trials.labels import about_slips, is_missing, label_key, merged
 from hetevidence_gym.experiments.trials.table import COLUMNS, START, STOPS
-from hetevidence_gym.task import SAMPLE_CAP
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.protocol import AnyTask
 
 TRAITS = "traits"  # in the `attrs` of a table that was read: the columns from `participants`
 Source: TypeAlias = str | Path | Sequence[str | Path] | pd.DataFrame
@@ -69,10 +67,10 @@ class Options:
 class _Reader:
     def __init__(self, task: AnyTask | Mapping[str, AnyTask], options: Options) -> None:
         tasks = [task] if isinstance(task, AnyTask) else list(task.values())
-        of_sources = (SOURCES, "source") if isinstance(tasks[0], ActiveTask) else ()
+        of_sources = (SOURCES, "source") if tasks[0].actions.sources != ("sample",) else ()
         self.options, self.header = options, Header(options.columns or {}, of_sources)
         # Any stimulus of a shorter table is one of a longer, and any index is a number.
-        widest = max(tasks, key=lambda each: stimulus_count(each) or np.inf)
+        widest = max(tasks, key=lambda each: each.stimuli_per_source or np.inf)
         self.words = Vocabulary(
             widest, options.stimulus_names, options.choice_labels, options.missing
         )

@@ -29,7 +29,8 @@ def _from_version_1(record: Record) -> Record:
 FORMAT = Format("experiment", (_from_version_1,), sealed_from=1)
 EXPERIMENT, SEQUENCES, DATA, PILOT = "experiment.json", "sequences.csv", "data", "pilot"
 NO_SLOT = 0  # of someone who declined
-_STEP_FORMAT, _STEP_VERSION = "hetevidence-step", 2
+_STEP_FORMAT = "hetevidence-step"
+_STEP = Format("step", (lambda record: {"run": "", "session": 1} | record,))
 _SUFFIXES = (".jsonl", ".txt", ".json")
 
 
@@ -73,15 +74,15 @@ class Experiment:
         own = {"participant": participant, "slot": slot, "step": step, "run": run, "session": 1}
         return {
             "format": _STEP_FORMAT,
-            "format_version": _STEP_VERSION,
+            "format_version": _STEP.version,
             "experiment": self.record["id"],
         } | own
 
     def as_record(self, given: Any) -> Record | None:
         """In today's form; None unless it is one of this study's."""
-        if not isinstance(given, dict) or given.get("format_version") not in (1, _STEP_VERSION):
+        if not isinstance(given, dict) or given.get("format_version") not in (1, _STEP.version):
             return None
-        record: dict[str, Any] = {"run": "", "session": 1} | given
+        record = _STEP.upgraded(given)
         is_ours = (
             (record.get("format"), record.get("experiment")) == (_STEP_FORMAT, self.record["id"])
             and all(isinstance(record.get(name), str) for name in ("participant", "step", "run"))
@@ -112,7 +113,7 @@ class Experiment:
     def require(self, task: Task | Mapping[str, Task]) -> None:
         """Refuse a task that is not the one that people met."""
         for name, own in self.tasks.items():
-            given = task if isinstance(task, Task) else task.get(name)
+            given = task.get(name) if isinstance(task, Mapping) else task
             if given != own:
                 ours, theirs = own.to_dict(), {} if given is None else given.to_dict()
                 what = ", ".join(key for key in ours if theirs and ours[key] != theirs[key])

@@ -5,18 +5,15 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, is_list
 from hetevidence_gym.experiments.reading.numbers import number_in
-from hetevidence_gym.experiments.trials.table import BLANK
-from hetevidence_gym.task import Task
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.experiments.trials.base import BLANK
+from hetevidence_gym.protocol import AnyTask
 
 NOTHING = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-")
 _NO_CHOICE = (*NOTHING, "timeout", "sample")
@@ -64,13 +61,6 @@ def _lookup(argument: str, labels: object, meanings: Sequence[str]) -> dict[str,
     return dict(zip(keys, meanings, strict=True))
 
 
-def stimulus_count(task: AnyTask) -> int | None:
-    """Of the source that has most. None if samples are numbers."""
-    if isinstance(task, ActiveTask):
-        return int(np.bincount(task.source_of).max())
-    return (task.trial if isinstance(task, BlockTask) else task).source.stimulus_count
-
-
 class Vocabulary:
     def __init__(
         self,
@@ -86,25 +76,26 @@ class Vocabulary:
             raise InputError("a code for missing is also one of choice_labels")
         labels = list(map(str, choice_labels))
         self._meanings = {"choice": (labels, choices), "target": (labels, choices)}
-        if isinstance(task, ActiveTask):
+        if task.target_names != task.actions.choices:
             label_of = dict(zip(task.actions.choices, labels, strict=True))
-            states = [label_of.get(name, name) for name in task.state_names]
+            states = [label_of.get(name, name) for name in task.target_names]
             self._meanings["target"] = (
                 states,
-                _lookup("the hidden states", states, task.state_names),
+                _lookup("the hidden states", states, task.target_names),
             )
         self._no_choice = dict.fromkeys((*_NO_CHOICE, *codes), "")
         self._nothing = {*NOTHING, *codes}
-        self._task, self._stimuli, self._known = task, None, "a number"
+        self._task: Any = task
+        self._stimuli, self._known = None, "a number"
         self._letters: set[str] = set()
         self._spaced = False
-        if (stimuli := stimulus_count(task)) is not None:
+        if (stimuli := task.stimuli_per_source) is not None:
             indices = [str(index) for index in range(stimuli)]
             names = indices if stimulus_names is None else stimulus_names
             self._stimuli = _lookup("stimulus_names", names, indices)
             spelt = [str(name).strip().casefold() for name in names]
             self._known = f"one of {', '.join(map(str, names))} (see --stimulus-names"
-            self._known += ")" if isinstance(task, ActiveTask) else " and --evidence)"
+            self._known += " and --evidence)" if "evidence" in task.to_dict() else ")"
             self._letters = set(spelt) if all(len(name) == 1 for name in spelt) else set()
             self._spaced = any(" " in name for name in spelt)
         elif stimulus_names is not None:
@@ -135,7 +126,7 @@ class Vocabulary:
         words = [word for word in re.split(r"[\s,;|'\"\[\]]+", cell) if word]
         if len(words) == 1 and set(words[0].casefold()) <= names.keys():  # such as ABCA
             words = list(words[0]) if words[0].casefold() not in names else words
-        return " ".join(names.get(word.casefold(), word) for word in words)
+        return " ".join(str(names.get(word.casefold(), word)) for word in words)
 
     def _translate(self, word: str) -> str | None:
         """Empty for a word that stands for nothing, and None for an unknown one."""
@@ -191,7 +182,6 @@ class Vocabulary:
         moves = np.diff(totals, prepend=0)
         if self._stimuli is None:
             return " ".join(map(repr, moves.round(9).tolist())), False
-        assert isinstance(self._task, Task)
         weights, _ = self._task.source.outcomes(np.ones(1))
         is_count = len(weights) == 2 and bool((np.abs(moves) == 1).all())
         misses = np.abs(moves[:, None] - (np.sign(weights) if is_count else weights))

@@ -1,6 +1,5 @@
 """The report on an active task, for networks, any other agent, or subjects."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -18,6 +17,8 @@ from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.fitting.active.result import RECORD_KEY, ActiveFit
 from hetevidence_gym.experiments.reports import active_findings as words
+from hetevidence_gym.experiments.reports.layout import OPTIMUM, SCORES, STOPPING, Job, Layout, told
+from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.page import (
     Exhibit,
     Page,
@@ -26,7 +27,6 @@ from hetevidence_gym.experiments.reports.page import (
 )
 from hetevidence_gym.experiments.reports.panels import Panels, panel_exhibits
 from hetevidence_gym.experiments.reports.task_words import active_task_sentences
-from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
 from hetevidence_gym.experiments.trials.active import ActiveTrials, as_active_trials
 
 _OPTIMAL_TRIALS = 50_000
@@ -42,8 +42,7 @@ class ActiveCondition:
 
     @classmethod
     def of(cls, name: str, results: list[Result]) -> "ActiveCondition":
-        task, tables = results[0].any_task, [each.trial_table() for each in results]
-        assert isinstance(task, ActiveTask)
+        task, tables = results[0].task, [each.trial_table() for each in results]
         if RECORD_KEY in results[0].record:
             return cls(name, task, tables[0].assign(unit=tables[0]["subject"]))
         return cls(name, task, pd.concat(t.assign(unit=i) for i, t in enumerate(tables)))
@@ -84,43 +83,40 @@ class ActiveCondition:
         return analyses.active_references(self.task)
 
 
-def active_page(title: str, whole: Result | None, results: list[tuple[str, Result]]) -> Page:
-    grouped = defaultdict(list)
-    for name, result in results:
-        grouped[name].append(result)
-    conditions = [ActiveCondition.of(name, each) for name, each in grouped.items()]
-    summary = condition_table(run_table(results))
-    fit = ActiveFit.load(whole.folder) if whole and RECORD_KEY in whole.record else None
-    who = words.who_played(results, fit)
-
-    page = Page(
-        title, words.by_condition(conditions, lambda each: active_task_sentences(each.task))
+class ActiveLayout(Layout):
+    regret_caption = (
+        f"{Layout.regret_caption} Accuracy is the share of trials whose choice paid as much as any "
+        "could have, so a sure option usually counts against it."
     )
-    page.summary = words.opening(summary, conditions, who)
-    page.findings = words.findings(conditions, who)
-    sections = {
-        "Scores": [_scores(summary), *_causes(conditions)],
-        "The model": [] if fit is None else _of_the_fit(fit),
-        "When it stops": [*_regions(conditions), *_times(conditions), *_sure(conditions)],
-        "Where it looks": [*_sources(conditions), *_ranks(conditions)],
-        "The task and its optimum": [_references(conditions), _tasks(conditions)],
-    }
 
-    def in_a_legend(label: str) -> str:
-        return who if label == "decider" else label
+    @cached_property
+    def _played(self) -> list[ActiveCondition]:
+        return [ActiveCondition.of(name, each) for name, each in self.grouped.items()]
 
-    for name, exhibits in sections.items():
-        page.sections[name] = [each.reworded(in_a_legend) for each in exhibits]
-    if fit is None:
-        notes = (note for _, each in results for note in each.record["score"].get("notes", ()))
-        page.notices += map(sentence, dict.fromkeys(notes))
-    else:
-        doubts = fit.method["doubts"]
-        page.notices += map(sentence, doubts)
-        page.notes += [sentence(each) for each in fit.warnings if each not in doubts]
-        page.findings += [] if doubts else words.of_the_model(fit)
-        page.methods = words.methods(fit)
-    return page
+    @cached_property
+    def _fit(self) -> ActiveFit | None:
+        return ActiveFit.load(self.whole.folder) if self.whole and self.whole.is_of_people else None
+
+    def exhibits(self, conditions: list[ConditionTables]) -> list[tuple[str, Job]]:
+        (scores, *panels), played = super().exhibits(conditions), self._played
+        jobs = [scores, (SCORES, partial(_causes, played))]
+        if self._fit is not None:
+            jobs.append(("The model", partial(_of_the_fit, self._fit)))
+        jobs += [(STOPPING, partial(each, played)) for each in (_regions, _sure)]
+        jobs += [("Where it looks", partial(each, played)) for each in (_sources, _ranks)]
+        return jobs + panels + [(OPTIMUM, partial(each, played)) for each in (_references, _tasks)]
+
+    def words(self, page: Page, conditions: list[ConditionTables]) -> None:
+        page.findings = words.findings(self._played, self.who)
+        super().words(page, conditions)
+        page.task = " ".join(told(conditions, lambda each: active_task_sentences(each.task)))
+        page.summary = words.opening(self.summary, self._played, self.who)
+        if (fit := self._fit) is not None:
+            doubts = fit.method["doubts"]
+            page.notices += map(sentence, doubts)
+            page.notes += [sentence(each) for each in fit.warnings if each not in doubts]
+            page.findings += [] if doubts else words.of_the_model(fit)
+            page.methods = words.methods(fit)
 
 
 def _beside(own: pd.DataFrame, optimal: pd.DataFrame) -> pd.DataFrame:
@@ -130,15 +126,6 @@ def _beside(own: pd.DataFrame, optimal: pd.DataFrame) -> pd.DataFrame:
 def _stacked(conditions: list[ActiveCondition], of: Callable[..., pd.DataFrame]) -> pd.DataFrame:
     tables = pd.concat({each.name: of(each) for each in conditions}, names=["condition"])
     return tables.reset_index(level=0).reset_index(drop=True)
-
-
-def _scores(summary: pd.DataFrame) -> Exhibit:
-    caption = (
-        "Regret adds up, over a trial's actions, the expected return that each gave up against the "
-        "best action for the samples seen. Accuracy is the share of trials whose choice paid as "
-        "much as any could have, so a sure option usually counts against it."
-    )
-    return table_exhibit("scores", "Against the optimum", caption, summary, shown_scores(summary))
 
 
 def _causes(conditions: list[ActiveCondition]) -> list[Exhibit]:
@@ -175,19 +162,6 @@ def _regions(conditions: list[ActiveCondition]) -> list[Exhibit]:
             panels[title] = partial(figures.draw_stopping_regions, table=regions, stops=stops)
             tables[title] = stops[stops["step"] == step]
     return panel_exhibits("stopping_regions", "Where to stop", caption, panels, tables)
-
-
-def _times(conditions: list[ActiveCondition]) -> list[Exhibit]:
-    panels: Panels = {}
-    tables = {}
-    for each in conditions:
-        own, exact = analyses.decision_times(each.trials, each.task), solution_of(each.task)
-        best = pd.DataFrame({"share": exact.decision_times}).rename_axis("samples").reset_index()
-        panels[each.name] = partial(figures.draw_decision_times, table=own, expected=best)
-        tables[each.name] = _beside(own, best)
-    return panel_exhibits(
-        "decision_times", "Samples taken", "All trials are pooled.", panels, tables
-    )
 
 
 def _sure(conditions: list[ActiveCondition]) -> list[Exhibit]:

@@ -1,6 +1,6 @@
 """The sentences of the report on an active task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,36 +8,15 @@ import pandas as pd
 
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.analyses.active import has_items, has_sure_option
-from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.fitting.active.result import ActiveFit
+from hetevidence_gym.experiments.reports.layout import MOST_CONDITIONS_TOLD, told
 
-_MOST_CONDITIONS_TOLD = 6
 _NO_REGRET = 1e-6  # as a share of the stake
 _BY = {
     "wrong source": "asking the wrong source",
     "wrong choice": "choosing wrongly for what was seen",
 }
-
-
-def who_played(results: Sequence[tuple[str, Result]], fit: ActiveFit | None) -> str:
-    if fit is not None:
-        return "the subjects" if len(fit.subjects) > 1 else "the subject"
-    if not all(result.has_agent for _, result in results):
-        return "the agent"
-    return "the networks" if len(results) > len(dict(results)) else "the network"
-
-
-def told(conditions: Sequence[Any], say: Callable[[Any], str | None]) -> list[str]:
-    """A sentence for each of the first few conditions that has one."""
-    said = [(each.name, text) for each in conditions[:_MOST_CONDITIONS_TOLD] if (text := say(each))]
-    if len(conditions) == 1:
-        return [text[0].upper() + text[1:] for _, text in said]
-    return [f"In “{name}”: {text}" for name, text in said]
-
-
-def by_condition(conditions: Sequence[Any], say: Callable[[Any], str]) -> str:
-    return " ".join(told(conditions, say))
 
 
 def opening(summary: pd.DataFrame, conditions: Sequence[Any], who: str) -> list[str]:
@@ -65,7 +44,7 @@ def opening(summary: pd.DataFrame, conditions: Sequence[Any], who: str) -> list[
         )
 
     sentences = told(conditions, say)
-    if len(conditions) > _MOST_CONDITIONS_TOLD:
+    if len(conditions) > MOST_CONDITIONS_TOLD:
         sentences.append("The other conditions are in the tables and figures.")
     return sentences
 

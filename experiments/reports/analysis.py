@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from hetevidence_gym.checks import InputError, is_list, known_keys
 from hetevidence_gym.experiments.reports.measures import MeanOverSeeds, Measure, StoredRun
 from hetevidence_gym.experiments.reports.panels import Panel
-from hetevidence_gym.task import Task
 
 YOUR_OWN = "Your own analyses"
 
@@ -21,14 +20,14 @@ class Analysis:
     """For `report(folder, analyses=[...])`. It gets a figure with a panel for each condition.
 
     Args:
-        compute: From one run's trial table and its Task, to a table with the columns `x` and `y`.
+        compute: From one run's trial table and its task, to a table with the columns `x` and `y`.
             The columns `low` and `high` are an interval for `y`, if it has them.
         draw: Draws that table, or its mean over seeds, on an Axes. By default, `y` against `x`.
     """
 
     title: str
     caption: str
-    compute: Callable[[pd.DataFrame, Task], pd.DataFrame]
+    compute: Callable[[pd.DataFrame, Any], pd.DataFrame]
     x: str
     y: str
     draw: Callable[[Axes, pd.DataFrame], object] | None = None

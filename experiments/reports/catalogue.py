@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.analyses.effects import beside_other_measures
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
@@ -24,7 +25,6 @@ from hetevidence_gym.experiments.reports.measures import (
 )
 from hetevidence_gym.experiments.reports.network_panels import NETWORK_PANELS
 from hetevidence_gym.experiments.reports.panels import Panel
-from hetevidence_gym.task import SAMPLE_CAP
 
 VERDICT, CHOICES = "Bound or measure?", "Choices"
 
@@ -267,13 +267,4 @@ PANELS = [
         ),
     ),
     *NETWORK_PANELS,
-]
-
-
-MEASURES = [
-    CALLS,
-    REFERENCES,
-    FITTED_FLAWS,
-    FAILED_CHECKS,
-    *{m.name: m for panel in PANELS for m in panel.needs}.values(),
 ]

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.analyses.controls import untrained_like
 from hetevidence_gym.experiments.analyses.intervals import across_seeds
-from hetevidence_gym.experiments.evaluation.play import play_greedily
+from hetevidence_gym.experiments.evaluation.play import Arena, play
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.trials.base import as_any_trials
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
-from hetevidence_gym.experiments.trials.table import Trials
-from hetevidence_gym.task import Task
 
 if TYPE_CHECKING:
     from hetevidence_gym.agents import RecurrentA2C
@@ -54,14 +54,14 @@ class StoredRun:
     def data(self) -> Dataset:
         return as_dataset(self.result.modelled_trials(), self.task)
 
-    @property
-    def trials(self) -> Trials:
-        return self.data.trials
+    @cached_property
+    def trials(self) -> Any:
+        return as_any_trials(self.result.modelled_trials(), self.task)
 
     @property
-    def scored_trials(self) -> Trials:
+    def scored_trials(self) -> Any:
         """Those that its regret is of. An agent's that were cut off count, but not a person's."""
-        return self.trials.finished() if "fit" in self.result.record else self.trials
+        return self.trials.finished() if self.result.is_of_people else self.trials
 
     @property
     def stored_bound(self) -> dict[str, Any] | None:
@@ -77,10 +77,11 @@ class StoredRun:
         return int(FITTED_DECISIONS / (self.trials.samples.mean() + 1))
 
     @cached_property
-    def optimal_trials(self) -> Trials:
+    def optimal_trials(self) -> Any:
         """A regression's bias depends on the number of trials, so the optimum plays as many."""
-        count, policy = min(len(self.trials), _MOST_OPTIMAL_TRIALS), solution_of(self.task).policy
-        return play_greedily(policy, count, 0)
+        count = -(-min(len(self.trials), _MOST_OPTIMAL_TRIALS) // self.task.trials_per_episode)
+        arena = Arena(self.task, (), SAMPLE_CAP)
+        return play(solution_of(self.task).policy, arena, count, 0, greedy=False).trials
 
     @cached_property
     def agent(self) -> "RecurrentA2C":
@@ -92,7 +93,7 @@ class StoredRun:
     def untrained(self) -> "StoredRun":
         """The network as it was before training, with the trained one's trials."""
         twin = StoredRun(self.result)
-        twin.data, twin.agent = self.data, untrained_like(self.agent, task=self.task)
+        twin.trials, twin.agent = self.trials, untrained_like(self.agent, task=self.task)
         return twin
 
     @cached_property
@@ -118,7 +119,7 @@ def each_seed(compute: Compute, runs: list[StoredRun]) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class MeanOverSeeds:
-    """`keys` identify a row, and `value` is the column that the interval belongs to."""
+    """`keys`, or else the first column, identify a row. The interval is of the column `value`."""
 
     keys: list[str]
     value: str
@@ -128,10 +129,11 @@ class MeanOverSeeds:
     def __call__(self, compute: Compute, runs: list[StoredRun]) -> pd.DataFrame:
         if not (found := [each.table(compute) for each in runs if len(each.table(compute))]):
             return runs[0].table(compute)
+        keys = self.keys or [found[0].columns[0]]
         if self.missing_is_zero:
-            rows = pd.concat(found)[self.keys].drop_duplicates()
+            rows = pd.concat(found)[keys].drop_duplicates()
             found = [rows.merge(table, how="left").fillna(0) for table in found]
-        table = across_seeds(found, self.keys, self.value)
+        table = across_seeds(found, keys, self.value)
         if self.is_probability:
             table[["low", "high"]] = table[["low", "high"]].clip(0, 1)
         return table
@@ -169,7 +171,7 @@ class ConditionTables:
 
     name: str
     decider: str
-    task: Task
+    task: Any
     assumed: list[str]
     optimal_value: float
     tables: dict[str, pd.DataFrame]

@@ -71,6 +71,7 @@ def _correlation(table: pd.DataFrame, first: str, second: str) -> float:
 
 def _explained_by_two_components(column: str, table: pd.DataFrame) -> float:
     table = table[table["component"] <= 2]
+    table = table.rename(columns={"confidence": "evidence_log10"})
     scores = table.pivot(
         index=["step", "evidence_log10", "count"], columns="component", values="score"
     )
@@ -93,7 +94,7 @@ def _at_a_full_push(table: pd.DataFrame, axis: str) -> pd.Series:
     return table[(table["axis"] == axis) & (table["push"] == 1)].iloc[0]
 
 
-NETWORK_PANELS = [
+ANY_NETWORK = [
     Panel(
         "learning_curve",
         NETWORK,
@@ -144,7 +145,7 @@ NETWORK_PANELS = [
         "A linear read-out, scored on trials that it was not fitted to.",
         figures.draw_linear_readout,
         (READOUT,),
-        claim=Claim("The R² of a linear read-out of log odds", lambda table: table["r2"].iloc[0]),
+        claim=Claim("The R² of a linear read-out of the belief", lambda table: table["r2"].iloc[0]),
     ),
     ControlledPanel(
         "critic",
@@ -157,7 +158,7 @@ NETWORK_PANELS = [
             Measure(
                 "critic_values",
                 lambda each: analyses.critic_values(each.steps, each.task),
-                MeanOverSeeds(["evidence_log10"], "value"),
+                MeanOverSeeds([], "value"),
                 of_network,
             ),
         ),
@@ -165,6 +166,9 @@ NETWORK_PANELS = [
             "The share of the optimal value's variance that the critic matches", _critic_explains
         ),
     ),
+]
+NETWORK_PANELS = [
+    *ANY_NETWORK,
     ControlledPanel(
         "causal_push",
         NETWORK,

@@ -65,7 +65,7 @@ class Panel:
 
     def _aligned(self, condition: ConditionTables, measure: Measure) -> pd.DataFrame:
         """In the columns of the first measure, so that the figure's numbers are one tidy table."""
-        table, columns = condition[measure], list(condition[self.measures[0]])
+        table, columns = condition[measure], [*condition[self.measures[0]], "gain"]
         if "lower_evidence_log10" in table and "evidence_log10" in columns:
             ends = (
                 ["bound_log10"]

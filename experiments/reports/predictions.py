@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from hetevidence_gym.conditions import ONLY_CONDITION
 from hetevidence_gym.experiments.analyses.intervals import means
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.results import Result
@@ -25,6 +24,7 @@ from hetevidence_gym.experiments.observers import Observer
 from hetevidence_gym.experiments.reports.page import Exhibit, figure_exhibit
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.intervals import wilson
+from hetevidence_gym.protocol import ONLY_CONDITION
 
 OBSERVED = "observed"
 SUBJECTS_A_FIGURE = 30

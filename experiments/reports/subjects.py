@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.actions import SAMPLE
 from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.analyses.effects import BOUND
 from hetevidence_gym.experiments.evaluation.results import Result
@@ -39,7 +40,6 @@ from hetevidence_gym.experiments.reports.wording import written
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
-from hetevidence_gym.task import SAMPLE
 
 SUBJECTS = "Subjects and models"
 MISTAKES = ("stopping too soon", "sampling too long", "choosing the wrong side")

@@ -132,19 +132,21 @@ def active_task_sentences(task: ActiveTask) -> str:
     )
 
 
+def block_task_sentences(task: BlockTask) -> str:
+    priors = " or ".join(f"{each:g}" for each in task.priors)
+    change = f"changes between trials with a chance of {task.switch:g}"
+    if task.switch == 0:
+        change = "stays the same through the block"
+    return (
+        f"A block has {task.trials} trials. B is right with a hidden chance of {priors}, which "
+        f"{change}. {task_sentences(task.trial)}"
+    )
+
+
 def task_sentences(
-    task: Task | BlockTask, assumed: Collection[str] | None = None, omit: Collection[str] = ()
+    task: Task, assumed: Collection[str] | None = None, omit: Collection[str] = ()
 ) -> str:
     """What is `assumed` is named at the end; by default, that is what the task was not given."""
-    if isinstance(task, BlockTask):
-        priors = " or ".join(f"{each:g}" for each in task.priors)
-        change = f"changes between trials with a chance of {task.switch:g}"
-        if task.switch == 0:
-            change = "stays the same through the block"
-        return (
-            f"A block has {task.trials} trials. B is right with a hidden chance of {priors}, which "
-            f"{change}. {task_sentences(task.trial, assumed, omit)}"
-        )
     said = {
         name: text for name, say in _SENTENCES.items() if name not in omit and (text := say(task))
     }

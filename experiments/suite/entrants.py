@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.suite.scale import blind_policy
+from hetevidence_gym.normative.optimum import Greedy
 from hetevidence_gym.wrappers import ChargeForTime, SufficientState
 
 # Small budgets, so that anyone can make the baselines again in under an hour.
@@ -18,7 +18,7 @@ def ours(env: Any, seed: int) -> Any:
 
 
 def _stock(name: str, env: Any, seed: int, steps: int) -> Any:
-    from hetevidence_gym.experiments.leaderboard.entrants import LEARNERS
+    from hetevidence_gym.experiments.suite.peers import LEARNERS
 
     learner, task = LEARNERS[name], env.unwrapped.task
     if task.timing is not None:
@@ -39,7 +39,7 @@ def optimal(env: Any, _seed: int) -> Any:
 
 
 def blind(env: Any, _seed: int) -> Any:
-    return blind_policy(env.unwrapped.task)
+    return Greedy(solution_of(env.unwrapped.task), never_samples=True)
 
 
 BUILT_IN = {

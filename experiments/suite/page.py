@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from hetevidence_gym.describing import task_text
 from hetevidence_gym.experiments.reports.page import Page, figure_exhibit, table_exhibit
 from hetevidence_gym.experiments.reports.wording import listed
 from hetevidence_gym.experiments.suite.scale import ends_of_the_scale
@@ -48,7 +47,7 @@ def _findings(scores: Scores) -> list[str]:
 
 def _envs(names: pd.Series) -> pd.DataFrame:
     rows = [
-        (ENVS[name].id, *ends_of_the_scale(ENVS[name].task), task_text(ENVS[name].task))
+        (ENVS[name].id, *ends_of_the_scale(ENVS[name].task), ENVS[name].task.described())
         for name in names
     ]
     return pd.DataFrame(rows, columns=["env", "never sampling earns", "the optimum earns", "task"])

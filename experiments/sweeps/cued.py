@@ -6,8 +6,8 @@ from pathlib import Path
 from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.agents.callbacks import ShareDone
 from hetevidence_gym.agents.threads import one_thread
-from hetevidence_gym.cued_env import HetEvidenceCuedEnv
 from hetevidence_gym.cues import Cues
+from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.processes import OnProgress
 from hetevidence_gym.experiments.sweeps.folder import MANIFEST, Entry, SweepFolder
@@ -22,7 +22,7 @@ def execute_cued(cues: Cues, run: Run, title: str, on_progress: OnProgress) -> F
     for task in cues.conditions.values():
         solution_of(task)  # so that a task with no optimum fails before training
     with one_thread():
-        env, settings = HetEvidenceCuedEnv(**cues.to_dict()), asdict(run.settings)
+        env, settings = HetEvidenceEnv(cues), asdict(run.settings)
         model = RecurrentA2C("GruPolicy", env, preset=run.preset, seed=run.seed, **settings)
         model.learn(run.steps, ShareDone(on_progress, TRAINING_SHARE))
         files, entries = model.stored().files(), []

@@ -8,21 +8,15 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.agents.settings import EARLIER_DEFAULTS, MAX_BUDGET, preset_for, settings_from
-from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError, known_keys, seed_value, whole
-from hetevidence_gym.conditions import listed_conditions, read_toml, toml_table
+from hetevidence_gym.conditions import listed_conditions, read_toml, require_one_kind, toml_table
 from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments.evaluation.evaluate import MAX_TRIALS
-from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.sweeps.folder import MAX_RUNS, Entry, stored_runs
 from hetevidence_gym.experiments.sweeps.run import MAX_CHECKPOINTS, Run
-from hetevidence_gym.normative.active.states import StateSpace
-from hetevidence_gym.normative.bellman import require_optimum
-from hetevidence_gym.normative.blocks import require_solvable
+from hetevidence_gym.protocol import AnyTask, task_from
 from hetevidence_gym.task import Task
-from hetevidence_gym.tasks import AnyTask, any_task_from_dict, require_one_kind
 
 SHIPPED = {path.stem: path for path in Path(__file__).parent.glob("*.toml")}
 _GROUPS = ("task", "agent")
@@ -57,19 +51,11 @@ def make_run(
     checkpoints = whole("checkpoints", changes.pop("checkpoints", 0), 0, MAX_CHECKPOINTS)
     if steps is not None and "episodes" in changes:
         raise InputError("give steps or episodes, not both")
-    if checkpoints and not isinstance(task, Task):
+    if checkpoints and task.kind is not Task.kind:
         raise InputError(
-            "checkpoints record one bound, which an active task or a block lacks; use a "
-            "CheckpointCallback"
+            "checkpoints record one bound, which only a plain Task has; use a CheckpointCallback"
         )
-    if isinstance(task, ActiveTask):
-        StateSpace(task)  # refuses one that is too large to score
-    elif isinstance(task, BlockTask):
-        require_solvable(task)
-    else:
-        require_optimum(task)
-    if task.timing is not None:
-        solution_of(task)  # only solving shows whether any rate is positive
+    task.kind.part("solver").require_solvable(task)
     return Run(
         task,
         preset,
@@ -169,7 +155,7 @@ def make_plan(description: Mapping[str, Any], release: str | None = None) -> Pla
         task, agent = (toml_table(description, group) | own[group] for group in _GROUPS)
         try:
             trials = description.get("trials", 100_000)
-            checked = any_task_from_dict(task)
+            checked = task_from(task)
             runs += [(name, make_run(checked, agent, seed, trials, release)) for seed in seeds]
         except InputError as error:
             raise InputError(f"{error} (in the condition {name!r})" if labels else error) from None

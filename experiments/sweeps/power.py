@@ -3,14 +3,14 @@
 import itertools
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from rich.console import Console
-from threadpoolctl import threadpool_limits
 
 from hetevidence_gym.checks import InputError, seed_value, whole
 from hetevidence_gym.experiments.fitting.correlations import FEWEST_SUBJECTS
@@ -21,44 +21,23 @@ from hetevidence_gym.experiments.planning.simulation import (
     cost_of_a_wrong_bound,
     power_table,
 )
-from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
-from hetevidence_gym.experiments.sweeps.folder import MAX_RUNS, Entry, SweepFolder, stored_runs
-from hetevidence_gym.experiments.sweeps.runner import finish_runs
+from hetevidence_gym.experiments.sweeps.folder import MAX_RUNS, Entry
+from hetevidence_gym.experiments.sweeps.runner import RecordFolder, records_of
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
-from hetevidence_gym.files import Files, write_file
-from hetevidence_gym.formats import DamagedError, Format
+from hetevidence_gym.files import write_file
+from hetevidence_gym.formats import Format, Record
 from hetevidence_gym.normative import best_constant_bound
 from hetevidence_gym.task import Task
 
-FORMAT, RUN_FORMAT = Format("power"), Format("power-run", sealed_from=1)
-SUMMARY, _RECORD = "power.json", "run.json"
+FORMAT, SUMMARY = Format("power"), "power.json"
 MAX_SIMULATED_TRIALS = 2_000_000  # in one experiment
 _SECONDS_A_DECISION, _SECONDS_A_FIT = 1.2e-3, 1.5  # on the machine of docs/benchmarks.md
 _TEACHES_LITTLE = 0.02  # of reward + penalty
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    folder: Path
-    record: dict[str, Any]
-
-
-class PowerFolder(SweepFolder):
-    manifest_name: ClassVar[str] = "simulations.json"
-
-    @staticmethod
-    def open_run(folder: Path) -> _Outcome:
-        if not (path := folder / _RECORD).is_file():
-            raise DamagedError(f"{path} is missing")
-        return _Outcome(folder, RUN_FORMAT.decode(path.read_bytes(), path))
-
-
-def _execute(run: tuple[Simulation, str], _on_progress: OnProgress = ignore_progress) -> Files:
-    simulation, key = run
-    with threadpool_limits(1):
-        found = simulation.estimate()
+def _estimated(simulation: Simulation) -> Record:
     size = {name: getattr(simulation, name) for name in ("subjects", "trials", "present", "seed")}
-    return {_RECORD: RUN_FORMAT.encode({"key": key, **size, **found})}
+    return size | simulation.estimate()
 
 
 class PowerPlan:
@@ -94,10 +73,6 @@ class PowerPlan:
         self.population = (
             Population.from_pilot(pilot) if pilot else Population.typical(tasks, typical)
         )
-        # Version 0.2 named a run by every digit of its population, which processors round unalike.
-        self._as_once_rounded = [self.population]
-        if pilot is None:
-            self._as_once_rounded = [Population.typical(tasks, typical, k) for k in range(-3, 4)]
         for task in tasks.values():
             self.population.require_room_for(effect, task)
         self.simulations = [
@@ -107,16 +82,14 @@ class PowerPlan:
             )
         ]
 
-    def _runs_in(self, folder: Path) -> dict[Entry, Simulation]:
-        """A run that an earlier release stored there keeps the name that it has."""
-        stored, runs = stored_runs(folder), {}
-        for each in self.simulations:
-            label = f"{each.subjects} x {each.trials}, {'effect' if each.present else 'none'}"
-            keys = (replace(each, population=p).key_in_version_0_2 for p in self._as_once_rounded)
-            earlier = (Entry(label, each.seed, key) for key in keys if key) if stored else ()
-            kept = next((entry for entry in earlier if entry.folder_name in stored), None)
-            runs[kept or Entry(label, each.seed, each.key)] = each
-        return runs
+    @property
+    def _runs(self) -> dict[Entry, Simulation]:
+        return {
+            Entry(
+                f"{s.subjects} x {s.trials}, {'effect' if s.present else 'none'}", s.seed, s.key
+            ): s
+            for s in self.simulations
+        }
 
     @property
     def notes(self) -> list[str]:
@@ -135,8 +108,8 @@ class PowerPlan:
         ]
 
     def expected_core_seconds(self, folder: Path) -> float:
-        runs = self._runs_in(folder)
-        if not (lacking := PowerFolder(folder, "", list(runs)).survey()[1]):
+        runs = self._runs
+        if not (lacking := RecordFolder(folder, "", list(runs)).survey()[1]):
             return 0.0
         example = Simulation(self.tasks, self.population, self.effect, True, 4, 50, 0).table()
         a_trial = (example["samples"].mean() + 1) * _SECONDS_A_DECISION
@@ -147,42 +120,28 @@ class PowerPlan:
         self, out: Path, workers: int, scheduler: str | None, console: Console
     ) -> dict[Entry, str]:
         """Writes the tables of whatever has finished, and returns the error of each failed run."""
-        jobs = {entry: (each, entry.key) for entry, each in self._runs_in(out).items()}
-        folder = PowerFolder(out, "Power", list(jobs))
-        with folder.claimed():
-            failures = finish_runs(
-                folder, jobs, _execute, workers, scheduler, console, each_aloud=False
-            )
-            if finished := folder.survey()[0]:
-                runs = pd.DataFrame([each.record for _, each in finished])
-                runs = runs.drop(columns=["format", "format_version", "key"])
-                tables = {"power": power_table(runs, self.effect), "wrong_bound": self.costs}
-                for name, table in (tables | {"runs": runs}).items():
-                    write_file(out / f"{name}.csv", csv_bytes(table))
-                record = {
-                    name: json.loads(table.to_json(orient="records"))
-                    for name, table in tables.items()
-                }
-                record |= {
-                    "effect": asdict(self.effect),
-                    "level": self.effect.level,
-                    "notes": self.notes + _about_the_runs(runs),
-                }
-                record["tasks"] = {name: task.to_dict() for name, task in self.tasks.items()}
-                write_file(out / SUMMARY, FORMAT.encode(record))
+        jobs = {entry: partial(_estimated, each) for entry, each in self._runs.items()}
+        finished, failures = records_of(jobs, out, "Power", workers, scheduler, console)
+        if not finished:
+            return failures
+        runs = pd.DataFrame(finished)
+        tables = {"power": power_table(runs, self.effect), "wrong_bound": self.costs}
+        for name, table in (tables | {"runs": runs}).items():
+            write_file(out / f"{name}.csv", csv_bytes(table))
+        record = {
+            **{name: json.loads(each.to_json(orient="records")) for name, each in tables.items()},
+            "effect": asdict(self.effect),
+            "level": self.effect.level,
+            "notes": self.notes + _about_the_runs(runs),
+            "tasks": {name: task.to_dict() for name, task in self.tasks.items()},
+        }
+        write_file(out / SUMMARY, FORMAT.encode(record))
         return failures
 
 
 def _about_the_runs(runs: pd.DataFrame) -> list[str]:
-    notes = []
-    if failed := int((~runs["settled"]).sum()):
-        notes.append(f"{failed} of the {len(runs)} fits failed their own checks")
-    if earlier := int(runs["called"].isna().sum()) if "called" in runs else len(runs):
-        notes.append(
-            f"{earlier} of the {len(runs)} runs were stored by a release whose fit had another "
-            "test. Give a new --out to make them again"
-        )
-    return notes
+    failed = int((~runs["settled"]).sum())
+    return [f"{failed} of the {len(runs)} fits failed their own checks"] if failed else []
 
 
 def read_summary(folder: Path) -> dict[str, Any]:

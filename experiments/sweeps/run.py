@@ -7,7 +7,7 @@ from hetevidence_gym.agents.settings import Settings
 from hetevidence_gym.experiments.processes import OnProgress, ignore_progress
 from hetevidence_gym.files import Files
 from hetevidence_gym.formats import fingerprint
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.protocol import AnyTask
 
 MAX_CHECKPOINTS = 100
 # How many fields each had in the first release. A later one counts only if it differs from what

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import Any, ClassVar, Protocol
 
 import pandas as pd
 from rich.console import Console
@@ -19,8 +21,11 @@ from hetevidence_gym.experiments.sweeps.plan import Plan
 from hetevidence_gym.experiments.sweeps.run import execute
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
-from hetevidence_gym.files import write_file, write_folder
+from hetevidence_gym.files import Files, write_file, write_folder
+from hetevidence_gym.formats import DamagedError, Format, Record
 from hetevidence_gym.progress import progress_bars
+
+_RECORD, _RUN_FORMAT = "run.json", Format("power-run", sealed_from=1)
 
 
 class FollowUp(Protocol):
@@ -110,3 +115,39 @@ def run_sweep(
         write_file(out / "runs.csv", csv_bytes(table.assign(folder=folders)))
         write_file(out / "summary.csv", csv_bytes(condition_table(table).assign(sweep=plan.title)))
     return table, failures
+
+
+class RecordFolder(SweepFolder):
+    """Each run is one record, such as a simulated experiment's."""
+
+    manifest_name: ClassVar[str] = "simulations.json"
+
+    @staticmethod
+    def open_run(folder: Path) -> Any:
+        if not (path := folder / _RECORD).is_file():
+            raise DamagedError(f"{path} is missing")
+        return SimpleNamespace(folder=folder, record=_RUN_FORMAT.decode(path.read_bytes(), path))
+
+
+def _recorded(run: tuple[Callable[[], Record], str], _on_progress: OnProgress) -> Files:
+    job, key = run
+    return {_RECORD: _RUN_FORMAT.encode({"key": key, **call(job)})}
+
+
+def records_of(
+    jobs: Mapping[Entry, Callable[[], Record]],
+    out: Path | None,
+    title: str,
+    workers: int,
+    scheduler: str | None,
+    console: Console,
+) -> tuple[list[Record], dict[Entry, str]]:
+    """Returns what the jobs gave, and the error of each that failed. `out` keeps them to resume."""
+    with TemporaryDirectory() as scratch:
+        folder = RecordFolder(out or Path(scratch), title, list(jobs))
+        with folder.claimed():
+            runs = {entry: (job, entry.key) for entry, job in jobs.items()}
+            failures = finish_runs(folder, runs, _recorded, workers, scheduler, console, False)
+            records = [run.record for _, run in folder.survey()[0]]
+    ours = "format", "format_version", "key"
+    return [{k: v for k, v in each.items() if k not in ours} for each in records], failures

@@ -18,13 +18,14 @@ def _row(condition: str, result: Result) -> dict[str, Any]:
     greedy, run = record.get("greedy_score", {}), record.get("run", {})
     task = {
         name: str(value) if isinstance(value, list | dict) else value
-        for name, value in result.any_task.to_dict().items()
+        for name, value in result.task.to_dict().items()
     }
     if "trials" in task:  # the table's own `trials` counts those that were played
         task["block_trials"] = task.pop("trials")
     return {
         "condition": condition,
         **task,
+        "deadline": result.task.deadline,
         "preset": run.get("preset"),
         "optimal_value": score["optimal_value"],
         "optimal_accuracy": record.get("optimal", {}).get("accuracy"),

@@ -7,8 +7,7 @@ from dataclasses import asdict
 from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.agents.callbacks import ShareDone
 from hetevidence_gym.agents.threads import one_thread
-from hetevidence_gym.blocks.task import BlockTask
-from hetevidence_gym.envs import scalar_env
+from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
@@ -28,7 +27,7 @@ def trained_files(run: Run, on_progress: OnProgress = ignore_progress) -> Files:
     with _TURN, one_thread(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the agent")  # the score records unfinished trials
         solution_of(run.task)  # first, so that a task with no optimum fails before training
-        env, settings = scalar_env(task=run.task), asdict(run.settings)
+        env, settings = HetEvidenceEnv(task=run.task), asdict(run.settings)
         model = RecurrentA2C("GruPolicy", env, preset=run.preset, seed=run.seed, **settings)
         checkpoints = Checkpoints(run.checkpoints, run.task, run.seed)
         model.learn(run.steps, [ShareDone(on_progress, TRAINING_SHARE), checkpoints])
@@ -36,10 +35,6 @@ def trained_files(run: Run, on_progress: OnProgress = ignore_progress) -> Files:
 
 
 def scored_files(model: RecurrentA2C, run: Run, key: str, others: Files | None = None) -> Files:
-    optimal = {}
-    if not isinstance(run.task, BlockTask):
-        optimum = solution_of(run.task)
-        optimal = {"accuracy": optimum.accuracy, "mean_samples": optimum.mean_samples}
     sampled, greedy = (
         evaluate(model, run.task, run.trials, run.seed, greedy=mode, name="network")
         for mode in (False, True)
@@ -48,7 +43,7 @@ def scored_files(model: RecurrentA2C, run: Run, key: str, others: Files | None =
         "name": "network",
         "key": key,
         "run": run.to_dict(),
-        "optimal": optimal,
+        "optimal": solution_of(run.task).exact_scores,
         "score": sampled.summary(),
         "greedy_score": greedy.summary(),
     }

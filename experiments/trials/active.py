@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.checks import InputError
-from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.trials.base import BaseTrials, Cells, numbers_in
+from hetevidence_gym.evidence import Ints
+from hetevidence_gym.experiments.trials.base import BaseTrials, Cells, as_any_trials, numbers_in
 from hetevidence_gym.normative.active.states import States, StateSpace
-from hetevidence_gym.task import NO_CHOICE
 
 SOURCES = "sources"
 
@@ -34,40 +32,47 @@ class ActiveDecisions(NamedTuple):
 class ActiveTrials(BaseTrials[ActiveTask]):
     """`target` is the hidden state, and `stimuli` holds the numbers of outcomes."""
 
+    needs: ClassVar[str] = "an ActiveTask"
+
+    @classmethod
+    def read(cls, table: pd.DataFrame, task: ActiveTask) -> Self:
+        """With one source, `sources` may be left out."""
+        names = task.actions.sources
+        has_sources = SOURCES in table or len(names) > 1
+        cells = Cells(table, task, [SOURCES] * has_sources + ["stimuli", "samples", "choice"])
+        source = np.zeros(cells.samples.sum(), np.intp)
+        if has_sources:
+            codes, words = cells.words(SOURCES)
+            source = pd.Index(names).get_indexer(words)[codes]
+            if len(bad := np.flatnonzero(source < 0)):
+                word = words[codes[bad[0]]]
+                cells.refuse_sample(bad[0], f"unknown source {word!r}; expected {', '.join(names)}")
+        codes, words = cells.words("stimuli")
+        outcomes = task.outcome_of(source, numbers_in(words)[codes])
+        if len(bad := np.flatnonzero(outcomes < 0)):
+            own = source[bad[0]]
+            shows = np.flatnonzero(task.chances[:, task.source_of == own].any(axis=0))
+            cells.refuse_sample(
+                bad[0],
+                f"the source {names[own]} cannot show the stimulus {words[codes[bad[0]]]!r}; "
+                f"it shows {', '.join(map(str, shows))}",
+            )
+        trials = cls(task, *cells.outcomes(), outcomes.astype(float))
+        _require_possible(trials, cells)
+        return trials
+
     @cached_property
     def outcomes(self) -> Ints:
         return self.stimuli.astype(np.intp)
 
     @cached_property
-    def sources(self) -> Ints:
-        return self.task.source_of[self.outcomes]
-
-    @cached_property
     def space(self) -> StateSpace:
         return StateSpace(self.task)
 
-    @property
-    def owners(self) -> Ints:
-        """The trial of each sample."""
-        return np.repeat(np.arange(len(self)), self.samples)
-
-    def _pay_less_costs(self) -> Floats:
-        task = self.task
-        pay = np.where(
-            self.choice == NO_CHOICE, task.timeout_pay, task.pay[self.target, self.choice]
-        )
-        return np.asarray(pay - np.bincount(self.owners, task.costs[self.sources], len(self)))
-
     @cached_property
     def decisions(self) -> ActiveDecisions:
-        trial, step, action, acted = self._actions(self.task.actions.first_source + self.sources)
-        state, running = np.zeros(len(trial), np.intp), np.arange(len(self))
-        counts: Any = np.zeros((len(self), self.space.kinds), np.int16)
-        for taken in range(self.samples.max(initial=0)):
-            running = running[self.samples[running] > taken]
-            at = self.starts[running] + taken
-            counts[running, self.space.kind_of[self.outcomes[at]]] += 1
-            state[at + running + 1] = self.space.index_of(counts[running])
+        trial, step, action, acted = self.visits
+        _, state = self.space.places_of(self._visited_states)
         previous = np.where(step > 0, np.roll(action, 1), -1)
         return ActiveDecisions(*(each[acted] for each in (trial, step, state, action, previous)))
 
@@ -82,44 +87,15 @@ class ActiveTrials(BaseTrials[ActiveTask]):
             found[rows] = np.concatenate([*map(of, self.space.in_parts(step, distinct))])[which]
         return found
 
-    def to_table(self, subject: Any, first_trial: int = 1) -> pd.DataFrame:
+    def to_table(self, subject: Any, first_trial: Any = 1) -> pd.DataFrame:
         task = self.task
         sources = pa.array(task.actions.sources, pa.large_string()).take(self.sources)
         stimuli = pc.cast(self.outcomes - task.first_outcome[self.sources], pa.large_string())
-        return self._table(subject, first_trial, task.state_names, sources=sources, stimuli=stimuli)
+        return self._table(subject, first_trial, sources=sources, stimuli=stimuli)
 
 
 def as_active_trials(table: pd.DataFrame | ActiveTrials, task: ActiveTask) -> ActiveTrials:
-    """Check a trial table against `task`. With one source, `sources` may be left out."""
-    if not isinstance(table, pd.DataFrame | ActiveTrials) or not isinstance(task, ActiveTask):
-        raise InputError("expected a trial table (a DataFrame) and then its ActiveTask")
-    if isinstance(table, ActiveTrials):
-        return table
-    names = task.actions.sources
-    has_sources = SOURCES in table or len(names) > 1
-    cells = Cells(table, task, [SOURCES] * has_sources + ["stimuli", "samples", "choice"])
-    source = np.zeros(cells.samples.sum(), np.intp)
-    if has_sources:
-        codes, words = cells.words(SOURCES)
-        source = pd.Index(names).get_indexer(words)[codes]
-        if len(bad := np.flatnonzero(source < 0)):
-            word = words[codes[bad[0]]]
-            cells.refuse_sample(bad[0], f"unknown source {word!r}; expected {', '.join(names)}")
-    codes, words = cells.words("stimuli")
-    outcomes = task.outcome_of(source, numbers_in(words)[codes])
-    if len(bad := np.flatnonzero(outcomes < 0)):
-        own = source[bad[0]]
-        shows = np.flatnonzero(task.chances[:, task.source_of == own].any(axis=0))
-        cells.refuse_sample(
-            bad[0],
-            f"the source {names[own]} cannot show the stimulus {words[codes[bad[0]]]!r}; it shows "
-            f"{', '.join(map(str, shows))}",
-        )
-    target = cells.numbered("target", task.state_names)
-    choice = cells.numbered("choice", task.actions.choices)
-    trials = ActiveTrials(task, target, choice, cells.samples, outcomes.astype(float))
-    _require_possible(trials, cells)
-    return trials
+    return as_any_trials(table, task, ActiveTrials)
 
 
 def _require_possible(trials: ActiveTrials, cells: Cells) -> None:

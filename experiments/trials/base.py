@@ -1,9 +1,9 @@
 """What the trials of every kind of task share, as arrays and as a table."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, NoReturn, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, NoReturn, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hetevidence_gym.actions import NO_CHOICE, SAMPLE_CAP
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.task import NO_CHOICE, SAMPLE_CAP
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.evidence import Bools, Floats, Ints
+from hetevidence_gym.protocol import AnyTask, Observation
 
+BLANK = "blank"
 _Task = TypeVar("_Task", bound=AnyTask, covariant=True)
 
 
@@ -44,31 +45,74 @@ class StimulusLog:
         return np.concatenate(self._stimuli, dtype=float)[order]
 
 
+class Visits(NamedTuple):
+    """An entry for each state that a trial was in, trial after trial."""
+
+    trial: Ints
+    step: Ints
+    action: Ints  # a timeout counts as the first source's
+    acted: Bools  # false only in the last state of a trial that was cut off
+
+
 @dataclass(frozen=True)
 class BaseTrials(Generic[_Task]):
-    """`target` and `choice` are numbered as the env has them, with -1 for none."""
+    """`target` and `choice` are numbered as the env has them, with -1 for none.
+
+    A kind of task needs a subclass only if its table, or what it shows, has more than these.
+    """
 
     task: _Task
     target: Ints
     choice: Ints
     samples: Ints
     stimuli: Floats  # every sample of every trial, end to end; a blank is 0
+    # An entry a trial: its `position` in its episode, and what else the env's info said of it.
+    facts: Mapping[str, NDArray[Any]] = field(default_factory=dict, kw_only=True)
+
+    needs: ClassVar[str] = "a task"  # for the message, if an analysis gets another kind
+
+    @classmethod
+    def read(cls, table: pd.DataFrame, task: Any) -> Self:
+        """Check a trial table against `task`. Errors name a row by its label in the index."""
+        cells = Cells(table, task, ("stimuli", "samples", "choice"))
+        count = task.dynamics().stimulus_count
+        stimuli = cells.stimuli(lambda x: np.isin(x, range(count)) if count else np.isfinite(x))
+        return cls(task, *cells.outcomes(), stimuli)
 
     def __len__(self) -> int:
         return len(self.samples)
+
+    @property
+    def parts(self) -> list[tuple[Ints, "BaseTrials"]]:
+        """The rows of each condition that the task draws from, and their trials under its task."""
+        return [(np.arange(len(self)), self)]
 
     @cached_property
     def starts(self) -> Ints:
         """Where each trial begins in `stimuli`."""
         return self.samples.cumsum() - self.samples
 
+    @property
+    def owners(self) -> Ints:
+        """The trial of each sample."""
+        return np.repeat(np.arange(len(self)), self.samples)
+
+    @cached_property
+    def sources(self) -> Ints:
+        """Of each sample."""
+        return self.task.source_for(self.stimuli)
+
+    @property
+    def position(self) -> Ints:
+        return self.facts.get("position", np.zeros(len(self), np.intp))
+
     @cached_property
     def episode(self) -> Ints:
         """The episode that each trial was in, from 0."""
-        return np.arange(len(self))
+        return np.asarray(np.cumsum(self.position == 0) - 1)
 
     @property
-    def imposed(self) -> NDArray[np.bool_]:
+    def imposed(self) -> Bools:
         """Ended by the experimenter."""
         return np.zeros(len(self), bool)
 
@@ -77,47 +121,99 @@ class BaseTrials(Generic[_Task]):
         return np.zeros(len(self))
 
     @property
-    def timed_out(self) -> NDArray[np.bool_]:
+    def timed_out(self) -> Bools:
         return np.asarray((self.choice == NO_CHOICE) & self.task.times_out_at(self.samples))
 
     @property
-    def unfinished(self) -> NDArray[np.bool_]:
+    def unfinished(self) -> Bools:
         """Cut off with no choice and no timeout. What came next was not observed."""
         return np.asarray((self.choice == NO_CHOICE) & ~self.timed_out)
 
     @property
-    def correct(self) -> NDArray[np.bool_]:
+    def correct(self) -> Bools:
         return np.asarray(self.task.is_right(self.choice, self.target))
+
+    @property
+    def pay(self) -> Floats:
+        """For each trial's last action."""
+        return self.task.pay_for(self.choice, self.target)
+
+    @property
+    def costs(self) -> Floats:
+        """Of each sample."""
+        return self.task.cost_of(positions_within(self.samples), self.stimuli)
 
     @property
     def returns(self) -> Floats:
         """What each trial earned; NaN if it was stopped by another, or its target is unknown."""
         known = self.timed_out | ((self.target != NO_CHOICE) & (self.choice != NO_CHOICE))
-        return np.where(known & ~self.imposed, self._pay_less_costs(), np.nan)
+        earned = self.pay - np.bincount(self.owners, self.costs, len(self))
+        return np.where(known & ~self.imposed, earned, np.nan)
 
-    def _pay_less_costs(self) -> Floats:
-        raise NotImplementedError
+    def by_visit(self, of_samples: Any, of_trials: Any) -> NDArray[Any]:
+        """Each trial's entries of the first, and then its entry of the second."""
+        return np.insert(of_samples, self.samples.cumsum(), of_trials)
 
-    def _actions(self, sampling: Any) -> tuple[Ints, Ints, Ints, NDArray[np.bool_]]:
-        """Trial, step and action for each state that a trial was in, and whether it acted there.
+    @cached_property
+    def visits(self) -> Visits:
+        first_source = self.task.actions.first_source
+        last = np.where(self.choice == NO_CHOICE, first_source, self.choice)
+        return Visits(
+            np.repeat(np.arange(len(self)), self.samples + 1),
+            positions_within(self.samples + 1),
+            self.by_visit(first_source + self.sources, last),
+            self.by_visit(np.ones(len(self.stimuli), bool), ~self.unfinished),
+        )
 
-        `sampling` is the action of each entry of `stimuli`. A timeout counts as the first source's.
-        """
-        ends = (self.samples + 1).cumsum() - 1
-        last = np.where(self.choice == NO_CHOICE, self.task.actions.first_source, self.choice)
-        is_last = np.zeros(len(self.stimuli) + len(self), bool)
-        is_last[ends] = True
-        action = np.empty(len(is_last), np.intp)
-        action[ends], action[~is_last] = last, sampling
-        trial = np.repeat(np.arange(len(self)), self.samples + 1)
-        acted = ~(is_last & self.unfinished[trial])
-        return trial, positions_within(self.samples + 1), action, acted
+    @cached_property
+    def decisions(self) -> Any:
+        """The visits at which an action was taken."""
+        return Visits._make(each[self.visits.acted] for each in self.visits)
+
+    def _observations(self) -> Observation:
+        """At each visit."""
+        latest, step = np.insert(self.stimuli, self.starts, 0), self.visits.step
+        return self.task.observe(latest, (step > 0) & self.task.shows_at(step - 1))
+
+    @property
+    def observations(self) -> Observation:
+        """What the env showed before each decision."""
+        return self._observations()[self.visits.acted]
+
+    @cached_property
+    def _visited_states(self) -> Floats:
+        tracker, seen = self.task.tracker(), self._observations()
+        lengths = np.bincount(self.episode, self.samples + 1).astype(np.intp)
+        rows = lengths.cumsum() - lengths
+        state = tracker.initial(seen[rows])
+        states = np.empty((len(seen), state.shape[1]))
+        states[rows] = state
+        for step in range(1, lengths.max(initial=0)):
+            rows, lengths = rows[lengths > step] + 1, lengths[lengths > step]
+            states[rows] = tracker.advance(states[rows - 1], seen[rows])
+        return states
+
+    @property
+    def states(self) -> Floats:
+        """The ideal observer's, at each decision."""
+        return self._visited_states[self.visits.acted]
+
+    @property
+    def first_states(self) -> Floats:
+        """The same as each trial began."""
+        return self._visited_states[self.starts + np.arange(len(self))]
 
     def select(self, rows: Ints) -> Self:
+        """`rows` must keep each episode whole, or up to some trial."""
         samples = self.samples[rows]
-        stimuli = self.stimuli[np.repeat(self.starts[rows], samples) + positions_within(samples)]
-        target, choice = self.target[rows], self.choice[rows]
-        return replace(self, target=target, choice=choice, samples=samples, stimuli=stimuli)
+        return replace(
+            self,
+            target=self.target[rows],
+            choice=self.choice[rows],
+            samples=samples,
+            stimuli=self.stimuli[np.repeat(self.starts[rows], samples) + positions_within(samples)],
+            facts={name: each[rows] for name, each in self.facts.items()},
+        )
 
     def finished(self) -> Self:
         """Without the `unfinished` trials."""
@@ -126,26 +222,40 @@ class BaseTrials(Generic[_Task]):
     def chunks(self, samples: int = 1_000_000) -> Iterator[Self]:
         """Runs of whole episodes with about this many samples, to keep per-step arrays small."""
         block = (np.bincount(self.episode, self.samples + 1).cumsum() // samples)[self.episode]
-        for rows in np.split(np.arange(len(self)), np.flatnonzero(np.diff(block)) + 1):
-            yield self.select(rows)
+        runs = np.split(np.arange(len(self)), np.flatnonzero(np.diff(block)) + 1)
+        yield from map(self.select, runs) if len(runs) > 1 else [self]
 
-    def to_table(self, subject: Any, first_trial: int = 1) -> pd.DataFrame:
-        raise NotImplementedError
+    def to_table(self, subject: Any, first_trial: Any = 1) -> pd.DataFrame:
+        words = pc.cast(pa.array(self.stimuli.round(6)), pa.large_string())
+        words = pc.if_else(self.task.shows_at(positions_within(self.samples)), words, BLANK)
+        return self._table(subject, first_trial, stimuli=words)
 
-    def _table(
-        self, subject: Any, first_trial: int, targets: Sequence[str], **words: Any
-    ) -> pd.DataFrame:
+    def _table(self, subject: Any, first_trial: Any, **words: Any) -> pd.DataFrame:
         """Each of `words` has an entry a sample, and becomes a column with a list a trial."""
         columns = {
             "subject": subject,
             "trial": np.arange(len(self)) + first_trial,
-            "target": _named(self.target, targets),
+            "target": _named(self.target, self.task.target_names),
         }
         for name, each in words.items():
             lists = pa.LargeListArray.from_arrays(np.append(0, self.samples.cumsum()), each)
             columns[name] = pc.binary_join(lists, pa.scalar(" ", pa.large_string())).to_pandas()
         choices = _named(self.choice, self.task.actions.choices)
         return pd.DataFrame(columns | {"samples": self.samples, "choice": choices})
+
+
+def trials_of(task: AnyTask, *arrays: Any, facts: Mapping[str, Any]) -> BaseTrials:
+    """From each trial's target, choice and samples, and all their stimuli end to end."""
+    return task.kind.part("trials")(task, *arrays, facts=facts)
+
+
+def as_any_trials(table: Any, task: Any, only: type[BaseTrials] = BaseTrials) -> Any:
+    """Returns a trial table as the arrays of its task's kind, which must be a kind of `only`."""
+    if not isinstance(table, pd.DataFrame | BaseTrials) or not isinstance(task, AnyTask):
+        raise InputError("expected a trial table (a DataFrame) and then its Task")
+    if not issubclass(own := task.kind.part("trials"), only):
+        raise InputError(f"this needs {only.needs}; got one of the kind {task.kind.name}")
+    return table if isinstance(table, BaseTrials) else own.read(table, task)
 
 
 def _named(numbers: Ints, names: Sequence[str]) -> Any:
@@ -198,6 +308,23 @@ class Cells:
                 bad[0], f"{column} is {labels.iloc[bad[0]]!r}, but must be {known} or empty"
             )
         return np.where(codes == len(names), NO_CHOICE, codes)
+
+    def outcomes(self) -> tuple[Ints, Ints, Ints]:
+        """Each trial's target, choice and samples."""
+        target = self.numbered("target", self._task.target_names)
+        return target, self.numbered("choice", self._task.actions.choices), self.samples
+
+    def stimuli(self, recognises: Callable[[Floats], Bools]) -> Floats:
+        codes, names = self.words("stimuli")
+        values, count = numbers_in(names), self._task.stimuli_per_source
+        for entry in np.flatnonzero(~recognises(values)[codes]):
+            expected = f"one of this task's stimuli, 0 to {count - 1}" if count else "a number"
+            self.refuse_sample(
+                entry, f"unknown stimulus {names[codes[entry]]!r}; expected {expected}"
+            )
+        stimuli = np.zeros(self.samples.sum())
+        stimuli[self.shown] = values[codes]
+        return stimuli
 
     def words(self, column: str) -> tuple[Ints, pd.Index]:
         """For each sample that was shown, the position of its word among the distinct ones."""

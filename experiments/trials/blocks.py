@@ -1,26 +1,45 @@
 """The trials of blocks. Their table also has `block`, `position` and the hidden `prior_b`."""
 
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.trials.base import BaseTrials
-from hetevidence_gym.experiments.trials.table import Decisions, Trials, as_trials
-from hetevidence_gym.task import NO_CHOICE
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.trials.base import BaseTrials, as_any_trials
+from hetevidence_gym.experiments.trials.table import Trials
+from hetevidence_gym.protocol import Observation
 
 
-@dataclass(frozen=True)
 class BlockTrials(BaseTrials[BlockTask]):
     """Block after block, each in its own order. One that was cut off has fewer trials."""
 
-    position: Ints  # in its block, from 0
-    prior_b: Floats  # the hidden one; NaN if it is unknown
+    needs: ClassVar[str] = "a BlockTask"
+
+    @classmethod
+    def read(cls, table: pd.DataFrame, task: BlockTask) -> Self:
+        alone = Trials.read(table, task.trial)
+        if "position" not in table:
+            raise InputError(
+                "the trial table has no column 'position', which counts within a block"
+            )
+        position, prior_b = (
+            np.asarray(pd.to_numeric(table.get(name, np.full(len(table), np.nan)), "coerce"), float)
+            for name in ("position", "prior_b")
+        )
+        follows = (np.diff(position, prepend=np.nan) == 1) & (np.roll(alone.target, 1) != NO_CHOICE)
+        for row in np.flatnonzero(~((position == 1) | (follows & (position <= task.trials)))):
+            raise InputError(
+                f"row {table.index[row]}: position is '{table['position'].iloc[row]}'. It must "
+                f"count from 1 to at most {task.trials}, and every trial but a block's last needs "
+                "its target"
+            )
+        facts = {"position": position.astype(np.intp) - 1, "prior_b": prior_b}
+        return cls(task, alone.target, alone.choice, alone.samples, alone.stimuli, facts=facts)
 
     @cached_property
     def alone(self) -> Trials:
@@ -28,38 +47,21 @@ class BlockTrials(BaseTrials[BlockTask]):
         return Trials(self.task.trial, self.target, self.choice, self.samples, self.stimuli)
 
     @property
-    def decisions(self) -> Decisions:
-        return self.alone.decisions
-
-    @cached_property
-    def episode(self) -> Ints:
-        return np.asarray(np.cumsum(self.position == 0) - 1)
-
-    @cached_property
-    def ideal_prior_b(self) -> Floats:
-        """What an ideal learner would make of the earlier targets of each trial's block."""
-        task, found = self.task, np.empty(len(self))
-        beliefs = np.tile(task.first_belief, (self.episode.max(initial=0) + 1, 1))
-        order = np.argsort(self.position, kind="stable")
-        for rows in np.split(order, np.bincount(self.position).cumsum()[:-1]):
-            block = self.episode[rows]
-            found[rows] = task.prior_b_under(beliefs[block])
-            beliefs[block] = task.next_belief(beliefs[block], self.target[rows])
-        return found
+    def prior_b(self) -> Floats:
+        """The hidden one; NaN if it is unknown."""
+        return np.where(self.facts["prior_b"] > 0, self.facts["prior_b"], np.nan)
 
     @property
-    def previous_target(self) -> Ints:
-        return np.where(self.position > 0, np.roll(self.target, 1), NO_CHOICE)
+    def ideal_prior_b(self) -> Floats:
+        """What an ideal learner would make of the earlier targets of each trial's block."""
+        return self.task.tracker().known(self.first_states)["ideal_prior_b"]
 
-    def _pay_less_costs(self) -> Floats:
-        return self.alone._pay_less_costs()
+    def _observations(self) -> Observation:
+        previous = np.where(self.position > 0, np.roll(self.target, 1), NO_CHOICE)
+        shown = np.where(self.visits.step == 0, previous[self.visits.trial], NO_CHOICE)
+        return self.task.with_target(self.alone._observations(), shown)
 
-    def select(self, rows: Ints) -> Self:
-        """`rows` must keep each block whole, or up to some trial."""
-        own = super().select(rows)
-        return replace(own, position=self.position[rows], prior_b=self.prior_b[rows])
-
-    def to_table(self, subject: Any, first_trial: int = 1) -> pd.DataFrame:
+    def to_table(self, subject: Any, first_trial: Any = 1) -> pd.DataFrame:
         """A block is named by its first trial."""
         table = self.alone.to_table(subject, first_trial)
         return table.assign(
@@ -71,25 +73,4 @@ class BlockTrials(BaseTrials[BlockTask]):
 
 
 def as_block_trials(table: pd.DataFrame | BlockTrials, task: BlockTask) -> BlockTrials:
-    """Check a trial table against `task`. Errors name a row by its label in the table's index."""
-    if not isinstance(table, pd.DataFrame | BlockTrials) or not isinstance(task, BlockTask):
-        raise InputError("expected a trial table (a DataFrame) and then its BlockTask")
-    if isinstance(table, BlockTrials):
-        return table
-    alone = as_trials(table, task.trial)
-    if "position" not in table:
-        raise InputError("the trial table has no column 'position', which counts within a block")
-    position, prior_b = (
-        pd.to_numeric(table.get(name, np.full(len(table), np.nan)), errors="coerce")
-        for name in ("position", "prior_b")
-    )
-    position = np.asarray(position, float) - 1
-    follows = (np.diff(position, prepend=np.nan) == 1) & (np.roll(alone.target, 1) != NO_CHOICE)
-    if len(bad := np.flatnonzero(~((position == 0) | (follows & (position < task.trials))))):
-        raise InputError(
-            f"row {table.index[bad[0]]}: position is '{table['position'].iloc[bad[0]]}'. It must "
-            f"count from 1 to at most {task.trials}, and every trial but a block's last needs its "
-            "target"
-        )
-    arrays = alone.target, alone.choice, alone.samples, alone.stimuli
-    return BlockTrials(task, *arrays, position.astype(np.intp), np.asarray(prior_b, float))
+    return as_any_trials(table, task, BlockTrials)

@@ -9,18 +9,13 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.conditions import (
-    MAX_CONDITIONS,
-    ONLY_CONDITION,
-    as_any_conditions,
-    as_conditions,
-)
+from hetevidence_gym.conditions import MAX_CONDITIONS, as_any_conditions, as_conditions
 from hetevidence_gym.evidence import Ints
-from hetevidence_gym.experiments.trials.kinds import as_any_trials
+from hetevidence_gym.experiments.trials.base import as_any_trials
 from hetevidence_gym.experiments.trials.labels import label_key
 from hetevidence_gym.experiments.trials.table import Trials
+from hetevidence_gym.protocol import ONLY_CONDITION, AnyTask
 from hetevidence_gym.task import Task, require_task
-from hetevidence_gym.tasks import AnyTask
 
 Tasks: TypeAlias = Task | Mapping[str, Any]
 
@@ -102,9 +97,10 @@ def _condition_names(table: pd.DataFrame, tasks: Mapping[str, Task] | None) -> p
 def as_dataset(table: Any, task: Tasks) -> Dataset:
     if isinstance(table, Dataset):
         return table
-    if isinstance(task, AnyTask):
-        require_task(task)
-    return as_any_dataset(table, task if isinstance(task, Task) else as_conditions(task))
+    if not isinstance(task, AnyTask):
+        return as_any_dataset(table, as_conditions(task))
+    require_task(task)
+    return as_any_dataset(table, task)
 
 
 def as_any_dataset(table: Any, task: Any) -> Dataset:

@@ -2,22 +2,25 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.trials.base import BaseTrials, Cells, numbers_in, positions_within
-from hetevidence_gym.task import NO_CHOICE, SAMPLE, Task, require_task
-from hetevidence_gym.tasks import AnyTask
+from hetevidence_gym.experiments.trials.base import (
+    BaseTrials,
+    Cells,
+    as_any_trials,
+    positions_within,
+)
+from hetevidence_gym.task import Task
 
 COLUMNS = ("subject", "trial", "target", "stimuli", "samples", "choice")
-BLANK, START = "blank", "start_log10"
+START = "start_log10"
 _LARGEST_START = 50
 STOPS = ("free", "imposed")
 
@@ -40,6 +43,18 @@ class Trials(BaseTrials[Task]):
     ended_by_experimenter: NDArray[np.bool_] | None = None
     start_log10: Floats | None = None  # evidence given free before the first decision
 
+    needs: ClassVar[str] = "a Task, with two choices, one source and independent trials"
+
+    @classmethod
+    def read(cls, table: pd.DataFrame, task: Task) -> Self:
+        cells = Cells(table, task, ("stimuli", "samples", "choice"))
+        stimuli = cells.stimuli(task.source.recognises)
+        (target, choice, samples), imposed = cells.outcomes(), _imposed(table, cells)
+        for row in np.flatnonzero((samples < task.min_samples) & (choice != NO_CHOICE)):
+            least = f"the task's min_samples, {task.min_samples}"
+            cells.refuse(row, f"samples is {samples[row]}, below {least}")
+        return cls(task, target, choice, samples, stimuli, imposed, _head_start(table, task))
+
     @property
     def imposed(self) -> NDArray[np.bool_]:
         given = self.ended_by_experimenter
@@ -48,10 +63,6 @@ class Trials(BaseTrials[Task]):
     @property
     def head_start(self) -> Floats:
         return super().head_start if self.start_log10 is None else self.start_log10
-
-    def _pay_less_costs(self) -> Floats:
-        paid = np.append(0, self.task.cost_at(np.arange(self.samples.max(initial=0))).cumsum())
-        return np.asarray(self.task.payoffs[self.choice, self.target] - paid[self.samples])
 
     @cached_property
     def weights_log10(self) -> Floats:
@@ -72,6 +83,11 @@ class Trials(BaseTrials[Task]):
             paths[at + running + 1] = advance(paths[at + running], self.stimuli[at], step)
         return paths
 
+    @cached_property
+    def _visited_states(self) -> Floats:
+        """From the stimuli and any head start, which observations would round or leave out."""
+        return np.column_stack([self.visits.step, self._paths])
+
     @property
     def evidence_before_log10(self) -> Floats:
         """What had been summed before each entry of `stimuli`."""
@@ -83,7 +99,7 @@ class Trials(BaseTrials[Task]):
 
     @cached_property
     def decisions(self) -> Decisions:
-        trial, step, action, taken = self._actions(SAMPLE)
+        trial, step, action, taken = self.visits
         free = self.task.is_free_at(step) & ~self.imposed[trial]
         return Decisions(trial[taken], step[taken], self._paths[taken], action[taken], free[taken])
 
@@ -94,10 +110,8 @@ class Trials(BaseTrials[Task]):
             start_log10=self.head_start[rows],
         )
 
-    def to_table(self, subject: Any, first_trial: int = 1) -> pd.DataFrame:
-        words = pc.cast(pa.array(self.stimuli.round(6)), pa.large_string())
-        words = pc.if_else(self.task.shows_at(positions_within(self.samples)), words, BLANK)
-        table = self._table(subject, first_trial, self.task.actions.choices, stimuli=words)
+    def to_table(self, subject: Any, first_trial: Any = 1) -> pd.DataFrame:
+        table = super().to_table(subject, first_trial)
         return table.assign(**{START: self.head_start}) if self.head_start.any() else table
 
 
@@ -105,36 +119,17 @@ TrialTable: TypeAlias = pd.DataFrame | Trials
 
 
 def as_trials(table: TrialTable, task: Task) -> Trials:
-    """Check a trial table against `task`. Errors name a row by its label in the table's index."""
-    if isinstance(task, AnyTask):
-        require_task(task)
-    if not isinstance(table, pd.DataFrame | Trials) or not isinstance(task, Task):
-        raise InputError("expected a trial table (a DataFrame) and then its Task")
-    if isinstance(table, Trials):
-        return table
-    cells = Cells(table, task, ("stimuli", "samples", "choice"))
-    samples, refuse = cells.samples, cells.refuse
-    codes, names = cells.words("stimuli")
-    values, count = numbers_in(names), task.source.stimulus_count
-    if len(bad := np.flatnonzero(~task.source.recognises(values)[codes])):
-        expected = f"one of this task's stimuli, 0 to {count - 1}" if count else "a number"
-        cells.refuse_sample(
-            bad[0], f"unknown stimulus {names[codes[bad[0]]]!r}; expected {expected}"
-        )
-    stimuli = np.zeros(samples.sum())
-    stimuli[cells.shown] = values[codes]
+    return as_any_trials(table, task, Trials)
 
-    target, choice = (cells.numbered(name, task.actions.choices) for name in ("target", "choice"))
-    imposed = None
-    if "stopped" in table:
-        how = table["stopped"].astype("string").fillna("")
-        is_ours = bool(how.isin(STOPS).any())  # a lab may use the name for something else
-        for row in np.flatnonzero(~how.isin([*STOPS, ""]))[:is_ours]:
-            refuse(row, f"stopped is {how.iloc[row]!r}, but must be free or imposed")
-        imposed = (how == "imposed").to_numpy(bool)
-    for row in np.flatnonzero((samples < task.min_samples) & (choice != NO_CHOICE))[:1]:
-        refuse(row, f"samples is {samples[row]}, below the task's min_samples, {task.min_samples}")
-    return Trials(task, target, choice, samples, stimuli, imposed, _head_start(table, task))
+
+def _imposed(table: pd.DataFrame, cells: Cells) -> NDArray[np.bool_] | None:
+    if "stopped" not in table:
+        return None
+    how = table["stopped"].astype("string").fillna("")
+    is_ours = bool(how.isin(STOPS).any())  # a lab may use the name for something else
+    for row in np.flatnonzero(~how.isin([*STOPS, ""]))[:is_ours]:
+        cells.refuse(row, f"stopped is {how.iloc[row]!r}, but must be free or imposed")
+    return (how == "imposed").to_numpy(bool)
 
 
 def _head_start(table: pd.DataFrame, task: Task) -> Floats | None:

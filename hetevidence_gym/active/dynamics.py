@@ -1,15 +1,18 @@
-"""The rules of an active trial, for one trial or an array of them."""
+"""The rules of an active trial, and its ideal observer."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.checks import InputError, reals
-from hetevidence_gym.dynamics import Dynamics, Stimuli, Transition
-from hetevidence_gym.evidence import Bools, Floats, Ints
-from hetevidence_gym.task import SAMPLE_CAP
+from hetevidence_gym.active.rendering import render_active_trial
+from hetevidence_gym.checks import InputError, known_keys, reals
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.protocol import Dynamics, Imposed, Observation, Tracker, Transition
+from hetevidence_gym.rendering import RENDER_MODES
+
+if TYPE_CHECKING:
+    from hetevidence_gym.active.task import ActiveTask
 
 
 def _thresholds(chances: Floats) -> Floats:
@@ -22,8 +25,11 @@ def _thresholds(chances: Floats) -> Floats:
 class ActiveDynamics(Dynamics):
     """`hidden` is the hidden state, which is also the target. A stimulus is an outcome's number."""
 
-    def __init__(self, task: ActiveTask) -> None:
-        self.task, self.actions, self._seconds = task, task.actions, None
+    render_modes = RENDER_MODES
+
+    def __init__(self, task: "ActiveTask") -> None:
+        super().__init__(task)
+        self.stimulus_count = len(task.source_of)
         choices, hidden = task.actions.first_source, len(task.pay)
         self._prior = _thresholds(task.hidden_priors)
         widest = np.bincount(task.source_of).max()
@@ -37,44 +43,24 @@ class ActiveDynamics(Dynamics):
         self._reward[:, :choices] = task.pay.T
         self._reward[0, choices:] = -task.costs[:, None]
         self._reward[1, choices:] = task.timeout_pay
-        self._masks = np.ones((SAMPLE_CAP + 1, task.actions.count), np.int8)
-        self._masks[task.deadline :, choices:] = 0
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ActiveDynamics, (self.task,)
-
-    def target(self, hidden: Ints) -> Ints:
-        return hidden
-
-    def is_right(self, choice: Ints, hidden: Ints) -> Bools:
-        return self.task.is_right(choice, hidden)
-
-    @property
-    def stimulus_count(self) -> int:
-        return len(self.task.source_of)
-
-    def start(self, rng: np.random.Generator, count: int | None = None) -> Ints:
+    def start(self, rng: np.random.Generator, count: int | None = None) -> Any:
         return np.searchsorted(self._prior, rng.random(count), side="right")
 
-    def step(
-        self, rng: np.random.Generator, hidden: Ints, samples: Ints | int, action: Ints
-    ) -> Transition:
+    def step(self, rng: np.random.Generator, hidden: Any, samples: Any, action: Any) -> Transition:
         uniform = rng.random(np.shape(hidden))[..., None]
         stimulus = (uniform >= self._draws[action, hidden]).sum(axis=-1)
         is_late = self.task.times_out_at(samples)
-        shown = (action >= self.actions.first_source) & ~is_late
-        reward = self._reward[is_late.astype(np.intp), action, hidden]
+        shown = (action >= self.task.actions.first_source) & ~is_late
+        reward, ends = self._reward[is_late.astype(np.intp), action, hidden], ~shown
         outcome = self._first_outcome[action] + stimulus
-        return Transition(outcome, shown, reward, ~shown, samples + shown, hidden, None)
+        return Transition(outcome, shown, reward, ends, ends, samples + shown, hidden)
 
-    def observe(self, stimulus: Stimuli, shown: Bools, hidden: Ints) -> NDArray[np.float32]:
-        return self.task.observe(stimulus, shown)
-
-
-class GivenActiveTrial:
-    """The options of `reset`. Each given stimulus is shown by whichever source is then asked."""
-
-    def __init__(self, task: ActiveTask, target: object = None, stimuli: Any = ()) -> None:
+    def given(
+        self, rng: np.random.Generator, count: int, options: dict[str, Any]
+    ) -> tuple[Any, Imposed]:
+        known_keys("option of reset", options, ("target", "stimuli"))
+        task, target, stimuli = self.task, options.get("target"), options.get("stimuli", ())
         known: dict[object, int] = {index: index for index in range(len(task.pay))}
         known |= {name: index for index, name in enumerate(task.state_names)}
         if target is None:
@@ -86,16 +72,22 @@ class GivenActiveTrial:
                 f"target must be a hidden state's name, or its number from 0 to "
                 f"{len(task.pay) - 1}; got {target!r}"
             )
-        self._task, self._target, self._stimuli = task, known[target], np.empty(0)
-        if np.size(stimuli):
-            self._stimuli = np.array(reals("stimuli", stimuli, 0, np.inf, task.deadline))
+        listed = reals("stimuli", stimuli, 0, np.inf, task.deadline) if np.size(stimuli) else ()
+        return np.full(count, known[target]), _GivenStimuli(task, np.array(listed))
 
-    def start(self, rng: np.random.Generator, count: int) -> Ints:
-        return np.full(count, self._target)
+    def render(
+        self, mode: str, hidden: int, seen: Sequence[float], samples: int, ending: Mapping[str, Any]
+    ) -> Any:
+        return render_active_trial(mode, self.task, list(map(int, seen)), ending)
 
-    def imposed_on(
-        self, drawn: Transition, hidden: Ints, samples: Ints, playing: Bools
-    ) -> Transition:
+
+class _GivenStimuli(Imposed):
+    """Each is shown by whichever source is then asked."""
+
+    def __init__(self, task: "ActiveTask", stimuli: Floats) -> None:
+        self._task, self._stimuli = task, stimuli
+
+    def on(self, drawn: Transition, hidden: Any, samples: Any, playing: Any) -> Transition:
         if not len(self._stimuli):
             return drawn
         listed = playing & drawn.shown & (samples < len(self._stimuli))
@@ -108,3 +100,21 @@ class GivenActiveTrial:
                 f"stimuli[{step}] is {self._stimuli[step]:g}, which the source {name} cannot show"
             )
         return drawn._replace(stimulus=np.where(listed, given, drawn.stimulus))
+
+
+class CountTracker(Tracker):
+    """Its state is the samples taken, and then how often each outcome was seen."""
+
+    def initial(self, observation: Observation) -> Floats:
+        return np.zeros((*observation.shape[:-1], 1 + observation.shape[-1]))
+
+    def advance(self, state: Floats, observation: Observation) -> Floats:
+        step = observation.sum(axis=-1, keepdims=True)
+        return state + np.concatenate([step, observation], axis=-1).round()
+
+    def belief(self, state: Floats) -> Floats:
+        return self.task.beliefs(state[..., 1:])
+
+    @property
+    def depends_on(self) -> object:
+        return self.task.chances.tolist(), self.task.hidden_priors.tolist()

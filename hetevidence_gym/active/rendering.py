@@ -1,20 +1,22 @@
 """An active trial so far, as a line of text or as a picture of what each choice is worth."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hetevidence_gym.actions import NO_CHOICE
-from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.rendering import HEIGHT, MARGIN, WIDTH
+
+if TYPE_CHECKING:
+    from hetevidence_gym.active.task import ActiveTask
 
 _OPEN, _CHOSEN, _BEST, _SAMPLE = (150, 150, 150), (0, 114, 178), (0, 158, 115), (213, 94, 0)
 
 
 def render_active_trial(
-    mode: str, task: ActiveTask, seen: Sequence[int], outcome: Mapping[str, Any]
+    mode: str, task: "ActiveTask", seen: Sequence[int], outcome: Mapping[str, Any]
 ) -> str | NDArray[np.uint8]:
     worths = task.beliefs(np.bincount(seen, minlength=len(task.source_of))) @ task.pay
     if mode == "rgb_array":
@@ -33,7 +35,7 @@ def render_active_trial(
 
 
 def _picture(
-    task: ActiveTask, worths: NDArray[Any], samples: int, outcome: Mapping[str, Any]
+    task: "ActiveTask", worths: NDArray[Any], samples: int, outcome: Mapping[str, Any]
 ) -> NDArray[np.uint8]:
     """One bar a choice, and the time spent below. At the end a stripe tops the best choices."""
     image = np.full((HEIGHT, WIDTH, 3), 255, np.uint8)

@@ -1,6 +1,5 @@
 """A task of hidden states, a payoff matrix, and sources with their costs."""
 
-import json
 import re
 import string
 from collections import Counter
@@ -14,11 +13,14 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
-from hetevidence_gym.actions import NO_CHOICE, Actions
+from hetevidence_gym.actions import MAX_DEADLINE, NO_CHOICE, Actions
 from hetevidence_gym.active import families
+from hetevidence_gym.active.dynamics import ActiveDynamics, CountTracker
 from hetevidence_gym.checks import InputError, is_list, known_keys, one_of, real, reals, whole
+from hetevidence_gym.describing import value_text
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.task import MAX_DEADLINE, MAX_PAYOFF, FrozenDict
+from hetevidence_gym.protocol import AnyTask, Kind
+from hetevidence_gym.task import MAX_PAYOFF, FrozenDict
 
 MAX_HIDDEN_STATES, MAX_CHOICES, MAX_SOURCES, MAX_OUTCOMES = 1_024, 26, 32, 128
 _SUM_TOLERANCE = 1e-6
@@ -31,7 +33,7 @@ Matrix = tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True)
-class ActiveTask:
+class ActiveTask(AnyTask):
     """A hidden state, choices whose pay depends on it, and sources of samples that reveal it.
 
     Args:
@@ -52,7 +54,17 @@ class ActiveTask:
     choices: Sequence[str] | None = None
     states: Sequence[str] | None = None
 
-    timing: ClassVar[None] = None
+    kind: ClassVar[Kind] = Kind(
+        "active",
+        keys=("payoffs", "sources", "family"),
+        dynamics=ActiveDynamics,
+        tracker=CountTracker,
+        solver="hetevidence_gym.normative.active.solution:ActiveSolution",
+        trials="hetevidence_gym.experiments.trials.active:ActiveTrials",
+        report="hetevidence_gym.experiments.reports.active:ActiveLayout",
+        preset="active",
+        usual={"family": "options"},
+    )
 
     def __post_init__(self) -> None:
         payoffs = _matrix("payoffs", self.payoffs, -MAX_PAYOFF, MAX_PAYOFF, MAX_CHOICES)
@@ -141,24 +153,20 @@ class ActiveTask:
                 raise InputError(f"an active task needs {name}, or else a family")
         return cls(**own)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The arguments as JSON would hold them, ready for `gym.make` or `from_dict`."""
-        return dict(json.loads(self._json))
-
-    @cached_property
-    def _json(self) -> str:
-        return json.dumps({each.name: getattr(self, each.name) for each in fields(self)})
-
-    def __hash__(self) -> int:
-        return hash(self._json)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ActiveTask.from_dict, (self.to_dict(),)
-
     @property
     def assumed(self) -> list[str]:
         """The arguments that were not given, and that change the problem."""
         return ["prior"] if self.prior is None else []
+
+    def described(self) -> str:
+        sources = ", ".join(f"{each['name']} (cost {each['cost']:g})" for each in self.sources)
+        text = (
+            f"{len(self.pay)} hidden states; choices {', '.join(self.actions.choices)}, paying "
+            f"{self.pay.min():g} to {self.pay.max():g}; sources {sources}; deadline {self.deadline}"
+        )
+        if self.prior is None:
+            return f"{text}; assumed by default: an even prior"
+        return f"{text}; prior {value_text(self.prior)}"
 
     @cached_property
     def actions(self) -> Actions:
@@ -258,12 +266,22 @@ class ActiveTask:
         """Whether no other choice would have paid more."""
         return self.pays_most[target, choice] & (choice != NO_CHOICE) & (target != NO_CHOICE)
 
-    def shows_at(self, step: ArrayLike) -> Any:
-        """Whether a sample is shown when `step` have been taken."""
-        return np.asarray(step) < self.deadline
+    @property
+    def target_names(self) -> tuple[str, ...]:
+        return self.state_names
 
-    def times_out_at(self, step: ArrayLike) -> Any:
-        return ~self.shows_at(step)
+    @property
+    def stimuli_per_source(self) -> int:
+        return int(np.bincount(self.source_of).max())
+
+    def source_for(self, stimulus: Any) -> Any:
+        return self.source_of[np.asarray(stimulus, np.intp)]
+
+    def cost_of(self, step: Any, stimulus: Any) -> Floats:
+        return self.costs[self.source_for(stimulus)]
+
+    def pay_for(self, choice: Any, target: Any) -> Floats:
+        return np.where(choice == NO_CHOICE, self.timeout_pay, self.pay[target, choice])
 
 
 def _matrix(name: str, rows: Any, low: float, high: float, widest: int) -> Matrix:

@@ -1,87 +1,129 @@
-"""The rules of a block, for an array of blocks. Each trial follows its own Task's."""
+"""The rules of a block and its ideal learner. Each wraps that of the block's trials."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from gymnasium.spaces import Box
 
-from hetevidence_gym.actions import NO_CHOICE
-from hetevidence_gym.blocks.task import BlockTask
-from hetevidence_gym.dynamics import Dynamics, Stimuli, Transition, dynamics_of
-from hetevidence_gym.evidence import Bools, Ints
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.protocol import Dynamics, Observation, Tracker, Transition
 
-# The columns of `hidden`. The last three are of the trial that has just ended, and otherwise -1.
-SOURCE, PRIOR, POSITION, ENDED_TARGET, ENDED_CHOICE, ENDED_PRIOR = range(6)
+if TYPE_CHECKING:
+    from hetevidence_gym.blocks.task import BlockTask
+
+# Where each part of `hidden` begins. Its lowest bits are 1 + the target that is being shown, or 0.
+_PRIOR, _POSITION, _TRIAL = 2, 6, 16
+
+
+def _prior(hidden: Any) -> Any:
+    return (hidden >> _PRIOR) & 15
+
+
+def _position(hidden: Any) -> Any:
+    return (hidden >> _POSITION) & 1023
 
 
 class BlockDynamics(Dynamics):
-    """`hidden` has a row a block. `samples` is the trial's, and `terminated` the block's."""
+    """Blocks soon differ, so it gives no `stimulus_count`."""
 
-    trials_keep_in_step = False
-
-    def __init__(self, task: BlockTask) -> None:
-        self.task, self._trial = task, dynamics_of(task.trial)
+    def __init__(self, task: "BlockTask") -> None:
+        super().__init__(task)
+        self._trial, self._priors = task.trial.dynamics(), np.array(task.priors)
         self._sources = [task.trial_with(prior).source for prior in task.priors]
+        self.render_modes = self._trial.render_modes
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BlockDynamics, (self.task,)
+    def start(self, rng: np.random.Generator, count: int | None = None) -> Any:
+        return self._new_trial(rng, np.intp(rng.random(count) * len(self._priors)), 0)
 
-    def condition(self, hidden: Ints) -> Ints:
-        return np.zeros(len(hidden), np.intp)
+    def _new_trial(self, rng: np.random.Generator, prior: Any, position: Any) -> Any:
+        if np.ndim(prior):
+            trial = np.choose(prior, [source.start(rng, len(prior)) for source in self._sources])
+        else:
+            trial = self._sources[prior].start(rng, None)
+        return trial << _TRIAL | position << _POSITION | prior << _PRIOR
 
-    def target(self, hidden: Ints) -> Ints:
-        return hidden[:, ENDED_TARGET]
+    def _after_a_trial(self, rng: np.random.Generator, hidden: Any) -> Any:
+        prior = self.task.moved(rng, _prior(hidden))
+        return self._new_trial(rng, prior, _position(hidden) + 1) | self.target(hidden) + 1
 
-    def is_right(self, choice: Ints, hidden: Ints) -> Bools:
-        return self.task.is_right(choice, self.target(hidden))
-
-    def ends_trial(self, transition: Transition) -> Bools:
-        return self.target(transition.hidden) != NO_CHOICE
-
-    @property
-    def stimulus_count(self) -> None:
-        """Blocks soon differ, so the agent gains nothing by looking for those that are alike."""
-        return None
-
-    @property
-    def timed(self) -> bool:
-        return self._trial.timed
-
-    def start(self, rng: np.random.Generator, count: int | None = None) -> Ints:
-        assert count is not None
-        hidden = np.full((count, 6), NO_CHOICE)
-        hidden[:, PRIOR], hidden[:, POSITION] = rng.integers(len(self._sources), size=count), 0
-        hidden[:, SOURCE] = self._new_trials(rng, hidden[:, PRIOR])
-        return hidden
-
-    def _new_trials(self, rng: np.random.Generator, prior: Ints) -> Ints:
-        return np.choose(prior, [source.start(rng, len(prior)) for source in self._sources])
-
-    def step(
-        self, rng: np.random.Generator, hidden: Ints, samples: Ints | int, action: Ints
-    ) -> Transition:
-        within = self._trial.step(rng, hidden[:, SOURCE], samples, action)
-        after = hidden.copy()
-        after[:, SOURCE], after[:, ENDED_TARGET:] = within.hidden, NO_CHOICE
-        if len(ended := np.flatnonzero(within.terminated)):
-            after[ended] = self._next_trials(rng, after[ended], action[ended])
+    def step(self, rng: np.random.Generator, hidden: Any, samples: Any, action: Any) -> Transition:
+        within = self._trial.step(rng, hidden >> _TRIAL, samples, action)
+        after = within.hidden << _TRIAL | hidden & ((1 << _TRIAL) - (1 << _PRIOR))
+        if np.ndim(after):
+            ended = np.flatnonzero(within.ends_trial)
+            after[ended] = self._after_a_trial(rng, after[ended])
+        elif within.ends_trial:
+            after = self._after_a_trial(rng, after)
         return within._replace(
-            terminated=after[:, POSITION] == self.task.trials,
-            samples=within.samples * ~within.terminated,
+            terminated=_position(after) == self.task.trials,
+            samples=within.samples * ~within.ends_trial,
             hidden=after,
         )
 
-    def _next_trials(self, rng: np.random.Generator, hidden: Ints, action: Ints) -> Ints:
-        hidden[:, ENDED_TARGET] = self._trial.target(hidden[:, SOURCE])
-        hidden[:, ENDED_CHOICE] = self.actions.choice_made_by(action)
-        hidden[:, ENDED_PRIOR] = hidden[:, PRIOR]
-        hidden[:, PRIOR] = self.task.moved(rng, hidden[:, PRIOR])
-        hidden[:, POSITION] += 1
-        hidden[:, SOURCE] = self._new_trials(rng, hidden[:, PRIOR])
-        return hidden
+    def observe(self, stimulus: Any, shown: Any, hidden: Any) -> Observation:
+        return self.task.with_target(self.task.trial.observe(stimulus, shown), (hidden & 3) - 1)
 
-    def observe(self, stimulus: Stimuli, shown: Bools, hidden: Ints) -> NDArray[np.float32]:
-        return self.task.with_target(self.task.trial.observe(stimulus, shown), self.target(hidden))
+    def target(self, hidden: Any) -> Any:
+        return self._trial.target(hidden >> _TRIAL)
 
-    def action_mask(self, samples: Ints, hidden: Ints) -> NDArray[np.int8]:
-        return self._trial.action_mask(samples, hidden)
+    def revealed(self, hidden: Any) -> dict[str, Any]:
+        return super().revealed(hidden) | {"prior_b": self._priors[_prior(hidden)]}
+
+    def privileged(self, hidden: Any) -> Observation:
+        """The trial's, and then the hidden prior."""
+        parts = self._trial.privileged(hidden >> _TRIAL), self._priors[_prior(hidden)][..., None]
+        return np.concatenate(parts, axis=-1, dtype=np.float32)
+
+    def render(
+        self, mode: str, hidden: int, seen: Sequence[float], samples: int, ending: Mapping[str, Any]
+    ) -> Any:
+        samples = samples or len(seen)  # after the last trial, `samples` is 0
+        picture = self._trial.render(mode, hidden >> _TRIAL, seen, samples, ending)
+        number = min(_position(hidden) + 1, self.task.trials)
+        return f"trial {number} | {picture}" if mode == "ansi" else picture
+
+
+class PriorTracker(Tracker):
+    """Its state is the trial's, and then the chance of each of the block's priors."""
+
+    def __init__(self, task: "BlockTask") -> None:
+        super().__init__(task)
+        self._trial = task.trial.tracker()
+
+    def initial(self, observation: Observation) -> Floats:
+        belief = np.broadcast_to(
+            self.task.first_belief, (*observation.shape[:-1], len(self.task.priors))
+        )
+        return np.concatenate([self._trial.initial(observation), belief], axis=-1)
+
+    def advance(self, state: Floats, observation: Observation) -> Floats:
+        shown, belief = observation[..., -2:], state[..., 2:]
+        ended = shown.any(axis=-1, keepdims=True)
+        within = self._trial.advance(state[..., :2], observation[..., :-2]) * ~ended
+        learned = np.where(ended, self.task.next_belief(belief, shown.argmax(axis=-1)), belief)
+        return np.concatenate([within, learned], axis=-1)
+
+    def prior_b(self, state: Floats) -> Floats:
+        return self.task.prior_b_under(state[..., 2:])
+
+    def belief(self, state: Floats) -> Floats:
+        p_b = self.task.p_b(self.prior_b(state), state[..., 1], state[..., 0].astype(np.intp))
+        return np.stack([1 - p_b, p_b], axis=-1)
+
+    def features(self, state: Floats) -> Observation:
+        parts = self._trial.features(state[..., :2]), self.prior_b(state)[..., None]
+        return np.concatenate(parts, axis=-1, dtype=np.float32)
+
+    def feature_space(self) -> Box:
+        inner = self._trial.feature_space()
+        return Box(np.append(inner.low, np.float32(0)), np.append(inner.high, np.float32(1)))
+
+    def known(self, state: Floats) -> dict[str, Floats]:
+        own, prior = self._trial.known(state[..., :2]), self.prior_b(state)
+        odds = own["log10_odds"] + np.log10(prior / (1 - prior))
+        return own | {"log10_odds": odds, "ideal_prior_b": prior}
+
+    @property
+    def depends_on(self) -> object:
+        return self._trial.depends_on, self.task.priors, self.task.switch

@@ -10,17 +10,23 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
 from hetevidence_gym.actions import Actions
+from hetevidence_gym.blocks.dynamics import BlockDynamics, PriorTracker
 from hetevidence_gym.checks import InputError, real, reals, whole
+from hetevidence_gym.describing import value_text
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.task import BLOCK_KEYS, Task, require_task
+from hetevidence_gym.protocol import AnyTask, Kind
+from hetevidence_gym.task import Task, require_task
 
 MAX_PRIORS, MAX_TRIALS_IN_A_BLOCK = 16, 1_000
 _LEAST_PRIOR = 0.001
 
 
 @dataclass(frozen=True)
-class BlockTask:
+class BlockTask(AnyTask):
     """An episode is several trials. After each, its target is shown.
+
+    An observation is the trial's own and two more numbers. The step that ends a trial sets one of
+    those to 1, to show its target. That observation also opens the next trial.
 
     Args:
         trial: The rules of each trial. Its `prior_b` is not used, so leave it out.
@@ -35,6 +41,16 @@ class BlockTask:
     trials: int = 20
 
     actions: ClassVar[Actions] = Task.actions
+    kind: ClassVar[Kind] = Kind(
+        "blocks",
+        keys=("priors", "switch", "trials"),
+        dynamics=BlockDynamics,
+        tracker=PriorTracker,
+        solver="hetevidence_gym.normative.blocks:BlockSolution",
+        trials="hetevidence_gym.experiments.trials.blocks:BlockTrials",
+        report="hetevidence_gym.experiments.reports.blocks:BlockLayout",
+        preset="blocks",
+    )
 
     def __post_init__(self) -> None:
         require_task(self.trial)
@@ -52,17 +68,17 @@ class BlockTask:
     @classmethod
     def from_dict(cls, arguments: Mapping[str, Any]) -> "BlockTask":
         """`priors`, `switch` and `trials`, side by side with the arguments of the trial's Task."""
-        own = {name: each for name, each in arguments.items() if name in BLOCK_KEYS}
+        own = {name: each for name, each in arguments.items() if name in cls.kind.keys}
         of_a_trial = {name: each for name, each in arguments.items() if name not in own}
         return cls(Task.from_dict(of_a_trial), **own)
 
-    def to_dict(self) -> dict[str, Any]:
-        return self.trial.to_dict() | self.given()
+    def _arguments(self) -> dict[str, Any]:
+        own = {"priors": self.priors, "switch": self.switch, "trials": self.trials}
+        return self.trial.to_dict() | own
 
-    def given(self) -> dict[str, Any]:
-        """`to_dict` without the `assumed` arguments."""
-        own = {"priors": list(self.priors), "switch": self.switch, "trials": self.trials}
-        return self.trial.given() | own
+    def described(self) -> str:
+        block = f"blocks of {self.trials} trials, priors {value_text(self.priors)}"
+        return f"{block}, switch {self.switch:g}; {self.trial.described(omit=['prior_b'])}"
 
     def trial_with(self, prior_b: float) -> Task:
         """One trial, for a decider who believes this."""
@@ -72,9 +88,12 @@ class BlockTask:
 
     def moved(self, rng: np.random.Generator, index: Any) -> Any:
         """From one trial's position in `priors` to the next trial's."""
-        count, size = len(self.priors), np.shape(index) or None
-        switches = rng.random(size) < self.switch
-        return (index + switches * rng.integers(1, count, size)) % count
+        count, uniform = len(self.priors), rng.random(np.shape(index) or None)
+        if self.switch == 0:
+            return index
+        # Below `switch`, the same number says how far it moves.
+        distance = 1 + np.intp(np.minimum(uniform / self.switch, 1) * (count - 1))
+        return (index + (uniform < self.switch) * distance) % count
 
     @property
     def first_belief(self) -> Floats:
@@ -133,11 +152,23 @@ class BlockTask:
     def stake(self) -> float:
         return self.trial.stake
 
-    def shows_at(self, step: ArrayLike) -> Any:
-        return self.trial.shows_at(step)
+    @property
+    def min_samples(self) -> int:
+        return self.trial.min_samples
+
+    @property
+    def trials_per_episode(self) -> int:
+        return self.trials
+
+    @property
+    def stimuli_per_source(self) -> int | None:
+        return self.trial.stimuli_per_source
 
     def times_out_at(self, step: ArrayLike) -> Any:
         return self.trial.times_out_at(step)
 
-    def is_right(self, choice: Any, target: Any) -> Any:
-        return self.trial.is_right(choice, target)
+    def cost_of(self, step: Any, stimulus: Any) -> Floats:
+        return self.trial.cost_of(step, stimulus)
+
+    def pay_for(self, choice: Any, target: Any) -> Floats:
+        return self.trial.pay_for(choice, target)

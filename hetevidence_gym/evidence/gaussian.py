@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 
 from hetevidence_gym.checks import known_keys, real
 from hetevidence_gym.evidence.numbers import LN10, Floats, Ints
+from hetevidence_gym.evidence.setting import Setting
 from hetevidence_gym.evidence.source import Evidence, Sampler
-
-if TYPE_CHECKING:
-    from hetevidence_gym.task import Task
 
 STUDY_MEAN, STUDY_SD = 2.2, 5.0
 _BIN_EDGES_IN_SDS = np.linspace(-1.5, 1.5, 7)
@@ -24,7 +22,7 @@ class GaussianEvidence(Evidence, kind="gaussian"):
 
     presets: ClassVar = {"gaussian": {"mean": STUDY_MEAN, "sd": STUDY_SD}}
 
-    def __init__(self, task: "Task", mean: float, sd: float) -> None:
+    def __init__(self, task: Setting, mean: float, sd: float) -> None:
         super().__init__(task)
         self.mean, self.sd = mean, sd
         self.weight_sd_log10 = 2 * mean / sd / LN10

@@ -18,19 +18,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
+from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.checks import InputError, known_keys, one_of
 from hetevidence_gym.evidence.numbers import LN10, Floats, Ints
+from hetevidence_gym.evidence.setting import Setting
 from hetevidence_gym.evidence.target import SteadyTarget, SwitchingTarget
-from hetevidence_gym.limits import SAMPLE_CAP
-
-if TYPE_CHECKING:
-    from hetevidence_gym.task import Task
 
 # Draws one stimulus for each row number; an int gives a scalar, an array gives an array.
 Sampler = Callable[[np.random.Generator, Any], Any]
@@ -64,7 +62,7 @@ class Evidence(ABC):
             named = vars(cls).get("presets", {})
             NAMED.update({name: {"kind": kind, **each} for name, each in named.items()})
 
-    def __init__(self, task: "Task") -> None:
+    def __init__(self, task: Setting) -> None:
         self.task = task
         self._target = SwitchingTarget(task) if task.hazard else SteadyTarget()
 
@@ -103,10 +101,6 @@ class Evidence(ABC):
 
     @abstractmethod
     def weight_log10(self, stimulus: NDArray[Any]) -> Floats: ...
-
-    def observed_weight_log10(self, observation: NDArray[Any]) -> Floats:
-        """0 for a blank."""
-        return self.weight_log10(self.observed_stimulus(observation)) * observation.any(axis=-1)
 
     @abstractmethod
     def recognises(self, stimulus: Floats) -> NDArray[np.bool_]: ...
@@ -254,6 +248,6 @@ def checked_description(evidence: object) -> str | dict[str, Any]:
     return {"kind": kind, **KINDS[kind].checked(arguments)}
 
 
-def build_evidence(task: "Task") -> Evidence:
+def build_evidence(task: Setting) -> Evidence:
     arguments = dict(NAMED[task.evidence] if isinstance(task.evidence, str) else task.evidence)
     return KINDS[arguments.pop("kind")](task, **arguments)

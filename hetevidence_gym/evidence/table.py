@@ -3,7 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -12,10 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from hetevidence_gym.checks import InputError, reals
 from hetevidence_gym.evidence.gaussian import STUDY_MEAN, STUDY_SD
 from hetevidence_gym.evidence.numbers import LN10, Floats, Ints
+from hetevidence_gym.evidence.setting import Setting
 from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, Evidence, Sampler
-
-if TYPE_CHECKING:
-    from hetevidence_gym.task import Task
 
 MAX_STIMULI = 256
 MAX_TABLE_CELLS = 100_000  # stimuli x distinct strengths x difficulties
@@ -36,7 +34,7 @@ class TableEvidence(Evidence, kind="table"):
         "kira": {"p_a": _KIRA[::-1], "p_b": _KIRA},
     }
 
-    def __init__(self, task: "Task", p_a: ArrayLike, p_b: ArrayLike) -> None:
+    def __init__(self, task: Setting, p_a: ArrayLike, p_b: ArrayLike) -> None:
         super().__init__(task)
         columns = [np.asarray(each, float) for each in (p_a, p_b)]
         if columns[0].shape != columns[1].shape:
@@ -83,11 +81,6 @@ class TableEvidence(Evidence, kind="table"):
                 )
                 columns[name] = tuple(each / total for each in column)
         return arguments | columns
-
-    @property
-    def count(self) -> int:
-        """The first release's name for `stimulus_count`."""
-        return self.stimulus_count
 
     def recognises(self, stimulus: Floats) -> NDArray[np.bool_]:
         return np.isin(stimulus, np.flatnonzero(self.possible))
@@ -170,7 +163,7 @@ class DependentTable(TableEvidence):
 
     independent = False
 
-    def __init__(self, task: "Task", p_a: ArrayLike, p_b: ArrayLike) -> None:
+    def __init__(self, task: Setting, p_a: ArrayLike, p_b: ArrayLike) -> None:
         for name, plain in {"strength": 1, "difficulty": None, "hazard": 0, "prior_b": 0.5}.items():
             if getattr(task, name) != plain:
                 raise InputError(

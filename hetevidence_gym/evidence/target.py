@@ -1,15 +1,13 @@
 """What the target does between two samples: it stays as it is, or it may switch."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence.numbers import LN10
-
-if TYPE_CHECKING:
-    from hetevidence_gym.task import Task
+from hetevidence_gym.evidence.setting import Setting
 
 
 class SteadyTarget:
@@ -27,7 +25,7 @@ class SteadyTarget:
 class SwitchingTarget(SteadyTarget):
     """It switches with the chance `hazard` before each sample but the first."""
 
-    def __init__(self, task: "Task") -> None:
+    def __init__(self, task: Setting) -> None:
         if task.difficulty is not None:
             raise InputError(
                 "hazard cannot be combined with difficulty: the belief would have to track the "

@@ -1,18 +1,16 @@
 """The tokens task (Cisek, Puskas & El-Murr 2009), which is also the information-sampling task."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hetevidence_gym.checks import InputError, known_keys, whole
 from hetevidence_gym.evidence.numbers import Floats
+from hetevidence_gym.evidence.setting import Setting
 from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10
 from hetevidence_gym.evidence.table import DependentTable
-
-if TYPE_CHECKING:
-    from hetevidence_gym.task import Task
 
 MAX_TOKENS = 999
 
@@ -26,7 +24,7 @@ class Tokens(DependentTable, kind="tokens"):
 
     presets: ClassVar = {"tokens": {"count": 15}}
 
-    def __init__(self, task: "Task", count: int) -> None:
+    def __init__(self, task: Setting, count: int) -> None:
         from scipy.special import bdtr  # loads slowly
 
         self._tokens = count

@@ -2,17 +2,15 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from hetevidence_gym.checks import InputError, known_keys, reals
 from hetevidence_gym.evidence.numbers import LN10
+from hetevidence_gym.evidence.setting import Setting
 from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10
 from hetevidence_gym.evidence.table import MAX_STIMULI, TableEvidence
-
-if TYPE_CHECKING:
-    from hetevidence_gym.task import Task
 
 _MOST_IMBALANCE = 0.02  # what rounding the frequencies might cause
 
@@ -20,7 +18,7 @@ _MOST_IMBALANCE = 0.02  # what rounding the frequencies might cause
 class WeightsEvidence(TableEvidence, kind="weights"):
     """`frequency` is how often each stimulus is seen, over both targets, in any unit."""
 
-    def __init__(self, task: "Task", log10: Sequence[float], frequency: Sequence[float]) -> None:
+    def __init__(self, task: Setting, log10: Sequence[float], frequency: Sequence[float]) -> None:
         odds = 10 ** np.array(log10)
         super().__init__(task, frequency / (1 + odds), frequency * odds / (1 + odds))
 

@@ -1,19 +1,17 @@
 """Deciders for an active task that depend on the counts alone. Each has exact behaviour."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.evidence import Floats
 from hetevidence_gym.normative.active.states import States, StateSpace
-from hetevidence_gym.normative.rules import actions_by
-
-TIE = 1e-12  # as a share of the range of payoffs
+from hetevidence_gym.normative.optimum import TIE, Policy, evenly_among_best
 
 
 @dataclass(frozen=True)
@@ -35,22 +33,14 @@ class ActiveBehaviour:
     looks: dict[str, float]
 
 
-def evenly_among_best(values: Floats, tolerance: float) -> Floats:
-    """Ties are split, so that the order of the choices and sources makes no difference."""
-    best = values >= values.max(axis=1, keepdims=True) - tolerance
-    return np.asarray(best / best.sum(axis=1, keepdims=True))
-
-
-class ActiveRule(ABC):
+class ActiveRule(Policy):
     """Subclass this and write `probabilities` to get `predict` and `behaviour`."""
 
     def __init__(self, task: ActiveTask) -> None:
         if not isinstance(task, ActiveTask):
             raise InputError("this rule is for an ActiveTask, such as a design file can describe")
-        self.task, self.space = task, StateSpace(task)
-        self.observation_space = task.observation_space()
-        # Not a plain seed: an env with the same one would draw its targets from the same numbers.
-        self.rng = np.random.default_rng([0, 1])
+        super().__init__(task)
+        self.space = StateSpace(task)
 
     @abstractmethod
     def probabilities(self, states: States) -> Floats:
@@ -100,24 +90,10 @@ class ActiveRule(ABC):
             dict(zip(actions.sources, looks.tolist(), strict=True)),
         )
 
-    def predict(
-        self,
-        observation: ArrayLike,
-        state: Ints | None = None,
-        episode_start: ArrayLike | None = None,
-        deterministic: bool = False,
-    ) -> tuple[Ints, Ints]:
-        """Act on one observation or a batch, as a recurrent SB3 model does. Pass `state` back."""
-        observations = np.asarray(observation)
-        counts = np.atleast_2d(observations).round().astype(np.intp)
-        if state is not None:
-            counts += state
-            if episode_start is not None:
-                counts[np.asarray(episode_start, bool).ravel()] = 0
-        steps, index = counts.sum(axis=1), self.space.index_of(self.space.by_kind(counts))
-        chances = np.empty((len(counts), self.task.actions.count))
+    def chances_in(self, states: Floats) -> Floats:
+        steps, index = self.space.places_of(states)
+        chances = np.empty((len(states), self.task.actions.count))
         for step in np.unique(steps).tolist():
             distinct, which = np.unique(index[steps == step], return_inverse=True)
             chances[steps == step] = self.probabilities(States(self.space, step, distinct))[which]
-        actions = actions_by(chances, None if deterministic else self.rng)
-        return actions.reshape(observations.shape[:-1]), counts
+        return chances

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,11 +10,11 @@ from scipy.special import softmax
 
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.describing import notebook_html, task_text
-from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.evidence import Floats
 from hetevidence_gym.normative.active import backup
 from hetevidence_gym.normative.active.rules import ActiveRule
 from hetevidence_gym.normative.active.states import States, StateSpace
+from hetevidence_gym.normative.optimum import Optimum
 
 
 def solved_layers(
@@ -33,38 +34,40 @@ def solved_layers(
     return layers[::-1]
 
 
-class ActiveSolution:
+class ActiveSolution(Optimum):
     """Made by `solve`.
 
     In its methods, `counts` says how often each outcome was seen, along the last axis. That is
     the sum of a trial's observations so far.
     """
 
-    rate = None
     mean_seconds = None
 
     def __init__(self, task: ActiveTask, temperature: float = 0.0) -> None:
         self.task, self.temperature, self.space = task, temperature, StateSpace(task)
         self._layers = solved_layers(self.space, temperature, lambda _: task.costs)
 
-    def __repr__(self) -> str:
-        return f"<ActiveSolution: {task_text(self.task)}>"
+    @classmethod
+    def of(cls, task: ActiveTask, temperature: float) -> Self:
+        return cls(task, temperature)
 
-    def _repr_html_(self) -> str:
-        facts = {
-            "task": task_text(self.task),
+    @classmethod
+    def require_solvable(cls, task: ActiveTask) -> None:
+        StateSpace(task)
+
+    def _facts(self) -> dict[str, object]:
+        return {
             "expected return": self.value,
             "accuracy": self.accuracy,
             "mean samples": self.policy.behaviour.looks,
             "choices": self.policy.behaviour.choices,
         }
-        return notebook_html("The optimum", facts)
 
     @cached_property
     def policy(self) -> ActiveRule:
         return _OptimalRule(self)
 
-    @property
+    @cached_property
     def value(self) -> float:
         """The optimal policy's expected return; at a temperature, with the entropy bonus in it."""
         return float(backup.state_values(self._layers[0], self.temperature)[0])
@@ -81,6 +84,10 @@ class ActiveSolution:
     def decision_times(self) -> Floats:
         """P(the trial ends after t samples), from t = 0."""
         return self.policy.behaviour.decision_times
+
+    @property
+    def exact_scores(self) -> dict[str, float]:
+        return {"accuracy": self.accuracy, "mean_samples": self.mean_samples}
 
     def regret_of(self, rule: ActiveRule) -> float:
         """The return that `rule` gives up in a trial."""
@@ -103,12 +110,12 @@ class ActiveSolution:
             raise InputError(f"counts sum to more than the deadline, {task.deadline}")
         if not task.can_happen(given).all():
             raise InputError("no hidden state could show all the stimuli in these counts")
-        kinds = self.space.by_kind(given.astype(np.intp)).reshape(-1, self.space.kinds)
-        values = self.action_values_at(kinds.sum(axis=1), self.space.index_of(kinds))
+        flat = given.reshape(-1, given.shape[-1])
+        values = self.action_values_in(np.column_stack([flat.sum(axis=1), flat]))
         return values.reshape(*given.shape[:-1], task.actions.count)
 
-    def action_values_at(self, steps: Ints, index: Ints) -> Floats:
-        """By the states' own numbers."""
+    def action_values_in(self, states: Floats) -> Floats:
+        steps, index = self.space.places_of(states)
         values = np.empty((len(steps), self.task.actions.count))
         for step in np.flatnonzero(np.bincount(steps)):
             values[steps == step] = self._layers[step][index[steps == step]]

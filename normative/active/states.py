@@ -74,8 +74,10 @@ class StateSpace:
         sums = counts.cumsum(axis=-1)[..., :-1]
         return np.asarray(self._terms[sums, np.arange(self.kinds - 1)].sum(axis=-1))
 
-    def by_kind(self, outcome_counts: Ints) -> Ints:
-        return np.asarray(outcome_counts @ np.eye(self.kinds, dtype=np.intp)[self.kind_of])
+    def places_of(self, tracked: Floats) -> tuple[Ints, Ints]:
+        """The step and the index of each of the tracker's states."""
+        by_kind = tracked[:, 1:] @ np.eye(self.kinds)[self.kind_of]
+        return tracked[:, 0].astype(np.intp), self.index_of(by_kind.astype(np.intp))
 
     def in_parts(self, step: int, index: Ints | None = None) -> Iterator["States"]:
         """These states of a step, or all of them, a few at a time to bound the memory."""

@@ -8,7 +8,7 @@ import pandas as pd
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.fitting.active.model import ActiveLikelihood, ScoredPart
 from hetevidence_gym.experiments.trials.dataset import Dataset
-from hetevidence_gym.normative.active.rules import TIE
+from hetevidence_gym.normative.optimum import TIE
 
 _MISFIT_SDS, _MISFIT_SHARE = 4, 0.03
 _FOLLOWING_SDS = 3

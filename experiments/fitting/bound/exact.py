@@ -13,11 +13,12 @@ import pandas as pd
 from scipy.optimize import brentq, isotonic_regression, minimize_scalar
 from scipy.special import expit, log_expit, ndtri
 
+from hetevidence_gym.actions import SAMPLE
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.trials.intervals import bin_width
 from hetevidence_gym.experiments.trials.table import Trials, TrialTable, as_trials
 from hetevidence_gym.normative import Belief, BoundRule
-from hetevidence_gym.task import SAMPLE, Task
+from hetevidence_gym.task import Task
 
 EITHER, SIDES = 0, (-1, 1)  # the sign of the lead at which a bound is met
 _LOG_SOFTNESS = (np.log(1e-5), np.log(1e2))

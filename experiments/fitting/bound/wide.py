@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, ndtr
 
+from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.fitting import estimates
 from hetevidence_gym.experiments.fitting.bound.exact import EITHER
@@ -20,7 +21,6 @@ from hetevidence_gym.experiments.observers.parameter import CHANGE, LEVEL, Param
 from hetevidence_gym.experiments.observers.parts import Bound, StoppingTable, Values
 from hetevidence_gym.experiments.processes import OnProgress
 from hetevidence_gym.experiments.trials.dataset import Dataset
-from hetevidence_gym.task import NO_CHOICE
 
 WIDE = "wide"
 _MOST_KNOTS = 14

@@ -1,7 +1,9 @@
 """Can the fit find what is known to be there?"""
 
+import json
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +18,12 @@ from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubje
 from hetevidence_gym.experiments.observers import MODELS, Observer
 from hetevidence_gym.experiments.observers.builtin import DEFAULT_MODELS
 from hetevidence_gym.experiments.observers.parts import Context
-from hetevidence_gym.experiments.processes import OnProgress, call_all, ignore_progress
+from hetevidence_gym.experiments.sweeps.folder import Entry
+from hetevidence_gym.experiments.sweeps.runner import records_of
 from hetevidence_gym.experiments.trials.dataset import as_dataset
+from hetevidence_gym.formats import Record, fingerprint
 from hetevidence_gym.normative import best_constant_bound
+from hetevidence_gym.progress import messages
 from hetevidence_gym.task import Task
 
 TASK = Task(cost=0.01, deadline=10)
@@ -61,8 +66,8 @@ def _played(name: str, trials: int, seed: int) -> pd.DataFrame:
 
 
 def _recover(
-    name: str, truth: dict[str, Any], task: Task | None, trials: int, seed: int
-) -> pd.DataFrame:
+    condition: str, name: str, truth: dict[str, Any], task: Task | None, trials: int, seed: int
+) -> Record:
     table = (
         _played(name, trials, seed)
         if task is None
@@ -75,7 +80,10 @@ def _recover(
         [{"parameter": key, "truth": value} | found[key] for key, value in truth.items()]
     )
     covered = (table["low"] <= table["truth"]) & (table["truth"] <= table["high"])
-    return table.assign(generated_by=name, seed=seed, winner=fitted.best, covered=covered)
+    table = table.assign(
+        condition=condition, generated_by=name, seed=seed, winner=fitted.best, covered=covered
+    )
+    return {"rows": json.loads(table.to_json(orient="records"))}
 
 
 def recovery_tables(
@@ -83,42 +91,33 @@ def recovery_tables(
     repeats: int,
     seed: int,
     workers: int,
-    on_progress: OnProgress = ignore_progress,
     task: Task | dict[str, Task] | None = None,
+    out: Path | None = None,
+    scheduler: str | None = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """How often each model wins, and how often each interval covers the truth."""
-    if isinstance(task, dict):
-        found = {
-            name: recovery_tables(trials, repeats, seed, workers, on_progress, each)
-            for name, each in task.items()
-        }
-        winners, coverage = (
-            pd.concat(dict(zip(found, tables, strict=True)), names=["condition", None]).reset_index(
-                level=0
-            )
-            for tables in zip(*found.values(), strict=True)
-        )
-        return winners, coverage
-    trials, repeats = whole("trials", trials, 10, 1_000_000), whole("repeats", repeats, 1, 10_000)
+    trials, repeats = whole("trials", trials, 10, 1_000_000), whole("repeats", repeats, 1, 1_000)
     names = [name for name in TRUTH for _ in range(repeats)]
-    seeds = (
-        np.random.default_rng(seed_value(seed)).choice(2**32, len(names), replace=False).tolist()
-    )
-    truths = TRUTH if task is None else {name: _truth_for(name, task) for name in TRUTH}
-    jobs = [
-        partial(_recover, name, truths[name], task, trials, each)
-        for name, each in zip(names, seeds, strict=True)
-    ]
-    table = pd.concat(call_all(jobs, workers, on_progress))
-    sets = table.drop_duplicates("seed", ignore_index=True)
-    winners = pd.crosstab(sets["generated_by"], sets["winner"], normalize="index")
-    winners = winners.reindex(index=list(TRUTH), columns=list(TRUTH), fill_value=0.0).rename_axis(
-        columns=None
-    )
-    coverage = table.groupby(["generated_by", "parameter"], sort=False).agg(
+    seeds = np.random.default_rng(seed_value(seed)).choice(2**32, len(names), replace=False)
+    jobs = {}
+    for condition, own in (task if isinstance(task, dict) else {"": task}).items():
+        truths = {name: _truth_for(name, own) for name in TRUTH} if own else TRUTH
+        for name, each in zip(names, seeds.tolist(), strict=True):
+            key = fingerprint({"recover": [condition, name, own and own.to_dict(), trials, each]})
+            job = partial(_recover, condition, name, truths[name], own, trials, each)
+            jobs[Entry(f"{condition} {name}".strip(), each, key)] = job
+    records, failures = records_of(jobs, out, "Recovery", workers, scheduler, messages)
+    for entry, error in failures.items():
+        raise ChildProcessError(f"the run '{entry}' failed: {error}")
+    table = pd.DataFrame([row for record in records for row in record["rows"]])
+    keys = ["condition"] * isinstance(task, dict) + ["generated_by"]
+    wins = table.drop_duplicates(["condition", "seed"]).groupby(keys, sort=False)["winner"]
+    winners = wins.value_counts(normalize=True).unstack(fill_value=0.0, sort=False)
+    coverage = table.groupby([*keys, "parameter"], sort=False).agg(
         truth=("truth", "first"),
         median_estimate=("estimate", "median"),
         covered=("covered", "mean"),
         identified=("identified", "mean"),
     )
+    winners = winners.reindex(columns=list(TRUTH), fill_value=0.0).rename_axis(columns=None)
     return winners.reset_index(), coverage.reset_index()

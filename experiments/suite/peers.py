@@ -1,4 +1,4 @@
-"""Who competes, and with what settings.
+"""Stock SB3 agents, and their settings.
 
 The stock defaults suit long episodes and dense rewards. Here every peer gets the native vector
 env and a rate that falls to 0, as our own agent does. benchmarks/tune_peers.py chose the
@@ -6,12 +6,9 @@ settings that it lists.
 """
 
 import copy
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
 from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -20,9 +17,6 @@ from stable_baselines3.common.utils import LinearSchedule
 from torch.nn import Tanh
 
 from hetevidence_gym.agents import HetEvidenceVecEnv, RecurrentA2C
-from hetevidence_gym.evidence import Floats
-from hetevidence_gym.normative import Rule, Sprt, best_constant_bound
-from hetevidence_gym.normative.rules import stop_then_choose
 from hetevidence_gym.task import Task
 from hetevidence_gym.wrappers import SufficientState
 
@@ -76,21 +70,4 @@ LEARNERS = {
     "DQN": Learner(DQN, "MlpPolicy", 32, _DQN),
     "A2C": Learner(A2C, "MlpPolicy", 32, _A2C),
     "RecurrentA2C": Learner(RecurrentA2C, "GruPolicy", 1, {}, wrappers=()),
-}
-
-
-class _Random(Rule):
-    def probabilities(self, evidence_log10: ArrayLike, step: ArrayLike) -> Floats:
-        return stop_then_choose(np.full(np.shape(evidence_log10), 2 / 3), 0.5)
-
-
-RULES: dict[str, Callable[[Task], Rule]] = {
-    "best constant bound": best_constant_bound,
-    "SPRT (errors 0.05)": Sprt,
-    "random": _Random,
-}
-TASKS = {
-    "cost 0.01": Task(cost=0.01),
-    "cost 0.02, deadline 10": Task(cost=0.02, deadline=10),
-    "hard or easy": Task(cost=0.01, difficulty=(0.5, 2)),
 }
