@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from hetevidence_gym.actions import NO_CHOICE, SAMPLE_CAP
+from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.checks import InputError, one_of, whole
 from hetevidence_gym.env import Info, PlaysATask, checked_options
 from hetevidence_gym.evidence import Bools, Ints
@@ -142,10 +142,10 @@ class HetEvidenceVectorEnv(PlaysATask, VectorEnv[Array, Array, Array]):
             raise InputError(f"actions must have shape ({self.num_envs},), got {actions.shape}")
         if actions.dtype.kind not in "iu":
             raise InputError(f"actions must be integers, {known}; got {actions.dtype}")
-        for extreme in (actions.min(), actions.max()):
-            if not 0 <= extreme < known.count:
-                raise InputError(f"each action must be {known}, got {extreme}")
-        return actions.astype(np.intp, copy=False)
+        actions = actions.astype(np.intp, copy=False)
+        if (unsigned := actions.view(np.uintp)).max() >= known.count:  # a negative one is huge
+            raise InputError(f"each action must be {known}, got {actions[unsigned.argmax()]}")
+        return actions
 
     def _restart(self, rows: Ints) -> None:
         self._hidden[rows] = self.dynamics.start(self.np_random, len(rows))
@@ -156,15 +156,11 @@ class HetEvidenceVectorEnv(PlaysATask, VectorEnv[Array, Array, Array]):
         return {key: np.full(self.num_envs, blank) for key, blank in self._unrevealed.items()}
 
     def _endings(self, hidden: Ints, actions: Ints, ends_trial: Bools, is_over: Bools) -> Info:
-        endings, rows = self._no_endings(), np.flatnonzero(is_over)
-        hidden, made = hidden[rows], actions[rows]
-        choice = np.where(
-            ends_trial[rows] & (made < self.task.actions.first_source), made, NO_CHOICE
-        )
-        own = {"choice": choice, "is_success": self.dynamics.is_right(choice, hidden)}
-        for key, each in (self.dynamics.revealed(hidden) | own).items():
-            endings[key][rows] = each
-        return endings
+        # Arithmetic is several times faster than np.where on a mask with no pattern.
+        choice = (actions + 1) * (ends_trial & (actions < self.task.actions.first_source)) - 1
+        revealed = self.dynamics.revealed(hidden)
+        endings = {key: each * is_over - ~is_over for key, each in revealed.items()}
+        return endings | {"choice": choice, "is_success": self.dynamics.is_right(choice, hidden)}
 
     def _info(self, seconds: Any, endings: Info) -> Info:
         info = {
