@@ -246,7 +246,11 @@ class RecurrentA2C(RecurrentAlgorithm):
         policy.optimise_added_parameters()
         policy.optimizer.zero_grad()
         weights = Losses(1.0, settings.vf_coef, -ent_coef, exploring.barrier_coef)
-        losses = backpropagate(batch, advantage, weights)
+        losses = backpropagate(batch, advantage, weights, settings.activity_cost)
+        if settings.weight_cost:
+            matrices = (each for each in policy.cell.parameters() if each.ndim == 2)
+            squares = torch.stack([each.square().sum() for each in matrices]).sum()
+            torch.autograd.backward(settings.weight_cost * squares)
         if not sum(map(abs, losses)) < np.finfo(np.float32).max:
             raise FloatingPointError("training diverged; lower learning_rate or rescale rewards")
         parameters = [each for group in policy.optimizer.param_groups for each in group["params"]]

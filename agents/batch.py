@@ -31,6 +31,7 @@ class Batch:
     # A row a node, attached to the policy's parameters.
     logits: Tensor
     values: Tensor
+    states: Tensor
     level_sizes: list[int]  # rows at each time step
     outcomes: Outcomes
     condition: Ints  # of each episode, if the env cues one; otherwise 0

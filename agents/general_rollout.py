@@ -177,6 +177,7 @@ class GeneralRollout:
         return Batch(
             logits=policy.logits(hidden := torch.cat(outputs)),
             values=policy.values(hidden)[:, 0],
+            states=hidden,
             condition=np.array([each.condition for each in episodes]),
             level_sizes=sizes.tolist(),
             outcomes=Outcomes(

@@ -69,7 +69,7 @@ class FusedHeads(TorchHeads):
         self._w_2[:-1, :split], self._w_2[-1:, split:] = arrays[2:4]
         self._w_1_turned, self._rows = self._w_1.T.copy(), 0
         if self._shapes != (shapes := [each.shape for each in arrays]):
-            self._hidden, self._by_hidden = Buffer(len(self._b_1)), Buffer(len(self._b_1))
+            self._hidden = Buffer(len(self._b_1))
             self._outputs, self._by_states = Buffer(len(self._b_2)), Buffer(self._w_1.shape[1])
             self._shapes = shapes
 
@@ -85,14 +85,13 @@ class FusedHeads(TorchHeads):
         return both[:, :-1], both[:, -1]
 
     def _backward(self, states: Array, by_outputs: Array) -> list[Array]:
-        by_w_1, by_w_2, by_b_1 = map(np.zeros_like, (self._w_1, self._w_2, self._b_1))
+        by_w_1, by_w_2 = np.zeros_like(self._w_1), np.zeros_like(self._w_2)
+        by_b_1, scratch = np.zeros((2, len(self._b_1)), np.float32)
         by_states = self._by_states[: self._rows]
         for first in range(0, self._rows, _ROWS_IN_CACHE):
             rows = slice(first, min(first + _ROWS_IN_CACHE, self._rows))
-            hidden, by_hidden = self._hidden[rows], self._by_hidden[: rows.stop - first]
-            np.matmul(by_outputs[rows], self._w_2, out=by_hidden)
-            by_w_2 += by_outputs[rows].T @ hidden
-            kernels.through_relu(hidden, by_hidden, by_b_1)
+            by_hidden = self._hidden[rows]
+            kernels.heads_backward(by_hidden, self._w_2, by_outputs[rows], by_w_2, by_b_1, scratch)
             by_w_1 += by_hidden.T @ states[rows]
             np.matmul(by_hidden, self._w_1, out=by_states[rows])
         split, by_b_2 = self._shapes[0][0], np.ones(self._rows, np.float32) @ by_outputs

@@ -5,6 +5,7 @@ Each cell is torch's. With x the input's part of a gate and u the previous state
     GRU    r, z = sigmoid(x + u)    n = tanh(x + r u)    h' = n + z (h - n)
     LSTM   i, f, o = sigmoid(x + u)    g = tanh(x + u)    c' = f c + i g    h' = o tanh(c')
     RNN    h' = tanh(x + u)
+    RELU   h' = max(x + u, 0)
 """
 
 import math
@@ -19,7 +20,7 @@ from hetevidence_gym.compiling import compiler
 from hetevidence_gym.evidence import Floats, Ints
 
 Array = NDArray[np.float32]
-GRU, LSTM, RNN = range(3)
+GRU, LSTM, RNN, RELU = range(4)
 _ZERO, _ONE, _TWO = map(np.float32, (0, 1, 2))
 _SATURATED, _SHRINK = np.float32(18), np.float32(-1 / 32)
 _C2, _C3, _C4, _C5, _C6 = (np.float32(1 / math.factorial(n)) for n in range(2, 7))
@@ -85,6 +86,10 @@ def cell_forward(
         if cell == RNN:
             for j in range(units):
                 state[j] = gate[j] = _tanh(gate[j] + u[j])
+            continue
+        if cell == RELU:
+            for j in range(units):
+                state[j] = gate[j] = max(gate[j] + u[j], _ZERO)
             continue
         for j in range(2 * units):
             gate[j] = _sigmoid(gate[j] + u[j])
@@ -170,7 +175,8 @@ def cell_backward(
             _add(by_u, _ONE, gate)
         else:
             for j in range(units):
-                gate[j] = by_state[j] * (_ONE - gate[j] * gate[j])
+                slope = _ONE - gate[j] * gate[j] if cell == RNN else np.float32(gate[j] > 0)
+                gate[j] = by_state[j] * slope
             _add(by_u, _ONE, gate)
         _add(by_b_x, _ONE, gate)
         for k in range(inputs.shape[1]):
@@ -179,13 +185,44 @@ def cell_backward(
 
 
 @_compiled
-def to_parents(
-    parents: Ints, direct: Array, gated: Array, by_recurrent: Array, by_states: Array, by_b_h: Array
-) -> None:
+def to_parents(parents: Ints, direct: Array, gated: Array, by_states: Array) -> None:
+    """`direct` is left at 0, for the next level."""
     for row in range(len(parents)):
-        _add(by_states[parents[row]], _ONE, direct[row])
-        _add(by_states[parents[row], : gated.shape[1]], _ONE, gated[row])
-        _add(by_b_h, _ONE, by_recurrent[row])
+        by_parent, own = by_states[parents[row]], direct[row]
+        for j in range(len(own)):
+            by_parent[j] += own[j]
+            own[j] = _ZERO
+        _add(by_parent[: gated.shape[1]], _ONE, gated[row])
+
+
+@_compiled
+def column_sums(rows: Array, total: Array) -> None:
+    """Adds them to `total`, and leaves `rows` at 0."""
+    for row in range(len(rows)):
+        own = rows[row]
+        for j in range(len(own)):
+            total[j] += own[j]
+            own[j] = _ZERO
+
+
+@_compiled
+def gather_parents(
+    parents: Ints, seen: Ints, states: Array, slot: Ints, distinct: Ints, previous: Array
+) -> int:
+    """Numbers the `distinct` parents' rows, copies their states, and returns how many there are."""
+    count = 0
+    for node in range(len(parents)):
+        row = parents[node] + 1
+        if seen[row] < 0:
+            seen[row], distinct[count] = count, row
+            source, copy = states[row], previous[count]
+            for j in range(len(copy)):
+                copy[j] = source[j]
+            count += 1
+        slot[node] = seen[row]
+    for each in range(count):
+        seen[distinct[each]] = -1
+    return count
 
 
 @_compiled
@@ -209,12 +246,20 @@ def heads_forward(hidden: Array, b_1: Array, w_2: Array, b_2: Array, outputs: Ar
 
 
 @_compiled
-def through_relu(hidden: Array, by_hidden: Array, by_b_1: Array) -> None:
+def heads_backward(
+    hidden: Array, w_2: Array, by_outputs: Array, by_w_2: Array, by_b_1: Array, by_row: Array
+) -> None:
+    """Through the last layer and the ReLU. `hidden` is overwritten by its gradient."""
     for node in range(len(hidden)):
-        row, by_row = hidden[node], by_hidden[node]
+        row = hidden[node]
         for j in range(len(row)):
-            by_row[j] = by_row[j] if row[j] > 0 else _ZERO
-        _add(by_b_1, _ONE, by_row)
+            by_row[j] = _ZERO
+        for k in range(len(w_2)):
+            _add(by_row, by_outputs[node, k], w_2[k])
+            _add(by_w_2[k], by_outputs[node, k], row)
+        for j in range(len(row)):
+            row[j] = by_row[j] if row[j] > 0 else _ZERO
+        _add(by_b_1, _ONE, row)
 
 
 @_compiled

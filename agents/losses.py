@@ -36,15 +36,23 @@ def advantages(
     return result[:-1]
 
 
-def backpropagate(batch: Batch, advantage: Floats, weights: Losses) -> Losses:
-    """Adds the gradient of the losses, summed with `weights`. `advantage` has an entry a row."""
-    outputs = batch.logits, batch.values
+def backpropagate(
+    batch: Batch, advantage: Floats, weights: Losses, activity_cost: float = 0.0
+) -> Losses:
+    """Adds the gradient of the losses, summed with `weights`. `advantage` has an entry a row.
+
+    The cost of activity shapes the states alone. It is no reward, so it is no reason to stop.
+    """
     logits = np.ascontiguousarray(batch.logits.detach().cpu().numpy(), np.float32)
     by_logits, (by_values, visits) = np.zeros_like(logits), np.zeros((2, len(logits)), np.float32)
     rows = batch.node, batch.action.astype(np.intp, copy=False), batch.chosen, advantage
     scaled = np.array(weights) / batch.trials
     totals = kernels.loss_gradients(logits, *rows, scaled, visits, by_logits, by_values)
-    gradients = zip(outputs, (by_logits, by_values), strict=True)
+    gradients = [(batch.logits, by_logits), (batch.values, by_values)]
+    if activity_cost:
+        states = batch.states.detach().cpu().numpy()
+        scale = 2 * activity_cost / batch.trials / states.shape[1]
+        gradients.append((batch.states, states * (visits[:, None] * scale)))
     wanted = [(out, torch.from_numpy(by).to(out)) for out, by in gradients if out.requires_grad]
     torch.autograd.backward([out for out, _ in wanted], [by for _, by in wanted])
     return Losses(*(each / batch.trials for each in totals))

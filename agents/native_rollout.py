@@ -103,7 +103,8 @@ class NativeRollout:
         )
         timed = steps[0].seconds is not None
         return Batch(
-            *self._heads.outputs(self._tree.outputs()),
+            *self._heads.outputs(states := self._tree.outputs()),
+            states,
             level_sizes=sizes,
             outcomes=outcomes,
             episode=episode,

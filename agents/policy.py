@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +19,12 @@ _State = tuple[Tensor, Tensor]
 
 
 CELL_PARAMETERS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
-CELLS: dict[str, Any] = {"gru": nn.GRU, "lstm": nn.LSTM, "rnn": nn.RNN}
+CELLS: dict[str, Any] = {
+    "gru": nn.GRU,
+    "lstm": nn.LSTM,
+    "rnn": nn.RNN,
+    "relu": partial(nn.RNN, nonlinearity="relu"),
+}
 
 
 class Recurrence(nn.Module):
@@ -60,7 +66,7 @@ class GruPolicy(RecurrentActorCriticPolicy):
         hidden_size: Units in the cell.
         memory_bias: Added at the start to the bias of the gate that keeps the state, if any.
         net_arch: The hidden layers of each head; none by default.
-        cell: "gru", "lstm" or "rnn", which is a plain layer of tanh units.
+        cell: "gru", "lstm", or a plain layer of tanh units ("rnn") or of rectified ones ("relu").
         recurrent_noise: The SD added to each unit's state at each step in training.
         test_noise: The same at other times; by default, as in training.
     """

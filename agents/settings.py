@@ -93,13 +93,17 @@ class Settings:
     cost_relief: float = _number(1.0, high=1, first_release=0.0)
     # The most samples that are forced, unless the deadline comes sooner.
     exploring_samples: int = _count(20, 1, MAX_DEADLINE)
-    # The recurrent cell: gru, lstm, or rnn for a plain layer of tanh units.
-    cell: str = _name("gru", ("gru", "lstm", "rnn"))
+    # The recurrent cell: gru, lstm, or a plain layer of tanh units (rnn) or rectified ones (relu).
+    cell: str = _name("gru", ("gru", "lstm", "rnn", "relu"))
     # The SD added to each unit's state at each step in training, and at test. None is the same.
     recurrent_noise: float = _number(0.0, high=_MOST_NOISE)
     test_noise: float | None = field(default=None, metadata={"check": _unless_none})
     # The share of `barrier_coef` that outlasts the other aids, and falls with the learning rate.
     lasting_barrier: float = _number(0.05, high=1, first_release=0.0)
+    # The learner loses this much at each step, times the mean square of the units' activity.
+    activity_cost: float = _number(0.0)
+    # And this much in each trial, times the sum of the squares of the cell's weights.
+    weight_cost: float = _number(0.0)
 
     def __post_init__(self) -> None:
         for each in fields(self):

@@ -7,7 +7,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 from torch.nn.utils import prune
 
-from hetevidence_gym.agents.policy import CELL_PARAMETERS, CELLS, GruPolicy, Recurrence
+from hetevidence_gym.agents.policy import CELL_PARAMETERS, GruPolicy, Recurrence
 
 
 def is_stock(module: Any, *kinds: type[nn.Module]) -> bool:
@@ -42,8 +42,7 @@ def is_plain_cell(policy: GruPolicy) -> bool:
         and is_stock(policy.features_extractor, FlattenExtractor)
         and is_stock(policy.features_extractor.flatten, nn.Flatten)
         and is_stock(policy.lstm_actor, Recurrence)
-        and is_stock(policy.cell, *CELLS.values())
-        and policy.cell.mode != "RNN_RELU"
+        and is_stock(policy.cell, nn.GRU, nn.LSTM, nn.RNN)
         and {name for name, _ in policy.cell.named_parameters()} == set(CELL_PARAMETERS)
     )
 

@@ -15,10 +15,15 @@ from hetevidence_gym.agents.kernels import Array
 from hetevidence_gym.agents.policy import CELL_PARAMETERS
 from hetevidence_gym.evidence import Ints
 
-KERNELS = {"GRU": kernels.GRU, "LSTM": kernels.LSTM, "RNN_TANH": kernels.RNN}
-_NOISE_POOL = (
-    2**16
-)  # a node reads a run of it from a random place, which is far cheaper than a draw
+KERNELS = {
+    "GRU": kernels.GRU,
+    "LSTM": kernels.LSTM,
+    "RNN_TANH": kernels.RNN,
+    "RNN_RELU": kernels.RELU,
+}
+# A node reads a run of it from a random place, which is far cheaper than a draw.
+_NOISE_POOL = 2**16
+_ROWS_WORTH_A_PRODUCT = 384  # BLAS is several times slower at a sum over a few rows
 
 
 class Buffer:
@@ -31,10 +36,6 @@ class Buffer:
         if rows.stop > len(self.all):
             self.all = np.pad(self.all, ((0, rows.stop * 3 // 2 - len(self.all)), (0, 0)))
         return self.all[rows]
-
-    def zeros(self, count: int) -> Array:
-        (rows := self[:count]).fill(0)
-        return rows
 
 
 class Numbering:
@@ -69,7 +70,7 @@ class Tree:
         # Row 0 is the all-zero state before the first observation; node i is row i + 1.
         self._states, self._previous, self._by_states, self._by_previous = map(Buffer, [width] * 4)
         self._gates, self._recurrent, self._by_recurrent = map(Buffer, [gates] * 3)
-        self._gated, self._number = Buffer(self._units), Numbering()
+        self._gated, self._seen = Buffer(self._units), np.full(1, -1)
 
     def start(self, noise: float = 0.0, rng: np.random.Generator | None = None) -> None:
         """`noise` is the SD added to every unit of every node, drawn from `rng`."""
@@ -89,19 +90,17 @@ class Tree:
 
     def grow(self, parents: Ints, inputs: Array) -> Array:
         """Add a node for each input, below its parent (-1 for none). Returns their outputs."""
-        slot, first = self._number(parents + 1, self._rows)
         rows = slice(self._rows, self._rows + len(parents))
-        slots = slice(self._slots, self._slots + len(first))
-        level = _Level(rows, inputs, slot, parents[first] + 1, slots)
-        self._levels.append(level)
+        if rows.stop > len(self._seen):
+            self._seen = np.full(2 * rows.stop, -1)
+        slot, distinct = np.empty((2, len(parents)), np.intp)
+        states, room = self._states[rows], self._previous[self._slots : self._slots + len(parents)]
+        count = kernels.gather_parents(parents, self._seen, self._states.all, slot, distinct, room)
+        slots = slice(self._slots, self._slots + count)
+        self._levels.append(_Level(rows, inputs, slot, distinct[:count], slots))
         self._rows, self._slots = rows.stop, slots.stop
 
-        states, previous, recurrent = (
-            self._states[rows],
-            self._previous[slots],
-            self._recurrent[slots],
-        )
-        self._states.all.take(level.parents, axis=0, out=previous, mode="clip")
+        previous, recurrent = room[:count], self._recurrent[slots]
         np.matmul(previous[:, : self._units], self._w_h_turned, out=recurrent)
         weights = self._w_x, self._b_x, self._b_h
         kernels.cell_forward(
@@ -120,25 +119,24 @@ class Tree:
         by_states[1:, :units], by_states[1:, units:], by_states[0] = by_outputs, 0, 0
         by_w_x, by_w_h = np.zeros_like(self._w_x), np.zeros_like(self._w_h)
         by_b_x, by_b_h = np.zeros((2, len(self._b_x)), np.float32)
+        # The gradients of `recurrent` gather here, from the back, until a product is worth making.
+        widest = max(len(level.parents) for level in self._levels)
+        pending, waiting = self._by_recurrent[: widest + _ROWS_WORTH_A_PRODUCT], 0
+        all_direct, all_gated = self._by_previous[:widest], self._gated[:widest]
         for rows, inputs, slot, parents, slots in reversed(self._levels):
-            previous, gated = self._previous[slots], self._gated[: len(parents)]
-            direct = self._by_previous.zeros(len(parents))
-            by_recurrent = self._by_recurrent.zeros(len(parents))
-            kept = previous, self._recurrent[slots], self._gates[rows]
-            kernels.cell_backward(
-                self._kind,
-                inputs,
-                slot,
-                *kept,
-                by_states[rows],
-                direct,
-                by_recurrent,
-                by_w_x,
-                by_b_x,
-            )
+            count, end = len(parents), len(pending) - waiting
+            direct, gated = all_direct[:count], all_gated[:count]
+            by_recurrent, waiting = pending[end - count : end], waiting + count
+            kept = self._previous.all[slots], self._recurrent.all[slots], self._gates.all[rows]
+            totals = direct, by_recurrent, by_w_x, by_b_x
+            kernels.cell_backward(self._kind, inputs, slot, *kept, by_states[rows], *totals)
             np.matmul(by_recurrent, self._w_h, out=gated)
-            by_w_h += by_recurrent.T @ previous[:, :units]
-            kernels.to_parents(parents, direct, gated, by_recurrent, by_states, by_b_h)
+            kernels.to_parents(parents, direct, gated, by_states)
+            if waiting >= _ROWS_WORTH_A_PRODUCT or slots.start == 0:
+                previous = self._previous.all[slots.start : slots.start + waiting, :units]
+                by_w_h += pending[-waiting:].T @ previous
+                kernels.column_sums(pending[-waiting:], by_b_h)
+                waiting = 0
         return by_w_x.T.copy(), by_w_h, by_b_x.copy(), by_b_h.copy()
 
 

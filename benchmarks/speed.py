@@ -1,9 +1,13 @@
 """Each speed beside its peer, in one run on one core, as medians over repeats.
 
 python benchmarks/speed.py [--repeats N] [--steps N] [--ppo-steps N] [--only NAME ...]
+
+The JAX peer runs if JAX is installed.
 """
 
 import argparse
+import importlib.util
+import os
 import statistics
 import time
 import warnings
@@ -14,7 +18,7 @@ from functools import partial
 
 import gymnasium as gym
 import numpy as np
-import torch
+import peers
 from scipy.stats import norm
 from stable_baselines3.common.callbacks import BaseCallback
 
@@ -58,47 +62,25 @@ def in_turns(repeats: int, *measures: Callable[[], float]) -> list[float]:
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
-def matmul_rate() -> float:
-    """Steps a second if a step cost only the GRU's recurrent product and its two gradients."""
-    rates = []
-    for multiply, convert in ((torch.mm, torch.from_numpy), (np.matmul, np.asarray)):
-        shapes = (1024, 64), (64, 192), (1024, 192), (1024, 64), (64, 192)
-        h, w, gates, to_h, to_w = (convert(np.ones(shape, np.float32)) for shape in shapes)
-        start = time.perf_counter()
-        for _ in range(20):
-            multiply(h, w, out=gates)
-            multiply(gates, w.T, out=to_h)
-            multiply(h.T, gates, out=to_w)
-        rates.append(20 * 1024 / (time.perf_counter() - start))
-    return max(rates)
-
-
-class SampleMatmul(BatchCallback):
-    """Measures the peer all through training, and keeps that time apart."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.rates: list[float] = []
-        self.spent = 0.0
-
-    def _on_rollout_end(self) -> None:
-        if len(self.model.learning_curve) % 50 == 0:
-            self.spent += seconds(lambda: self.rates.append(matmul_rate()))
+def our_rate(task: Task) -> float:
+    model = RecurrentA2C("GruPolicy", gym.make(ID, task=task), seed=0)
+    return 1 / seconds(model.learn) * model.num_timesteps
 
 
 def training(options: argparse.Namespace) -> None:
-    ours, ceiling, stock = [], [], []
-    for seed in range(options.repeats):
-        model, peer = RecurrentA2C("GruPolicy", gym.make(ID), seed=seed), SampleMatmul()
-        elapsed = seconds(partial(model.learn, callback=peer)) - peer.spent
-        ours.append(model.num_timesteps / elapsed)
-        ceiling.append(statistics.median(peer.rates))
-        ppo = PPO.build(TASK, seed)
-        elapsed = seconds(partial(ppo.learn, 20_000))
-        stock.append(ppo.num_timesteps / elapsed)
-    rate, most, peer_rate = map(statistics.median, (ours, ceiling, stock))
-    show("training steps/s", rate, "matrix products alone", most, rate / most, "0.6")
-    show("training steps/s", rate, "RecurrentPPO", peer_rate, rate / peer_rate, "30")
+    RecurrentA2C("GruPolicy", gym.make(ID)).learn(1_000)  # compiles
+    others = {"a plain torch loop": peers.torch_loop}
+    if importlib.util.find_spec("jax"):
+        others["a jitted JAX scan"] = peers.jax_scan
+    for evidence, target in (("gaussian", "2.7"), ("shapes", "4")):
+        task = Task(cost=0.01, evidence=evidence)
+        measures = (partial(each, task) for each in (our_rate, *others.values()))
+        ours, *theirs = in_turns(options.repeats, *measures)
+        for name, rate in zip(others, theirs, strict=True):
+            show(f"training steps/s, {evidence}", ours, name, rate, ours / rate, target)
+    ppo = PPO.build(TASK, 0)
+    rate = 1 / seconds(partial(ppo.learn, 20_000)) * ppo.num_timesteps
+    show("training steps/s, shapes", ours, "RecurrentPPO", rate, ours / rate, "30")
 
 
 class UntilGoal(BaseCallback):
@@ -224,6 +206,8 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=benchmarks, default=list(benchmarks))
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "the agent")
+    if hasattr(os, "sched_setaffinity"):  # JAX has no other limit on its threads
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     with one_thread():
         for name in options.only:
             benchmarks[name](options)

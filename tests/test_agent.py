@@ -144,7 +144,8 @@ def test_training_comes_near_the_optimum():
 )
 def test_training_does_not_stick_at_never_sampling(task):
     model = RecurrentA2C("GruPolicy", gym.make(ID, task=task), seed=0, episodes=400_000).learn()
-    assert evaluate(model, task, 10_000).regret < 0.015  # never sampling loses 0.039 and 0.354
+    # Never sampling loses 0.039 and 0.354.
+    assert evaluate(model, task, 10_000, greedy=True).regret < 0.015
 
 
 def test_a_wrapper_is_obeyed():
@@ -310,3 +311,33 @@ def test_a_damaged_agent_is_refused(name, damage, message, tmp_path):
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("cell", ["gru", "relu"])
+def test_the_cost_of_activity_has_the_gradient_that_torch_gives(cell):
+    model, task = small(cell=cell), Task(deadline=5)
+    found = []
+    for by_torch in (False, True):
+        rollout = NativeRollout(task, model.policy, np.random.default_rng(0), 1)
+        batch = rollout.collect(900)
+        model.policy.zero_grad()
+        if by_torch:
+            (300 * batch.states[batch.node].square().mean(dim=1).sum() / 900).backward()
+        else:
+            backpropagate(batch, np.zeros(len(batch.node)), Losses(0, 0, 0, 0), activity_cost=300)
+        found.append(model.policy.cell.weight_hh_l0.grad.clone())
+    assert found[1].abs().max() > 1e-3
+    assert torch.allclose(*found, atol=1e-6)
+
+
+def test_costs_shrink_the_activity_and_the_weights_on_the_fast_path():
+    def sizes(**settings):
+        model = small(cell="relu", **settings).learn(60_000)
+        assert model.uses_native_env
+        batch = NativeRollout(Task(), model.policy, np.random.default_rng(0), 1).collect(500)
+        assert batch.states.min() >= 0
+        return batch.states.square().mean(), model.policy.cell.weight_hh_l0.square().sum()
+
+    free = sizes()
+    assert sizes(activity_cost=0.1)[0] < free[0] / 2
+    assert sizes(weight_cost=0.01)[1] < free[1] / 2

@@ -112,6 +112,7 @@ def test_dynamics_of_a_hand_built_leaky_integrator(evidence):
 
         def step(self, states, observations):
             weight = task.tracker().advance(np.zeros((len(observations), 2)), observations)[:, 1]
+            weight = weight * observations.any(axis=1)
             return states @ kept + np.column_stack([2 * weight, weight**2, 0 * weight]) @ rotation.T
 
         def predict(self, observation, state=None, episode_start=None):
