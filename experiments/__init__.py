@@ -59,6 +59,7 @@ def report(
     folder: str | Path,
     *,
     condition: str | None = None,
+    inside: bool = False,
     everything: bool = False,
     analyses: "Sequence[Analysis]" = (),
 ) -> Path:
@@ -66,7 +67,8 @@ def report(
 
     Args:
         condition: Draw this condition of a sweep alone, on a page of its own.
-        everything: Add the slow analyses, which are left out for over three conditions.
+        inside: Add `inside.html`, on the inside of the networks and other details.
+        everything: Also lesion each unit, and fit each network as a person would be. It is slow.
         analyses: Your own, each of which gets a figure.
     """
     from hetevidence_gym.experiments.reports.analysis import panels_of
@@ -75,6 +77,7 @@ def report(
     return write_report(
         path_value("folder", folder),
         1,
+        inside=inside,
         everything=everything,
         condition=condition,
         own_panels=panels_of(analyses),

@@ -31,7 +31,7 @@ AREAS = {
     "solver": ["normative/*.py"],
     "scoring": ["experiments/evaluation/*.py"],
     "analyses": ["experiments/analyses/*.py"],
-    "sentences": ["experiments/reports/*findings.py", "experiments/reports/overview.py"],
+    "sentences": ["experiments/reports/*findings.py"],
 }
 # Swaps that a person might make. Most others, such as + for <<, only raise a TypeError.
 SLIPS = {

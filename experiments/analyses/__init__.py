@@ -40,8 +40,10 @@ from hetevidence_gym.experiments.analyses.optimum import (
     stimulus_table,
     study_thresholds,
 )
+from hetevidence_gym.experiments.analyses.policy_bound import policy_bound
 from hetevidence_gym.experiments.analyses.pushes import causal_push
 from hetevidence_gym.experiments.analyses.states import (
+    aligned_to_decision,
     critic_values,
     learning_curve,
     linear_readout,
@@ -54,6 +56,7 @@ from hetevidence_gym.experiments.fitting.bound.exact import fit_constant_bound
 __all__ = [
     "accuracy_by_evidence",
     "active_references",
+    "aligned_to_decision",
     "bound_by_step",
     "bound_shape_map",
     "bounds_by_side",
@@ -72,6 +75,7 @@ __all__ = [
     "linear_readout",
     "looks_by_rank",
     "optimal_bound",
+    "policy_bound",
     "position_weights",
     "principal_components",
     "psychometric",

@@ -19,7 +19,12 @@ from hetevidence_gym.experiments.analyses.dynamics import slow_points, stimulus_
 from hetevidence_gym.experiments.analyses.intervals import means
 from hetevidence_gym.experiments.analyses.lesions import unit_lesions
 from hetevidence_gym.experiments.analyses.pushes import causal_push
-from hetevidence_gym.experiments.analyses.states import critic_values, linear_readout, states_in
+from hetevidence_gym.experiments.analyses.states import (
+    aligned_to_decision,
+    critic_values,
+    linear_readout,
+    states_in,
+)
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.replay import replay
 from hetevidence_gym.experiments.evaluation.results import RECORD
@@ -34,6 +39,7 @@ _LABELS = "^(step|evidence_log10|log10_odds|ideal_prior_b|belief_.*|condition|op
 _COLUMNS: dict[Callable[..., Any], tuple[list[str], str]] = {
     linear_readout: (["quantity"], "r2"),
     critic_values: (["evidence_log10"], "value"),
+    aligned_to_decision: (["trials", "sample"], "sd"),
     causal_push: (["axis", "push"], "change_in_p_stop"),
     slow_points: (["point"], "eigenvalue"),
     stimulus_moves: (["stimulus", "true_log10"], "move_log10"),
@@ -58,6 +64,7 @@ class _Case:
     agent: Any
     task: Any
     trials: pd.DataFrame
+    recorded: pd.DataFrame | None  # its steps, if it played these trials itself
 
     @property
     def network(self) -> Any:
@@ -65,6 +72,8 @@ class _Case:
 
     @cached_property
     def steps(self) -> pd.DataFrame:
+        if self.recorded is not None:
+            return self.recorded
         return replay(self.agent, self.trials, self.task)
 
     @cached_property
@@ -85,7 +94,7 @@ def _controls(
     """Each one's name, its case, and the arguments that it replaces."""
     for _ in range(draws):
         fresh = untrained_like(case.agent, int(rng.integers(2**31)), case.task)
-        yield UNTRAINED, replace(case, agent=fresh), {}
+        yield UNTRAINED, replace(case, agent=fresh, recorded=None), {}
         if "steps" in wanted:
             yield SHUFFLED, case, {"steps": _shuffled(case.steps, rng)}
         if "turn" in wanted:
@@ -182,7 +191,8 @@ def with_controls(
     for index, agent in enumerate(networks):
         if (own_task := task or getattr(agent, "task", None)) is None:
             raise InputError("this agent does not know its task, so give task=")
-        trained = _Case(agent, own_task, evaluate(agent, own_task, trials, seed).trials)
+        played = evaluate(agent, own_task, trials, seed, record=is_our_network(agent))
+        trained = _Case(agent, own_task, played.trials, played.steps)
         controls = _controls(trained, wanted, draws, rng)
         for name, case, changed in itertools.chain([(TRAINED, trained, {})], controls):
             arguments = {key: getattr(case, key) for key in wanted if key != "turn"}

@@ -8,6 +8,7 @@ from hetevidence_gym.checks import real
 from hetevidence_gym.experiments.analyses.choices import evidence_at_decision
 from hetevidence_gym.experiments.analyses.optimum import expected_evidence_at_decision
 from hetevidence_gym.experiments.fitting.bound.calls import (
+    CONFIDENCE,
     NOT_IDENTIFIED,
     Row,
     Windows,
@@ -26,6 +27,8 @@ APPARENT, CONSTANT = "apparent", "constant bound predicts"
 BOUND, EXACT = "in the bound", "if it summed exactly"
 PREDICTION = "prediction"  # has no interval, and so gets no call
 _FEWEST_TRIALS = 10
+# A policy shows its bound only at reachable sums, which for the shapes are this far apart.
+_SMALLEST_IN_A_POLICY = 0.1
 
 
 @by_condition
@@ -66,7 +69,29 @@ def beside_other_measures(
     apparent, expected = _apparent(free, confidence) if len(free) else (unknown, unknown)
     if not has_bound:  # the evidence grows with time whoever ends the trial
         apparent = [row | {"finding": NOT_IDENTIFIED} for row in apparent]
-    measured = {APPARENT: apparent, CONSTANT: expected, BOUND: in_bound, EXACT: exact}
+    return _table({APPARENT: apparent, CONSTANT: expected, BOUND: in_bound, EXACT: exact})
+
+
+def verdict_of_policy(bounds: pd.DataFrame, trials: Trials) -> pd.DataFrame:
+    """`verdict` from the table of `policy_bound`, at the steps that the decider's trials reach."""
+    decisions = np.bincount(
+        trials.decisions.step, minlength=bounds["step"].to_numpy().max(initial=0) + 1
+    )
+    bounds = bounds.assign(decisions=decisions[bounds["step"].to_numpy(int)]).dropna()
+    bounds, rows = bounds[bounds["decisions"] >= _FEWEST_TRIALS], []
+    for pair in Windows.among(bounds["step"].to_numpy(), bounds["decisions"].to_numpy(float)).pairs:
+        if pair is None:
+            rows.append(called())
+            continue
+        end, middle = (bounds.iloc[each].astype(float).mean() for each in pair)
+        size = middle["bound_log10"] - end["bound_log10"]
+        limits = middle["low"] - end["high"], middle["high"] - end["low"]
+        rows.append(called(end["step"], middle["step"], size, *limits, _SMALLEST_IN_A_POLICY))
+    apparent, expected = _apparent(trials, CONFIDENCE)
+    return _table({APPARENT: apparent, CONSTANT: expected, BOUND: rows})
+
+
+def _table(measured: dict[str, list[Row]]) -> pd.DataFrame:
     return pd.DataFrame(
         {"effect": effect, "measure": name} | rows[index]
         for index, effect in enumerate((EARLY, COLLAPSE))

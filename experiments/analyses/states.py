@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.actions import CHOOSE_A, CHOOSE_B
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.analyses.intervals import binned, means
@@ -107,6 +108,31 @@ def critic_values(steps: pd.DataFrame, task: Any) -> pd.DataFrame:
     keys = _held(steps, task)
     true = means(keys, steps["optimal_value"].to_numpy(), "optimal")
     return means(keys, steps["value"].to_numpy(), "value").assign(optimal_value=true["optimal"])
+
+
+def aligned_to_decision(steps: pd.DataFrame, before: int = 5) -> pd.DataFrame:
+    """Returns activity for the chosen side over the last samples, as in recordings from area LIP.
+
+    Activity is the state along the line between the mean states at choices of A and of B, which odd
+    trials give. It is 0 midway, and 1 at the chosen side's mean. The rows are of the even trials
+    with two samples or more, in up to three groups by their length. If activity converges to a
+    threshold, the groups meet at `sample` 0, and `sd` is least there. Use the `steps` of
+    `evaluate(..., record=True)`, since a noisy network's replayed states did not cause its choices.
+    """
+    states, trial = states_in(checked_steps(steps)), trial_numbers(steps)
+    last = steps.groupby(trial)[["step", "action"]].transform("last")
+    length, side = last["step"].to_numpy(), last["action"].to_numpy()
+    sample = steps["step"].to_numpy() - length
+    ends = [(sample == 0) & (side == each) & (trial % 2 == 0) for each in (CHOOSE_A, CHOOSE_B)]
+    used = (trial % 2 == 1) & (side <= CHOOSE_B) & (length >= 2) & (sample >= -before)
+    if not (used.any() and all(map(np.any, ends))):
+        return pd.DataFrame(columns=["trials", "sample", "count", "activity", "sd", "low", "high"])
+    a, b = (states[each].mean(axis=0) for each in ends)
+    towards_b = 2 * (states[used] - (a + b) / 2) @ (b - a) / (np.square(b - a).sum() or np.nan)
+    edges = np.quantile(length[used & (sample == 0)], (1 / 3, 2 / 3))
+    group = np.array(["short", "middling", "long"])[np.searchsorted(edges, length[used])]
+    keys = {"trials": group, "sample": sample[used]}
+    return means(keys, towards_b * (2 * side[used] - 1), "activity")
 
 
 def learning_curve(updates: pd.DataFrame, points: int = 50) -> pd.DataFrame:

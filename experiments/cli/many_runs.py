@@ -54,24 +54,18 @@ def _seed_list(first: int, count: int) -> list[int]:
     return list(range(seed_value(first), first + whole("seeds", count, 1, 10_000)))
 
 
-def _the_study(seeds: list[int], preset: str | None, quick: bool, out: Path) -> dict[str, Any]:
-    from hetevidence_gym.experiments.sweeps.plan import SHIPPED, read_description, was_begun_in
+def _the_study(seeds: list[int], preset: str | None, quick: bool) -> dict[str, Any]:
+    from hetevidence_gym.experiments.sweeps.plan import SHIPPED, read_description
 
-    agent = {"preset": "default" if preset is None else preset}
-    in_full = read_description(SHIPPED["reproduce"]) | {"seeds": seeds, "agent": agent}
+    study = read_description(SHIPPED["reproduce"]) | {"seeds": seeds}
     if quick:
-        return in_full | {
+        return study | {
             "title": "SMOKE RUN (--quick): barely trained, not results",
             "conditions": [{"name": "SMOKE RUN"}],  # so that every panel says so
-            "agent": agent | _QUICK,
+            "agent": {"preset": preset or "default"} | _QUICK,
             "trials": 1_000,
         }
-    if preset is not None:
-        return in_full
-    if was_begun_in(out, in_full):
-        messages.print(f"{out} was begun with the preset default, so all its runs keep it")
-        return in_full
-    return read_description(SHIPPED["reproduce-briefly"]) | {"seeds": seeds}
+    return study if preset is None else study | {"agent": {"preset": preset}}
 
 
 def reproduce(
@@ -91,19 +85,19 @@ def reproduce(
         out: Where the results go. Run the same command again to finish an interrupted one.
         seeds: How many networks to train in each condition.
         seed: The first of their seeds.
-        preset: Train for longer: default, or study for the published architecture and settings.
+        preset: Another recipe: default, which serves any task, or study, the published one.
         quick: A smoke run. Its numbers are not results.
     """
     from hetevidence_gym.experiments.processes import workers_kept
     from hetevidence_gym.experiments.reports.build import EarlyMeasures, write_report
 
-    description = _the_study(_seed_list(seed, seeds), preset, quick, out)
+    description = _the_study(_seed_list(seed, seeds), preset, quick)
     with workers_kept():
         early = EarlyMeasures()
         if status := _run(description, out, worker_count(workers), scheduler, as_json, early):
             return status
         page, _ = write_report(out, worker_count(workers), measured=early.conditions)
-    write_file(out / "headline.png", (out / "figures" / "evidence_at_decision.png").read_bytes())
+    write_file(out / "headline.png", (out / "figures" / "answer.png").read_bytes())
     messages.print(f"Wrote {out / 'summary.csv'}, {out / 'headline.png'} and {page}")
     return 0
 
@@ -141,6 +135,7 @@ def report(
     folder: Path,
     *,
     condition: str | None = None,
+    inside: bool = False,
     everything: bool = False,
     workers: Workers = None,
     as_json: Json = False,
@@ -150,12 +145,13 @@ def report(
     Args:
         folder: The --out of reproduce, sweep, train, evaluate or fit.
         condition: Draw this condition of a sweep alone, on a page of its own.
-        everything: Add the slow analyses, which are left out for over three conditions.
+        inside: Add inside.html, on the inside of the networks and other details.
+        everything: Also lesion each unit, and fit each network as a person would be. It is slow.
     """
     from hetevidence_gym.experiments.reports.build import write_report
 
     page, missing = write_report(
-        folder, worker_count(workers), everything=everything, condition=condition
+        folder, worker_count(workers), inside=inside, everything=everything, condition=condition
     )
     for run in missing:
         messages.print(f"warning: the report is partial; missing: {run}")

@@ -114,7 +114,7 @@ _SHOWN = {"plain": _bounds, "active": _looks, "blocks": _learning}
 
 
 def _print_score(score: Mapping[str, Any]) -> None:
-    error = "" if score["regret_se"] is None else f" ± {score['regret_se']:.5f}"
+    error = f" ± {score['regret_se']:.5f}" if (score["regret_se"] or 0) >= 5e-6 else ""
     print(
         f"{score['actions']} actions, {score['trial_count']:,} trials: regret "
         f"{score['regret']:.5f}{error} of {score['optimal_value']:.4f}, accuracy "

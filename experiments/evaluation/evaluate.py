@@ -11,7 +11,7 @@ import pandas as pd
 
 from hetevidence_gym import wrappers as our_wrappers
 from hetevidence_gym.actions import SAMPLE_CAP
-from hetevidence_gym.checks import InputError, path_value, real, seed_value, whole
+from hetevidence_gym.checks import InputError, flag, path_value, real, seed_value, whole
 from hetevidence_gym.cues import UNCUED_OPTIMUM, Cues
 from hetevidence_gym.describing import notebook_html
 from hetevidence_gym.experiments.evaluation.assumptions import WRAPPERS_ASSUMED, ReturnCheck
@@ -26,10 +26,12 @@ from hetevidence_gym.experiments.evaluation.play import (
 )
 from hetevidence_gym.experiments.evaluation.results import result_files
 from hetevidence_gym.experiments.evaluation.scoring import Score, Tally, solution_of, trial_regrets
+from hetevidence_gym.experiments.evaluation.seeing import is_our_network
+from hetevidence_gym.experiments.evaluation.steps import step_table
 from hetevidence_gym.files import write_folder
 from hetevidence_gym.protocol import AnyTask, require_any_task
 
-MAX_TRIALS = 20_000_000
+MAX_TRIALS, _MOST_TRIALS_RECORDED = 20_000_000, 500_000
 _PILOT_TRIALS = 100
 _CHUNK_SAMPLES = 1_000_000
 _GIVE_UP_SHARE = 0.25
@@ -51,6 +53,7 @@ class Evaluation(Score):
         actions: "sampled", "greedy", or "own" for a function, which decides that itself.
         trials: The trial table.
         notes: What the score assumes, and any sign that it does not hold.
+        steps: With `record`, the step table of `replay`, as it really happened.
     """
 
     never_stops: bool
@@ -59,6 +62,7 @@ class Evaluation(Score):
     seed: int
     trials: pd.DataFrame = field(repr=False, compare=False)
     notes: list[str] = field(default_factory=list, compare=False)
+    steps: pd.DataFrame | None = field(default=None, repr=False, compare=False)
 
     @property
     def value(self) -> float:
@@ -72,8 +76,8 @@ class Evaluation(Score):
         return notebook_html("Against the optimum", facts, self.notes)
 
     def summary(self) -> dict[str, Any]:
-        """Everything but the trial table, ready for JSON."""
-        numbers = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "trials"}
+        """Everything but the tables, ready for JSON."""
+        numbers = {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
         return numbers | {"task": self.task.to_dict()}
 
     def save(self, folder: str | Path) -> None:
@@ -94,6 +98,7 @@ def evaluate(
     max_samples: int | None = None,
     intervene: Intervention | None = None,
     patience: float | None = None,
+    record: bool = False,
 ) -> Evaluation:
     """Run `trials` trials to their end and compare them with the exact optimum.
 
@@ -109,17 +114,22 @@ def evaluate(
         intervene: Changes a network's state at each step, after it has read the observation and
             before its policy reads it. docs/networks.md has an example.
         patience: Raise `TimeoutError` if the agent gives no action for this many seconds.
+        record: Keep the agent's state at each decision, in `steps`. At most 500,000 trials.
 
     Returns the `Evaluation`, as in `evaluate(model, Task(cost=0.02), greedy=True).regret`.
     Blocks are played whole, so their number of trials is rounded up.
     """
     require_any_task(task)
-    if intervene is not None:
+    if flag("record", record):
+        whole("trials, with record", trials, 1, _MOST_TRIALS_RECORDED)
+        if not hasattr(agent, "predict"):
+            raise InputError("record needs a network, or an agent whose predict returns its state")
+    if intervene is not None or (record and is_our_network(agent)):
         agent = Intervened(agent, task, intervene)
     arena = _arena(task, wrappers, max_samples)
     if patience is not None:
         arena = replace(arena, patience=Patience(real("patience", patience, 0.01, 1e6)))
-    return _evaluated(agent, arena, task, trials, seed, greedy, name)
+    return _evaluated(agent, arena, task, trials, seed, greedy, name, record)
 
 
 def evaluate_by_condition(
@@ -156,7 +166,14 @@ def _arena(task: AnyTask, wrappers: Wrappers, max_samples: int | None) -> Arena:
 
 
 def _evaluated(
-    agent: Any, arena: Arena, task: AnyTask, trials: int, seed: int, greedy: bool, name: str
+    agent: Any,
+    arena: Arena,
+    task: AnyTask,
+    trials: int,
+    seed: int,
+    greedy: bool,
+    name: str,
+    record: bool = False,
 ) -> Evaluation:
     """`task` is the arena's, or else the one condition that it plays."""
     trials, seed = whole("trials", trials, 1, MAX_TRIALS), seed_value(seed)
@@ -166,7 +183,7 @@ def _evaluated(
         raise InputError(f"agent must have a predict method or be a function, got {agent!r}")
 
     solution_of(task)  # first, so that a task with no optimum fails before it is played
-    tally, tables, never_stops = Tally(), [], False
+    tally, tables, steps, never_stops = Tally(), [], [], False
     check, paid, shown_otherwise = ReturnCheck(task), 0.0, False
     seeds = np.random.default_rng([seed, 2])
     size = _PILOT_TRIALS
@@ -174,10 +191,15 @@ def _evaluated(
         while tally.trials < trials and not never_stops:
             count = -(-min(size, trials - tally.trials) // task.trials_per_episode)
             chunk_seed = int(seeds.integers(2**62))
-            played = arena.patience.run(partial(play, agent, arena, count, chunk_seed, greedy))
+            played = arena.patience.run(
+                partial(play, agent, arena, count, chunk_seed, greedy, record)
+            )
             chunk = played.trials if task is arena.task else played.trials.parts[0][1]
             regrets = trial_regrets(chunk)
             tables.append(chunk.to_table(name, first_trial=tally.trials + 1))
+            if played.inside is not None:
+                labels = {"trial": tables[-1]["trial"].to_numpy()}
+                steps.append(step_table(chunk, labels, *played.inside))
             tally.add(chunk, regrets)
             check.add(chunk, regrets)
             paid += played.paid
@@ -217,4 +239,5 @@ def _evaluated(
         seed=seed,
         trials=pd.concat(tables, ignore_index=True),
         notes=notes,
+        steps=pd.concat(steps, ignore_index=True) if record else None,
     )

@@ -1,4 +1,4 @@
-"""A network whose state is changed at each step, before its policy reads it."""
+"""A network played by its cell, so that its state can be kept, or changed before it is read."""
 
 import inspect
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import numpy as np
 
 from hetevidence_gym.checks import InputError, known_keys
 from hetevidence_gym.evidence import Ints
+from hetevidence_gym.experiments.evaluation.steps import state_names
 from hetevidence_gym.normative.optimum import actions_by
 from hetevidence_gym.protocol import AnyTask
 
@@ -23,16 +24,16 @@ class Intervened:
     - what the ideal observer knows, under the step table's names, such as `evidence_log10`.
     """
 
-    def __init__(self, agent: Any, task: AnyTask, intervene: Intervention) -> None:
+    def __init__(self, agent: Any, task: AnyTask, intervene: Intervention | None) -> None:
         from hetevidence_gym.agents import Cell
 
-        if not callable(intervene):
+        if intervene is not None and not callable(intervene):
             raise InputError(f"intervene must be a function of the states, got {intervene!r}")
         self._agent, self._cell, self._intervene = agent, Cell(agent, noisy=True), intervene
         self._tracker, blank = task.tracker(), np.zeros(task.observation_space().shape, np.float32)
         known = self._tracker.known(self._tracker.initial(blank))
         offered = ["step", "observation", "previous", *known]
-        _states, *others = inspect.signature(intervene).parameters.values()
+        _states, *others = inspect.signature(intervene or len).parameters.values()
         self._wanted = [
             each.name for each in others if each.name in offered or each.default is each.empty
         ]
@@ -68,14 +69,22 @@ class Intervened:
             "observation": observation,
             "previous": previous,
         }
-        states = cell.step(previous, observation)
-        if playing.any():  # the other envs ignore this action, and restart
+        output, states = cell.step_with_output(previous, observation)
+        if self._intervene and playing.any():  # the other envs ignore this action, and restart
             own = states[playing]
             changed = self._intervene(own, **{name: known[name][playing] for name in self._wanted})
             if np.shape(changed) != own.shape or not np.isfinite(changed).all():
                 raise InputError(
                     f"intervene must return finite states of the shape that it got, {own.shape}"
                 )
-            states[playing] = changed
-        actions = actions_by(cell.probabilities(states), None if deterministic else self.rng)
-        return actions, (states, tracked)
+            states[playing], output = changed, states
+        self._latest = cell.probabilities(output), output, states
+        return actions_by(self._latest[0], None if deterministic else self.rng), (states, tracked)
+
+    def inside(self) -> tuple[Any, Any, list[str]]:
+        """At the latest step: each action's chance and the value; the states; and their names."""
+        cell, (chances, output, states) = self._cell, self._latest
+        values = cell.values(output) * getattr(self._agent, "reward_scale", 1.0)
+        outputs = np.column_stack([chances, values + getattr(self._agent, "reward_offset", 0.0)])
+        kept = np.hstack([output[:, : cell.units], states[:, cell.units :]])
+        return outputs, kept, state_names(cell.state_size, cell.units)

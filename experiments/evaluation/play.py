@@ -5,23 +5,26 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
 from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.checks import InputError, is_list
 from hetevidence_gym.env import HetEvidenceEnv, Info
+from hetevidence_gym.experiments.evaluation.intervening import Intervened
 from hetevidence_gym.experiments.evaluation.patience import Patience
 from hetevidence_gym.experiments.evaluation.seeing import (
     is_our_network,
     normaliser_of,
     require_same_spaces,
 )
+from hetevidence_gym.experiments.evaluation.steps import NO_STATE, arrays_in, state_names
 from hetevidence_gym.experiments.trials.base import BaseTrials, positions_within, trials_of
 from hetevidence_gym.normative import Policy
 from hetevidence_gym.protocol import AnyTask
@@ -138,6 +141,16 @@ class _InBatches:
             return np.where(self._rng.random(slots) < self._exploration, at_random, actions)
         return np.asarray(actions)
 
+    def inside(self) -> tuple[Any, Any, list[str]]:
+        """As `Intervened.inside`. Of another decider, only the state can be seen."""
+        if isinstance(self._agent, Intervened):
+            return self._agent.inside()
+        rows = len(self.quota)
+        if not (arrays := arrays_in(self._state, rows, {})):
+            raise InputError(NO_STATE)
+        outputs = np.full((rows, self.env.single_action_space.n + 1), np.nan)
+        return outputs, (state := np.hstack(arrays)), state_names(state.shape[1])
+
     def _unwrapped(self) -> NDArray[Any]:
         inner = self.env.unwrapped
         return np.array(
@@ -178,9 +191,12 @@ class Played:
     paid: float  # in all, through the wrappers
     # The wrappers kept the task's kind of observation, but showed other stimuli than it drew.
     shown_otherwise: bool = False
+    inside: tuple[Any, pd.DataFrame] | None = None  # at each decision: outputs, and states
 
 
-def play(agent: Any, arena: Arena, episodes: int, seed: int, greedy: bool) -> Played:
+def play(
+    agent: Any, arena: Arena, episodes: int, seed: int, greedy: bool, record: bool = False
+) -> Played:
     task = arena.task
     if not arena.wrappers and is_our_network(agent):
         require_same_spaces(
@@ -188,11 +204,12 @@ def play(agent: Any, arena: Arena, episodes: int, seed: int, greedy: bool) -> Pl
         )
         if own := agent.play(task, episodes, seed, greedy, arena.cap):
             return Played(_trials_in(own, task), float(own["reward"].sum()))
-    player = (_InBatches if hasattr(agent, "predict") else _OneByOne)(
+    player: Any = (_InBatches if hasattr(agent, "predict") else _OneByOne)(
         agent, arena, episodes, seed, greedy
     )
     dynamics, slots, log = task.dynamics(), len(player.quota), []
     seen: list[NDArray[Any]] = []
+    inside = []
     hidden = dynamics.start(np.random.default_rng(0))
     keys = ["samples", "stimulus", "choice", *dynamics.revealed(hidden), *dynamics.told(hidden)]
     may_differ = bool(arena.wrappers) and player.space == task.observation_space()
@@ -203,6 +220,10 @@ def play(agent: Any, arena: Arena, episodes: int, seed: int, greedy: bool) -> Pl
             *outcome, info = player.step()
             arena.patience.stepped()
             log.append((*outcome, *map(info.__getitem__, keys)))
+            if record:
+                outputs, states, names = player.inside()
+                states = pd.DataFrame(states[outcome[0]], columns=names, dtype=np.float32)
+                inside.append((outputs[outcome[0]], states))
     counts, *columns = (np.reshape(each, (-1, slots)).T for each in zip(*log, strict=True))
     steps = dict(zip(["over", "reward", *keys], (each[counts] for each in columns), strict=True))
     trials = _trials_in(steps, task)
@@ -211,7 +232,13 @@ def play(agent: Any, arena: Arena, episodes: int, seed: int, greedy: bool) -> Pl
         is_early = (np.indices(counts.shape)[1] < len(seen))[counts]
         shown = np.stack(seen, axis=1)[counts[:, : len(seen)]]
         otherwise = not np.allclose(shown, trials.observations[is_early], atol=1e-5)
-    return Played(trials, float(steps["reward"].sum()), otherwise)
+    played = Played(trials, float(steps["reward"].sum()), otherwise)
+    if not record:
+        return played
+    order = np.argsort(np.nonzero(counts.T)[1], kind="stable")  # from step by step, to slot by slot
+    outputs, states = zip(*inside, strict=True)
+    states = pd.concat(states).iloc[order].reset_index(drop=True)
+    return replace(played, inside=(np.concatenate(outputs)[order], states))
 
 
 def _trials_in(steps: Steps, task: AnyTask) -> BaseTrials:

@@ -1,7 +1,5 @@
 """Showing any decider the stimuli of any trials, and recording what is inside it."""
 
-from contextlib import suppress
-from dataclasses import is_dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -9,12 +7,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hetevidence_gym.actions import Actions
 from hetevidence_gym.checks import InputError, seed_value
 from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.evaluation.play import Wrappers, checked_wrappers, seeded, wrapped
-from hetevidence_gym.experiments.evaluation.scoring import action_values
 from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_spaces
+from hetevidence_gym.experiments.evaluation.steps import (
+    NO_STATE,
+    arrays_in,
+    state_names,
+    step_table,
+)
 from hetevidence_gym.experiments.trials.base import BaseTrials, as_any_trials
 from hetevidence_gym.experiments.trials.table import TrialTable
 from hetevidence_gym.protocol import AnyTask, Dynamics, Transition
@@ -68,29 +70,6 @@ def observations_in(trials: BaseTrials, wrappers: Wrappers) -> tuple[Array, gym.
     return np.array(seen), env.observation_space
 
 
-def _output_names(actions: Actions) -> list[str]:
-    sources = [f"sample_{name}" for name in actions.sources]
-    names = [*actions.choices, *(sources if len(sources) > 1 else ["sample"])]
-    return [*(f"p_{name.lower()}" for name in names), "value"]
-
-
-def _arrays_in(state: Any, rows: int, axes: dict[int, int]) -> list[Array]:
-    """Whatever in a decider's state has a row a trial, each as (rows, numbers).
-
-    `axes` remembers the trials' axis by the number of axes, since one that grows can be as long.
-    """
-    if isinstance(state, dict) or is_dataclass(state):
-        state = list((state if isinstance(state, dict) else vars(state)).values())
-    if isinstance(state, list | tuple):
-        return [array for each in state for array in _arrays_in(each, rows, axes)]
-    array = np.asarray(state.detach().cpu() if hasattr(state, "detach") else state)
-    if rows not in array.shape or array.dtype.kind not in "biuf":
-        return []
-    if array.ndim not in axes or array.shape[axes[array.ndim]] != rows:
-        axes[array.ndim] = array.shape.index(rows)
-    return [np.moveaxis(array, axes[array.ndim], 0).reshape(rows, -1)]
-
-
 class _AnyDecider:
     """Only its state can be seen."""
 
@@ -107,8 +86,8 @@ class _AnyDecider:
         _, self._state = self._agent.predict(
             observations, state=None if first else self._state, episode_start=np.full(rows, first)
         )
-        state = np.hstack([np.empty((rows, 0)), *_arrays_in(self._state, rows, self._axes)])
-        self.names = [f"h{unit}" for unit in range(max(state.shape[1], len(self.names)))]
+        state = np.hstack([np.empty((rows, 0)), *arrays_in(self._state, rows, self._axes)])
+        self.names = state_names(max(state.shape[1], len(self.names)))
         return np.full((rows, 1), np.nan), state
 
 
@@ -119,8 +98,7 @@ class _Network:
         from hetevidence_gym.agents import Cell
 
         self._agent, self._cell = agent, Cell(agent, noisy=True)
-        parts = "hc"[: self._cell.state_size // self._cell.units]
-        self.names = [f"{part}{unit}" for part in parts for unit in range(self._cell.units)]
+        self.names = state_names(self._cell.state_size, self._cell.units)
 
     def read(self, observations: Array, first: bool) -> tuple[Array, Array]:
         cell = self._cell
@@ -162,7 +140,8 @@ def replay(
     """Show a decider the stimuli of these trials, whoever played them, and record each step.
 
     Returns a row a decision, as in `replay(model, result.trials, task)`. docs/networks.md lists the
-    columns.
+    columns. A noisy network draws its noise again; `evaluate(..., record=True)` keeps the states
+    that caused its own choices.
 
     Args:
         agent: A `RecurrentA2C`, a `RecurrentPPO`, or anything whose `predict` returns its state.
@@ -179,10 +158,10 @@ def replay(
     cell = getattr(getattr(agent, "policy", None), "lstm_actor", None)
     reader = _Network(agent) if getattr(cell, "num_layers", 0) == 1 else _AnyDecider(agent)
 
-    decisions, names = played.decisions, _output_names(task.actions)
+    decisions = played.decisions
     counts = np.bincount(played.episode[decisions.trial])
     starts, order = counts.cumsum() - counts, np.argsort(-counts, kind="stable")
-    outputs = np.empty((len(decisions.step), len(names)))
+    outputs = np.empty((len(decisions.step), task.actions.count + 1))
     pieces: list[tuple[Array, Array]] = []  # rows, and their states
     with seeded(agent, seed_value(seed)):
         for first in range(0, np.count_nonzero(counts), _MOST_ROWS):
@@ -203,21 +182,10 @@ def replay(
         rows, state = pieces.pop()
         kept[rows, : state.shape[1]] = state
     if not reader.names and np.isnan(outputs).all():
-        raise InputError("this agent's predict returns no state, so there is nothing to record")
-
+        raise InputError(NO_STATE)
     labels = {"trial": np.arange(len(played)) + 1}
     if isinstance(table, pd.DataFrame):
         labels |= {name: table[name].to_numpy() for name in ("trial", "subject") if name in table}
-    columns = {
-        "trial": labels["trial"][decisions.trial],
-        "step": decisions.step,
-        **task.tracker().known(played.states),
-        "action": decisions.action,
-        **dict(zip(names, outputs.T, strict=True)),
-    }
-    with suppress(InputError):  # a task may have no optimum, or be too large to solve
-        columns["optimal_value"] = action_values(played).max(axis=1)
-    if "subject" in labels and len(set(labels["subject"])) > 1:
-        columns["subject"] = labels["subject"][decisions.trial]
-    states = pd.DataFrame(kept, columns=reader.names[: kept.shape[1]])
-    return pd.concat([pd.DataFrame(columns), states], axis=1)
+    return step_table(
+        played, labels, outputs, pd.DataFrame(kept, columns=reader.names[: kept.shape[1]])
+    )

@@ -35,6 +35,7 @@ from hetevidence_gym.experiments.figures.fits import (
     draw_subject_estimates,
 )
 from hetevidence_gym.experiments.figures.network import (
+    draw_aligned_to_decision,
     draw_causal_push,
     draw_checkpoint_bounds,
     draw_checkpoint_regret,
@@ -55,6 +56,7 @@ from hetevidence_gym.experiments.figures.planning import draw_power
 
 __all__ = [
     "draw_accuracy_by_evidence",
+    "draw_aligned_to_decision",
     "draw_bound_by_seed",
     "draw_bound_by_step",
     "draw_bound_shape_map",

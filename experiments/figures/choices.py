@@ -13,6 +13,7 @@ from hetevidence_gym.experiments.figures.style import (
     EVIDENCE,
     GREY,
     ORANGE,
+    RED,
     SERIES,
     colour_for,
     common,
@@ -46,6 +47,21 @@ def draw_evidence_at_decision(
     if bound is not None:
         draw_optimal_bound(ax, bound)
     ax.set(xlabel="samples taken", ylabel="evidence at decision (log₁₀)")
+    ax.update_datalim([(0, 0)])
+    whole_ticks(ax)
+
+
+def draw_measure_and_bound(
+    ax: Axes, evidence: pd.DataFrame, own: pd.DataFrame, optimal: pd.DataFrame
+) -> None:
+    """The tables of `evidence_at_decision`, `policy_bound` and `optimal_bound`."""
+    evidence = common(evidence).sort_values("samples")
+    ax.plot(evidence["samples"], evidence["evidence_log10"], "o-", label="evidence at the decision")
+    with_bars(
+        ax, own["step"], own, "bound_log10", label="the decider's bound", color=RED, marker="D"
+    )
+    draw_optimal_bound(ax, optimal)
+    ax.set(xlabel="samples taken", ylabel=EVIDENCE)
     ax.update_datalim([(0, 0)])
     whole_ticks(ax)
 
@@ -135,7 +151,7 @@ def draw_sampling_probability(
     labels = stages if len(stages) == len(steps) else [f"after {step}" for step, _ in steps]
     for (_, rows), label, look in zip(steps, labels, looks(ax, color), strict=False):
         with_interval(ax, common(rows), "evidence_log10", "p_sample", label=label, **look)
-    ax.set(xlabel=EVIDENCE, ylabel="P(sample)", ylim=(-0.04, 1.04))
+    ax.set(xlabel=EVIDENCE, ylabel="chance of another sample", ylim=(-0.04, 1.04))
 
 
 def draw_accuracy_by_evidence(
@@ -144,13 +160,13 @@ def draw_accuracy_by_evidence(
     table = common(table).sort_values("abs_evidence_log10")
     with_bars(ax, table["abs_evidence_log10"], table, "accuracy", label=label, color=color)
     ax.plot(table["abs_evidence_log10"], table["bayes"], "--", color=BLACK, label="Bayes' rule")
-    ax.set(xlabel="|evidence| at decision (log₁₀)", ylabel="accuracy")
+    ax.set(xlabel="strength of evidence at decision (log₁₀)", ylabel="accuracy")
 
 
 def draw_psychometric(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     table = common(table)
     with_bars(ax, table["evidence_log10"], table, "p_choose_b", color=color)
-    ax.set(xlabel="evidence at decision (log₁₀)", ylabel="P(choose B)", ylim=(-0.04, 1.04))
+    ax.set(xlabel="evidence at decision (log₁₀)", ylabel="chance of choosing B", ylim=(-0.04, 1.04))
 
 
 def draw_decision_times(
@@ -184,7 +200,7 @@ def draw_stimulus_weights(
     ax.plot(ends, ends, "--", color=BLACK, label="equal to the true weight")
     if optimal is not None:
         where = optimal["true_log10"], optimal["weight_log10"]
-        ax.plot(*where, "s", color=ORANGE, mfc="none", ms=7, label="fitted to the optimal policy")
+        ax.plot(*where, "s", color=ORANGE, mfc="none", ms=5, label="fitted to the optimal policy")
     with_bars(ax, table["true_log10"], table, "weight_log10", label="fitted", color=color)
     ax.set(xlabel="true weight (log₁₀)", ylabel="weight in the choice (scaled)")
 

@@ -4,7 +4,7 @@ import io
 import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
@@ -16,11 +16,12 @@ from hetevidence_gym.experiments.figures.style import style
 
 COLUMNS = 5
 # All sizes are in inches. A fixed layout draws several times faster than a computed one.
-_LEFT, _RIGHT, _TOP, _BOTTOM = 0.8, 1.1, 0.95, 0.55
-_LEGEND_WIDTH, _TITLE_HEIGHT = 7.4, 0.37
-_OVERHANG = 0.22  # of the first or last label of an x axis, beyond its panel
-_TICK_LENGTH, _BELOW_NUMBERS = 0.06, 0.28
-_MOST_GAPS_BETWEEN_TICKS = 5  # ticks take half the time of drawing
+_PAGE_WIDTH, _COLOUR_BAR = 7.2, 0.75  # a journal's two columns; a colour bar comes on top
+_LEFT, _TOP, _BOTTOM = 0.58, 0.72, 0.52
+_LEGEND_WIDTH, _TITLE_HEIGHT, _LETTERS_AN_INCH = 4.6, 0.32, 18
+_OVERHANG = 0.1  # of the first or last label of an x axis, beyond its panel
+_TICK_LENGTH, _BELOW_NUMBERS = 0.06, 0.22
+_MOST_GAPS_BETWEEN_TICKS = 4  # ticks take half the time of drawing
 Box = tuple[float, float, float, float]  # left, top, width and height
 
 
@@ -50,14 +51,16 @@ class _Grid:
     columns: int
     share: bool  # the y axis
     small: bool
+    right: float = _OVERHANG
 
     @property
     def panel_width(self) -> float:
-        return {1: 5.6, 2: 3.8}.get(self.columns, 2.1)
+        gaps = (self.columns - 1) * (_OVERHANG + (_OVERHANG if self.share else _LEFT))
+        return min((_PAGE_WIDTH - _LEFT - _OVERHANG - gaps) / self.columns, 4.0)
 
     @property
     def panel_height(self) -> float:
-        return {1: 2.8, 2: 2.5}.get(self.columns, 1.8) * (0.6 if self.small else 1)
+        return {1: 2.2, 2: 2.1, 3: 1.4}.get(self.columns, 1.05) * (0.7 if self.small else 1)
 
     @property
     def across(self) -> float:
@@ -70,7 +73,7 @@ class _Grid:
 
     @property
     def width(self) -> float:
-        return _LEFT + (self.columns - 1) * self.across + self.panel_width + _RIGHT
+        return _LEFT + (self.columns - 1) * self.across + self.panel_width + self.right
 
     @property
     def height(self) -> float:
@@ -80,7 +83,7 @@ class _Grid:
     def margins(self) -> dict[str, float]:
         return {
             "left": _LEFT / self.width,
-            "right": 1 - _RIGHT / self.width,
+            "right": 1 - self.right / self.width,
             "top": 1 - _TOP / self.height,
             "bottom": _BOTTOM / self.height,
             "wspace": self.across / self.panel_width - 1,
@@ -105,13 +108,13 @@ class _Grid:
     @property
     def colour_bar(self) -> Box:
         """As Matplotlib takes it: from the bottom left, in shares of the figure."""
-        left, width, height = self.width - _RIGHT + _OVERHANG + 0.04, self.width, self.height
+        left, width, height = self.width - self.right + _OVERHANG + 0.04, self.width, self.height
         return left / width, _BOTTOM / height, 0.1 / width, self.panel_height / height
 
     @property
     def colour_bar_tile(self) -> Tile:
-        left, top = self.width - _RIGHT + _OVERHANG, self.height - self.down
-        box = left, top, _RIGHT - _OVERHANG, self.down
+        left, top = self.width - self.right + _OVERHANG, self.height - self.down
+        box = left, top, _COLOUR_BAR, self.down
         return self._tile_of([(box, 0)])
 
 
@@ -137,22 +140,33 @@ def panel_grid(
             ax.locator_params(nbins=_MOST_GAPS_BETWEEN_TICKS)
             if (artist := draw(ax)) is not None:
                 mapped.append(artist)
-            lines = textwrap.fill(title, int(grid.panel_width * 14), max_lines=2, placeholder="…")
-            ax.set_title(lines, y=1.0)
-            if share and index % columns:
-                ax.set_ylabel("")
+            ax.set_title(_fitted(title, grid.panel_width), y=1.0, pad=4)
+            ax.set_xlabel(_fitted(ax.get_xlabel(), grid.panel_width + _OVERHANG))
+            is_labelled = not (share and index % columns)
+            ax.set_ylabel(_fitted(ax.get_ylabel(), grid.panel_height + 0.5) * is_labelled)
             _place_labels(ax, grid)
             handles, labels = ax.get_legend_handles_labels()
             legend |= dict(zip(labels, handles, strict=True))
+        if mapped:
+            grid = replace(grid, right=_OVERHANG + _COLOUR_BAR)
+            figure.set_size_inches(grid.width, grid.height)
+            figure.subplots_adjust(**grid.margins)
+            _add_colour_bar(figure, mapped, grid.colour_bar)
         if legend:
             _add_legend(figure, legend)
-        if mapped:
-            _add_colour_bar(figure, mapped, grid.colour_bar)
-        if columns > 2:
+        if columns > 1:
             figure.tiles = [grid.tile(index) for index in range(len(panels))]
             if mapped:
                 figure.tiles.append(grid.colour_bar_tile)
     return figure
+
+
+def _fitted(text: str, inches: float) -> str:
+    """On two lines if need be, which break at a comma if there is one."""
+    width = int(inches * _LETTERS_AN_INCH)
+    if len(text) > width and max(map(len, parts := text.split(", ", 1))) <= width:
+        return ",\n".join(parts)
+    return textwrap.fill(text, width, max_lines=2, placeholder="…")
 
 
 def _place_labels(ax: Axes, grid: _Grid) -> None:
@@ -165,9 +179,17 @@ def _place_labels(ax: Axes, grid: _Grid) -> None:
 
 def _add_legend(figure: PanelFigure, handles: Mapping[str, Any]) -> None:
     is_long = len(handles) >= 10
-    figure.legend(handles.values(), list(handles), loc="upper center", ncols=6 if is_long else 3)
+    figure.legend(
+        handles.values(),
+        list(handles),
+        loc="upper center",
+        ncols=5 if is_long else 3,
+        borderaxespad=0,
+        columnspacing=1,
+        handletextpad=0.4,
+    )
     width = min(figure.get_figwidth(), _LEGEND_WIDTH * (2 if is_long else 1))
-    height = min(0.2 + 0.19 * math.ceil(len(handles) / 3), _TOP - 0.35)
+    height = min(0.1 + 0.17 * math.ceil(len(handles) / 3), _TOP - _TITLE_HEIGHT)
     figure.legend_box = (figure.get_figwidth() - width) / 2, 0, width, height
 
 

@@ -15,6 +15,7 @@ from hetevidence_gym.experiments.figures.style import (
     looks,
     plain_log_ticks,
     shades,
+    whole_ticks,
     with_bars,
     with_interval,
 )
@@ -72,6 +73,15 @@ def draw_critic_values(ax: Axes, table: pd.DataFrame, color: ColorType | None = 
     with_interval(ax, table, held, "value", label="critic", color=color)
     ax.plot(table[held], table["optimal_value"], "--", color=BLACK, label="optimal value")
     ax.set(xlabel=_HELD[held], ylabel="expected return from here")
+
+
+def draw_aligned_to_decision(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
+    table = table.assign(low=table["activity"] - table["sd"], high=table["activity"] + table["sd"])
+    for name, look in zip(("short", "middling", "long"), looks(ax, color), strict=False):
+        if len(rows := table[table["trials"] == name]):
+            with_interval(ax, rows, "sample", "activity", label=f"{name} trials", **look)
+    ax.set(xlabel="samples before the choice", ylabel="activity for the chosen side")
+    whole_ticks(ax)
 
 
 def draw_causal_push(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:

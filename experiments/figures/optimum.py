@@ -42,8 +42,8 @@ def draw_study_thresholds(
     colours = colormaps.get_cmap(shades(color, "viridis"))(np.linspace(0.1, 0.9, len(curves)))
     for colour, (value, rows) in zip(colours, curves, strict=True):
         ax.plot(rows["index"], rows["upper_belief"], color=colour, label=f"{varied} {value}")
-    xlabel = "value-iteration sweep (samples left - 1)" if axis == "sweep" else "samples taken"
-    ax.set(xlabel=xlabel, ylabel="upper threshold on P(B)", ylim=(0.48, 1))
+    xlabel = "sweep of value iteration" if axis == "sweep" else "samples taken"
+    ax.set(xlabel=xlabel, ylabel="threshold on the chance of B", ylim=(0.48, 1))
     whole_ticks(ax)
 
 

@@ -33,13 +33,16 @@ EVIDENCE = "summed evidence (log₁₀)"
 
 _STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=SERIES),
-    "font.size": 9,
-    "axes.titlesize": 9,
+    "font.size": 7.5,
+    "axes.titlesize": 7.5,
+    "axes.labelpad": 2,
+    "xtick.major.pad": 2,
+    "ytick.major.pad": 2,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
-    "lines.linewidth": 1.4,
-    "lines.markersize": 3.5,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 2.5,
     "text.parse_math": False,  # a user's label may hold dollar signs
     "pdf.fonttype": 42,  # journals refuse the default, Type 3
     "svg.hashsalt": "hetevidence",
@@ -115,7 +118,7 @@ def common(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def whole_ticks(ax: Axes) -> None:
-    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True))
 
 
 def plain_log_ticks(axis: Axis, labels: Formatter | str) -> None:
@@ -131,5 +134,5 @@ def plain_log_ticks(axis: Axis, labels: Formatter | str) -> None:
 def encoded(figure: Figure, kind: str) -> bytes:
     content = io.BytesIO()
     with style():
-        figure.savefig(content, format=kind, dpi=130, metadata=_UNDATED.get(kind))
+        figure.savefig(content, format=kind, dpi=200, metadata=_UNDATED.get(kind))
     return content.getvalue()

@@ -16,6 +16,7 @@ from hetevidence_gym.experiments.processes import (
 from hetevidence_gym.experiments.reports.findings import about_training
 from hetevidence_gym.experiments.reports.layout import Job, Layout
 from hetevidence_gym.experiments.reports.measures import ConditionTables
+from hetevidence_gym.experiments.reports.network_panels import network_findings
 from hetevidence_gym.experiments.reports.page import FOR_A_PAPER, ON_SCREEN, Exhibit, Page
 from hetevidence_gym.experiments.reports.panels import Panel
 from hetevidence_gym.experiments.reports.power_page import write_power_report
@@ -23,8 +24,6 @@ from hetevidence_gym.experiments.reports.wording import listed
 from hetevidence_gym.experiments.sweeps.folder import MANIFEST, Entry, SweepFolder, stored_runs
 from hetevidence_gym.experiments.sweeps.power import SUMMARY
 from hetevidence_gym.formats import DamagedError
-
-_MOST_CONDITIONS_IN_FULL = 3
 
 
 class EarlyMeasures:
@@ -39,8 +38,7 @@ class EarlyMeasures:
         ]
         if not all(place.exists() for place in places):
             return None
-        everything = len({each.condition for each in folder.entries}) <= _MOST_CONDITIONS_IN_FULL
-        return partial(_measured, entry.condition, list(map(Result.open, places)), everything)
+        return partial(_measured, entry.condition, list(map(Result.open, places)))
 
     def take(self, result: ConditionTables) -> None:
         self.conditions[result.name] = result
@@ -51,6 +49,8 @@ def write_report(
     folder: Path,
     workers: int,
     on_progress: OnProgress = ignore_progress,
+    *,
+    inside: bool = False,
     everything: bool = False,
     condition: str | None = None,
     measured: Mapping[str, ConditionTables] | None = None,
@@ -66,44 +66,57 @@ def write_report(
         known_keys("condition", [condition], [name for name, _ in results])
         title, whole = f"{title}: {condition}", None
         results = [(name, each) for name, each in results if name == condition]
-    everything = everything or len(dict(results)) <= _MOST_CONDITIONS_IN_FULL
-    layout: Layout = results[0][1].task.kind.part("report")(whole, results, everything, own_panels)
-    workers, known = workers if layout.is_worth_sharing else 1, dict(measured or {})
+    layout_of = partial(results[0][1].task.kind.part("report"), whole, results)
+    layout: Layout = layout_of(False, everything, own_panels)
+    page, conditions = _page(title, layout, workers, on_progress, measured or {})
+    if missing:
+        page.notices.append(f"This report is partial. Missing: {listed(missing, 20)}.")
+    layout.words(page, conditions)
+    page.notes += about_training([result.record for _, result in results])
+    if (inside or everything) and layout.player != "subject":
+        second, conditions = _page(
+            f"{title}: the inside", layout_of(True, everything), workers, on_progress, {}
+        )
+        second.findings = network_findings(conditions)
+        page.second = second.write(folder, condition, "inside").name
+    elif layout.player == "network":
+        page.footer = "“hetevidence report --inside” adds a page on the inside of a network."
+    return page.write(folder, condition), missing
+
+
+def _page(
+    title: str,
+    layout: Layout,
+    workers: int,
+    on_progress: OnProgress,
+    measured: Mapping[str, ConditionTables],
+) -> tuple[Page, list[ConditionTables]]:
+    """With its figures and tables, but no words yet."""
+    workers, known = workers if layout.is_worth_sharing else 1, dict(measured)
     jobs = [
-        partial(_measured, name, own, everything, layout)
+        partial(_measured, name, own, layout)
         for name, own in layout.grouped.items()
         if name not in known
     ]
     for each in call_all(jobs, workers if len(jobs) > 1 else 1, lambda done: on_progress(done / 2)):
         known[each.name] = each
     conditions = [known[name] for name in layout.grouped]
-
-    exhibits = layout.exhibits(conditions)
+    exhibits = (layout.inside if layout.is_inside else layout.exhibits)(conditions)
     kinds = FOR_A_PAPER if layout.player == "subject" else ON_SCREEN
     jobs_to_draw = [partial(_encoded, job, kinds, layout.reword) for _, job in exhibits]
     drawn = call_all(jobs_to_draw, workers, lambda done: on_progress((1 + done) / 2))
     page = Page(title)
     for (section, _), made in zip(exhibits, drawn, strict=True):
         page.sections.setdefault(section, []).extend(made)
-    if missing:
-        page.notices.append(f"This report is partial. Missing: {listed(missing, 20)}.")
-    layout.words(page, conditions)
-    page.notes += about_training([result.record for _, result in results])
-    if not everything and layout.player == "network" and any(p.is_slow for p in layout.panels):
-        page.notes.append(
-            "Lesions of the networks' units were not run; report --everything adds them."
-        )
-    return page.write(folder, condition), missing
+    return page, conditions
 
 
-def _measured(
-    name: str, results: list[Result], everything: bool, layout: Layout | None = None
-) -> ConditionTables:
+def _measured(name: str, results: list[Result], layout: Layout | None = None) -> ConditionTables:
     own = [(name, result) for result in results]
-    layout = layout or results[0].task.kind.part("report")(None, own, everything)
+    layout = layout or results[0].task.kind.part("report")(None, own)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a fit has said what is in doubt
-        return ConditionTables.measured(name, results, layout.measures())
+        return ConditionTables.measured(name, results, layout.measures(), layout.everything)
 
 
 def _encoded(job: Job, kinds: tuple[str, ...], reword: Callable[[str], str]) -> list[Exhibit]:

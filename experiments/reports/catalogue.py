@@ -7,8 +7,9 @@ import pandas as pd
 
 from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.experiments import analyses, figures
-from hetevidence_gym.experiments.analyses.effects import beside_other_measures
+from hetevidence_gym.experiments.analyses.effects import beside_other_measures, verdict_of_policy
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.figures.choices import draw_measure_and_bound
 from hetevidence_gym.experiments.fitting.bound.calls import CONFIDENCE
 from hetevidence_gym.experiments.fitting.bound.reading import is_lopsided, reading_of
 from hetevidence_gym.experiments.fitting.bound.shape import from_records
@@ -33,14 +34,23 @@ def _named(condition: ConditionTables) -> dict[str, Any]:
     return {"label": condition.decider[:30]}
 
 
+def _is_asked(run: StoredRun) -> bool:
+    """Whether its bound comes from its policy, and not from a model of its trials."""
+    return run.result.has_agent and not run.as_subject and not is_lopsided(run.task)
+
+
 def _bounds(each: StoredRun, analysis: Any = analyses.bound_by_step) -> pd.DataFrame:
     last = min(each.last_step_shown, (each.task.deadline or SAMPLE_CAP) - 1)
+    if _is_asked(each):
+        return analyses.policy_bound(each.agent, each.task, last)
     if each.stored_bound is not None and analysis is analyses.bound_by_step:
         return from_records(each.stored_bound["by_step"][: max(last, 1)])
     return analysis(each.data, each.task, last, most_trials=each.most_trials_fitted)
 
 
 def _verdict(each: StoredRun) -> pd.DataFrame:
+    if _is_asked(each):
+        return verdict_of_policy(each.table(_bounds), each.trials)
     if (stored := each.stored_bound) is not None:
         rows = from_records(stored["calls"]).drop(columns="borderline").to_dict("records")
         return beside_other_measures(each.data, rows, stored["is_seen"], CONFIDENCE)
@@ -68,7 +78,7 @@ REFERENCES = Measure("references", lambda each: analyses.reference_table(each.ta
 BOUNDS = Measure("bound_by_step", _bounds, MeanOverSeeds(["step"], "bound_log10"))
 EFFECTS = Measure("verdict", _verdict, MeanOverSeeds(["effect", "measure"], "size_log10"))
 CALLS = Measure("calls", EFFECTS.compute, each_seed)
-_EVIDENCE = of_trials(analyses.evidence_at_decision, MeanOverSeeds(["samples"], "evidence_log10"))
+EVIDENCE = of_trials(analyses.evidence_at_decision, MeanOverSeeds(["samples"], "evidence_log10"))
 _OPTIMAL_CURVE = Measure(
     "optimal_curve",
     lambda each: analyses.expected_evidence_at_decision(solution_of(each.task).policy),
@@ -77,21 +87,29 @@ FITTED_FLAWS = Measure(
     "fitted_flaws",
     lambda each: analyses.fitted_flaws(each.data, each.task, each.most_trials_fitted),
     MeanOverSeeds(["parameter"], "estimate"),
-    lambda seeds: "fit" not in seeds[0].result.record,
+    lambda seeds: not (seeds[0].result.is_of_people or _is_asked(seeds[0])),
 )
 FAILED_CHECKS = Measure("failed_checks", _failed_checks, each_seed, FITTED_FLAWS.applies)
 
+ANSWER = Panel(
+    "answer",
+    VERDICT,
+    "The measure and the bound",
+    "Evidence is the sum of the samples' log₁₀ likelihood ratios, so 1 is odds of 10 to 1.",
+    draw_measure_and_bound,
+    (EVIDENCE, BOUNDS, OPTIMAL_BOUND),
+    cropped_to=OPTIMAL_BOUND,
+)
 PANELS = [
     Panel(
         "evidence_at_decision",
         VERDICT,
         "Evidence at the decision",
-        "The study's measure: mean ± SD of the summed evidence for the chosen side, on correct "
-        "trials, from where A and B pay the same. It is not the bound. After one sample "
-        "a trial can hold little evidence, so the "
-        "few that stop then stop low; later, the last sample carries the sum past the bound.",
+        "The summed evidence for the chosen side, on correct trials. It is not the bound. After "
+        "one sample a trial can hold little evidence, so the few that stop then stop low. Later, "
+        "the last sample carries the sum past the bound.",
         figures.draw_evidence_at_decision,
-        (_EVIDENCE, _OPTIMAL_CURVE, OPTIMAL_BOUND),
+        (EVIDENCE, _OPTIMAL_CURVE, OPTIMAL_BOUND),
         _named,
         cropped_to=OPTIMAL_BOUND,
     ),
@@ -99,10 +117,8 @@ PANELS = [
         "bound",
         VERDICT,
         "The real bound",
-        "The decider's own sum at which it stops half the time, allowing for its flaws, with 95% "
-        "intervals. A cross at the top marks a step at which the trials do not show the bound. A "
-        "sharp bound is known only to lie between two reachable sums. For many subjects it is "
-        "their mean, which can be below 0 at steps that only the more patient ones reach.",
+        "The summed evidence at which the decider stops half the time, with 95% intervals. It "
+        "cannot be measured after so few samples that none could reach it.",
         figures.draw_bound_by_step,
         (BOUNDS, OPTIMAL_BOUND),
         _named,
@@ -112,8 +128,8 @@ PANELS = [
         VERDICT,
         "The bounds for A and for B",
         "The sides pay differently here, so each has a bound of its own: the summed evidence at "
-        "which the decider takes that side half the time. The other figures, and the verdict, are "
-        "about half the distance between the two.",
+        "which the decider takes that side half the time. Elsewhere, the bound is half the "
+        "distance between the two.",
         figures.draw_bounds_by_side,
         (
             Measure(
@@ -129,35 +145,36 @@ PANELS = [
         "bound_by_seed",
         VERDICT,
         "Each network's bound",
-        "The estimates behind those means, a line a network. A line leaves out the steps at which "
-        "its bound is not identified. The CSV gives the intervals.",
+        "A line is one seed's network. A line leaves out the steps at which "
+        "its bound is not identified.",
         figures.draw_bound_by_seed,
         (
             Measure("bound_by_seed", BOUNDS.compute, each_seed, lambda seeds: len(seeds) > 1),
             OPTIMAL_BOUND,
         ),
+        is_inside=True,
     ),
     Panel(
         "constant_bound",
         VERDICT,
         "What a constant bound would show",
-        "The study's measure again, beside the exact curve of the constant soft bound that best "
+        "Evidence at the decision, beside the exact curve of the constant soft bound that best "
         "fits the same decisions. A shape that both curves share needs no change in the policy.",
         figures.draw_evidence_at_decision,
-        (_EVIDENCE, Measure("constant_curve", _constant_curve, _mean_by_samples)),
+        (EVIDENCE, Measure("constant_curve", _constant_curve, _mean_by_samples)),
         lambda condition: _named(condition) | {"expected_label": "best-fitting constant bound"},
         cropped_to=OPTIMAL_BOUND,
+        is_inside=True,
     ),
     Panel(
         "effects",
         VERDICT,
         "The two effects",
         "Early commitment is the middle of the trial minus its start, and collapse is the middle "
-        "minus its end. Only the green triangle speaks of the policy. The red diamond is the "
-        "same estimate if there were no noise, leak, bias, lag or other flaw: where the two "
-        "differ, a flaw looks like a moving bound. Intervals are 99%.",
+        "minus its end. Only the effect in the bound speaks of the policy.",
         figures.draw_verdict,
         (EFFECTS,),
+        is_inside=True,
     ),
     Panel(
         "regret_map",
@@ -174,13 +191,14 @@ PANELS = [
             ),
             OPTIMAL_BOUND,
         ),
+        is_inside=True,
     ),
     Panel(
         "sampling_probability",
         CHOICES,
         "Sampling against evidence",
-        "The chance of taking another sample, after an early, a middle and a late number of "
-        "samples, which the table gives. Curves that coincide mean a constant bound; a narrower "
+        "The chance of taking another sample, at the start, the middle and the end of a trial. "
+        "Curves that coincide mean a constant bound; a narrower "
         "late curve means a collapse.",
         partial(figures.draw_sampling_probability, stages=("early", "middle", "late")),
         (
@@ -224,9 +242,7 @@ PANELS = [
         "decision_times",
         CHOICES,
         "Decision times",
-        "The share of trials that end after each number of samples. The dots are exact. A bar "
-        "past a deadline is trials that went on paying for samples that showed nothing, which a "
-        "blank deadline allows.",
+        "The share of trials that end after each number of samples.",
         figures.draw_decision_times,
         (
             of_trials(
@@ -241,10 +257,9 @@ PANELS = [
         "stimulus_weights",
         CHOICES,
         "Weight of each stimulus",
-        "Logistic regression of the choice on how often each stimulus was seen. A good player's "
-        "choices are separable, so only the pattern means anything: it is scaled to the true "
-        "weights. Stopping at a bound bends even a perfect integrator's pattern, so judge the "
-        "points against the squares, not the line.",
+        "Logistic regression of the choice on how often each stimulus was seen, scaled to the true "
+        "weights. Stopping at a bound bends even the optimum's pattern, so judge the points "
+        "against the squares, not the line.",
         figures.draw_stimulus_weights,
         (
             of_trials(analyses.stimulus_weights, MeanOverSeeds(["stimulus"], "weight_log10")),

@@ -47,6 +47,7 @@ class Claim:
 @dataclass(frozen=True)
 class ControlledPanel(Panel):
     claim: Claim = field(kw_only=True)
+    is_inside: bool = True
     columns: int = 4  # so that no pair is parted
 
     @cached_property

@@ -1,169 +1,157 @@
-"""The report's opening sentences, computed from its tables."""
+"""What a report on two choices says, from its tables. A finding is one short sentence."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
-from hetevidence_gym.experiments.analyses.effects import (
-    APPARENT,
-    BOUND,
-    COLLAPSE,
-    CONSTANT,
-    EARLY,
-    EXACT,
-)
+from hetevidence_gym.experiments.analyses.effects import APPARENT, BOUND, COLLAPSE, CONSTANT, EARLY
 from hetevidence_gym.experiments.fitting.bound.calls import (
     FOUND,
     NOT_IDENTIFIED,
     REVERSED,
     SMALLEST_EFFECT_LOG10,
 )
-from hetevidence_gym.experiments.reports.catalogue import (
-    BOUNDS,
-    CALLS,
-    EFFECTS,
-    REFERENCES,
-)
+from hetevidence_gym.experiments.fitting.cautions import in_words
+from hetevidence_gym.experiments.reports.catalogue import CALLS
 from hetevidence_gym.experiments.reports.measures import OPTIMAL_BOUND, ConditionTables, stacked
-from hetevidence_gym.experiments.reports.wording import span, written
+from hetevidence_gym.experiments.reports.wording import listed
 from hetevidence_gym.formats import Record
 
 _LARGE_EFFECT_LOG10 = 0.25  # an interval that reaches past this is no ground for a plain no
-
-
-def constant_bound_regrets(conditions: list[ConditionTables]) -> pd.Series:
-    references = stacked(conditions, REFERENCES).set_index("condition")
-    return references["regret"][references["decider"] == "best constant bound"]
-
-
-def score_findings(summary: pd.DataFrame, conditions: list[ConditionTables]) -> list[str]:
-    constant = constant_bound_regrets(conditions) if conditions[0].has(REFERENCES) else None
-    return [written("findings", "scores", summary=summary, constant_bound_regrets=constant)]
-
-
-@dataclass(frozen=True)
-class _Wording:
-    question: str
-    when: str
-    moves: str
-    opposite: str
-
-
-_WORDINGS = {
-    EARLY: _Wording(
-        "Is there early commitment?", "from the start of the trial to its middle", "rises", "falls"
-    ),
-    COLLAPSE: _Wording(
-        "Does the bound collapse?", "from the middle of the trial to its end", "falls", "rises"
-    ),
+_MOVES = {
+    EARLY: ("rise", "fall", "early in a trial"),
+    COLLAPSE: ("fall", "rise", "late in a trial"),
 }
 
 
-def answer(effect: str, calls: pd.DataFrame, noun: str = "runs") -> str:
-    """The question and its plain answer, from a row a run with its `condition` and `finding`."""
-    may_be_large = "high" in calls and calls["high"].min() > _LARGE_EFFECT_LOG10
-    return written(
-        "findings",
-        "answer",
-        words=_WORDINGS[effect],
-        noun=noun,
-        total=len(calls),
-        found=calls[calls["finding"] == FOUND],
-        opposite=calls[calls["finding"] == REVERSED],
-        unknown=(calls["finding"] == NOT_IDENTIFIED).sum(),
-        not_ruled_out=calls["high"].min() if may_be_large else None,
-        names_conditions=calls["condition"].nunique() > 1,
-    )
+@dataclass(frozen=True)
+class Findings:
+    """`runs` is a `run_table`. `who` is as "the networks", and `player` as "network"."""
 
+    conditions: list[ConditionTables]
+    runs: pd.DataFrame
+    who: str
+    player: str
 
-def effect_findings(conditions: list[ConditionTables], noun: str) -> list[str]:
-    calls, findings = stacked(conditions, CALLS), []
-    in_bound = calls[calls["measure"] == BOUND]
-    fell_early = (in_bound["finding"][in_bound["effect"] == EARLY] == REVERSED).any()
-    for effect, words in _WORDINGS.items():
-        size = dict(list(calls[calls["effect"] == effect].groupby("measure")["size_log10"]))
-        rows = in_bound[in_bound["effect"] == effect]
-        details = written(
-            "findings",
-            "sizes",
-            move=words.moves.removesuffix("s"),
-            fell_earlier=effect == COLLAPSE and fell_early and (rows["finding"] != FOUND).any(),
-            known=rows[rows["finding"] != NOT_IDENTIFIED],
-            in_bound=size[BOUND],
-            exact=size[EXACT],
-            apparent=size[APPARENT],
-            constant=size[CONSTANT],
+    @cached_property
+    def _calls(self) -> pd.DataFrame:
+        timed = {each.name: each.task.deadline is not None for each in self.conditions}
+        calls = stacked(self.conditions, CALLS)
+        return calls.assign(timed=calls["condition"].map(timed))
+
+    def _rows(self, effect: str, measure: str = BOUND) -> pd.DataFrame:
+        return self._calls[(self._calls["effect"] == effect) & (self._calls["measure"] == measure)]
+
+    def _among(self, rows: pd.DataFrame, call: str) -> str:
+        """As " in 2 of 10 networks", or nothing if the page is of one."""
+        if len(self.runs) == 1:
+            return ""
+        count, noun = (
+            (rows["finding"] == call).sum(),
+            "network" if self.player == "network" else "case",
         )
-        findings.append(f"{answer(effect, rows, noun)} {details}".strip())
-    return findings + _by_cost_and_deadline(conditions, calls)
+        if len(rows) == 1:
+            return f" in the one {noun}" if count else f" in no {noun}"
+        share = "all" if count == len(rows) else f"{count} of" if count else "none of the"
+        return f" in {share} {len(rows)} {noun}s"
 
+    def _change(self, effect: str, rows: pd.DataFrame) -> str:
+        """What follows “the bound”."""
+        move, _, when = _MOVES[effect]
+        known = rows[rows["finding"] != NOT_IDENTIFIED]
+        if known.empty:
+            return f"cannot be seen {when}"
+        if (known["finding"] == FOUND).any():
+            return f"{move}s {when}{self._among(known, FOUND)}"
+        if (most := known["high"].min()) > _LARGE_EFFECT_LOG10:
+            return f"is not seen to {move} {when}, though a {move} of {most:.2f} is not ruled out"
+        if len(self.runs) == 1:
+            return f"does not {move} {when}"
+        return f"{move}s {when}{self._among(known, FOUND)}"
 
-def _by_cost_and_deadline(conditions: list[ConditionTables], calls: pd.DataFrame) -> list[str]:
-    """The study's claims, tested where conditions differ in cost and deadline alone."""
-    tasks = pd.DataFrame([each.task.to_dict() | {"condition": each.name} for each in conditions])
-    others = tasks.drop(columns=["cost", "deadline", "condition"]).astype(str)
-    if len(others.drop_duplicates()) > 1 or tasks["cost"].dtype != float:
-        return []
-    tasks["timed"] = tasks["deadline"].notna()
-    table, findings = stacked(conditions, EFFECTS).merge(tasks, on="condition"), []
-    calls = calls[calls["measure"] == BOUND].merge(tasks, on="condition")
-    if tasks["cost"].nunique() > 1:
-        mean = table[table["effect"] == EARLY].groupby(["measure", "cost"])["size_log10"].mean()
-        low, high = tasks["cost"].min(), tasks["cost"].max()
-        at_high, at_low = (
-            calls[(calls["effect"] == EARLY) & (calls["cost"] == c)] for c in (high, low)
+    @cached_property
+    def _regrets(self) -> pd.Series:
+        return self.runs["greedy_regret"].fillna(self.runs["regret"])
+
+    def opening(self, stopping: bool) -> list[str]:
+        """The answer, in three sentences."""
+        stakes = self.runs["condition"].map(
+            {each.name: each.task.stake for each in self.conditions}
         )
-        findings.append(
-            "Does cost drive early commitment? "
-            f"{_drives(at_high, at_low, f'at cost {high:g}', f'at {low:g}')} "
-            f"From cost {low:g} to {high:g} the apparent effect "
-            f"goes from {span([mean[APPARENT, low]])} to {span([mean[APPARENT, high]])}, and the "
-            f"effect in the bound from {span([mean[BOUND, low]])} to {span([mean[BOUND, high]])}."
+        lost, s = 100 * (self._regrets / stakes).median(), "" if self.who.endswith("s") else "s"
+        amount = f"{lost:.2g}" if 0.005 <= lost < 10 else f"{lost:.0f}"
+        first = (
+            f"{self.who.capitalize()} pay{s} for samples of evidence until choosing between two "
+            f"answers, and lose{s} {amount}% of a right answer's worth against the best strategy."
         )
-    if table["timed"].nunique() > 1:
-        mean = table[table["measure"] == BOUND].groupby(["effect", "timed"])["size_log10"].mean()
-        timed, free = (
-            calls[(calls["effect"] == COLLAPSE) & (calls["timed"] == t)] for t in (True, False)
+        if not stopping:
+            return [first, "The experimenter ended every trial, so nothing is said of stopping."]
+        appears = (self._rows(EARLY, APPARENT)["finding"] == FOUND).any()
+        second = (
+            "Early commitment is settling for weaker evidence early in a trial, and the evidence "
+            f"held at the decision {'does look' if appears else 'does not look'} that way."
         )
-        findings.append(
-            "Does the deadline drive the collapse? "
-            f"{_drives(timed, free, 'with a deadline', 'without')} "
-            f"The mean collapse in the bound is {span([mean[COLLAPSE, True]])} with a deadline and "
-            f"{span([mean[COLLAPSE, False]])} without one."
+        rows = self._rows(EARLY)
+        change = self._change(EARLY, rows)
+        is_artefact = appears and not (rows["finding"] == FOUND).any() and "seen" not in change
+        third = (
+            f"{'But the' if is_artefact else 'The'} bound, which is the evidence needed to stop, "
+            f"{change}{', so that look comes from the measure' if is_artefact else ''}."
         )
-    return findings
+        return [first, second, third]
 
+    def of_scores(self) -> list[str]:
+        regrets, greedy = self._regrets, self.runs["greedy_regret"].notna().all()
+        opening = (
+            f"Regret, the return lost a trial{' with the likeliest actions' * int(greedy)}, is"
+        )
+        found = [f"{opening} {regrets.iloc[0]:.4f}."]
+        if len(regrets) > 1:
+            found = [
+                f"{opening} {regrets.median():.4f} at the median and {regrets.max():.4f} at worst."
+            ]
+        if (shares := self.runs["rate"] / self.runs["optimal_rate"]).notna().any():
+            found.append(
+                f"Where time counts, the reward a second is {shares.mean():.1%} of the best."
+            )
+        return found
 
-def _drives(treated: pd.DataFrame, control: pd.DataFrame, where: str, elsewhere: str) -> str:
-    """Yes needs the effect in most treated runs, and their mean clear of the control runs'."""
-    treated, control = (each[each["finding"] != NOT_IDENTIFIED] for each in (treated, control))
-    if treated.empty or control.empty:
-        return "These data cannot say."
-    found, found_anyway = (int((each["finding"] == FOUND).sum()) for each in (treated, control))
-    clear = treated["low"].mean() > control["high"].mean()
-    plain = "No" if not found else "Yes" if clear and found > len(treated) / 2 else "Not clearly"
-    return (
-        f"{plain}: it is found in {found} of {len(treated)} {where}, and in {found_anyway} of "
-        f"{len(control)} {elsewhere}."
-    )
+    def of_the_bound(self) -> list[str]:
+        found = []
+        seen, expected = (self._rows(EARLY, m)["size_log10"].mean() for m in (APPARENT, CONSTANT))
+        if pd.notna(seen + expected):
+            found.append(
+                f"Evidence at the decision moves by {seen:+.2f} early in a trial, where a constant "
+                f"bound alone predicts {expected:+.2f}."
+            )
+        found.append(f"The bound {self._change(EARLY, self._rows(EARLY))}.")
+        late = self._rows(COLLAPSE)
+        if late["timed"].nunique() > 1:
+            for timed, where in ((True, "With a deadline"), (False, "Without one")):
+                change = self._change(COLLAPSE, late[late["timed"] == timed])
+                found.append(f"{where}, the bound {change}.")
+        else:
+            found.append(f"The bound {self._change(COLLAPSE, late)}.")
+        for effect, (_, opposite, when) in _MOVES.items():
+            if ((rows := self._rows(effect))["finding"] == REVERSED).any():
+                found.append(f"The bound {opposite}s {when}{self._among(rows, REVERSED)}.")
+            if 0 < (unseen := (rows["finding"] == NOT_IDENTIFIED).sum()) < len(rows):
+                found.append(f"It cannot be seen {when} in {unseen} of the {len(rows)}.")
+        return [*found, self._of_the_optimum()]
 
-
-def optimum_findings(conditions: list[ConditionTables]) -> list[str]:
-    """Where the optimal bound rises, and whether the decider's follows it at the same steps."""
-    findings = []
-    for each in conditions:
-        optimal = each[OPTIMAL_BOUND].set_index("step")["bound_log10"].dropna()
-        # On a lattice the bound zigzags between odd and even steps, which is no rise.
-        level = optimal.rolling(2, min_periods=1).max()
-        rise = (level - level.cummin()).max()
-        if not rise >= SMALLEST_EFFECT_LOG10:
-            continue
-        own = each[BOUNDS].set_index("step")["bound_log10"].dropna()
-        own = own[own.index <= optimal.round(6).idxmax()]
-        facts = {"name": each.name, "rise": rise, "optimal": optimal, "own": own}
-        findings.append(written("findings", "optimal_rise", **facts))
-    where = "in any of these conditions" if len(conditions) > 1 else "on this task"
-    return findings[:12] or [f"The optimal bound does not rise {where}."]
+    def _of_the_optimum(self) -> str:
+        rising = []
+        for each in self.conditions:
+            # On a lattice the bound zigzags between odd and even steps, which is no rise.
+            level = each[OPTIMAL_BOUND]["bound_log10"].dropna().rolling(2, min_periods=1).max()
+            if (level - level.cummin()).max() >= SMALLEST_EFFECT_LOG10:
+                rising.append(f"“{each.name}”")
+        if len(self.conditions) == 1:
+            return f"The optimal bound {'rises' if rising else 'does not rise'} on this task."
+        if not rising:
+            return "The optimal bound does not rise in any of these conditions."
+        return f"The optimal bound rises in {listed(rising)}."
 
 
 def about_training(records: list[Record]) -> list[str]:
@@ -171,4 +159,6 @@ def about_training(records: list[Record]) -> list[str]:
     runs = [each["run"] for each in records if "run" in each]
     settings = pd.DataFrame(run["settings"] | {"steps": run["steps"]} for run in runs)
     varied = [name for name, column in settings.items() if column.nunique(dropna=False) > 1]
-    return [written("findings", "training", varied=varied)] if varied else []
+    if not varied:
+        return []
+    return [f"The networks were not all trained alike: they differ in {in_words(varied)}."]

@@ -18,7 +18,7 @@ from hetevidence_gym.experiments.reports.measures import (
     of_optimal_trials,
     of_trials,
 )
-from hetevidence_gym.experiments.reports.network_panels import ANY_NETWORK, network_findings
+from hetevidence_gym.experiments.reports.network_panels import ANY_NETWORK
 from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence, table_exhibit
 from hetevidence_gym.experiments.reports.panels import Panel
 from hetevidence_gym.experiments.reports.wording import listed
@@ -51,12 +51,14 @@ class Layout:
     Args:
         whole: The one result, unless the page is of a sweep.
         results: Each with the name of its condition.
-        everything: Whether to run the slow analyses.
+        is_inside: Whether this is the second page, on the inside of a network and other details.
+        everything: Whether to run the slow analyses, and fit a network as a person would be.
     """
 
     whole: Result | None
     results: list[tuple[str, Result]]
-    everything: bool
+    is_inside: bool = False
+    everything: bool = False
     own_panels: Sequence[Panel] = ()
 
     panels: ClassVar[Sequence[Panel]] = (DECISION_TIMES, *ANY_NETWORK)
@@ -91,7 +93,7 @@ class Layout:
         """As the subject of a sentence."""
         first = self.results[0][1]
         people = first.trial_table()["subject"].nunique() if first.is_of_people else 0
-        are_many = people > 1 or (first.has_agent and len(self.results) > len(self.grouped))
+        are_many = people > 1 or (first.has_agent and len(self.results) > 1)
         return f"the {self.player}{'s' * are_many}"
 
     @property
@@ -100,10 +102,20 @@ class Layout:
         return False
 
     def shown_panels(self) -> list[Panel]:
-        return [*(p for p in self.panels if self.everything or not p.is_slow), *self.own_panels]
+        panels = [each for each in self.panels if self.everything or not each.is_slow]
+        if self.is_inside:
+            return [each for each in panels if each.is_inside]
+        return [*(each for each in panels if not each.is_inside), *self.own_panels]
 
     def measures(self) -> list[Measure]:
         return list({m.name: m for panel in self.shown_panels() for m in panel.needs}.values())
+
+    def panel_jobs(self, conditions: list[ConditionTables]) -> list[tuple[str, Job]]:
+        return [(each.section, each.job(conditions)) for each in self.shown_panels()]
+
+    def inside(self, conditions: list[ConditionTables]) -> list[tuple[str, Job]]:
+        """`exhibits`, for the second page."""
+        return self.panel_jobs(conditions)
 
     def exhibits(self, conditions: list[ConditionTables]) -> list[tuple[str, Job]]:
         """Each with its section. Sections come in the order in which they are first named."""
@@ -111,12 +123,12 @@ class Layout:
         scores = partial(
             table_exhibit, "scores", "Against the optimum", self.regret_caption, *table
         )
-        return [(SCORES, scores), *((p.section, p.job(conditions)) for p in self.shown_panels())]
+        return [(SCORES, scores), *self.panel_jobs(conditions)]
 
     @property
     def reword(self) -> Callable[[str], str]:
         """Our sentences are written of any decider, and a page says who it was."""
-        return partial(re.sub, r"(?<=[Tt]he )decider\b|^decider$", self.player)
+        return partial(re.sub, r"(?<=[Tt]he )decider\b|^decider\b", self.player)
 
     def words(self, page: Page, conditions: list[ConditionTables]) -> None:
         scores = self.summary.set_index("condition")
@@ -133,7 +145,6 @@ class Layout:
             told(conditions, lambda each: f"the task has {each.task.described()}.")
         )
         page.summary = told(conditions, loss)
-        page.findings += network_findings(conditions)
         if self.player == "subject":
             return
         far = f"Far from the optimum, with regret above {FAR_FROM_OPTIMUM:.0%} of the stake"

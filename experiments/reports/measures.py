@@ -12,6 +12,7 @@ from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.analyses.controls import untrained_like
 from hetevidence_gym.experiments.analyses.intervals import across_seeds
+from hetevidence_gym.experiments.evaluation.evaluate import Evaluation, evaluate
 from hetevidence_gym.experiments.evaluation.play import Arena, play
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
@@ -29,8 +30,8 @@ _MOST_OPTIMAL_TRIALS = 100_000
 class StoredRun:
     """One stored result, and what several measures need of it. Each part is made on first use."""
 
-    def __init__(self, result: Result) -> None:
-        self.result, self.task = result, result.task
+    def __init__(self, result: Result, as_subject: bool = False) -> None:
+        self.result, self.task, self.as_subject = result, result.task, as_subject
         self.seed = result.record["score"].get("seed")
         self._tables: dict[Any, pd.DataFrame] = {}
 
@@ -91,18 +92,20 @@ class StoredRun:
 
     @cached_property
     def untrained(self) -> "StoredRun":
-        """The network as it was before training, with the trained one's trials."""
+        """The network as it was before training, shown the trained one's trials."""
         twin = StoredRun(self.result)
-        twin.trials, twin.agent = self.trials, untrained_like(self.agent, task=self.task)
+        twin.agent = untrained_like(self.agent, task=self.task)
+        twin.steps = analyses.replay(twin.agent, self._recorded.trials, self.task)
         return twin
 
     @cached_property
-    def steps(self) -> pd.DataFrame:
-        from hetevidence_gym.agents.threads import one_thread
+    def _recorded(self) -> Evaluation:
+        count = int(_REPLAYED_DECISIONS / (self.trials.samples.mean() + 1))
+        return evaluate(self.agent, self.task, min(count, len(self.trials)), record=True)
 
-        count = len(next(self.trials.chunks(_REPLAYED_DECISIONS))) or 1
-        with one_thread():
-            return analyses.replay(self.agent, self.trials.select(np.arange(count)), self.task)
+    @cached_property
+    def steps(self) -> Any:
+        return self._recorded.steps
 
 
 Compute = Callable[[StoredRun], pd.DataFrame]
@@ -184,9 +187,9 @@ class ConditionTables:
 
     @classmethod
     def measured(
-        cls, name: str, results: list[Result], measures: list[Measure]
+        cls, name: str, results: list[Result], measures: list[Measure], as_subject: bool
     ) -> "ConditionTables":
-        runs = [StoredRun(result) for result in results]
+        runs = [StoredRun(result, as_subject) for result in results]
         wanted = [each for each in measures if each.applies(runs)]
         for run in runs:
             for each in wanted:

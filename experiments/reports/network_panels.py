@@ -90,6 +90,14 @@ def _critic_explains(table: pd.DataFrame) -> float:
     return float(max(1 - counts @ (own - optimal) ** 2 / spread, 0)) if spread > 1e-12 else 0.0
 
 
+def _convergence(table: pd.DataFrame) -> float:
+    at_choice = table[table["sample"] == 0]
+    counts, activity = at_choice["count"], at_choice["activity"]
+    mean = np.average(activity, weights=counts)
+    variance = np.average(at_choice["sd"].fillna(0) ** 2 + (activity - mean) ** 2, weights=counts)
+    return float(mean / np.sqrt(variance + 1e-12))
+
+
 def _at_a_full_push(table: pd.DataFrame, axis: str) -> pd.Series:
     return table[(table["axis"] == axis) & (table["push"] == 1)].iloc[0]
 
@@ -110,6 +118,7 @@ ANY_NETWORK = [
             ),
         ),
         lambda condition: {"optimal_value": condition.optimal_value},
+        is_inside=True,
     ),
     ControlledPanel(
         "components_by_evidence",
@@ -169,6 +178,24 @@ ANY_NETWORK = [
 ]
 NETWORK_PANELS = [
     *ANY_NETWORK,
+    ControlledPanel(
+        "aligned_to_decision",
+        NETWORK,
+        "Activity before the choice",
+        "Mean ± SD along the line that parts the two choices, where 1 is the mean at a choice. "
+        "Curves that meet at 0 with a narrow band converge to a threshold, as neurons in area LIP "
+        "do (Kira et al., 2015). The untrained network is shown the same trials.",
+        figures.draw_aligned_to_decision,
+        (
+            Measure(
+                "aligned_to_decision",
+                lambda each: analyses.aligned_to_decision(each.steps),
+                MeanOverSeeds(["trials", "sample"], "activity"),
+                of_network,
+            ),
+        ),
+        claim=Claim("The mean activity at a choice, in units of its SD there,", _convergence, 0.5),
+    ),
     ControlledPanel(
         "causal_push",
         NETWORK,
@@ -288,7 +315,7 @@ def _pushes_against_random_directions(conditions: list[ConditionTables]) -> list
 
 def network_findings(conditions: list[ConditionTables]) -> list[str]:
     """The other panels' sentences stand in their captions alone."""
-    told = ("linear_readout", "stimulus_moves", "causal_push")
+    told = ("linear_readout", "aligned_to_decision", "stimulus_moves", "causal_push")
     panels = {each.name: each for each in NETWORK_PANELS if isinstance(each, ControlledPanel)}
     sentences = [text for name in told if (text := panels[name].finding(conditions))]
     return sentences + _pushes_against_random_directions(conditions)

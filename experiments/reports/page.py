@@ -19,6 +19,7 @@ from hetevidence_gym.files import Files, write_file
 from hetevidence_gym.formats import fingerprint
 
 MOST_TABLE_ROWS = 200
+HEADLINE = ""  # the section that stands beside the opening sentences
 ON_SCREEN, FOR_A_PAPER = ("svg", "png"), ("svg", "png", "pdf")  # the kinds of file for a figure
 _MEDIA = {"svg": "image/svg+xml", "csv": "text/csv"}
 
@@ -104,8 +105,10 @@ class Page:
     notes: list[str] = field(default_factory=list)  # lesser than notices
     methods: list[str] = field(default_factory=list)
     sections: dict[str, list[Exhibit]] = field(default_factory=dict)
+    footer: str = ""
+    second: str = ""  # the file of the second page, if there is one
 
-    def write(self, folder: Path, part: str | None = None) -> Path:
+    def write(self, folder: Path, part: str | None = None, name: str = "report") -> Path:
         """The page on one `part` has a name, and a folder of figures, of its own."""
         suffix = ""
         if part is not None:
@@ -119,12 +122,13 @@ class Page:
         }
         for exhibits in sections.values():
             for exhibit in exhibits:
-                for name, content in exhibit.files.items():
-                    write_file(folder / f"figures{suffix}" / name, content)
+                for file, content in exhibit.files.items():
+                    write_file(folder / f"figures{suffix}" / file, content)
         source = (Path(__file__).parent / "page.html").read_text(encoding="utf-8")
         template = jinja2.Environment(
             autoescape=True, undefined=jinja2.StrictUndefined
         ).from_string(source)
-        html = template.render(page=self, sections=sections, version=__version__)
-        write_file(path := folder / f"report{suffix}.html", html.encode())
+        headline = sections.pop(HEADLINE, [])
+        html = template.render(page=self, headline=headline, sections=sections, version=__version__)
+        write_file(path := folder / f"{name}{suffix}.html", html.encode())
         return path

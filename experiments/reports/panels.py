@@ -32,7 +32,7 @@ def panel_exhibits(
     exhibits, titles = [], list(panels)
     for number, first in enumerate(range(0, len(titles), _PANELS_PER_FIGURE), start=1):
         some = titles[first : first + _PANELS_PER_FIGURE]
-        across = columns or (4 if len(some) == 4 else 3)
+        across = columns or (2 if len(some) == 4 else 3)
         figure = panel_grid({each: panels[each] for each in some}, columns=across)
         numbers = pd.concat({each: tables[each] for each in some}, names=[key, None])
         names = (name, title) if number == 1 else (f"{name}_{number}", f"{title} ({number})")
@@ -55,7 +55,9 @@ class Panel:
     cropped_to: Measure | None = None
     # Whether it means anything only if the decider chose when to stop.
     of_stopping: bool = True
-    # Left out of a report on many conditions, unless everything is asked for.
+    # On the second page, which is made on request.
+    is_inside: bool = False
+    # Left out unless everything is asked for.
     is_slow: bool = False
     columns: int = COLUMNS
 
@@ -66,6 +68,8 @@ class Panel:
     def _aligned(self, condition: ConditionTables, measure: Measure) -> pd.DataFrame:
         """In the columns of the first measure, so that the figure's numbers are one tidy table."""
         table, columns = condition[measure], [*condition[self.measures[0]], "gain"]
+        if "bracketed" in table and "evidence_log10" in columns:  # a decider's bound, beside sums
+            table = table.rename(columns={"step": "samples", "bound_log10": "evidence_log10"})
         if "lower_evidence_log10" in table and "evidence_log10" in columns:
             ends = (
                 ["bound_log10"]

@@ -3,31 +3,36 @@
 import pandas as pd
 
 from hetevidence_gym.experiments.analyses.effects import BOUND
-from hetevidence_gym.experiments.reports import findings
 from hetevidence_gym.experiments.reports.catalogue import (
     CALLS,
     FITTED_FLAWS,
     REFERENCES,
 )
-from hetevidence_gym.experiments.reports.measures import FITTED_DECISIONS, ConditionTables, stacked
+from hetevidence_gym.experiments.reports.measures import ConditionTables, stacked
 from hetevidence_gym.experiments.reports.page import Exhibit, table_exhibit
 from hetevidence_gym.experiments.reports.wording import written
 from hetevidence_gym.experiments.sweeps.summary import shown_scores
 
 
 def scores(summary: pd.DataFrame, conditions: list[ConditionTables]) -> Exhibit:
-    caption = written("captions", "scores", has_seeds=summary["seeds"].max() > 1)
+    caption = written(
+        "captions",
+        "scores",
+        has_seeds=summary["seeds"].max() > 1,
+        has_greedy=summary["greedy_regret"].notna().any(),
+    )
     if not conditions[0].has(REFERENCES):
         return table_exhibit(
             "scores", "Against the optimum", caption, summary, shown_scores(summary)
         )
-    loss = summary["condition"].map(findings.constant_bound_regrets(conditions))
-    shown = shown_scores(summary).assign(**{"best constant bound loses": loss.map("{:.5f}".format)})
+    rules = stacked(conditions, REFERENCES).set_index("condition")
+    loss = summary["condition"].map(rules["regret"][rules["decider"] == "best constant bound"])
+    shown = shown_scores(summary).assign(**{"best constant bound loses": loss.map("{:.4f}".format)})
     table = summary.assign(best_constant_bound_regret=loss)
     return table_exhibit("scores", "Against the optimum", caption, table, shown)
 
 
-def calls(conditions: list[ConditionTables], of_agents: bool) -> Exhibit:
+def calls(conditions: list[ConditionTables]) -> Exhibit:
     calls = stacked(conditions, CALLS)
 
     def tally(each: pd.Series) -> str:
@@ -44,8 +49,10 @@ def calls(conditions: list[ConditionTables], of_agents: bool) -> Exhibit:
     shown["verdict on the bound"] = (
         calls[calls["measure"] == BOUND].groupby(keys)["finding"].agg(tally)
     )
-    caption = written(
-        "captions", "verdict", decisions_fitted=FITTED_DECISIONS if of_agents else None
+    caption = (
+        "Sizes are in log₁₀ units. An effect is called if its interval excludes 0 and it is at "
+        "least 0.05, or 0.1 in a bound that was read from a policy. “Not found” does not rule "
+        "out an effect within the interval."
     )
     return table_exhibit("verdict", "The verdict", caption, calls, shown.reset_index())
 

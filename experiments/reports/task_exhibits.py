@@ -4,12 +4,11 @@ import json
 from functools import partial
 
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
 from hetevidence_gym.describing import value_text
 from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.figures.layout import COLUMNS, panel_grid
-from hetevidence_gym.experiments.figures.style import style
 from hetevidence_gym.experiments.fitting.cautions import in_words
 from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.page import (
@@ -73,25 +72,27 @@ def task_picture(conditions: list[ConditionTables]) -> Exhibit:
     )
 
 
+def _draw_thresholds(table: pd.DataFrame, varied: str, axis: str, ax: Axes) -> None:
+    figures.draw_study_thresholds(ax, table, varied, axis)
+
+
 def thresholds() -> Exhibit:
     table = analyses.study_thresholds()
     titles = {"sweep": "by sweep, as published", "elapsed": "in elapsed time"}
-    with style():
-        figure = Figure((9, 5.6), layout="constrained")
-        for row, varied in zip(
-            figure.subplots(2, 2, sharey=True), ("cost", "urgency"), strict=True
-        ):
-            for ax, (axis, title) in zip(row, titles.items(), strict=True):
-                figures.draw_study_thresholds(ax, table, varied, axis)
-                ax.set_title(title)
-            row[1].set_ylabel("")
-            row[1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    figure = panel_grid(
+        {
+            f"{varied} varied, {title}": partial(_draw_thresholds, table, varied, axis)
+            for varied in ("cost", "urgency")
+            for axis, title in titles.items()
+        },
+        columns=4,
+    )
     return figure_exhibit(
         "thresholds",
         "The study's normative thresholds, two ways",
-        "For continuous Gaussian evidence; the lower row is at cost 0.01. On the left the axis is "
-        "the sweep of value iteration, which counts samples left, so the threshold widens. On the "
-        "right it is the samples taken, and the threshold is flat or falls.",
+        "For continuous Gaussian evidence. A sweep of value iteration counts the samples that are "
+        "left, so by sweep the threshold widens. By samples taken it is flat or falls. Urgency is "
+        "how much dearer each sample is than the last, from a cost of 0.01.",
         figure,
         table,
     )

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from functools import cached_property, partial
 
-from hetevidence_gym.experiments.reports import findings, methods, overview, tables, task_exhibits
+from hetevidence_gym.experiments.reports import methods, tables, task_exhibits
 from hetevidence_gym.experiments.reports.catalogue import (
+    ANSWER,
     CALLS,
     FAILED_CHECKS,
     FITTED_FLAWS,
@@ -12,10 +13,11 @@ from hetevidence_gym.experiments.reports.catalogue import (
     REFERENCES,
     VERDICT,
 )
+from hetevidence_gym.experiments.reports.findings import Findings
 from hetevidence_gym.experiments.reports.layout import OPTIMUM, SCORES, Job, Layout
 from hetevidence_gym.experiments.reports.measures import ConditionTables, Measure
 from hetevidence_gym.experiments.reports.names import Names
-from hetevidence_gym.experiments.reports.page import Page, sentence
+from hetevidence_gym.experiments.reports.page import HEADLINE, Page, sentence
 from hetevidence_gym.experiments.reports.panels import Panel
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings
 from hetevidence_gym.experiments.reports.subjects import SUBJECTS, FitReport
@@ -39,27 +41,38 @@ class TwoChoiceLayout(Layout):
         return len(self.grouped) > 2 or self.who == "the subjects"
 
     def shown_panels(self) -> list[Panel]:
-        return [each for each in super().shown_panels() if self._stopping or not each.of_stopping]
+        panels = super().shown_panels()
+        if self.player == "subject":  # their report has no second page
+            panels += [each for each in self.panels if each.is_inside]
+        return [each for each in panels if self._stopping or not each.of_stopping]
 
     def measures(self) -> list[Measure]:
         of_stopping = [CALLS, REFERENCES, FITTED_FLAWS, FAILED_CHECKS]
         return of_stopping * self._stopping + super().measures()
 
     def exhibits(self, conditions: list[ConditionTables]) -> list[tuple[str, Job]]:
-        of_fit = self._of_fit
         jobs: list[tuple[str, Job]] = [(SCORES, partial(tables.scores, self.summary, conditions))]
-        jobs += [(SUBJECTS, job) for job in (of_fit.jobs() if of_fit else ())]
-        jobs += super().exhibits(conditions)[1:]
+        if self.player == "subject":
+            jobs += [(SUBJECTS, job) for job in (self._of_fit.jobs() if self._of_fit else ())]
+            return jobs + self.inside(conditions)
+        # The first condition, beside the first that differs from it in having a deadline.
+        firsts = {each.task.deadline is None: each for each in reversed(conditions)}
+        shown = sorted(firsts.values(), key=lambda each: each is not conditions[0])
+        jobs = [(HEADLINE, ANSWER.job(shown)), *self.panel_jobs(conditions), *jobs]
+        if len(conditions) > 1 and all(each.task.evidence == "shapes" for each in conditions):
+            jobs.append((OPTIMUM, task_exhibits.thresholds))
+        return jobs
+
+    def inside(self, conditions: list[ConditionTables]) -> list[tuple[str, Job]]:
+        jobs, of_agents = self.panel_jobs(conditions), self.player != "subject"
         if self._stopping:
-            jobs.append((VERDICT, partial(tables.calls, conditions, of_fit is None)))
+            jobs.append((VERDICT, partial(tables.calls, conditions)))
         if any(each.has(FITTED_FLAWS) for each in conditions):
             jobs.append((VERDICT, partial(tables.flaws, conditions)))
         about_task: list[Job] = [partial(task_exhibits.task_table, conditions)]
-        if not of_fit and len(conditions) > 1 and any(each.task.difficulty for each in conditions):
+        if of_agents and len(conditions) > 1 and any(each.task.difficulty for each in conditions):
             about_task.append(task_exhibits.shape_map)
         about_task.append(partial(task_exhibits.task_picture, conditions))
-        if not of_fit:
-            about_task.append(task_exhibits.thresholds)
         if self._stopping:
             about_task.append(partial(tables.references, conditions))
         return jobs + [(OPTIMUM, job) for job in about_task]
@@ -70,31 +83,27 @@ class TwoChoiceLayout(Layout):
         return partial(_in_the_labs_words, own, self._of_fit.names) if self._of_fit else own
 
     def words(self, page: Page, conditions: list[ConditionTables]) -> None:
-        of_fit, summary = self._of_fit, self.summary
+        super().words(page, conditions)
+        of_fit, answers = self._of_fit, Findings(conditions, self.runs, self.who, self.player)
         page.notices += _about_failed_checks(conditions)
-        page.findings = findings.score_findings(summary, conditions)
+        page.task = task_exhibits.task_statement(conditions)
+        page.summary, page.findings = answers.opening(self._stopping), answers.of_scores()
         if of_fit is not None:
             page.findings += FitFindings(of_fit).findings()
             serious = of_fit.method.get("doubts", [])
             page.notices += map(sentence, serious)
             page.notes += (sentence(each) for each in of_fit.fit["warnings"] if each not in serious)
             page.methods = methods.paragraphs(of_fit.result, of_fit.names)
+            if of_fit.method.get("data_in_doubt"):
+                page.summary = [
+                    "Nothing is concluded, because the choices do not follow the evidence."
+                ]
+            elif "bound" in of_fit.fit:
+                page.summary = [" ".join(FitFindings(of_fit).opening())]
         elif self.player == "subject":
             page.notices.append("The models, and the fit's warnings, are in report.html.")
         if self._stopping:
-            noun = "conditions" if of_fit else "networks" if self.player == "network" else "runs"
-            alone = "Each condition fitted alone. " if of_fit and len(conditions) > 1 else ""
-            page.findings += (alone + each for each in findings.effect_findings(conditions, noun))
-            page.findings += findings.optimum_findings(conditions)
-        super().words(page, conditions)
-        page.task = task_exhibits.task_statement(conditions)
-        if of_fit is not None and "bound" in of_fit.fit:
-            page.summary = [" ".join(FitFindings(of_fit).opening())]
-            page.task = f"{self.reword(overview.task_in_words(conditions))} {page.task}"
-        else:
-            opening = overview.sentences(conditions, summary, self._stopping, of_fit)
-            page.summary = list(map(self.reword, opening))
-        page.findings = list(map(super().reword, page.findings))
+            page.findings += answers.of_the_bound()
 
 
 def _in_the_labs_words(reword: Callable[[str], str], names: Names, text: str) -> str:

@@ -98,12 +98,6 @@ def plan_for(description: Mapping[str, Any], out: Path) -> Plan:
     return replace(earlier, note=note)
 
 
-def was_begun_in(out: Path, description: Mapping[str, Any]) -> bool:
-    """Whether `out` holds any of this sweep's runs."""
-    stored = stored_runs(out)
-    return bool(stored) and any(e.folder_name in stored for e in plan_for(description, out).entries)
-
-
 def make_plan(description: Mapping[str, Any], release: str | None = None) -> Plan:
     known_keys(
         "sweep key",

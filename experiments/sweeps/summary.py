@@ -83,7 +83,8 @@ def shown_scores(summary: pd.DataFrame) -> pd.DataFrame:
     def regret(row: pd.Series, name: str) -> str:
         if row["seeds"] > 1:
             return f"{row[name]:.4f} ({row[f'{name}_low']:.4f} to {row[f'{name}_high']:.4f})"
-        return f"{row[name]:.5f} ± {row[f'{name}_se']:.5f}"
+        error = row[f"{name}_se"]
+        return f"{row[name]:.4f}" + (f" ± {error:.4f}" if error >= 5e-5 else "")
 
     def beside_optimum(row: pd.Series, name: str, digits: int) -> str:
         own, optimal = (f"{row[key]:.{digits}f}" for key in (name, f"optimal_{name}"))
@@ -93,12 +94,12 @@ def shown_scores(summary: pd.DataFrame) -> pd.DataFrame:
         share = row["rate"] / row["optimal_rate"]
         return "" if np.isnan(share) else f"{row['rate']:.4f} ({share:.1%})"
 
-    error = "95% over seeds" if summary["seeds"].max() > 1 else "± SE"
-    sampled = "sampled regret" if summary["greedy_regret"].notna().any() else f"regret, {error}"
+    error = " (95% over seeds)" if summary["seeds"].max() > 1 else ""
+    sampled = "sampled regret" if summary["greedy_regret"].notna().any() else f"regret{error}"
     optimal = " (optimal)" if summary["optimal_accuracy"].notna().any() else ""
     columns = {
         "optimal_value": ("optimal value", lambda row: f"{row['optimal_value']:.4f}"),
-        "greedy_regret": (f"greedy regret, {error}", lambda row: regret(row, "greedy_regret")),
+        "greedy_regret": (f"greedy regret{error}", lambda row: regret(row, "greedy_regret")),
         "regret": (sampled, lambda row: regret(row, "regret")),
         "accuracy": (f"accuracy{optimal}", lambda row: beside_optimum(row, "accuracy", 3)),
         "mean_samples": (f"samples{optimal}", lambda row: beside_optimum(row, "mean_samples", 2)),

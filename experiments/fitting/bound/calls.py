@@ -120,9 +120,10 @@ def called(
     size: float = np.nan,
     low: float = np.nan,
     high: float = np.nan,
+    smallest: float = SMALLEST_EFFECT_LOG10,
 ) -> Row:
     finding = NOT_IDENTIFIED if np.isnan(size) else NOT_FOUND
-    if abs(size) >= SMALLEST_EFFECT_LOG10 and (low > 1e-6 or high < -1e-6):
+    if abs(size) >= smallest and (low > 1e-6 or high < -1e-6):
         finding = FOUND if size > 0 else REVERSED
     interval = {"size_log10": size, "low": low, "high": high}
     return interval | {"finding": finding, "step": step, "middle_step": middle_step}
