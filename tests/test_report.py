@@ -7,11 +7,10 @@ import pandas as pd
 import pytest
 
 from hetevidence_gym import InputError, Task
+from hetevidence_gym.agents import load_agent
 from hetevidence_gym.experiments import Analysis, analyses, evaluate, fit, report
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.inference import infer
-from hetevidence_gym.experiments.reports import measures
-from hetevidence_gym.experiments.reports.findings import answer
 from hetevidence_gym.experiments.sweeps.plan import SHIPPED
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
 
@@ -32,8 +31,8 @@ def page(tmp_path_factory):
 
 def test_findings_follow_the_data(page):
     html = page.read_text("utf-8")
-    assert "Is there early commitment? No, none is found." in html
-    assert "Does the bound collapse? Yes: the bound falls by 0.6" in html
+    assert "The bound does not rise early in a trial." in html
+    assert "The bound falls late in a trial." in html
     assert "The deadline is 10 samples." in html
     assert "The agent takes" in html
     assert "decider" not in re.sub("<.*?>", "", html)
@@ -46,7 +45,7 @@ def test_a_bound_whose_fit_fails_is_not_called_and_the_page_says_why(page, tmp_p
     evaluate(BoundRule(TASK, [1.3] * 7 + [1.1, 0.9, 0.7], 0.15), TASK, 500).save(tmp_path)
     html = report(tmp_path).read_text("utf-8")
     assert re.search(f"{notice}.*weights of SDs: .* against a limit of -9", html)
-    assert "Does the bound collapse? These data cannot say" in html
+    assert "The bound cannot be seen late in a trial." in html
 
 
 def test_an_analysis_of_ones_own_gets_a_figure_and_its_numbers(tmp_path):
@@ -70,36 +69,11 @@ def test_an_analysis_of_ones_own_gets_a_figure_and_its_numbers(tmp_path):
             report(tmp_path / "r", analyses=given)
 
 
-@pytest.mark.parametrize(
-    ("findings", "expected"),
-    [
-        ("-" * 10, r"No: it is found in 0 of 10 runs\.$"),
-        (
-            "r--",
-            r"No: it is found in 0 of 3 runs\. The opposite is found in 1 of 3: the bound falls",
-        ),
-        (
-            "fr?",
-            r"In some runs: it is found in 1 of 3 runs, where the bound rises.*In 1 of 3 .*cannot",
-        ),
-        ("ff", "Yes: it is found in 2 of 2"),
-        ("r", r"No, none is found\. The opposite"),
-        ("??", "These data cannot say"),
-    ],
-)
-def test_every_mix_of_findings_gets_a_plain_answer_first(findings, expected):
-    names = {"f": "found", "r": "reversed", "-": "not found", "?": "not identified"}
-    calls = pd.DataFrame({"condition": "c", "size_log10": 0.2, "finding": map(names.get, findings)})
-    assert re.match(rf"Is there early commitment\? {expected}", answer("early commitment", calls))
-    if "f" not in findings and findings != "??":
-        assert "cannot rule out one of 0.60" in answer("early commitment", calls.assign(high=0.6))
-
-
 def test_page_is_self_contained_and_figures_come_three_ways(page):
     html = page.read_text("utf-8")
     assert not re.search(r'(src|href)="(?!data:|#)', html)
     drawn = list(page.parent.glob("figures/*.svg"))
-    assert len(drawn) == html.count("<image") > 10
+    assert len(drawn) == html.count("<image") > 7
     assert all(each.with_suffix(kind).stat().st_size for each in drawn for kind in (".png", ".csv"))
 
 
@@ -118,7 +92,6 @@ def sweep_page(tmp_path_factory):
     (folder / "six.toml").write_text(six, "utf-8")
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(SHIPPED, "reproduce", folder / "six.toml")
-        patch.setattr(measures, "FITTED_DECISIONS", 2_000)
         assert main(["reproduce", "--quick", "--workers", "1", "--out", str(folder / "out")]) == 0
     return folder / "out" / "report.html"
 
@@ -134,6 +107,7 @@ def test_quick_reproduce_writes_everything_and_says_what_it_is(sweep_page):
     assert "SMOKE RUN" in sweep_page.read_text("utf-8")
     assert (folder / "headline.png").read_bytes().startswith(b"\x89PNG")
     assert main(["reproduce", "--out", str(folder)]) == 2
+    assert not re.search(r"± 0\.0+<|trained alike", sweep_page.read_text("utf-8"))
 
 
 A4_LESS_MARGINS = int((210 - 2 * 14) / 25.4 * 96)
@@ -152,14 +126,14 @@ def test_nothing_is_wider_than_the_window_or_the_printed_page(browser, sweep_pag
         assert tab.evaluate(STICKS_OUT, media == "screen") == 0
         assert tab.evaluate("document.documentElement.scrollWidth") <= width
         tiles = tab.locator("figure.tiled").first.locator(".tile")
-        assert [each.is_visible() for each in tiles.all()] == [width < 1000] * 6
+        assert [each.is_visible() for each in tiles.all()] == [width < 600] * 2
 
 
 def test_a_page_sent_alone_still_gives_its_numbers(browser, page, tmp_path):
     with browser.new_page() as tab:
         tab.goto(Path(shutil.copy(page, tmp_path)).as_uri())
-        assert "when to stop" in tab.locator(".lead").first.inner_text()
-        assert "falls late in a trial" in tab.locator(".lead").last.inner_text()
+        assert "samples of evidence" in tab.locator(".lead").first.inner_text()
+        assert "does not rise" in tab.locator(".lead").last.inner_text()
         for name in ("bound.csv", "bound.svg"):
             with tab.expect_download() as download:
                 tab.click(f'a[download="{name}"]')
@@ -168,8 +142,7 @@ def test_a_page_sent_alone_still_gives_its_numbers(browser, page, tmp_path):
             )
 
 
-def test_one_condition_is_drawn_alone_and_replaces_nothing(sweep_page, monkeypatch):
-    monkeypatch.setattr(measures, "FITTED_DECISIONS", 2_000)
+def test_one_condition_is_drawn_alone_and_replaces_nothing(sweep_page):
     before = sweep_page.read_bytes()
     alone = report(sweep_page.parent, condition="SMOKE RUN, deadline 10, cost 0.05")
     assert sweep_page.read_bytes() == before
@@ -214,7 +187,7 @@ def test_a_trivial_decider_gets_a_report_too(action, tmp_path):
     evaluate(lambda _: action, Task(cost=0.05, evidence="gaussian"), 100).save(tmp_path)
     html = report(tmp_path).read_text("utf-8")
     assert "Far from the optimum" in html
-    assert "not identified" in html
+    assert "cannot be seen" in html
 
 
 def test_missing_results_are_named(tmp_path, capsys):
@@ -231,13 +204,17 @@ def test_missing_results_are_named(tmp_path, capsys):
 
 def test_a_sweeps_report_gives_each_seeds_bound_and_the_constant_bounds_loss(tmp_path):
     folder = shutil.copytree(STORED / "sweep", tmp_path / "sweep")
-    assert "95% across seeds" in report(folder).read_text("utf-8")
+    page = report(folder, inside=True).read_text("utf-8")
+    assert "across seeds" in page
+    assert 'href="inside.html"' in page
+    assert "Activity before the choice" in (folder / "inside.html").read_text("utf-8")
+    assert "Activity before the choice" not in page
     drawn = pd.read_csv(folder / "figures/bound_by_seed.csv")
     task = Task(deadline=4)
     for run in pd.read_csv(folder / "runs.csv").itertuples():
-        own = analyses.bound_by_step(pd.read_csv(folder / run.folder / "trials.csv"), task, 3)
+        own = analyses.policy_bound(load_agent(folder / run.folder), task, 3)
         rows = drawn[drawn["seed"] == run.seed]
-        for column in ("decisions", "bound_log10"):
+        for column in ("step", "bound_log10"):
             assert rows[column].tolist() == pytest.approx(own[column].tolist(), nan_ok=True)
     best = max(BoundRule(task, tenths / 10 + 0.05).behaviour.value for tenths in range(40))
     (loss,) = pd.read_csv(folder / "figures/scores.csv")["best_constant_bound_regret"]

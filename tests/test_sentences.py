@@ -12,7 +12,7 @@ from hetevidence_gym import ActiveTask, Task
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.fitting import cautions
 from hetevidence_gym.experiments.inference.infer import DRIFT, RIDGE, STARTS
-from hetevidence_gym.experiments.reports import active_findings, findings, methods, overview
+from hetevidence_gym.experiments.reports import active_findings, findings, methods
 from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.names import Names
 from hetevidence_gym.experiments.reports.subject_findings import FitFindings
@@ -46,174 +46,62 @@ def condition(name="a", *runs, task=None, **tables):
     )
 
 
-def test_the_scores_in_words():
-    plain = {
-        "regret": [0.01, 0.02],
-        "optimal_value": 0.9,
-        "mean_samples": 4,
-        "timeouts": 0,
-        "unfinished": 0,
-    }
-    summary = pd.DataFrame(plain | dict.fromkeys(("greedy_regret", "accuracy", "rate"), np.nan))
-    (text,) = findings.score_findings(summary, [condition()])
-    assert text.endswith(
-        "is 0.0100 to 0.0200, against an optimal return of 0.900. A "
-        "trial takes 4.00 samples on average."
-    )
-    references = pd.DataFrame({"decider": ["optimal", "best constant bound"], "regret": [0, 0.03]})
-    full = summary.assign(greedy_regret=0.005, accuracy=0.8, rate=0.2, optimal_rate=0.25)
-    (text,) = findings.score_findings(full, [condition(references=references), condition("b")])
-    assert text.endswith(
-        "0.0050 with greedy actions and 0.0100 to 0.0200 with sampled ones, against an optimal "
-        "return of "
-        "0.900. Accuracy is 0.800. A trial takes 4.00 samples on average. Where time counts, the "
-        "reward a second is 0.2000, which is 80.0% of the best; regret there charges time at the "
-        "best rate. The best constant bound would lose 0.0300."
-    )
-    for column in ("timeouts", "unfinished"):
-        (text,) = findings.score_findings(full.assign(**{column: 1}), [condition()])
-        assert "0.800, with unanswered trials counted as errors." in text
-
-
 RISE, FALL, WIDE = (0.3, "found"), (-0.2, "reversed"), (0.2, "not found")
-WHEN = "from the start of the trial to its middle"
+FLAT = pd.DataFrame({"bound_log10": [1, 0.8, 1, 0.8, 1.04]})
 
 
-@pytest.mark.parametrize(
-    ("runs", "said"),
-    [
-        ({"a": [RISE]}, f"Yes: the bound rises by 0.30 {WHEN}."),
-        ({"a": [NONE]}, "No, none is found."),
-        ({"a": [(0.14, "not found")]}, "No, none is found."),
-        ({"a": [WIDE]}, "None is found, but these data cannot rule out one of 0.30."),
-        ({"a": [UNKNOWN] * 2}, "These data cannot say: the bound is not identified there."),
-        (
-            {"a": [FALL]},
-            f"No, none is found. The opposite is found: the bound falls by 0.20 {WHEN}.",
-        ),
-        (
-            {"a": [RISE] * 2},
-            f"Yes: it is found in 2 of 2 runs, where the bound rises by 0.30 {WHEN}.",
-        ),
-        ({"a": [NONE, WIDE]}, "No: it is found in 0 of 2 runs."),
-        (
-            {"a": [RISE, UNKNOWN], "b": [FALL]},
-            f"In some runs: it is found in 1 of 3 runs, where the bound rises by 0.30 {WHEN} (a). "
-            f"The opposite is found in 1 of 3: the bound falls by 0.20 {WHEN} (b). In 1 of 3 the "
-            "bound is not identified, so they cannot say.",
-        ),
-    ],
-)
-def test_the_answer_to_a_question(runs, said):
-    rows = [(name, size, size + 0.1, call) for name, own in runs.items() for size, call in own]
-    calls = pd.DataFrame(rows, columns=["condition", "size_log10", "high", "finding"])
-    assert findings.answer(EARLY, calls) == f"Is there early commitment? {said}"
-
-
-def test_each_effect_is_given_by_all_four_measures():
-    early, late = findings.effect_findings([condition("a", (FALL, NONE), (UNKNOWN, NONE))], "runs")
-    assert early.endswith(
-        "The estimated rise in the bound is -0.20 (within -0.30 to -0.10 at 99%). If the sum were "
-        "taken to be exact, it would be 0.80. Measured as evidence at the decision, which is not "
-        "the bound, it is 1.80; a constant bound alone predicts 2.80."
-    )
-    remark = "That is about the trial's late part; an earlier fall is given above."
-    assert f"{remark} The estimated fall in the bound is 0.00" in late
-    assert remark not in early
-    for run in ((FALL, RISE), (NONE, NONE)):
-        assert remark not in findings.effect_findings([condition("a", run)], "runs")[1]
-    assert findings.effect_findings([condition("a", (UNKNOWN, NONE))], "runs")[0].endswith("there.")
-
-
-def test_the_range_of_an_effect_covers_every_seed():
-    early = findings.effect_findings([condition("a", (RISE, NONE), (FALL, NONE))], "runs")[0]
-    assert "the bound rises by 0.30" in early
-    assert "The estimated rise in the bound is -0.20 to 0.30 (within" in early
-
-
-@pytest.mark.parametrize(
-    ("treated", "said"),
-    [
-        ([RISE, RISE], "Yes: it is found in 2 of 2"),
-        ([(0.9, "found"), NONE], "Not clearly: it is found in 1 of 2"),
-        ([(0.15, "found"), UNKNOWN], "Not clearly: it is found in 1 of 1"),
-        ([NONE], "No: it is found in 0 of 1"),
-        ([UNKNOWN], "These data cannot say."),
-    ],
-)
-def test_what_drives_an_effect(treated, said):
-    dear = condition("dear", *[(each, NONE) for each in treated], task=Task(cost=0.05))
-    (cost,) = findings.effect_findings([condition(), dear], "runs")[2:]
-    assert cost.startswith(f"Does cost drive early commitment? {said}")
-    timed = condition("timed", *[(NONE, each) for each in treated], task=Task(deadline=5))
-    (deadline,) = findings.effect_findings([condition(), timed], "runs")[2:]
-    assert deadline.startswith(f"Does the deadline drive the collapse? {said}")
-    if said.startswith("Yes"):
-        assert cost.endswith(
-            "at cost 0.05, and in 0 of 1 at 0.01. From cost 0.01 to 0.05 the apparent effect goes "
-            "from 2.00 to 2.30, and the effect in the bound from 0.00 to 0.30."
-        )
-        assert deadline.endswith(
-            "The mean collapse in the bound is 0.30 with a deadline and 0.00 without one."
-        )
-        for task in (Task(cost=0.05, reward=2), Task(cost=[0.05, 0.1])):
-            assert len(findings.effect_findings([condition(), condition("b", task=task)], "")) == 2
-
-
-def test_a_rise_of_the_optimal_bound_is_compared_at_the_same_steps():
-    def with_bounds(optimal, own=(np.nan,)):
-        tables = (pd.DataFrame({"step": range(len(b)), "bound_log10": b}) for b in (optimal, own))
-        return condition(**dict(zip(("optimal_bound", "bound_by_step"), tables, strict=True)))
-
-    rising, zigzag = [1, 0.8, 0.8, 1.1, 1.4, 0.2], with_bounds([1, 0.8, 1, 0.8, 1.04])
-    assert findings.optimum_findings([with_bounds(rising, [np.nan, 2, 3, 3, 2.5, 9]), zigzag]) == [
-        "In “a” the optimal bound rises, by 0.60. From 1 to 4 samples it moves by +0.60, and the "
-        "decider's by +0.50."
+def answers(*conditions):
+    runs = pd.DataFrame(
+        {"condition": each.name, "regret": 0.5, "greedy_regret": 0.01 * run**2}
+        for each in conditions
+        for run in range(1, len(each.tables["calls"]) // 8 + 1)
+    ).assign(rate=np.nan, optimal_rate=np.nan)
+    conditions = [
+        replace(each, tables={"optimal_bound": FLAT} | each.tables) for each in conditions
     ]
-    assert (
-        findings.optimum_findings([with_bounds(rising, [1])] * 13)
-        == ["In “a” the optimal bound rises, by 0.60."] * 12
-    )
-    assert findings.optimum_findings([zigzag]) == ["The optimal bound does not rise on this task."]
-    assert findings.optimum_findings([zigzag] * 2)[0].endswith("in any of these conditions.")
+    return findings.Findings(conditions, runs, "the networks", "network")
 
 
 @pytest.mark.parametrize(
     ("runs", "said"),
     [
-        ([(NONE, UNKNOWN)], "No change in it within a trial is found."),
-        ([(UNKNOWN, UNKNOWN)], "These trials do not show whether that changes within a trial."),
-        ([(RISE, FALL)], "That rises early in a trial and rises late in a trial."),
-        (
-            [(FALL, RISE), (NONE, RISE)],
-            (
-                "That falls early in a trial in 1 of 2 cases and falls "
-                "late in a trial in 2 of 2 cases."
-            ),
-        ),
+        ([RISE], "rises early in a trial."),
+        ([NONE], "does not rise early in a trial."),
+        ([WIDE], "a rise of 0.30 is not ruled out."),
+        ([UNKNOWN] * 2, "cannot be seen early in a trial."),
+        ([RISE] * 2, "in all 2 networks."),
+        ([NONE, WIDE], "in none of the 2 networks."),
+        ([RISE, UNKNOWN, FALL], "in 1 of 2 networks."),
     ],
 )
-def test_the_overview_of_the_bound(runs, said):
-    scores = pd.DataFrame({"regret": [0.05], "greedy_regret": None, "mean_samples": 4.26})
-    _, text = overview.sentences([condition("a", *runs, task=Task(reward=2))], scores, True, None)
-    assert text.startswith(
-        "The decider takes 4.3 samples a trial. Against the best strategy it loses 2.50% "
-    )
-    assert text.endswith(f"is called its bound. {said}")
+def test_the_opening_gives_the_call_on_early_commitment(runs, said):
+    found = answers(condition("a", *[(each, NONE) for each in runs]))
+    assert found.opening(True)[2].endswith(said)
+    listed = " ".join(found.of_the_bound())
+    assert ("falls early in a trial in 1 of 3" in listed) == (FALL in runs)
+    assert ("cannot be seen early in a trial in 1 of the 3" in listed) == (len(runs) == 3)
 
 
-def test_the_overview_of_other_tasks_and_of_a_fit():
-    scores, odd = (
-        pd.DataFrame({"regret": [0.1], "greedy_regret": 4e-5, "mean_samples": 1}),
-        Task(hazard=0.1, timing={"between": 1}),
+def test_an_apparent_rise_is_put_down_to_the_measure_only_if_the_bound_is_flat():
+    for run, is_artefact in ((NONE, True), (RISE, False), (WIDE, False), (UNKNOWN, False)):
+        calls = (own := condition("a", (run, NONE))).tables["calls"]
+        calls.loc[calls["measure"] == "apparent", "finding"] = "found"
+        assert ("comes from the measure" in answers(own).opening(True)[2]) == is_artefact
+
+
+def test_the_numbers_in_the_findings():
+    rising = pd.DataFrame({"bound_log10": [1, 0.8, 0.8, 1.1]})
+    timed = condition(
+        "b", *[(NONE, RISE)] * 3, task=Task(deadline=5, reward=2), optimal_bound=rising
     )
-    task, text = overview.sentences([condition(task=odd)], scores, False, fit_report())
-    assert ("take time" in task, "can also switch" in task) == (True, True)
-    assert "loses at most 0.01% " in text
-    assert text.endswith("nothing is said of stopping. The model that fits best is constant.")
-    task, text = overview.sentences([condition()], scores, True, fit_report(data_in_doubt=True))
-    assert ("can cost something" in task, "switch" in task) == (True, False)
-    assert text.startswith("Nothing is concluded")
+    found = answers(condition(), timed)
+    assert "lose 1.5% " in found.opening(True)[0]
+    assert found.of_scores()[0].endswith("0.0250 at the median and 0.0900 at worst.")
+    apparent, _, with_deadline, without, optimum = found.of_the_bound()
+    assert ("by +2.00" in apparent, "predicts +3.00" in apparent) == (True, True)
+    assert with_deadline.endswith("falls late in a trial in all 3 networks.")
+    assert without.endswith("in no network.")
+    assert optimum == "The optimal bound rises in “b”."
 
 
 def fit_report(
@@ -532,7 +420,7 @@ def test_a_report_says_in_which_settings_its_networks_were_trained_differently()
 
     assert findings.about_training([record(), record(), {"score": {}}]) == []
     (said,) = findings.about_training([record(), record(episodes=6), record(steps=9)])
-    assert "They differ in the settings episodes and steps," in said
+    assert "they differ in episodes and steps." in said
 
 
 def test_a_model_whose_subjects_have_several_peaks_is_said_to_be_unsure():

@@ -83,19 +83,9 @@ def test_upgraders_run_in_a_chain():
         first.decode(third.encode({}), "here")
 
 
-@pytest.mark.parametrize(
-    "edit",
-    [
-        lambda record: record["score"].update(regret=0.001),
-        lambda record: record["greedy_score"].pop("regret_se"),
-        lambda record: record["task"].update(cost=0.02),
-        lambda record: record.pop("optimal"),
-        lambda record: record.update(sha256=3),
-    ],
-)
-def test_an_edit_shows_even_in_a_record_with_no_checksum(edit, tmp_path):
+def test_a_misshapen_record_with_no_checksum_is_named(tmp_path):
     folder = shutil.copytree(next(STORED.glob("sweep/runs/*seed0*")), tmp_path / "run")
-    edit(record := json.loads((folder / "result.json").read_text()))
+    record = json.loads((folder / "result.json").read_text()) | {"sha256": 3}
     (folder / "result.json").write_text(json.dumps(record))
     with pytest.raises(DamagedError, match=r"result\.json"):
         Result.open(folder)

@@ -278,6 +278,7 @@ def test_shipped_sweeps():
     sizes = {name: len(make_plan(read_description(path)).runs) for name, path in SHIPPED.items()}
     assert sizes == {
         "reproduce": 10,
+        "limits": 25,
         "study-networks": 3,
         "early-commitment": 15,
         "field-tasks": 24,

@@ -82,7 +82,7 @@ class Findings:
         lost, s = 100 * (self._regrets / stakes).median(), "" if self.who.endswith("s") else "s"
         amount = f"{lost:.2g}" if 0.005 <= lost < 10 else f"{lost:.0f}"
         first = (
-            f"{self.who.capitalize()} pay{s} for samples of evidence until choosing between two "
+            f"{self.who.capitalize()} take{s} samples of evidence until choosing between two "
             f"answers, and lose{s} {amount}% of a right answer's worth against the best strategy."
         )
         if not stopping:
