@@ -118,7 +118,7 @@ def contest(seed: int, settings: dict, peer: bool) -> dict[str, object]:
     trained(task, seed, {"episodes": 100})  # so that compiling is not timed
     start = time.process_time()
     model = trained(task, seed, settings)
-    seconds, result = time.process_time() - start, evaluate(model, task, 20_000, seed)
+    seconds, result = time.process_time() - start, evaluate(model, task, 20_000, seed, greedy=True)
     row = {
         "seed": seed,
         "kind": kind,
@@ -149,7 +149,7 @@ def answers(name: str, seed: int | None) -> dict[str, object]:
     """Of a network or, with no seed, of the optimum."""
     task = QUESTIONS[name]
     decider = solve(task).policy if seed is None else trained(task, seed, {})
-    result = evaluate(decider, task, 100_000, seed or 0)
+    result = evaluate(decider, task, 100_000, seed or 0, greedy=seed is not None)
     row = {"task": name, "who": "optimum" if seed is None else "networks", "regret": result.regret}
     if name == "three options":
         stops = analyses.confidence_at_stopping(result.trials, task).set_index("step")

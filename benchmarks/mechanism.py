@@ -4,7 +4,6 @@ python benchmarks/mechanism.py [--seeds N] [--only claims|collapse|cost|noise]
 """
 
 import argparse
-import io
 from functools import partial
 
 import gymnasium as gym
@@ -107,29 +106,12 @@ def push_and_real_stimulus(agent, task) -> dict[str, float]:
     return {k: (before - cell.probabilities(each)[:, SAMPLE]).mean() for k, each in changed.items()}
 
 
-def noise(agent: RecurrentA2C) -> list[dict]:
-    """The same weights, with noise at test or none."""
-    agent.save(stored := io.BytesIO())
-    rows = []
-    for sd in (0.0, 0.1):
-        result = evaluate(RecurrentA2C.load(stored, test_noise=sd), agent.task, 20_000)
-        calls = analyses.verdict(result.trials, agent.task, most_trials=3_000)
-        early = calls[calls["effect"] == "early commitment"].set_index("measure")
-        sizes = early["size_log10"].drop("constant bound predicts").to_dict()
-        rows.append(
-            {"noise": sd, "regret": result.regret}
-            | sizes
-            | {"call": early["finding"]["in the bound"]}
-        )
-    return rows
-
-
 def show(title: str, table: pd.DataFrame) -> None:
     print(f"\n{title}\n{table.round(3).to_string(index=False)}", flush=True)
 
 
 if __name__ == "__main__":
-    studies = ["claims", "collapse", "cost", "noise"]
+    studies = ["claims", "collapse", "cost"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=studies, default=studies)
@@ -158,8 +140,3 @@ if __name__ == "__main__":
         bounds = [[bound_at(MIDDLE, each, each.task) for each in pair] for pair in twins.items()]
         show("the bound after 4 samples", pd.DataFrame(bounds, columns=list(COSTS)))
         show("its move", analyses.with_controls(partial(cost, dear=twins), list(twins), draws=4))
-    if "noise" in given.only:
-        rows = [
-            row for each in trained(gym.make("HetEvidence-v0", task=ENDLESS)) for row in noise(each)
-        ]
-        show("early commitment, by the noise at test", pd.DataFrame(rows))

@@ -42,7 +42,9 @@ def one_cued(cue, seed: int) -> dict:
     tasks = {"trained": TEN.values(), "between": BETWEEN * (cue != "one-hot")}
     row = {"cue": str(cue), "seed": seed, "seconds": seconds}
     for name, some in tasks.items():
-        if regrets := [evaluate(model.for_condition(t), t, 30_000).regret for t in some]:
+        if regrets := [
+            evaluate(model.for_condition(t), t, 30_000, greedy=True).regret for t in some
+        ]:
             row |= {f"{name}: median": np.median(regrets), f"{name}: worst": max(regrets)}
     return row
 
@@ -63,13 +65,18 @@ def cued(seeds: int) -> None:
 def cells(_seeds: int) -> None:
     env, kinds, speeds = (
         gym.make("HetEvidence-v0", deadline=10),
-        [{}, {"cell": "lstm"}, {"cell": "rnn"}],
+        [{}, {"cell": "lstm"}, {"cell": "rnn"}, {"cell": "relu"}],
         [],
     )
-    for settings in [*kinds, *(each | {"recurrent_noise": 0.05} for each in kinds)]:
+    for settings in [
+        *kinds,
+        {"recurrent_noise": 0.05},
+        {"activity_cost": 0.01},
+        {"weight_cost": 1e-5},
+    ]:
         model, seconds = trained(env, 0, episodes=400_000, **settings)
         speeds.append(model.num_timesteps / seconds)
-        regret = evaluate(model, model.task, 20_000).regret
+        regret = evaluate(model, model.task, 20_000, greedy=True).regret
         print(f"{settings or 'gru'}: speed {speeds[-1] / speeds[0]:.2f}, regret {regret:.4f}")
 
 

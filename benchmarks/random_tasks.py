@@ -72,7 +72,7 @@ def train(seed: int, episodes: int, settings: dict) -> dict[str, object]:
     kind, task = random_task(seed)
     env = gym.make("HetEvidence-v0", task=task)
     model = RecurrentA2C("GruPolicy", env, seed=seed, episodes=episodes, **settings).learn()
-    result, optimal = evaluate(model, task, 20_000, seed), solve(task).mean_samples
+    result, optimal = evaluate(model, task, 20_000, seed, greedy=True), solve(task).mean_samples
     regret = result.regret / task.stake
     return {
         "seed": seed,
