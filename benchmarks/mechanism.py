@@ -1,6 +1,6 @@
 """How does a network come to stop when it does? Each claim is set beside its controls.
 
-python benchmarks/mechanism.py [--seeds N] [--only claims|collapse|cost|noise]
+python benchmarks/mechanism.py [--seeds N] [--only claims|collapse|cost]
 """
 
 import argparse
