@@ -56,5 +56,5 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 $(READY): $(INSTALLED)
-	$(BIN)/pip install --quiet $(PINS) -e ".[dev,dask,nuts]"
+	$(BIN)/pip install --quiet $(PINS) -e ".[dev,dask]"
 	touch $@

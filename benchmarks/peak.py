@@ -31,7 +31,7 @@ def read(table, task):
     bounds = analyses.bound_by_step(data, task, most_trials=most)
     seconds = time.process_time() - start
     calls = analyses.verdict(data, task, most_trials=most).query(f"measure == '{BOUND}'")
-    return bounds, calls["finding"].to_numpy(), seconds
+    return bounds, calls["call"].to_numpy(), seconds
 
 
 def compared(name, table, task):

@@ -47,11 +47,11 @@ OTHERS = {
 def judge(name: str, seed: int, with_fit: bool) -> dict[str, object]:
     task, subject = (CONSTANT | OTHERS)[name]
     table = subject.play(task, TRIALS, seed)
-    calls = analyses.verdict(table, task).groupby("measure")["finding"].agg(list)
+    calls = analyses.verdict(table, task).groupby("measure")["call"].agg(list)
     row = {
         "subject": name,
         "early": calls[BOUND][0] == "found",
-        "collapse": calls[BOUND][1] == "found",
+        "late_fall": calls[BOUND][1] == "found",
         "any call": bool({"found", "reversed"} & set(calls[BOUND])),
         "not identified": "not identified" in calls[BOUND],
         "any call, if exact": bool({"found", "reversed"} & set(calls[EXACT])),

@@ -9,7 +9,6 @@ import lazy_loader
 from hetevidence_gym.checks import path_value
 
 __all__ = [
-    "ActiveFit",
     "Analysis",
     "Demonstrations",
     "Evaluation",
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
         evaluate,
         evaluate_by_condition,
     )
-    from hetevidence_gym.experiments.fitting.active.result import ActiveFit
     from hetevidence_gym.experiments.fitting.fit import fit
     from hetevidence_gym.experiments.fitting.result import Fit
     from hetevidence_gym.experiments.reports.analysis import Analysis
@@ -42,7 +40,6 @@ else:  # so that the command starts quickly
         submod_attrs={
             "evaluation.evaluate": ["Evaluation", "evaluate", "evaluate_by_condition"],
             "fitting.result": ["Fit"],
-            "fitting.active.result": ["ActiveFit"],
             "fitting.fit": ["fit"],
             "evaluation.demonstrations": ["Demonstrations", "demonstrations"],
             "reports.analysis": ["Analysis"],

@@ -33,3 +33,7 @@ def notebook_html(title: str, facts: Mapping[str, Any], notes: Collection[str] =
         listed = "".join(f"<li>{html.escape(note)}</li>" for note in notes)
         text += f"<ul>{listed}</ul>"
     return text
+
+
+def in_words(items: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))

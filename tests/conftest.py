@@ -25,24 +25,13 @@ def browser():
 
 @pytest.fixture(scope="module")
 def brief_fits():
-    """For tests of what surrounds a fit: it ends once it passes its checks, and is less precise."""
-    from hetevidence_gym.experiments.inference import infer, peaks
+    """For tests of what surrounds a fit: its checks are loose, so it is less precise."""
+    from hetevidence_gym.experiments.inference import sampler
 
-    usual = infer.Effort.for_cost
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(infer.Effort, "for_cost", lambda cost: usual(cost)._replace(usual_draws=0))
-        patch.setattr(peaks, "_RESTARTS", ())
+        loose = {sampler.R_HAT: 1.6, sampler.EFFECTIVE_DRAWS: 30, sampler.SUBJECTS_R_HAT: 2.5}
+        patch.setattr(sampler, "LIMITS", loose)
         yield
-
-
-@pytest.fixture
-def two_models_to_recover(monkeypatch):
-    """All five would be 25 fits."""
-    from hetevidence_gym.experiments.sweeps import recovery
-
-    kept = ("constant", "collapsing")
-    monkeypatch.setattr(recovery, "DEFAULT_MODELS", kept)
-    monkeypatch.setattr(recovery, "TRUTH", {name: recovery.TRUTH[name] for name in kept})
 
 
 @pytest.fixture

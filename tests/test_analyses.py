@@ -29,7 +29,7 @@ def played(rule, trials=20_000, seed=0):
 
 def calls(rule, measure="in the bound", **arguments):
     table = analyses.verdict(played(rule, **arguments), rule.task, most_trials=2_000)
-    return table[table["measure"] == measure]["finding"].tolist()
+    return table[table["measure"] == measure]["call"].tolist()
 
 
 def covers(table, truth):
@@ -129,7 +129,7 @@ def test_verdict_on_known_deciders(bound, softness, expected):
 
 def test_a_constant_bound_shows_apparent_early_commitment():
     table = analyses.verdict(played(BoundRule(TASK, 1.45, 0.15)), TASK, most_trials=300)
-    findings = table.groupby("measure")["finding"].agg(list)
+    findings = table.groupby("measure")["call"].agg(list)
     assert findings["apparent"][0] == "found"
     assert findings["constant bound predicts"] == ["prediction"] * 2
 
@@ -260,7 +260,7 @@ def test_replay_keeps_the_trials_labels():
 @pytest.mark.slow
 def test_a_flaw_moves_only_the_estimate_that_assumes_an_exact_sum(flaw):
     table = ReferenceSubject(**flaw).play(TASK, 2_000, seed=1)
-    found = analyses.verdict(table, TASK).groupby("measure")["finding"].agg(set)
+    found = analyses.verdict(table, TASK).groupby("measure")["call"].agg(set)
     assert found["in the bound"] == {"not found"}
     assert found["if it summed exactly"] & {"found", "reversed"}
 
@@ -273,7 +273,7 @@ def test_the_bound_by_step_is_what_the_verdict_reads():
     middle, end = np.interp(
         [collapse["middle_step"], collapse["step"]], bounds.index, bounds["bound_log10"]
     )
-    assert (collapse["finding"], collapse["size_log10"]) == ("found", pytest.approx(middle - end))
+    assert (collapse["call"], collapse["estimate"]) == ("found", pytest.approx(middle - end))
     assert covers(bounds, (1.3 - FALL)[bounds.index]) > 0.7
 
 

@@ -464,7 +464,7 @@ def test_the_apparent_effects_are_differences_between_mean_evidence():
         half = Z * np.sqrt(errors[end] ** 2 + (errors[2] ** 2 + errors[3] ** 2) / 4)
         expected.append([end, 2.5, size, size - half, size + half])
     assert_rows(table, "step middle_step size_log10 low high", expected)
-    assert set(table["finding"]) == {"not identified"}
+    assert set(table["call"]) == {"not identified"}
 
 
 def test_the_networks_of_a_sweep_are_found_by_condition(tmp_path, monkeypatch):

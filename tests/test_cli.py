@@ -105,7 +105,7 @@ def test_fit_reads_what_evaluate_wrote(run, agent, tmp_path):
     table = pd.read_csv(tmp_path / "sprt/trials.csv")
     assert printed["accuracy"] == pytest.approx((table["choice"] == table["target"]).mean())
     # A hard bound may lie anywhere between two sums, so a model that moves it there can tie or win.
-    assert {each["finding"] for each in printed["bound"]["calls"]} <= {
+    assert {each["call"] for each in printed["bound"]["calls"]} <= {
         "not found",
         "not identified",
     }

@@ -241,10 +241,10 @@ def test_imposed_stops_inform_the_accumulator_and_no_claim_about_stopping(tmp_pa
     assert "every stop is taken as imposed" in unmarked.warnings[0]
     found = estimates(told)["estimate"]
     assert found[["leak", "noise_log10"]].tolist() == pytest.approx([0.3, 0.2], abs=0.04)
-    calls = analyses.verdict(table, task)["finding"]
+    calls = analyses.verdict(table, task)["call"]
     assert set(calls) <= {"not identified", "prediction"}
     unmarked.save(tmp_path)
-    assert "early commitment" not in report(tmp_path).read_text("utf-8")
+    assert "early_rise" not in report(tmp_path).read_text("utf-8")
 
 
 def test_a_first_sample_shown_unasked_is_not_a_decision():
@@ -284,7 +284,7 @@ def test_doubts_about_the_data_come_first(change, message):
     table = change(ReferenceSubject().play(TASK, 400, seed=0))
     assert re.search(message, fit(table, TASK, models=["constant"], flaws=False).warnings[0])
     with pytest.warns(UserWarning, match="choices|stimuli") as said:
-        calls = analyses.verdict(table, TASK).query("measure == 'in the bound'")["finding"]
+        calls = analyses.verdict(table, TASK).query("measure == 'in the bound'")["call"]
     assert re.search(message, str(said[0].message))
     assert "stimuli" in message or set(calls) == {"not identified"}
 

@@ -50,7 +50,7 @@ def test_a_known_bound_is_read_and_called(bound, calls, evidence):
     found = analyses.policy_bound(rule, task, sequences=20_000)
     assert found["bound_log10"].to_numpy() == pytest.approx(bound[1:], abs=0.04)
     table = verdict_of_policy(found, as_trials(evaluate(rule, task, 20_000).trials, task))
-    assert table.query("measure == 'in the bound'")["finding"].tolist() == calls
+    assert table.query("measure == 'in the bound'")["call"].tolist() == calls
 
 
 def test_a_hard_bound_is_bracketed():

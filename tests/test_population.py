@@ -76,7 +76,7 @@ def test_hasty_and_careful_subjects_are_not_a_rising_bound(trials):
     )
     result = fit(table, TASK, **arguments)
     assert (result.best_model, result.subjects["best_model"].notna().all()) == ("constant", True)
-    calls = analyses.verdict(table, TASK).query("measure == 'in the bound'")["finding"]
+    calls = analyses.verdict(table, TASK).query("measure == 'in the bound'")["call"]
     assert set(calls) == {"not found"}
 
 
@@ -88,7 +88,7 @@ def test_one_subject_with_two_bounds_is_not_rising():
     result = fit(table, TASK, models=["constant", "rising"], flaws=False)
     assert result.best_model == "constant"
     assert result.effects["estimate"][:2].tolist() == pytest.approx([0.7, 0.8], abs=0.06)
-    assert set(analyses.verdict(table, TASK).query("measure == 'in the bound'")["finding"]) == {
+    assert set(analyses.verdict(table, TASK).query("measure == 'in the bound'")["call"]) == {
         "not found"
     }
     times = analyses.decision_times(table, {"fast": TASK, "slow": TASK})

@@ -219,7 +219,7 @@ def test_the_fit_the_verdict_and_the_report_give_one_answer(falling, tmp_path):
     fall = falling.bound.loc["late_fall"]
     assert fall["low"] < 0.14 * (fall["step"] - max(fall["middle_step"], 4)) < fall["high"]
     verdict = analyses.verdict(falling.trials, TASK).query("measure == 'in the bound'")
-    assert verdict[["size_log10", "low", "high"]].to_numpy() == pytest.approx(
+    assert verdict[["estimate", "low", "high"]].to_numpy() == pytest.approx(
         falling.bound[["estimate", "low", "high"]].to_numpy()
     )
     falling.save(tmp_path)

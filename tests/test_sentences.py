@@ -24,14 +24,14 @@ from hetevidence_gym.experiments.reports.task_words import (
 from hetevidence_gym.experiments.trials.base import as_any_trials
 from hetevidence_gym.experiments.trials.dataset import as_dataset
 
-EARLY, COLLAPSE, BOUND = "early commitment", "collapse", "in the bound"
+EARLY, COLLAPSE, BOUND = "early_rise", "late_fall", "in the bound"
 NONE, UNKNOWN = (0.0, "not found"), (np.nan, "not identified")
 
 
 def condition(name="a", *runs, task=None, **tables):
     """Each run is its early and its late (size, finding). Intervals reach 0.1 each way."""
     rows = [
-        {"effect": effect, "measure": measure, "size_log10": size + more, "finding": finding}
+        {"change": effect, "measure": measure, "estimate": size + more, "call": finding}
         | {"low": size - 0.1, "high": size + 0.1}
         for run in runs or [(NONE, NONE)]
         for effect, (size, finding) in zip((EARLY, COLLAPSE), run, strict=True)
@@ -40,7 +40,7 @@ def condition(name="a", *runs, task=None, **tables):
         )
     ]
     calls = pd.DataFrame(rows)
-    means = calls.groupby(["effect", "measure"], as_index=False)["size_log10"].mean()
+    means = calls.groupby(["change", "measure"], as_index=False)["estimate"].mean()
     return ConditionTables(
         name, "", task or Task(), [], 0, {"calls": calls, "verdict": means} | tables
     )
@@ -85,7 +85,7 @@ def test_the_opening_gives_the_call_on_early_commitment(runs, said):
 def test_an_apparent_rise_is_put_down_to_the_measure_only_if_the_bound_is_flat():
     for run, is_artefact in ((NONE, True), (RISE, False), (WIDE, False), (UNKNOWN, False)):
         calls = (own := condition("a", (run, NONE))).tables["calls"]
-        calls.loc[calls["measure"] == "apparent", "finding"] = "found"
+        calls.loc[calls["measure"] == "apparent", "call"] = "found"
         assert ("comes from the measure" in answers(own).opening(True)[2]) == is_artefact
 
 
@@ -113,7 +113,7 @@ def fit_report(
         for name, value in (evidence or {"constant": 0}).items()
     }
     calls = [
-        {"size_log10": size, "low": size - 0.1, "high": size + 0.1, "finding": call}
+        {"estimate": size, "low": size - 0.1, "high": size + 0.1, "call": call}
         | {"borderline": size == 0.11, "step": 1, "middle_step": 2}
         for size, call in bound
     ]

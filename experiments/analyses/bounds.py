@@ -1,16 +1,88 @@
 """A decider's real bound, step by step: the sum at which it stops half the time."""
 
+import itertools
+import warnings
+from dataclasses import asdict, dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
 import pandas as pd
 
 from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.checks import flag, whole
 from hetevidence_gym.experiments.analyses.choices import last_free_step
-from hetevidence_gym.experiments.fitting.bound.exact import EITHER, SIDES
-from hetevidence_gym.experiments.fitting.bound.reading import BoundReader, reading_of
+from hetevidence_gym.experiments.fitting import tables
+from hetevidence_gym.experiments.fitting.bound.calls import decision_steps
+from hetevidence_gym.experiments.fitting.bound.exact import (
+    EITHER,
+    SIDES,
+    BoundEstimate,
+    estimate_bound,
+)
+from hetevidence_gym.experiments.fitting.checks import check
+from hetevidence_gym.experiments.fitting.fitted import Fitted
+from hetevidence_gym.experiments.fitting.prepared import PreparedData, usual_formulas
+from hetevidence_gym.experiments.fitting.problem import Problem
+from hetevidence_gym.experiments.fitting.summary import interval
+from hetevidence_gym.experiments.observers.builtin import DEFAULT_MODEL, MODELS
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset, by_condition
 from hetevidence_gym.experiments.trials.table import TrialTable
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import Task
+
+_FEWEST_HARD_DECISIONS = 100
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a bound is read from. With neither, the trials do not show one."""
+
+    fitted: Fitted | None = None
+    # The true sum alone says when it stops, so it has no flaw, and the exact estimate serves.
+    is_flawless: bool = False
+
+
+_readings: WeakKeyDictionary[Dataset, dict[int, Reading]] = WeakKeyDictionary()
+
+
+def reading_of(data: Dataset, most_trials: int | None) -> Reading:
+    """The default model, as `fit` has it. Warns first of any doubt about the data."""
+    count = min(len(data), whole("most_trials", most_trials or 10**9, 1, 10**9))
+    known = _readings.setdefault(data, {})
+    if count not in known:
+        checks = check(data)
+        for note in checks.warnings:
+            warnings.warn(note, stacklevel=4)
+        if not (checks.choices_follow_evidence and checks.stops_follow_evidence):
+            known[count] = Reading()
+        elif _is_flawless(data):
+            known[count] = Reading(is_flawless=True)
+        else:
+            some = data.select(np.linspace(0, len(data) - 1, count).astype(np.intp))
+            prepared = PreparedData(some, usual_formulas(some), population=True)
+            known[count] = Reading(fitted := Fitted.of(Problem(prepared, MODELS[DEFAULT_MODEL])))
+            if not fitted.posterior.passed:
+                warnings.warn(
+                    "the fit of the bound failed its own checks, so nothing is called", stacklevel=4
+                )
+    return known[count]
+
+
+def is_lopsided(task: Task) -> bool:
+    """Whether the sides pay differently, so that their bounds should differ."""
+    return bool((task.payoffs[:2] != task.payoffs[1::-1, ::-1]).any())
+
+
+def _is_flawless(data: Dataset) -> bool:
+    if len(data.parts) > 1 or len(data.subjects[1]) > 1:
+        return False
+    decisions, sides = 0, SIDES if is_lopsided(data.trials.task) else [EITHER]
+    for step, side in itertools.product(decision_steps(data)[0], sides):
+        if (found := estimate_bound(data.trials, [step], 0.95, side)).identified:
+            if found.softness_log10 > 0:
+                return False
+            decisions += found.decisions
+    return decisions >= _FEWEST_HARD_DECISIONS
 
 
 @by_condition
@@ -23,7 +95,8 @@ def bound_by_step(
 ) -> pd.DataFrame:
     """The bound after 1 to `last_step` samples, with 95% intervals; see `BoundEstimate`.
 
-    It is read from the same fit as `verdict`. `flaws=False` assumes an exact integrator.
+    It is the default model's, as in `verdict`. `flaws=False` assumes an exact integrator, and
+    estimates each step by itself.
     """
     return _by_step(as_dataset(trials, task), last_step, flaws, most_trials, EITHER)
 
@@ -40,14 +113,14 @@ def bounds_by_side(
 
     `low` and `high` are its limits. `bound_log10` is its distance from where both pay the same.
     """
-    data, tables = as_dataset(trials, task), []
+    data, sides = as_dataset(trials, task), []
     for name, side in zip("AB", SIDES, strict=True):
         table = _by_step(data, last_step, flaws, most_trials, side)
         centre = Belief(task).indifference(table["step"].to_numpy())[:, None]
         place, *ends = (centre + side * table[["bound_log10", "low", "high"]].to_numpy()).T
         low, high = ends[::side]
-        tables.append(table.assign(side=name, evidence_log10=place, low=low, high=high))
-    return pd.concat(tables, ignore_index=True)
+        sides.append(table.assign(side=name, evidence_log10=place, low=low, high=high))
+    return pd.concat(sides, ignore_index=True)
 
 
 @by_condition
@@ -56,10 +129,9 @@ def fitted_flaws(trials: TrialTable, task: Task, most_trials: int | None = None)
 
     It has no rows if no fit was made: the true sum predicts every stop, or none.
     """
-    fitted = reading_of(as_dataset(trials, task), most_trials).fitted()
-    found = {} if fitted is None else fitted.flaws
-    rows = [{"parameter": name} | row for name, row in found.items() if name != "lag_spread"]
-    return pd.DataFrame(rows, columns=["parameter", "estimate", "low", "high", "identified"])
+    fitted = reading_of(as_dataset(trials, task), most_trials).fitted
+    rows = [] if fitted is None else tables.flaws(fitted)
+    return pd.DataFrame(rows, columns=["parameter", "estimate", "low", "high", "call"])
 
 
 def _by_step(
@@ -69,5 +141,25 @@ def _by_step(
     if last_step is None:
         last_step = max(last_free_step(task, data.trials.samples), 9 * (task.deadline is None))
     steps = range(1, max(1, whole("last_step", last_step, 0, SAMPLE_CAP)) + 1)
-    reading = reading_of(data, most_trials) if flag("flaws", flaws) else BoundReader(flawless=True)
-    return reading.by_step(data, steps, side)
+    reading = reading_of(data, most_trials) if flag("flaws", flaws) else Reading(is_flawless=True)
+    if reading.is_flawless:
+        found = [estimate_bound(data.trials, [step], 0.95, side) for step in steps]
+    else:
+        made = data.trials.decisions
+        counts = np.bincount(made.step[made.free], minlength=steps.stop)
+        found = [_of_the_model(reading.fitted, step, side, int(counts[step])) for step in steps]
+    return pd.DataFrame(
+        {"step": step} | asdict(each) for step, each in zip(steps, found, strict=True)
+    )
+
+
+def _of_the_model(fitted: Fitted | None, step: int, side: int, decisions: int) -> BoundEstimate:
+    if fitted is None or not fitted.posterior.passed or (bound := tables.bound_of(fitted)) is None:
+        return BoundEstimate(decisions)
+    (first, _, last), means = bound.context.usual_stops, fitted.summary.means_in()
+    if not first <= step <= last:
+        return BoundEstimate(decisions)
+    height = interval(tables.heights(fitted, [step])[0] - side * means["bias_log10"])
+    return BoundEstimate(
+        decisions, True, *height.values(), *interval(means["softness_log10"]).values()
+    )

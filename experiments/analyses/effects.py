@@ -5,24 +5,24 @@ import pandas as pd
 from scipy.special import ndtri
 
 from hetevidence_gym.checks import real
+from hetevidence_gym.experiments.analyses.bounds import reading_of
 from hetevidence_gym.experiments.analyses.choices import evidence_at_decision
 from hetevidence_gym.experiments.analyses.optimum import expected_evidence_at_decision
 from hetevidence_gym.experiments.fitting.bound.calls import (
+    CHANGES,
     CONFIDENCE,
     NOT_IDENTIFIED,
     Row,
     Windows,
     called,
     if_exact,
-    in_the_bound,
 )
 from hetevidence_gym.experiments.fitting.bound.exact import fit_constant_bound
-from hetevidence_gym.experiments.fitting.bound.reading import reading_of
-from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset, by_condition
+from hetevidence_gym.experiments.fitting.tables import changes
+from hetevidence_gym.experiments.trials.dataset import as_dataset, by_condition
 from hetevidence_gym.experiments.trials.table import Trials, TrialTable
 from hetevidence_gym.task import Task
 
-EARLY, COLLAPSE = "early commitment", "collapse"
 APPARENT, CONSTANT = "apparent", "constant bound predicts"
 BOUND, EXACT = "in the bound", "if it summed exactly"
 PREDICTION = "prediction"  # has no interval, and so gets no call
@@ -35,40 +35,30 @@ _SMALLEST_IN_A_POLICY = 0.1
 def verdict(
     trials: TrialTable, task: Task, level: float = 0.05, most_trials: int | None = None
 ) -> pd.DataFrame:
-    """Two effects, each measured four ways, in log10 units.
+    """Two changes, each measured four ways, in log10 units.
 
-    Early commitment is the middle of the trial minus its start, and collapse is the middle minus
-    its end. The row to read is "in the bound", which allows for noise, leak, misweighing, bias, lag
+    `early_rise` is the middle of the trial minus its start, and `late_fall` is the middle minus its
+    end. The row to read is "in the bound", which allows for noise, leak, misweighing, bias, lag
     and a bound that varies. "if it summed exactly" is the same estimate without those allowances.
     "apparent" is the mean evidence at the decision, and "constant bound predicts" is what that
     would be under the best-fitting constant bound.
 
-    `finding` is "found", "reversed", "not found" or "not identified". A constant bound gets a call
+    `call` is "found", "reversed", "not found" or "not identified". A constant bound gets a call
     on either effect at most `level` of the time. There are two effects, and the intervals are
     approximate, so to keep a margin each has confidence 1 - level / 5.
 
     Allowing for flaws is the slow part. `most_trials` limits how many trials, evenly spaced, that
-    fit uses; a sample of 30,000 decisions or more is fitted by Laplace's method. With all the
-    trials and the default level, its rows are those of `Fit.bound`.
+    fit uses. With all the trials and the default level, its rows are those of `Fit.bound`.
     """
     data, confidence = as_dataset(trials, task), 1 - real("level", level, 1e-6, 0.5) / 5
     reading = reading_of(data, most_trials)
-    has_bound = reading.fitted() is not None or reading.flawless
-    return beside_other_measures(
-        data, in_the_bound(reading, data, confidence), has_bound, confidence
-    )
-
-
-def beside_other_measures(
-    data: Dataset, in_bound: list[Row], has_bound: bool, confidence: float
-) -> pd.DataFrame:
-    """The table of `verdict`, from its two rows that allow for flaws."""
-    unknown = [called(), called()]
+    has_bound, unknown = reading.fitted is not None or reading.is_flawless, [called(), called()]
     exact = if_exact(data, confidence) if has_bound else unknown
+    in_bound = exact if reading.fitted is None else changes(reading.fitted, True, confidence)
     free = data.trials.select(np.flatnonzero(~data.trials.imposed))
     apparent, expected = _apparent(free, confidence) if len(free) else (unknown, unknown)
     if not has_bound:  # the evidence grows with time whoever ends the trial
-        apparent = [row | {"finding": NOT_IDENTIFIED} for row in apparent]
+        apparent = [row | {"call": NOT_IDENTIFIED} for row in apparent]
     return _table({APPARENT: apparent, CONSTANT: expected, BOUND: in_bound, EXACT: exact})
 
 
@@ -93,8 +83,8 @@ def verdict_of_policy(bounds: pd.DataFrame, trials: Trials) -> pd.DataFrame:
 
 def _table(measured: dict[str, list[Row]]) -> pd.DataFrame:
     return pd.DataFrame(
-        {"effect": effect, "measure": name} | rows[index]
-        for index, effect in enumerate((EARLY, COLLAPSE))
+        {"change": change, "measure": name} | rows[index]
+        for index, change in enumerate(CHANGES)
         for name, rows in measured.items()
     )
 
@@ -127,5 +117,5 @@ def _apparent(trials: Trials, confidence: float) -> tuple[list[Row], list[Row]]:
         )
         where = steps[end].mean(), steps[middle].mean()
         apparent.append(called(*where, size, size - half, size + half))
-        expected.append(called(*where, prediction) | {"finding": PREDICTION})
+        expected.append(called(*where, prediction) | {"call": PREDICTION})
     return apparent, expected

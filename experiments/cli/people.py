@@ -1,7 +1,7 @@
 """`fit` and `recover`."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,13 +26,12 @@ from hetevidence_gym.experiments.cli.questions import (
     NO_QUESTIONS,
     Questions,
     answer,
-    answer_active,
     print_answers,
 )
 from hetevidence_gym.progress import messages, progress_bar
 
 if TYPE_CHECKING:
-    from hetevidence_gym.experiments import ActiveFit, Fit
+    from hetevidence_gym.experiments import Fit
 
 
 def _names(text: str | None) -> list[str] | None:
@@ -102,7 +101,6 @@ def fit(
     models: str | None = None,
     flaws: str = "all",
     fix: list[str] | None = None,
-    sampler: str = "ep",
     participants: Path | None = None,
     exclude: list[str] | None = None,
     keep_careless: bool = False,
@@ -117,7 +115,7 @@ def fit(
     out: Path | None = None,
     as_json: Json = False,
 ) -> None:
-    """Fit stopping models to a lab's trials, and compare the subjects with the optimum.
+    """Find how much evidence a lab's subjects wait for, and compare them with the optimum.
 
     Args:
         file: A CSV, TSV, xlsx or Parquet file with a row a trial or a row a sample; a folder
@@ -126,21 +124,20 @@ def fit(
         participants: A file with a row a subject. Its columns can be used in effects, and are
             correlated with the bound.
         exclude: Subjects to leave out of everything, with commas between. Repeatable.
-        keep_careless: Fit the models to subjects who look careless too.
+        keep_careless: Take every subject for careful, however it answers.
         responses: Further columns to explain: confidence and, in a paced task, rt.
         effects: What a parameter depends on, as in "bound_log10 ~ condition + group". Repeatable.
-        models: Some of constant, rising, collapsing, rise-and-fall, optimal, extrema and
-            fixed-samples, with commas between. By default the first five. gru adds a small network
+        models: Some of changing, constant, rising, collapsing, rise-and-fall, optimal, extrema and
+            fixed-samples, with commas between. By default only the first. gru adds a small network
             as a yardstick.
         flaws: all; none, for exact integrators; or some of noise, leak, weights, lag, bias, lapses
             and "varying bound", with commas between.
         fix: A parameter that is not fitted, as in lapse=0.02. Repeatable.
-        sampler: nuts draws by MCMC, which is exact and takes hours. It needs the extra nuts.
         stimulus_weights: Fit a weight for each stimulus, not one power for all.
         pooled: Fit all trials as one subject's, and each subject alone, not as a population.
-        held_out: Score the models on held-out trials too. By default, unless it is a population.
+        held_out: Score the model on held-out trials too. Several always are.
         agent: A folder from train. The network is replayed on the subjects' sequences.
-        seed: Fixes the draws, the split for the held-out likelihood, and the predictions.
+        seed: Fixes the draws and the predictions.
         out: A new folder for the tables and report.html.
     """
     from hetevidence_gym.experiments import examples
@@ -157,7 +154,6 @@ def fit(
     if out is not None:
         reserve(out)
     asked = questions.parsed()
-    from hetevidence_gym.experiments import ActiveFit
     from hetevidence_gym.experiments import fit as fit_models
 
     result: Any = fit_models(
@@ -176,25 +172,21 @@ def fit(
         progress_bar=True,
         fixed={name: parsed(f"--fix {name}", text) for name, text in pairs("--fix", fix).items()},
         priors=None if design is None else toml_table(read_toml(design), "priors"),
-        sampler=sampler,
         participants=participants,
         exclude=[name for each in exclude or () for name in _names(each) or ()],
         keep_careless=keep_careless,
         responses=_names(responses) or (),
     )
-    if example:
-        method = result.method | {"doubts": [examples.NOTE, *result.method["doubts"]]}
-        result = replace(result, warnings=[examples.NOTE, *result.warnings], method=method)
-    is_active = isinstance(result, ActiveFit)
-    contrasts, refusals = answer_active(result, asked) if is_active else ([], answer(result, asked))
+    result.notes[:0] = [examples.NOTE] * example
+    refusals = answer(result, asked)
     for warning in result.warnings:
         messages.print(f"warning: {warning}")
     if as_json:
-        print_json(result.summary() | ({"contrasts": contrasts} if is_active else {}))
-    elif is_active:
-        _print_active_fit(result, contrasts)
+        print_json(result.summary())
     else:
         _print_fit(result)
+    for note in result.notes:
+        messages.print(f"note: {note}")
     if out is not None:
         from hetevidence_gym.experiments.reports.build import write_report
 
@@ -206,72 +198,31 @@ def fit(
         raise InputError("; ".join(refusals))
 
 
-def _print_active_fit(result: "ActiveFit", contrasts: list[dict[str, Any]]) -> None:
-    import pandas as pd
+def _print_fit(result: "Fit") -> None:
+    from hetevidence_gym.experiments.fitting import sentences
 
-    print(f"{_size_of(result)}: mean samples {result.mean_samples:.2f}, regret {result.regret:.4f}")
+    print(*sentences.answer(result), *sentences.findings(result), sep="\n")
+    for score in result.summary()["conditions"] if "rate" in result.conditions else ():
+        print_rate(score, f"{score['condition']}: ")
+    effects = sentences.of_best(result, result.effects)
     tables = {
-        "Regret a trial, by its cause": result.regret_sources,
-        "The soft-optimal model, with 95% intervals": result.estimates,
-        "Effects": result.effects,
-        "Contrasts": pd.DataFrame(contrasts),
+        "Participants": result.participants,
+        "Regret a trial, by its cause": result.tables.get("regret_sources"),
+        "The models": result.models if len(result.models) > 1 else None,
+        f"The {result.best_model} model, with 95% intervals": sentences.of_best(
+            result, result.estimates
+        ),
+        "Effects": effects[effects["parameter"].isin(sentences.asked_about(result))],
+        "The network, fitted as a subject": result.network_estimates,
     }
     for title, table in tables.items():
-        if len(table):
+        if (
+            table is not None
+            and len(table)
+            and (title == "Participants" or not result.method["data_in_doubt"])
+        ):
             print(f"\n{title}:")
-            print_table(table.drop(columns="model", errors="ignore"))
-
-
-def _print_fit(result: "Fit") -> None:
-    import pandas as pd
-
-    from hetevidence_gym.experiments.fitting.cautions import yardstick_finding
-    from hetevidence_gym.experiments.fitting.comparison import NETWORK, failed_models
-
-    accuracy = "unknown" if result.accuracy is None else f"{result.accuracy:.3f}"
-    if result.accuracy is not None and (count := result.timeouts + result.unfinished):
-        accuracy += f" (with {count:,} unanswered trials as errors)"
-    print(
-        f"{_size_of(result)}: accuracy {accuracy}, "
-        f"mean samples {result.mean_samples:.2f}, regret {result.regret:.4f}\n"
-    )
-    if "rate" in result.conditions:
-        for score in result.summary()["conditions"]:
-            print_rate(score, f"{score['condition']}: ")
-        print()
-    if result.participants is not None:
-        print_table(result.participants, digits=2)
-        print()
-    print_table(result.models.dropna(axis=1, how="all"), digits=2)
-    if result.method["data_in_doubt"]:
-        print("\nNo model is named best, because the choices do not follow the evidence.")
-        return
-    if not result.diagnostics["passed"].all():
-        print("\nThese checks failed, and nothing is called from the fits that they are of:")
-        print_table(result.diagnostics.query("not passed"), digits=2)
-    if failed_models(result.summary()["models"]):
-        print(f"\nNo model is named best. These numbers are from {result.best_model}:")
-    else:
-        print(f"\nBest by log evidence: {result.best_model}")
-    for table in (result.estimates, result.effects):
-        if len(own := table[table["model"] == result.best_model]):
-            print_table(own.drop(columns="model"))
-            print()
-    if of_network := result.summary()["models"].get(NETWORK, {}).get("as_subject"):
-        print(f"The network, with {result.best_model} fitted to its own trials:")
-        table = pd.DataFrame(of_network).T.rename_axis("parameter").reset_index()
-        print_table(table[["parameter", "estimate", "low", "high"]].infer_objects())
-        print()
-    for call, rows in result.flaws.groupby("call"):
-        print(f"Flaws, {call}: {', '.join(rows['flaw'].unique())}")
-    if result.bound["estimate"].notna().any():
-        print("\nDoes the bound move? From the wide model, with 99% intervals:")
-        print_table(result.bound.reset_index(), digits=2)
-    for gain in result.yardstick.to_dict("records"):
-        print(yardstick_finding(gain))
-    if (flagged := result.subjects["flag"] != "").any():
-        print("\nThese subjects look careless:")
-        print_table(result.subjects[flagged][["subject", "flag"]])
+            print_table(table.dropna(axis=1, how="all"), digits=3)
     print_answers(result)
 
 
@@ -280,43 +231,33 @@ def recover(
     flags: TaskFlags = NO_FLAGS,
     design: Design = None,
     trials: int = 2_000,
-    repeats: int = 50,
+    repeats: int = 20,
     seed: int = 0,
     out: Path | None = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Simulate noisy, leaky subjects whose model is known, and count how often fit finds it.
+    """Simulate noisy, leaky subjects whose bound is known, and count how often fit finds it.
 
     With no task given, it is the shapes with a deadline of 10.
 
     Args:
         trials: Trials in each simulated data set.
-        repeats: Data sets for each model.
+        repeats: Data sets for each shape of bound.
         seed: Fixes the run.
         out: Keeps each run, so that the same command finishes an interrupted one.
     """
     from hetevidence_gym.experiments.sweeps.recovery import recovery_tables
 
     task = None if flags == NO_FLAGS and design is None else flags.conditions(design)[0]
-    if task is not None:
-        messages.print(
-            "note: these subjects come from the fitted models themselves, so this shows what the "
-            "task can tell apart, not that the models are right"
-        )
-    winners, coverage = recovery_tables(
+    calls, coverage = recovery_tables(
         trials, repeats, seed, worker_count(workers), task, out, scheduler
     )
     if as_json:
-        print_json({"winners": winners, "coverage": coverage})
+        print_json({"calls": calls, "coverage": coverage})
         return
-    print("Share of simulated data sets that each model wins:")
-    print_table(winners, digits=2)
+    print("Share of simulated data sets in which each change is found:")
+    print_table(calls, digits=2)
     print("\nShare of 95% intervals that cover the truth:")
     print_table(coverage, digits=3)
-
-
-def _size_of(result: "Fit | ActiveFit") -> str:
-    count = len(result.subjects)
-    return f"{result.trial_count:,} trials by {count:,} {'subject' if count == 1 else 'subjects'}"

@@ -35,7 +35,7 @@ def power(
     effect_sd: float = 0.0,
     subjects: str = "10,20,30",
     trials: str = "60",
-    repeats: int = 100,
+    repeats: int | None = None,
     pilot: Path | None = None,
     out: Path = Path("results/power"),
     flags: TaskFlags = NO_FLAGS,
@@ -44,7 +44,7 @@ def power(
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> int:
-    """Simulate a design's experiment many times, and count how often the fit finds an effect.
+    """Find how often a design's experiment would find an effect, from a few simulated ones.
 
     Args:
         design: A TOML file that gives each condition its task.
@@ -54,7 +54,8 @@ def power(
         effect_sd: How much the effect's size differs between subjects.
         subjects: The numbers of subjects to try, with commas between.
         trials: Likewise, the trials of each subject in each condition.
-        repeats: Simulated experiments of each size with the effect, and as many without.
+        repeats: Count the calls instead, in this many experiments of each size with the effect, and
+            as many without. It takes hours.
         pilot: The --out of a fit. The subjects are then like those.
         out: Where the results go. Run the same command again to finish an interrupted one.
         seed: Fixes the run.

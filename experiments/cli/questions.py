@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 _Asked = list[tuple[str, str, str]]  # a method of `Fit`, and its two arguments
 _TITLES = {
-    "with_careless": "Without the careless subjects, and with them",
     "contrasts": "Contrasts",
     "correlations": "Correlations of subjects' true values with traits",
     "reliabilities": "Correlations of subjects' true values across parts of the study",
@@ -57,20 +56,6 @@ def answer(result: "Fit", asked: _Asked, model: str | None = None) -> list[str]:
         except InputError as error:
             refusals.append(f"--{kind} {parameter} ~ {rest}: {error}")
     return refusals
-
-
-def answer_active(result: Any, asked: _Asked) -> tuple[list[dict[str, Any]], list[str]]:
-    """The contrasts of an `ActiveFit`, and why any question was refused."""
-    contrasts, refusals = [], []
-    for kind, parameter, rest in asked:
-        try:
-            if kind != "contrast":
-                raise InputError("a fit of an active task answers only contrasts")
-            found = result.contrast(parameter, rest)
-            contrasts.append({"parameter": parameter, "contrast": rest, **found})
-        except InputError as error:
-            refusals.append(f"--{kind} {parameter} ~ {rest}: {error}")
-    return contrasts, refusals
 
 
 def print_answers(result: "Fit") -> None:

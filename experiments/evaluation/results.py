@@ -29,7 +29,49 @@ def _from_version_2(record: Record) -> Record:
     return record
 
 
-FORMAT = Format("result", (_from_version_1, _from_version_2), sealed_from=2)
+def _from_version_3(record: Record) -> Record:
+    """A fit's record repeated its tables, and an active task's was of another kind."""
+    if (fit := record.get("fit", record.get("active_fit"))) is None:
+        return record
+    method = fit.get("method", {})
+    models = fit.get("models", {"soft-optimal": method})
+    models = {
+        name: each for name, each in models.items() if name != "network" and "gain" not in each
+    }
+    unsaid = {"population": False, "data_in_doubt": False, "own_sequences": False, "seed": 0}
+    unsaid |= {
+        "flaws": [],
+        "excluded": [],
+        "responses": [],
+        "effects": {},
+        "fixed": {},
+        "references": {},
+    }
+    method = unsaid | method
+    method |= {
+        "models": {
+            name: {
+                "description": each.get("description", "follows the model of that name"),
+                "priors": each.get("priors", {}),
+                "level": next(iter(each.get("estimates", {})), "extra_cost"),
+            }
+            for name, each in models.items()
+        },
+        "meanings": {k: v for each in models.values() for k, v in each.get("meanings", {}).items()},
+        "chains": 2 if method.get("sampler") == "nuts" else 1,
+        "inference": f"It was fitted by version {record['version']}, whose manual has the method.",
+    }
+    doubts = method.get("doubts", fit["warnings"])
+    own = (
+        {"best_model": "soft-optimal", "conditions": []}
+        | fit
+        | {"method": method, "warnings": doubts}
+    )
+    own["notes"] = [each for each in fit["warnings"] if each not in doubts]
+    return {key: each for key, each in record.items() if key != "active_fit"} | {"fit": own}
+
+
+FORMAT = Format("result", (_from_version_1, _from_version_2, _from_version_3), sealed_from=2)
 RECORD, TRIALS, CHECKPOINTS = "result.json", "trials.csv", "checkpoints.csv"
 FAR_FROM_OPTIMUM = 0.01  # regret, as a share of the task's stake
 
@@ -100,7 +142,7 @@ class Result:
 
     @property
     def is_of_people(self) -> bool:
-        return "fit" in self.record or "active_fit" in self.record
+        return "fit" in self.record
 
     @property
     def is_all_imposed(self) -> bool:
@@ -113,13 +155,8 @@ class Result:
             return table
         return table[table["condition"] == self.condition]
 
-    def modelled_trials(self) -> pd.DataFrame:
-        """`trial_table` without any subjects that a fit set aside as careless."""
-        table, fit = self.trial_table(), self.record.get("fit", {})
-        return table[~table["subject"].isin(fit.get("method", {}).get("set_aside", ()))]
-
     def by_condition(self) -> list[tuple[str, "Result"]]:
-        fit = self.record.get("fit") or self.record.get("active_fit", {})
+        fit = self.record.get("fit", {})
         scores = fit.get("conditions", ())
         if len(scores) < 2 and not self.record["conditions"]:
             return [(self.record["name"], self)]
@@ -137,7 +174,7 @@ class Result:
 
     def table(self, name: str, dtype: Any = None) -> pd.DataFrame:
         """One of its CSV files, with the names of subjects, conditions and models as they were."""
-        text = dict.fromkeys(("subject", "participant", "condition", "model"), str)
+        text = dict.fromkeys(("subject", "participant", "condition", "model", "level"), str)
         table = pd.read_csv(
             self.folder / name,
             dtype=dtype or text,
@@ -148,11 +185,13 @@ class Result:
         return table.assign(**{key: unescaped(table[key]) for key in words})
 
     @property
-    def tasks(self) -> Task | dict[str, Task]:
-        def as_given(own: Record) -> Task:
+    def tasks(self) -> Any:
+        """The task, or the named ones."""
+
+        def as_given(own: Record) -> Any:
             given = {key: each for key, each in own["task"].items() if key not in own["assumed"]}
-            task = Task.from_dict(own["task"])
-            return Task.from_dict(given) if Task.from_dict(given) == task else task
+            task = task_from(own["task"])
+            return short if (short := type(task).from_dict(given)) == task else task
 
         named = {each["name"]: as_given(each) for each in self.record["conditions"]}
         return named or as_given(self.record)

@@ -30,7 +30,6 @@ from hetevidence_gym.experiments.figures.choices import (
 )
 from hetevidence_gym.experiments.figures.fits import (
     draw_effects,
-    draw_model_frequencies,
     draw_regret_sources,
     draw_subject_estimates,
 )
@@ -72,7 +71,6 @@ __all__ = [
     "draw_learning_curve",
     "draw_linear_readout",
     "draw_looks_by_rank",
-    "draw_model_frequencies",
     "draw_optimal_bound",
     "draw_position_weights",
     "draw_power",

@@ -133,13 +133,13 @@ def draw_bound_by_seed(
 
 
 def draw_verdict(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
-    effects = list(table["effect"].unique())
+    effects = list(table["change"].unique())
     ax.axhline(0, color=GREY, lw=0.8)
     measures, each_look = table.groupby("measure", sort=False), looks(ax, color)
     for index, (measure, rows) in enumerate(measures):
-        position = rows["effect"].map(effects.index) + 0.18 * (index - (len(measures) - 1) / 2)
-        with_bars(ax, position, rows, "size_log10", label=measure, ms=5, **next(each_look))
-    ax.set_xticks(range(len(effects)), [name.replace(" ", "\n") for name in effects])
+        position = rows["change"].map(effects.index) + 0.18 * (index - (len(measures) - 1) / 2)
+        with_bars(ax, position, rows, "estimate", label=measure, ms=5, **next(each_look))
+    ax.set_xticks(range(len(effects)), [name.replace("_", " ") for name in effects])
     ax.set(xlim=(-0.5, len(effects) - 0.5), ylabel="effect size (log₁₀)")
 
 

@@ -7,7 +7,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
-from hetevidence_gym.experiments.figures.style import BLACK, GREY, colour_for, series, with_bars
+from hetevidence_gym.experiments.figures.style import (
+    BLACK,
+    GREY,
+    colour_for,
+    common,
+    series,
+    whole_ticks,
+    with_bars,
+    with_interval,
+)
+from hetevidence_gym.experiments.trials.intervals import Z95, wilson
 
 _MOST_LEVEL_LABELS = 6
 
@@ -43,22 +53,6 @@ def draw_subject_estimates(ax: Axes, table: pd.DataFrame, color: ColorType | Non
         ax.set_ylim(low, min(high, table["estimate"].max() + reach))
 
 
-def draw_model_frequencies(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
-    """`table` is `Fit.models` of a population."""
-    table = table.dropna(subset="frequency")
-    position = np.arange(len(table))
-    ax.bar(position, table["frequency"], color=colour_for(ax, color), label="share of subjects")
-    ax.plot(
-        position,
-        table["protected_exceedance"],
-        "D",
-        color=BLACK,
-        label="chance that it is the commonest",
-    )
-    ax.set_xticks(position, table["model"])
-    ax.set(ylim=(-0.03, 1.05), ylabel="share, or chance")
-
-
 def draw_regret_sources(ax: Axes, table: pd.DataFrame, color: ColorType | None = None) -> None:
     """The mean as a bar, and each subject as a dot."""
     shares = table.drop(columns=["subject", "total"])
@@ -74,20 +68,67 @@ def draw_regret_sources(ax: Axes, table: pd.DataFrame, color: ColorType | None =
     ax.set(ylabel="regret a trial")
 
 
-def draw_against_optimum(ax: Axes, table: pd.DataFrame) -> None:
-    """A row a subject and one with no subject, the optimum: `mean_samples` and `regret`."""
-    optimum = table["subject"].isna()
-    ax.plot(
-        *table.loc[~optimum, ["mean_samples", "regret"]].T.to_numpy(),
-        ls="",
-        label="one subject",
-        **series(0),
+def draw_bounds_by_group(ax: Axes, table: pd.DataFrame) -> None:
+    """One variable's rows of `Fit.bound_by_step`."""
+    for index, (level, rows) in enumerate(table.groupby("level", sort=False)):
+        label = level if table["level"].nunique() > 1 else None
+        with_interval(ax, rows, "step", "estimate", label=label, **series(index))
+    ax.set(xlabel="samples taken", ylabel="bound on evidence (log₁₀)")
+    ax.update_datalim([(table["step"].min(), 0)])
+    whole_ticks(ax)
+
+
+def draw_predictions(ax: Axes, table: pd.DataFrame, column: str) -> None:
+    """`column` is "share" or "evidence_log10"."""
+    shown = table[table.iloc[::-1].groupby("model")["share"].cumsum()[table.index] >= 0.01]
+    for index, (name, rows) in enumerate(shown.groupby("model", sort=False)):
+        if name != "observed":
+            rows = rows if column == "share" else rows[rows["share"] >= 0.005]
+            ax.plot(
+                rows["samples"],
+                rows[column],
+                label=f"the {name} model",
+                color=series(index)["color"],
+            )
+            continue
+        rows = rows if column == "share" else common(rows)
+        low, high = (
+            rows[column] - Z95 * rows["evidence_se"],
+            rows[column] + Z95 * rows["evidence_se"],
+        )
+        if column == "share":
+            low, high = wilson(rows["count"], rows["count"] / rows["share"])
+        with_bars(
+            ax,
+            rows["samples"],
+            rows.assign(low=low, high=high),
+            column,
+            color=BLACK,
+            label="observed, 95%",
+        )
+    ax.set(
+        xlabel="samples taken",
+        ylabel="share of trials" if column == "share" else "evidence for the choice (log₁₀)",
     )
-    ax.plot(
-        *table.loc[optimum, ["mean_samples", "regret"]].T.to_numpy(),
-        "*",
-        ms=12,
-        color=BLACK,
-        label="optimal policy",
+    whole_ticks(ax)
+
+
+def draw_responses(ax: Axes, table: pd.DataFrame) -> None:
+    is_rating = table["response"].iloc[0] == "confidence"
+    ax.plot(table["value"], table["fitted"], label="fitted", mfc="none", **series(0))
+    with_bars(ax, table["value"], table, "observed", color=BLACK, label="observed, 95%")
+    ax.set(xlabel="confidence" if is_rating else "response time (s)", ylabel="share of trials")
+    if is_rating:
+        ax.set_xticks(table["value"])
+
+
+def draw_subjects(ax: Axes, table: pd.DataFrame, y: str) -> None:
+    """`y` is "regret" or "fitted_samples"."""
+    for index, (flag, rows) in enumerate(table.groupby("flag")):
+        ax.plot(rows["mean_samples"], rows[y], ls="", label=flag or "one subject", **series(index))
+    if y != "regret":
+        ax.axline((table["mean_samples"].min(),) * 2, slope=1, color=GREY, lw=0.8)
+    ax.set(
+        xlabel="mean samples",
+        ylabel="regret a trial" if y == "regret" else "the model's mean samples",
     )
-    ax.set(xlabel="mean samples", ylabel="regret a trial")

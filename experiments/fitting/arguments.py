@@ -14,7 +14,7 @@ from hetevidence_gym.checks import InputError, is_list, one_of
 from hetevidence_gym.conditions import as_any_conditions, as_conditions
 from hetevidence_gym.experiments.fitting.comparison import NETWORK
 from hetevidence_gym.experiments.observers.accumulators import Leaky
-from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, DEFAULT_MODELS, as_model
+from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, DEFAULT_MODEL, as_model
 from hetevidence_gym.experiments.observers.model import FLAWS, Model
 from hetevidence_gym.experiments.reading.collected import read_collected
 from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
@@ -67,20 +67,18 @@ def read_data(
     return collected.tasks, table, collected.notes + notes, collected.participants
 
 
-def grus_apart(models: Any, held_out: bool | None) -> tuple[list[str], Any]:
-    """A yardstick needs something to measure, so alone it is set beside the usual models."""
+def grus_apart(models: Any) -> tuple[list[str], Any]:
+    """A yardstick needs something to measure, so alone it is set beside the default model."""
     named = [each for each in models if isinstance(each, str)] if is_list(models) else []
     if not (grus := [each for each in dict.fromkeys(named) if each.startswith("gru")]):
         return [], models
     for name in (each for each in grus if not re.fullmatch(r"gru(-[1-8])?", each)):
         raise InputError(f"the small GRU is gru, or gru-1 to gru-8 by its units; got {name!r}")
-    if held_out is False:
-        raise InputError("a gru is scored on held-out trials only, so held_out cannot be off")
     return grus, [each for each in models if each not in grus] or None
 
 
 def checked_models(models: object) -> list[Model]:
-    listed: Any = DEFAULT_MODELS if models is None else models
+    listed: Any = [DEFAULT_MODEL] if models is None else models
     if not is_list(listed) or not len(listed):
         raise InputError(f"models must be a list of names or Models, got {models!r}")
     chosen = [as_model(each) for each in listed]
@@ -149,3 +147,18 @@ def checked_agent(agent: Any) -> Any:
     if agent is not None and not hasattr(agent, "stored"):
         raise InputError(f"agent must be a RecurrentA2C or its folder, got {agent!r}")
     return agent
+
+
+def read_active(data: Any, task: Any, options: Options) -> tuple[pd.DataFrame, list[str]]:
+    first, *others = task.values() if isinstance(task, Mapping) else [task]
+    if any((t.actions, t.state_names) != (first.actions, first.state_names) for t in others):
+        raise InputError(
+            "the conditions must have the same names of choices, sources and hidden states; fit "
+            "them one at a time with --where"
+        )
+    if options.choice_labels == Options.choice_labels:
+        options = replace(options, choice_labels=first.actions.choices)
+    table, notes = read_trial_table(data, task, options)
+    if "start_log10" in table or ("stopped" in table and (table["stopped"] == "imposed").any()):
+        raise InputError("an active task has no head start, and no trials that are ended for it")
+    return table, notes

@@ -7,13 +7,7 @@ import numpy as np
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.fitting.draws import ParameterDraws
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
-
-
-def contrast_draws(draws: ParameterDraws, expression: object) -> Floats:
-    references = {} if draws.free.terms is None else draws.free.terms.references
-    return contrast_of(draws.free.parameter.name, draws.effects, references, expression)
 
 
 def contrast_of(

@@ -12,13 +12,12 @@ import pandas as pd
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.fitting.fitted import Fitted
 from hetevidence_gym.experiments.fitting.formulas import column_for, columns_named
-from hetevidence_gym.experiments.fitting.layout import FreeParameter
-from hetevidence_gym.experiments.fitting.model_fit import ModelFit, fit_model
+from hetevidence_gym.experiments.fitting.layout import FreeParameter, Layout
 from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL
-from hetevidence_gym.experiments.inference.hierarchy import SHARED
-from hetevidence_gym.experiments.inference.posterior import draws_from
-from hetevidence_gym.experiments.inference.sites import Sites, at_likeliest_sds
+from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy, Posterior
+from hetevidence_gym.experiments.inference.sampler import sample
 from hetevidence_gym.experiments.observers.parameter import CONFOUND, LEVEL
 from hetevidence_gym.experiments.reading.header import WITHIN
 from hetevidence_gym.experiments.reading.numbers import number_in, with_decimal_points
@@ -27,13 +26,12 @@ from hetevidence_gym.experiments.trials.labels import is_missing
 
 HALVES, _PART = "halves", "part_of_the_study"
 FEWEST_SUBJECTS, _MOST_PARTS = 6, 8
-# The prior SD of the trait's slope, in SDs across subjects: on the parameter, and on the others.
-_SLOPE_SD, _OTHER_SLOPES_SD = 1.5, 0.5
+_DRAWS = 320  # of each subject
 
 
-def _varying(fit: ModelFit, name: str) -> FreeParameter:
-    free = fit.problem.named(name)
-    if fit.problem.hierarchy.sd_index[free.dimensions.start] == SHARED:
+def _varying(layout: Layout, name: str) -> FreeParameter:
+    _, free = layout.fitted[name]
+    if layout.hierarchy.sd_index[free.dimensions.start] == SHARED:
         raise InputError(
             f"all subjects share one {name} in this fit, so it correlates with nothing"
         )
@@ -61,36 +59,42 @@ def trait_values(data: Dataset, trait: str) -> Floats:
     return values
 
 
-def correlation_draws(fit: ModelFit, name: str, trait: Floats, rng: np.random.Generator) -> Floats:
-    """The trait is added to the population's model. Each subject's site stays, so it is quick.
+def correlation_draws(fitted: Fitted, name: str, trait: Floats, seed: int) -> Posterior:
+    """Its first number is the correlation's inverse hyperbolic tangent.
 
-    Every other parameter may go with the trait too, so that its link is not taken for this one's.
+    A subject's draws, divided by the population that they were drawn in, stand for its own trials.
+    They are weighed again under a population whose mean follows the trait.
     """
-    dimension, peak = _varying(fit, name).dimensions.start, fit.posterior.gaussian
-    known = np.isfinite(trait)
-    score, old = (trait[known] - trait[known].mean()) / trait[known].std(), peak.hierarchy
-    means = [each.dimensions.start for each in fit.problem.free]
-    linked = [each for each in means if old.sd_index[each] != SHARED]
-    slopes = np.zeros((len(score), old.shape[1], len(linked)))
-    slopes[:, linked, range(len(linked))] = score[:, None]
-    sds = np.hypot(old.sds(peak.log_sds), (old.design @ peak.mean).std(axis=0))[linked]
-    sds *= np.where(np.equal(linked, dimension), _SLOPE_SD, _OTHER_SLOPES_SD)
-    hierarchy = replace(
-        old,
-        design=np.concatenate([old.design[known], slopes], axis=2),
-        prior_mean=np.append(old.prior_mean, np.zeros(len(linked))),
-        prior_sd=np.append(old.prior_sd, sds),
-    )
-    given = peak.given_sites
-    sites = Sites(given.centre[known], given.gradient[known], given.curvature[known])
-    drawn = draws_from(at_likeliest_sds(hierarchy, sites, peak.log_sds, steps=60), rng)
+    layout, posterior, known = fitted.problem, fitted.posterior, np.isfinite(trait)
+    free, some = _varying(layout, name), slice(None, None, -(-posterior.points.shape[-1] // _DRAWS))
+    numbers, points = posterior.numbers_of_points[:, some], posterior.points[known][..., some]
+    values = layout.unbounded(name, points)
+    # What the fit expected of each, were the subject's trials unknown.
+    expected = layout.hierarchy.means(numbers)[known, free.dimensions.start]
+    sd = layout.hierarchy.sds(numbers)[free.dimensions.start]
+    if name != free.parameter.name:  # it is a share of the randomness
+        expected = (
+            values.mean(axis=0) + (expected - expected.mean(axis=0)) * free.parameter.prior_sd
+        )
+        sd = np.sqrt(np.square(values - expected).mean(axis=0))
+    before = -np.square((values - expected) / sd) / 2 - np.log(sd)
+    values = ((values - values.mean()) / values.std()).astype(np.float32)[..., None]
+    before = (before - before.min(axis=1, keepdims=True)).astype(np.float32)[..., None]
+    score = (trait[known] - trait[known].mean()) / trait[known].std()
 
-    expected = drawn.coefficients @ hierarchy.design[:, dimension].T  # (draws, subjects)
-    slope = expected @ score / len(score)
-    rest = expected.var(axis=1) - slope**2 + hierarchy.sds(drawn.log_sds)[:, dimension] ** 2
-    # The trait's own variance in the population is uncertain too.
-    slope *= np.sqrt(len(score) / rng.chisquare(len(score) - 1, len(slope)))
-    return np.asarray(slope / np.sqrt(slope**2 + rest))
+    def log_likelihood(point: Floats) -> Floats:
+        link, mean, log_sd, of_trait = point[0].astype(np.float32)
+        # The trait's own SD in the population is uncertain too.
+        own = np.float32(score)[:, None, None] * np.exp(-of_trait)
+        rest = np.exp(log_sd) / np.cosh(link)
+        errors = (values - mean - np.tanh(link) * np.exp(log_sd) * own) / rest
+        each = np.log(np.exp(-errors * errors / 2 - before).sum(axis=1) + 1e-35) - np.log(rest)
+        return np.asarray((each - own[:, 0] ** 2 / 2 - of_trait).sum(axis=0, dtype=float)[None])
+
+    prior = Hierarchy(
+        np.eye(4)[None], np.full(4, SHARED), np.zeros(4), np.array([0.8, 1, 0.5, 0.5])
+    )
+    return sample(prior, log_likelihood, seed)
 
 
 def _parts(data: Dataset, across: str) -> pd.Series:
@@ -109,13 +113,14 @@ def _parts(data: Dataset, across: str) -> pd.Series:
 
 
 def reliability_of(
-    fit: ModelFit, name: str, across: str, seed: int
+    fitted: Fitted, name: str, across: str, seed: int
 ) -> tuple[Floats, dict[str, Any]]:
     """Draws of the correlation between a subject's true values in two parts, and facts about it.
 
     The model is fitted again, with the parameter free to differ by part in each subject.
     """
-    role, prepared = _varying(fit, name).parameter.role, fit.problem.prepared
+    _varying(fitted.problem, name)
+    role, prepared = fitted.problem.fitted[name][0].role, fitted.problem.prepared
     parts = _parts(prepared.data, across)
     repeated = parts.groupby(prepared.data.subjects[0]).nunique() > 1
     if not 2 <= parts.nunique() <= _MOST_PARTS or repeated.mean() < 0.5:
@@ -130,12 +135,9 @@ def reliability_of(
     if variable == _PART:
         formula = f"{formula or 1} + {_PART}"
     data = Dataset(prepared.data.labels.assign(**{_PART: parts}), prepared.data.parts)
-    again = fit_model(
-        replace(prepared, data=data, formulas={**prepared.formulas, key: str(formula)}),
-        fit.problem.model,
-        seed,
-    )
-    free, hierarchy, posterior = again.problem.named(name), again.problem.hierarchy, again.posterior
+    formulas = {**prepared.formulas, key: str(formula)}
+    again = Fitted.of(fitted.problem.on(replace(prepared, data=data, formulas=formulas)), seed)
+    (_, free), hierarchy = again.problem.fitted[name], again.problem.hierarchy
     columns = [
         free.dimensions.start + index
         for index, (term, _) in enumerate(free.design.own_terms, start=1)
@@ -143,16 +145,17 @@ def reliability_of(
     ]
     if len(columns) != parts.nunique() - 1:
         raise InputError(f"{across} is a slope in the formula for {name}; write C({across}) there")
-    sds, mean = hierarchy.sds(posterior.log_sds), free.dimensions.start
-    between = sds[:, mean] ** 2 + (posterior.coefficients @ hierarchy.design[:, mean].T).var(axis=1)
+    numbers, mean = again.posterior.numbers, free.dimensions.start
+    sds = hierarchy.sds(numbers)
+    between = sds[mean] ** 2 + (
+        hierarchy.design[:, mean] @ numbers[: hierarchy.coefficient_count]
+    ).var(axis=0)
     # A part's row of these columns has a squared length of their count; two rows, a product of -1.
-    within = sds[:, columns[0]] ** 2
-    error = np.median(
-        fit.posterior.points.covariances[:, *[fit.problem.named(name).dimensions.start] * 2]
-    )
+    within = sds[columns[0]] ** 2
+    error = np.median(again.posterior.points[:, mean].var(axis=1))
     facts = {
         "subjects": int(repeated.sum()),
         "signal_share": float(np.clip(1 - error / np.median(between), 0, 1)),
-        "passed": posterior.passed,
+        "passed": again.posterior.passed,
     }
     return (between - within) / (between + len(columns) * within), facts

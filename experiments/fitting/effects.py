@@ -39,6 +39,7 @@ class Terms(NamedTuple):
     levels: dict[str, list[str] | None]  # of each variable, the reference first; None for numbers
     specification: Any  # formulaic's, which remembers such things as the mean that `scale` took
     notes: list[str]
+    variables: pd.DataFrame
 
     @property
     def references(self) -> dict[str, str]:
@@ -95,7 +96,7 @@ def terms_of(parameter: str, formula: object, labels: pd.DataFrame) -> Terms:
             for name, values in variables.items()
         }
         columns = _checked(pd.DataFrame(matrix).astype(float))
-        return Terms(columns, groups, levels, matrix.model_spec, notes)
+        return Terms(columns, groups, levels, matrix.model_spec, notes, frame)
     except Exception as error:  # a formula may call anything
         first_line = str(error).strip().partition("\n")[0]
         raise InputError(f"the effect {parameter} ~ {formula}: {first_line}") from None

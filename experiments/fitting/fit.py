@@ -1,49 +1,40 @@
 """`fit`: a lab's trials against models of the subject, the optimum and, if given, a network."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
-from hetevidence_gym import progress
-from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.checks import InputError, flag, one_of, seed_value, whole
+from hetevidence_gym import __version__, progress
+from hetevidence_gym.checks import InputError, flag, seed_value, whole
+from hetevidence_gym.experiments.evaluation.scoring import TIMED
 from hetevidence_gym.experiments.fitting import arguments, careless, cautions, preparing
 from hetevidence_gym.experiments.fitting import responses as further
-from hetevidence_gym.experiments.fitting.active.fit import fit_active
-from hetevidence_gym.experiments.fitting.active.result import ActiveFit
-from hetevidence_gym.experiments.fitting.bound.reading import BoundReader
-from hetevidence_gym.experiments.fitting.bound.shape import BoundShape
-from hetevidence_gym.experiments.fitting.comparison import failed_models
-from hetevidence_gym.experiments.fitting.fitted import with_and_without
+from hetevidence_gym.experiments.fitting.active.model import EXTRA_COST, NAME, ActiveProblem
+from hetevidence_gym.experiments.fitting.assembly import Results
+from hetevidence_gym.experiments.fitting.fitted import Fitted
 from hetevidence_gym.experiments.fitting.intake import Intake, take_in
-from hetevidence_gym.experiments.fitting.model_fit import EP, NUTS, SAMPLERS
-from hetevidence_gym.experiments.fitting.plan import Plan
-from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData, usual_formulas
+from hetevidence_gym.experiments.fitting.layout import Layout
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData
+from hetevidence_gym.experiments.fitting.problem import Problem
 from hetevidence_gym.experiments.fitting.result import Fit
 from hetevidence_gym.experiments.fitting.scores import scores_of
-from hetevidence_gym.experiments.inference.nuts import require_nutpie
+from hetevidence_gym.experiments.inference.frames import CHAINS
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.processes import MAX_WORKERS
+from hetevidence_gym.experiments.processes import MAX_WORKERS, OnProgress
 from hetevidence_gym.experiments.reading.layouts import Options, Source
-from hetevidence_gym.experiments.trials.dataset import Tasks
 
 _MOST_TRAITS_CORRELATED = 12  # unasked
 
 
-@overload
-def fit(data: Source, task: ActiveTask, **options: Any) -> ActiveFit: ...
-@overload
-def fit(data: Source, task: Tasks | None = None, **options: Any) -> Fit: ...
-def fit(  # type: ignore[misc]
+def fit(
     data: Source,
-    task: Tasks | ActiveTask | None = None,
+    task: Any = None,
     *,
     columns: Mapping[str, str] | None = None,
     stimulus_names: Sequence[object] | None = None,
@@ -67,33 +58,35 @@ def fit(  # type: ignore[misc]
     progress_bar: bool = False,
     fixed: Mapping[str, float] | None = None,
     priors: Mapping[str, Any] | None = None,
-    sampler: str = EP,
     participants: str | Path | pd.DataFrame | None = None,
     exclude: Sequence[str] = (),
     keep_careless: bool = False,
     responses: Sequence[str] = (),
-) -> Fit | ActiveFit:
-    """Fit models of when and how subjects stop. docs/fitting.md has examples.
+) -> Fit:
+    """Find how much evidence subjects wait for, allowing for noise, forgetting and other flaws.
+
+    Returns a `Fit`, as in `fit("trials.csv", Task(cost=0.02, deadline=10)).bound`. Subjects are
+    drawn from a population, and the posterior is sampled by MCMC until it passes its checks.
 
     Args:
         data: A DataFrame, or a CSV, TSV, xlsx or Parquet file, in any layout of docs/files.md; a
             list or a folder of such files; or the folder of an experiment that ran in the browser.
         task: A Task, or a dict of them by the names in the `condition` column. An experiment's
-            folder knows its own. Active tasks give an `ActiveFit`; see docs/active.md.
+            folder knows its own. Active tasks have a model of their own; see docs/active.md.
         columns: Your name for each column that differs, as in {"choice": "response"}.
         stimulus_names: Your names for stimuli 0, 1, ... in order.
         choice_labels: Your labels for A and B, in the choice and target columns.
         sheet: Which sheet of a workbook to read.
         agent: A `RecurrentA2C` or its folder, to replay on the same sequences.
-        seed: Fixes the draws, which trials are held out together, and the predictions.
-        models: Names in `observers.MODELS`, or your own. By default, the five stopping models.
+        seed: Fixes the draws, and the predictions.
+        models: Names in `observers.MODELS`, or your own. By default, only "changing".
             "gru", or "gru-1" to "gru-8" by its units, adds a small network as a yardstick.
         flaws: A list names the flaws to allow for, and leaves out the rest. False leaves out all.
         stimulus_weights: Fit a weight for each stimulus, not one power for all.
         effects: A formula for any parameter, as in {"bound_log10": "condition + group"}. By default
             the bound may differ by condition; {} forbids that.
         pooled: Fit all trials as one subject's, and each subject alone, not as a population.
-        held_out: Whether to score models on held-out trials. By default, unless it is a population.
+        held_out: Whether to score models on held-out trials. It always is if there are several.
         stopped: "free" or "imposed", for trials that have no `stopped` column.
         where: Keep only the rows with these values, as in {"task": "beads"}.
         missing: Further codes for no choice or no stimulus.
@@ -103,18 +96,15 @@ def fit(  # type: ignore[misc]
         workers: Cores to use. The result does not depend on it.
         fixed: Values for parameters that are then not fitted, as in {"lapse": 0.02}.
         priors: For a typical subject's value of any parameter, a frozen SciPy distribution.
-        sampler: "nuts" draws by MCMC, which is exact and takes hours. It needs the extra `nuts`.
         participants: A file or DataFrame with a row a subject. Its columns can be used in effects.
         exclude: Subjects to leave out of everything.
-        keep_careless: Fit the models to subjects who look careless too.
+        keep_careless: Take every subject for careful, however it answers.
         responses: Further columns to explain: "confidence" and, in a paced task, "rt".
     """
     seed, workers = seed_value(seed), whole("workers", workers, 1, MAX_WORKERS)
     asked_effects = arguments.checked_mapping("effects", effects, "formulas")
     fixed = arguments.checked_mapping("fixed", fixed, "values")
     priors = arguments.checked_priors(priors)
-    if one_of("sampler", sampler, SAMPLERS) == NUTS:
-        require_nutpie()
     responses = further.checked_responses(responses)
     options = Options(
         columns,
@@ -130,33 +120,17 @@ def fit(  # type: ignore[misc]
         participants,
         responses,
     )
-    bar = progress.progress_bar("fitting", shown=progress_bar)
     if (active := arguments.active_tasks(task)) is not None:
         arguments.refuse_for_active(
             agent=agent is not None,
-            models=models is not None and list(models) != ["soft-optimal"],
+            models=models is not None and list(models) != [NAME],
             flaws=flaws is not True,
             stimulus_weights=stimulus_weights,
-            held_out=held_out,
             stopped=stopped == "imposed",
             cumulative=cumulative,
             responses=responses,
         )
-        with bar as on_progress:
-            return fit_active(
-                data,
-                active,
-                options,
-                effects=None if effects is None else asked_effects,
-                fixed=fixed,
-                priors=priors,
-                exclude=exclude,
-                pooled=flag("pooled", pooled),
-                sampler=sampler,
-                seed=seed,
-                on_progress=on_progress,
-            )
-    grus, models = arguments.grus_apart(models, held_out)
+    grus, models = arguments.grus_apart(None if active else models)
     chosen, agent = arguments.checked_models(models), arguments.checked_agent(agent)
     if responses and (grus or agent is not None):
         raise InputError(
@@ -164,91 +138,156 @@ def fit(  # type: ignore[misc]
         )
     taken = take_in(
         data,
-        task,
+        active or task,
         options,
         exclude=exclude,
         effects=asked_effects,
         pooled=flag("pooled", pooled),
         may_be_imposed=models is None,
+        is_active=active is not None,
     )
-    dataset, checks, is_population = taken.dataset, taken.checks, taken.is_population
-    holds_out = bool(grus) or not is_population if held_out is None else flag("held_out", held_out)
-    formulas = taken.effects
-    if effects != {} and OF_THE_LEVEL not in fixed:
-        formulas = usual_formulas(dataset) | formulas
-    stages, of_responses = further.stages_for(responses, dataset, sample_seconds)
-    of_all = PreparedData(
-        dataset, formulas, is_population, workers, flaws is not False, fixed, priors, stages
-    )
-    of_terms = [note for terms in of_all.terms.values() for note in terms.notes]
+    formulas, level = taken.effects, EXTRA_COST if active else OF_THE_LEVEL
+    if effects != {} and level not in fixed and len(taken.dataset.parts) > 1:
+        formulas = {level: "condition"} | formulas
+    stages, notes = further.stages_for(responses, taken.dataset, sample_seconds)
     # If the choices as a whole ignore the evidence, the fault is in the file and not in anyone.
-    flags = careless.flags(dataset) if checks.choices_follow_evidence else {}
-    keep = flag("keep_careless", keep_careless)
-    prepared, of_careless = preparing.without_the_careless(of_all, list(flags), keep)
-    chosen, changes = preparing.models_for(
-        prepared, chosen, models is not None, flaws, flag("stimulus_weights", stimulus_weights)
+    mixes = not flag("keep_careless", keep_careless) and taken.checks.choices_follow_evidence
+    prepared = PreparedData(
+        taken.dataset,
+        formulas,
+        taken.is_population,
+        workers,
+        flaws is not False,
+        fixed,
+        priors,
+        stages,
+        mixes,
     )
-    preparing.require_known_parameters(prepared, chosen, taken.effects)
-    notes = taken.notes + of_responses + of_terms + changes
-    notes += preparing.about_the_tasks(dataset, taken.tasks, agent)
-    notes += _about_pooling(prepared, taken)
-    # The wide model keeps every flaw, but for what the user fixed or gave a prior.
-    reading = BoundReader.of(
-        prepared.data, checks, len(prepared.data), workers=workers, fixed=fixed, priors=priors
+    problems: list[Layout] = [ActiveProblem(prepared)] if active else []
+    if not active:
+        own_weights = flag("stimulus_weights", stimulus_weights)
+        chosen, changes = preparing.models_for(
+            prepared, chosen, models is not None, flaws, own_weights
+        )
+        problems, notes = [Problem(prepared, each) for each in chosen], notes + changes
+    preparing.require_known_parameters(prepared, problems, taken.effects)
+    has_rivals = len(problems) > 1 or bool(grus) or agent is not None
+    if has_rivals and held_out is False:
+        notes.append("models are compared on held-out trials, so that cannot be turned off")
+    notes += [note for terms in prepared.terms.values() for note in terms.notes]
+    notes += preparing.about_the_tasks(taken.dataset, taken.tasks, agent)
+
+    with progress.progress_bar("fitting", shown=progress_bar) as on_progress:
+        shares = _shares_of(on_progress, len(problems) + len(grus) + int(pooled))
+        results = Results(
+            [Fitted.of(each, seed, next(shares)) for each in problems], seed, notes=notes
+        )
+        results.add_models(has_rivals or flag("held_out", held_out or False))
+        results.add_bound(
+            taken.checks.choices_follow_evidence and bool(taken.checks.stops_follow_evidence)
+        )
+        if agent is not None:
+            results.add_network(agent)
+        for name in grus:
+            results.add_yardstick(name, next(shares))
+        if prepared.subject_count < len(taken.dataset.subjects[1]):
+            results.add_each_alone(next(shares))
+    method = {
+        "choice_labels": [str(each) for each in choice_labels],
+        "excluded": list(dict.fromkeys(map(str, exclude))),
+        "responses": responses,
+        "reading": _as_stored(options),
+    }
+    return _as_fit(results, taken, method | _method(results, taken))
+
+
+def _shares_of(on_progress: OnProgress, count: int) -> Iterator[OnProgress]:
+    for index in range(count):
+        yield lambda done, index=index: on_progress((index + done) / count)  # type: ignore[misc]
+
+
+def _method(results: Results, taken: Intake) -> dict[str, Any]:
+    prepared, best, problems = (
+        results.prepared,
+        results.best,
+        [each.problem for each in results.fits],
     )
+    inference = (
+        f"The posterior was sampled by Metropolis within Gibbs, with {CHAINS} chains of "
+        f"{best.posterior.rounds:,} rounds and the seed {results.seed}, in hetevidence-gym "
+        f"{__version__}. R-hat and the effective number of draws follow Vehtari et al. (2021)."
+    )
+    if prepared.subject_count > 1 and prepared.may_be_careless:
+        inference += f" Each subject had a prior chance of {careless.SHARE:g} of being careless."
+    if len(problems) > 1:
+        inference += " Models were compared by leave-one-out (Vehtari et al. 2017)."
+    return {
+        "models": {
+            each.name: {
+                "description": each.description,
+                "priors": {free.parameter.name: free.prior_summary for free in each.free},
+                "level": each.level and each.level.parameter.name,
+            }
+            for each in problems
+        },
+        "meanings": {
+            p.name: p.meaning for each in (*problems, best.problem) for p in each.declared
+        },
+        "flaws": list(dict.fromkeys(p.flaw for p, _ in best.problem.fitted.values() if p.flaw)),
+        "population": prepared.population,
+        "effects": dict(prepared.formulas),
+        "references": {k: v for t in prepared.terms.values() for k, v in t.references.items()},
+        "fixed": {name: float(value) for name, value in prepared.fixed.items()},
+        "own_sequences": isinstance(best.problem, Problem) and all(best.planned),
+        "data_in_doubt": not taken.checks.choices_follow_evidence,
+        "seed": results.seed,
+        "chains": CHAINS,
+        "inference": inference,
+    }
 
-    plan = Plan(prepared, of_all, chosen, grus, agent, holds_out, sampler, seed)
-    with threadpool_limits(1), bar as on_progress:
-        # With no bar to watch, the wide model waits until it is asked for.
-        found = plan.run(reading if progress_bar else None, on_progress)
-    fitted, records = found.groups[0], found.records
 
-    doubts = cautions.about_failed_checks(records) + taken.doubts + of_careless
-    doubts += found.misfit + cautions.about_subjects_peaks(records)
-    score, by_subject, by_condition, disagreements = scores_of(dataset)
-    notes += disagreements + cautions.about_the_data(dataset)
-    notes += cautions.about_the_fit(fitted, records, found.subjects)
-    own_fits = dict(zip(prepared.data.subjects[1], found.subjects, strict=True))
-    for row in by_subject:
-        row["best_model"], row["models"] = own_fits.get(row["subject"], (None, {}))
-        row["flag"] = flags.get(row["subject"], "")
+def _as_fit(results: Results, taken: Intake, method: dict[str, Any]) -> Fit:
+    best, data = results.best, taken.dataset
+    score, by_subject, by_condition, disagreements = scores_of(data)
+    predicted, misfit = best.problem.predictions(best, results.seed)
+    subjects = _without_empty_rates(by_subject).join(predicted.pop("subjects"), on="subject")
+    may_be = best.problem.prepared.subject_count > 1 and best.problem.prepared.may_be_careless
+    subjects["p_careless"] = best.p_careless if may_be else np.nan
+    subjects["flag"] = np.where(subjects["p_careless"] > 0.5, "probably answered at random", "")
+    tables = (
+        results.tables()
+        | predicted
+        | {"subjects": subjects, "conditions": _without_empty_rates(by_condition)}
+    )
+    if taken.participants is not None:
+        tables["participants"] = taken.participants
+    warnings = cautions.about_failed_checks(results.rows["diagnostics"]) + taken.doubts + misfit
+    warnings += results.warnings + cautions.about_the_cost(data) + cautions.about_the_size(best)
+    notes = taken.notes + results.notes + _about_pooling(results.prepared, taken) + disagreements
+    notes += cautions.about_the_data(data) + cautions.about_the_design(best)
+    notes += cautions.about_the_prior(best, results.rows["estimates"])
     result = Fit(
         **score,
-        best_model=fitted.best,
-        warnings=list(dict.fromkeys(doubts + notes)),
+        best_model=best.problem.name,
+        warnings=list(dict.fromkeys(warnings)),
+        notes=list(dict.fromkeys(notes)),
         task=taken.tasks,
         trials=taken.table,
-        _models=records,
-        _subjects=by_subject,
-        _flaws=fitted.flaws(),
-        _conditions=by_condition,
-        method={
-            "population": is_population,
-            "flaws": fitted.flaws_allowed,
-            "effects": formulas,
-            "late_step": max(part.context.late_step for part in prepared.parts),
-            "own_sequences": fitted.has_own_sequences,
-            "data_in_doubt": not checks.choices_follow_evidence,
-            "doubts": doubts,
-            "seed": seed,
-            "sampler": sampler,
-            "fixed": {name: float(value) for name, value in fixed.items()},
-            "references": {k: v for t in prepared.terms.values() for k, v in t.references.items()},
-            "choice_labels": [str(each) for each in choice_labels],
-            "excluded": list(dict.fromkeys(map(str, exclude))),
-            "set_aside": list(flags) if len(found.groups) > 1 else [],
-            "responses": responses,
-            "reading": _as_stored(options),
-        },
-        _groups=found.groups,
-        participants=taken.participants,
-        _shape=BoundShape(reading, prepared.data),
-        _answers={"with_careless": with_and_without(found.groups)},
+        method=method,
+        tables=tables,
+        _fitted=results.fits,
     )
-    for trait in taken.traits[:_MOST_TRAITS_CORRELATED] if not failed_models(records) else ():
+    for trait in taken.traits[:_MOST_TRAITS_CORRELATED] if best.posterior.passed else ():
         with suppress(InputError):  # it is text, say, or the fit has no level that varies
             result.correlation(OF_THE_LEVEL, trait)
     return result
+
+
+def _without_empty_rates(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(rows).astype(
+        dict.fromkeys(("accuracy", "regret", "regret_se", "mean_samples"), float)
+    )
+    return table.drop(columns=[name for name in TIMED if table[name].isna().all()])
 
 
 def _about_pooling(prepared: PreparedData, taken: Intake) -> list[str]:

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from hetevidence_gym.checks import InputError, whole
 from hetevidence_gym.experiments.fitting import arguments, preparing
+from hetevidence_gym.experiments.fitting.active.checks import check_active
 from hetevidence_gym.experiments.fitting.checks import Checks, as_imposed, check
 from hetevidence_gym.experiments.fitting.history import with_history
 from hetevidence_gym.experiments.fitting.prepared import MAX_SUBJECTS
 from hetevidence_gym.experiments.reading.layouts import TRAITS, Options, Source
-from hetevidence_gym.experiments.trials.dataset import Dataset, Tasks, as_dataset
+from hetevidence_gym.experiments.trials.dataset import Dataset, Tasks, as_any_dataset
 
 
 @dataclass(frozen=True)
@@ -30,27 +32,32 @@ class Intake:
 
 def take_in(
     data: Source,
-    task: object,
+    task: Any,
     options: Options,
     *,
     exclude: Sequence[str],
     effects: Mapping[str, str],
     pooled: bool,
     may_be_imposed: bool,
+    is_active: bool,
 ) -> Intake:
     """If they `may_be_imposed`, stops that ignore the evidence are taken as the experimenter's."""
-    tasks, table, of_reading, participants = arguments.read_data(data, task, options)
+    if is_active:
+        tasks, participants = task, None
+        table, of_reading = arguments.read_active(data, task, options)
+    else:
+        tasks, table, of_reading, participants = arguments.read_data(data, task, options)
     traits = table.attrs.pop(TRAITS, [])
     table, of_exclusions = preparing.without_excluded(table, exclude)
     subjects = whole("the number of subjects", table["subject"].nunique(), 1, MAX_SUBJECTS)
     is_population = subjects > 1 and not pooled
     formulas, of_formulas = preparing.plain_formulas(effects, is_population)
     table, of_history = with_history(table, formulas.values())
-    dataset = as_dataset(table, tasks)
+    dataset = as_any_dataset(table, tasks)
     if not any(len(trials.decisions.step) for _, trials in dataset.parts.values()):
         raise InputError("the trials hold no decisions: none has a sample or a choice")
 
-    checks = check(dataset)
+    checks = check_active(dataset) if is_active else check(dataset)
     doubts = list(checks.warnings)
     if checks.stops_follow_evidence is False and "stopped" not in table and may_be_imposed:
         dataset = as_imposed(dataset)

@@ -4,30 +4,31 @@ A subject's *point* holds, for each parameter, its mean and its slopes on whatev
 subject. It is measured from the parameter's start, in units of its prior SD.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr
 
-from hetevidence_gym.checks import InputError, known_keys
+from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.design import Design, design_of
 from hetevidence_gym.experiments.fitting.effects import Terms
 from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData
-from hetevidence_gym.experiments.inference.approach import Start
 from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy
 from hetevidence_gym.experiments.observers.observer import checked_value
 from hetevidence_gym.experiments.observers.parameter import CONFOUND, DETAIL, LEVEL, Parameter
-from hetevidence_gym.experiments.observers.transforms import Logarithmic
+from hetevidence_gym.experiments.observers.transforms import Linear
 from hetevidence_gym.experiments.trials.intervals import Z95
 
 # The prior SD of an effect, for one SD of its variable, as a share of its parameter's prior SD.
 # A confound's effects were not asked for, so they are expected to be smaller.
 EFFECT_SD, CONFOUND_EFFECT_SD = 0.5, 0.2
 MOST_CONFOUND_TERMS = 8
+_RANDOMNESS = "randomness"
 _QUANTILES = ndtr(np.linspace(-3, 3, 61))
 
 
@@ -43,8 +44,11 @@ class FreeParameter:
     effect_sd: float
 
     def unbounded(self, scaled: Any) -> Any:
-        parameter = self.parameter
-        return parameter.transform.unbounded(parameter.start) + parameter.prior_sd * scaled
+        return self._start + float(self.parameter.prior_sd) * scaled
+
+    @cached_property
+    def _start(self) -> float:
+        return float(self.parameter.transform.unbounded(self.parameter.start))
 
     def value(self, scaled: Any) -> Any:
         return self.parameter.transform.value(self.unbounded(scaled))
@@ -69,7 +73,20 @@ class FreeParameter:
 
 
 class Layout:
-    """Where each of the `declared` parameters lies in a point, unless it is held constant."""
+    """Where each of the `declared` parameters lies in a point, unless it is held constant.
+
+    Noise, softness and a varying bound can stand in for each other, and chains creep along such a
+    ridge. So a point has their total, `randomness`, and the logs of their ratios. `random_parts`
+    gives each one's weight in that total.
+
+    Attributes:
+        free: What a point holds.
+        fitted: Each declared parameter that is not constant, with the part of a point that has
+            its effects.
+    """
+
+    description: str
+    scores_overruns = True  # whether asking for a sample past the deadline counts
 
     def __init__(
         self,
@@ -77,23 +94,46 @@ class Layout:
         name: str,
         declared: list[Parameter],
         unused: Collection[str] = (),
+        random_parts: Mapping[str, float] = {},
     ) -> None:
         self.prepared, self.name, self.declared = prepared, name, declared
         self.constants: dict[str, float] = {}
         self.free: list[FreeParameter] = []
-        for parameter in declared:
-            if parameter.name in prepared.fixed:
-                self.constants[parameter.name] = checked_value(
-                    parameter, prepared.fixed[parameter.name]
-                )
-            elif parameter.name in unused or self._shapes_nothing(parameter):
-                self.constants[parameter.name] = float(parameter.absent or 0)
+        fitted = []
+        for each in declared:
+            if each.name in prepared.fixed:
+                self.constants[each.name] = checked_value(each, prepared.fixed[each.name])
+            elif each.name in unused or self._shapes_nothing(each):
+                self.constants[each.name] = float(each.absent or 0)
             else:
-                self._add(
-                    replace(parameter, prior=prepared.priors.get(parameter.name, parameter.prior))
-                )
-        if not self.free:
+                fitted.append(replace(each, prior=prepared.priors.get(each.name, each.prior)))
+        if not fitted:
             raise InputError(f"every parameter of {name} is fixed, so there is nothing to fit")
+        # One that has a formula or a prior of the user's must be fitted as itself.
+        parts = [
+            p for p in fitted if p.name in random_parts.keys() - prepared.terms and not p.prior
+        ]
+        parts.sort(key=lambda each: list(random_parts).index(each.name))
+        parts = parts if len(parts) > 1 and prepared.shares_randomness else []
+        self._parts = [(each, float(random_parts[each.name])) for each in parts]
+        for each in [p for p in fitted if p not in parts] + _randomness(self._parts):
+            self._add(each)
+        by_name = {each.parameter.name: each for each in self.free}
+        self.fitted = {p.name: (p, by_name[_RANDOMNESS if p in parts else p.name]) for p in fitted}
+
+    def on(self, prepared: PreparedData) -> Self:
+        """The same model for other data."""
+        raise NotImplementedError
+
+    def likelihood_of(
+        self, condition: str, trials: Any, labels: pd.DataFrame, cell: Ints, finely: bool = False
+    ) -> Any:
+        """Something that is called as an `observers.likelihood.Likelihood` is, and has `which`."""
+        raise NotImplementedError
+
+    def predictions(self, fitted: Any, seed: int) -> tuple[dict[str, pd.DataFrame], list[str]]:
+        """Tables of what the model does beside what the subjects did, and warnings of a misfit."""
+        raise NotImplementedError
 
     def _shapes_nothing(self, parameter: Parameter) -> bool:
         """Such as the spread of a lag that is fixed at 0."""
@@ -122,21 +162,9 @@ class Layout:
             )
         )
 
-    def named(self, name: str) -> FreeParameter:
-        """`bound_log10` is the level of a model that has no parameter of that name."""
-        by_name = {each.parameter.name: each for each in self.free}
-        if name == OF_THE_LEVEL and name not in by_name and self.level is not None:
-            return self.level
-        known_keys(f"fitted parameter of {self.name}", [name], by_name)
-        return by_name[name]
-
     @property
     def level(self) -> FreeParameter | None:
         return next((each for each in self.free if each.parameter.role == LEVEL), None)
-
-    def coefficients_of(self, roles: Collection[str]) -> list[int]:
-        places = (each.coefficients for each in self.free if each.parameter.role in roles)
-        return [index for place in places for index in range(place.start, place.stop)]
 
     @cached_property
     def hierarchy(self) -> Hierarchy:
@@ -160,49 +188,82 @@ class Layout:
                 share = 1 if group == 0 else each.effect_sd / np.sqrt(members.sum())
                 typical_sds.append(share * parameter.subject_sd / parameter.prior_sd)
                 spreads.append(parameter.subject_sd_spread)
-        sd_priors = np.log(typical_sds), np.array(spreads)
-        return Hierarchy(design, prior_mean, prior_sd, sd_index, *sd_priors, other_priors)
+        priors = np.append(prior_mean, np.log(typical_sds)), np.append(prior_sd, spreads)
+        return Hierarchy(design, sd_index, *priors, other_priors)
 
-    @property
-    def starts(self) -> list[Start]:
-        """Far apart: a cautious subject whose flaws are small, and a hasty one's that are large.
-
-        Both begin with some noise and lapses, without which a few trials would be all that counts.
-        """
-        offsets = np.zeros((2, len(self.hierarchy.prior_mean)))
+    @cached_property
+    def meanings_of_numbers(self) -> list[str]:
+        means, sds = [], {}
         for each in self.free:
-            parameter = each.parameter
-            if parameter.role == LEVEL:
-                offsets[:, each.coefficients.start] = 0.25, -0.25
-            elif parameter.flaw in ("noise", "lapses"):
-                offsets[:, each.coefficients.start] = 0.3, 1
-            elif isinstance(parameter.transform, Logarithmic) and parameter.role != DETAIL:
-                offsets[:, each.coefficients.start] = -1, 1
-            else:
-                offsets[:, each.coefficients.start] = -0.2, 0.2
-        cautious, hasty = self.hierarchy.prior_mean + offsets * self.hierarchy.prior_sd
-        # A varying bound trades against noise and softness along a ridge, on which chains only
-        # creep. Set free at once, both would land at one place on it, and agree for no reason.
-        held = [e.coefficients.start for e in self.free if e.parameter.flaw == "varying bound"]
-        return [
-            Start(each, held if self.prepared.subject_count > 1 else ())
-            for each in (cautious, hasty)
-        ]
+            meaning, (_, _, count) = each.parameter.meaning, each.design.between.shape
+            means += [meaning] + [f"an effect on {meaning}"] * (count - 1)
+            sds |= dict.fromkeys(
+                self.hierarchy.sd_index[each.dimensions], f"how subjects differ in {meaning}"
+            )
+        return means + [sds[index] for index in sorted(sds) if index != SHARED]
 
-    def scaled(self, points: Floats, rows: Ints) -> dict[str, Floats]:
-        """In these rows of the data set, from a point for each."""
-        return {
-            each.parameter.name: (each.design.own[rows] * points[:, each.dimensions]).sum(axis=1)
-            for each in self.free
-        }
+    @cached_property
+    def own(self) -> Floats:
+        """(trials, dimensions): what each dimension of a point is multiplied by in each trial."""
+        return np.hstack([each.design.own for each in self.free])
 
-    def values(self, points: Floats, rows: Ints) -> dict[str, Floats]:
-        """Of every parameter, in these rows of the data set, from a point for each."""
-        scaled = self.scaled(points, rows)
-        constants = {name: np.full(len(rows), value) for name, value in self.constants.items()}
-        return constants | {
-            each.parameter.name: each.value(scaled[each.parameter.name]) for each in self.free
+    def values(self, points: Floats, own: Floats) -> dict[str, Floats]:
+        """(cells, draws) of every parameter, from (cells, dimensions, draws) and rows of `own`."""
+        shape, own = (len(points), points.shape[2]), own.astype(points.dtype)
+        found = {
+            name: np.full(shape, value, points.dtype) for name, value in self.constants.items()
         }
+        for each in self.free:
+            first, *slopes = range(each.dimensions.start, each.dimensions.stop)
+            scaled = sum((own[:, k, None] * points[:, k] for k in slopes), points[:, first])
+            found[each.parameter.name] = each.value(scaled)
+        if self._parts:
+            ratios = [1.0, *(np.exp(found.pop(f"{p.name} ratio")) for p, _ in self._parts[1:])]
+            unit = found.pop(_RANDOMNESS) / np.sqrt(sum(each * each for each in ratios))
+            for (parameter, weight), ratio in zip(self._parts, ratios, strict=True):
+                found[parameter.name] = parameter.low + unit * ratio / weight
+        return found
+
+    def unbounded(self, name: str, points: Floats) -> Floats:
+        """Each subject's own mean, on a scale where subjects differ by about a Gaussian."""
+        parameter, free = self.fitted[name]
+        if parameter is free.parameter:
+            return points[:, free.dimensions.start]
+        means = np.zeros(points.shape[:2])
+        return np.log(self.values(points, means)[name] - parameter.low)
+
+
+def _randomness(parts: list[tuple[Parameter, float]]) -> list[Parameter]:
+    if not parts:
+        return []
+    usual = float(np.linalg.norm([each.start * weight for each, weight in parts]))
+    total = Parameter(
+        _RANDOMNESS,
+        start=usual,
+        low=usual / 1e3,
+        high=50 * usual,
+        logarithmic=True,
+        subject_sd=0.3,
+        meaning="the amount of randomness",
+        role=CONFOUND,
+        prior_sd=1,
+    )
+    return [total] + [
+        Parameter(
+            f"{each.name} ratio",
+            start=-0.5 if each.flaw == "varying bound" else 0,
+            low=-8,
+            high=8,
+            # The data can hardly tell them apart, so how much subjects differ in them is assumed.
+            subject_sd=0.3,
+            subject_sd_spread=0.1,
+            meaning=f"the share of the randomness that is {each.meaning}",
+            role=DETAIL,
+            prior_sd=1,
+            transform=Linear(-8, 8, 0.5),
+        )
+        for each, _ in parts[1:]
+    ]
 
 
 def confound_terms(prepared: PreparedData) -> Terms | None:

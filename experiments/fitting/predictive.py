@@ -18,7 +18,7 @@ from hetevidence_gym.experiments.trials.intervals import wilson
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
 
-BOUND = "bound"
+BOUND, OBSERVED = "bound", "observed"
 _SIMULATED_SAMPLES = 200_000
 _NOTABLE_DISTANCE = 0.06  # the share of trials that would have to move, beyond chance
 _BINS, _TIME_BINS = 8, 24
@@ -71,14 +71,13 @@ def _cut_off_like(real: Trials, played: pd.DataFrame, repeats: int) -> pd.DataFr
     return played.mask(is_cut, axis=0).assign(samples=samples)
 
 
-def curves(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """By samples taken: the share of trials, and the mean evidence for the choice."""
-    found = table.groupby([*keys, "samples"]).agg(
-        share=("samples", "size"), evidence_log10=("evidence_log10", "mean")
-    )
-    return found.assign(
-        share=found["share"] / found.groupby(keys)["share"].transform("sum")
-    ).reset_index()
+def curves(seen: pd.DataFrame, expected: pd.DataFrame, model: str) -> pd.DataFrame:
+    """By condition and samples taken: the share of trials, and the mean evidence for the choice."""
+    both = pd.concat({OBSERVED: seen, model: expected}, names=["model", None])
+    groups = both.groupby(["model", "condition", "samples"], sort=False)["evidence_log10"]
+    found = groups.agg(count="size", evidence_log10="mean", evidence_se="sem")
+    share = found["count"] / found.groupby(["model", "condition"])["count"].transform("sum")
+    return found.assign(share=share).reset_index().sort_values("samples", kind="stable")
 
 
 def response_shares(seen: pd.DataFrame, expected: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -152,7 +151,7 @@ def misfit(seen: pd.DataFrame, expected: pd.DataFrame, name: str) -> list[str]:
             problems.append(f"{aspect}{where} ({distance:.0%} of trials would have to move)")
     if problems:
         notes.append(
-            f"even the best model, {name}, fails to reproduce {'; '.join(problems[:6])}. Its "
+            f"the {name} model fails to reproduce {'; '.join(problems[:6])}. Its "
             "estimates, and any verdict, may be describing something that it lacks"
         )
     fewest = int(seen["samples"].min())

@@ -45,6 +45,8 @@ class PreparedData:
     fixed: The values of parameters that are not fitted.
     priors: Frozen SciPy distributions that replace the declared priors, by parameter.
     responses: The stages whose columns are fitted too.
+    may_be_careless: Whether any subject of a population may be answering at random.
+    shares_randomness: Whether noise, softness and a varying bound are fitted as shares of one size.
     """
 
     data: Dataset
@@ -55,6 +57,8 @@ class PreparedData:
     fixed: Mapping[str, float] = field(default_factory=dict)
     priors: Mapping[str, Any] = field(default_factory=dict)
     responses: Sequence[Response] = ()
+    may_be_careless: bool = True
+    shares_randomness: bool = True
 
     @cached_property
     def subject(self) -> Ints:
@@ -64,10 +68,6 @@ class PreparedData:
     @cached_property
     def subject_count(self) -> int:
         return int(self.subject.max()) + 1
-
-    @property
-    def sample_count(self) -> int:
-        return sum(int(part.seen.length.sum()) for part in self.parts)
 
     @cached_property
     def terms(self) -> dict[str, Terms]:
@@ -87,7 +87,7 @@ class PreparedData:
                 columns[rows], axis=0, return_index=True, return_inverse=True
             )
             late, longest = self._late_step(trials), int(trials.samples.max())
-            context = Context(trials.task, late, longest, typical, self._long_trial)
+            context = Context(trials.task, late, longest, typical, self._long_trial, self._stops)
             seen = self.sequences(trials, self.data.labels.iloc[rows])
             parts.append(ConditionTrials(rows, trials, seen, context, cell.ravel(), rows[first]))
         return parts
@@ -102,6 +102,21 @@ class PreparedData:
     @cached_property
     def _long_trial(self) -> int:
         return max(int(np.quantile(self.data.gathered(lambda each: each.samples), _LATE_SHARE)), 2)
+
+    @cached_property
+    def _stops(self) -> tuple[int, int, int]:
+        """The steps of about the first, the median and the last stops that were freely made."""
+        samples = self.data.gathered(lambda t: t.samples)
+        is_free = self.data.gathered(
+            lambda t: t.task.is_free_at(t.samples) & ~t.imposed & ~t.unfinished
+        )
+        if not (is_free := is_free & (samples > 0)).any():
+            return 1, 1, 1
+        first, middle, last = np.quantile(
+            samples[is_free], [0.02, 0.5, _LATE_SHARE], method="lower"
+        )
+        middle = np.clip(middle, first + 1, last - 1) if last - first > 1 else first
+        return int(first), int(middle), int(last)
 
     def _late_step(self, trials: Trials) -> int:
         late = usual_late_step(trials.task)

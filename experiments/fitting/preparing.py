@@ -1,16 +1,16 @@
 """From a data set and the user's choices to what is fitted, with a note on whatever was assumed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError, is_list, known_keys
+from hetevidence_gym.describing import in_words
 from hetevidence_gym.experiments.fitting import arguments
-from hetevidence_gym.experiments.fitting.cautions import in_words
 from hetevidence_gym.experiments.fitting.formulas import without_subject_terms
+from hetevidence_gym.experiments.fitting.layout import Layout
 from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData
 from hetevidence_gym.experiments.fitting.problem import Problem
 from hetevidence_gym.experiments.fitting.replayed_network import network_for
@@ -18,7 +18,6 @@ from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithO
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.reading.participants import some_of
 from hetevidence_gym.experiments.trials.dataset import Dataset
-from hetevidence_gym.task import Task
 
 TAKEN_AS_IMPOSED = (
     "when trials end does not depend on the evidence, so every stop is taken as imposed, and "
@@ -54,37 +53,6 @@ def plain_formulas(
     return formulas, notes
 
 
-def without_the_careless(
-    prepared: PreparedData, flagged: list[str], keep: bool
-) -> tuple[PreparedData, list[str]]:
-    """The data that the population is fitted to, and a doubt that says what was done."""
-    names = prepared.data.subjects[1]
-    if not flagged or len(names) == 1:
-        return prepared, []
-    found = f"{len(flagged)} of the {len(names):,} subjects look careless: {some_of(flagged)}"
-    rows = np.flatnonzero(~prepared.data.labels["subject"].isin(flagged))
-    why = "as asked" if keep else ""
-    if not why and (2 * len(flagged) >= len(names) or len(names) - len(flagged) < 2):
-        why = "since too few others are left"
-    if not why:
-        rest = replace(prepared, data=prepared.data.select(rows))
-        try:
-            _ = rest.terms
-        except InputError:
-            why = "since the effects cannot be fitted without them"
-    if why:
-        return (
-            prepared,
-            [f"{found}. They stay in the fit {why}, and may be dragging its estimates"],
-        )
-    note = (
-        f"{found}. Their choices do not follow the evidence, so the models are fitted to the "
-        "others. They are not excluded: they count in the scores, and the main effects are also "
-        "given with them"
-    )
-    return rest, [note]
-
-
 def models_for(
     prepared: PreparedData,
     models: list[Model],
@@ -107,19 +75,19 @@ def models_for(
             for m in models
         ]
     declared = [p for each in models for p in Problem(prepared, each).declared]
-    known_keys("parameter in fixed", prepared.fixed, list(dict.fromkeys(p.name for p in declared)))
     return arguments.with_only(flaws, models, [each.flaw for each in declared if each.flaw]), notes
 
 
 def require_known_parameters(
-    prepared: PreparedData, models: list[Model], effects: Mapping[str, str]
+    prepared: PreparedData, problems: Sequence[Layout], effects: Mapping[str, str]
 ) -> None:
     """Whatever has a prior, or one of the user's `effects`, must be fitted in some model."""
     for name, others in (("effects", effects), ("priors", prepared.priors)):
         if both := prepared.fixed.keys() & others.keys():
             raise InputError(f"{min(both)} is fixed, so it cannot be in {name} too")
-    problems = [Problem(prepared, each) for each in models]
-    free = list(dict.fromkeys(p.parameter.name for each in problems for p in each.free))
+    declared = list(dict.fromkeys(p.name for each in problems for p in each.declared))
+    known_keys("parameter in fixed", prepared.fixed, declared)
+    free = list(dict.fromkeys(name for each in problems for name in each.fitted))
     known_keys("parameter in priors", prepared.priors, free)
     if any(each.level for each in problems) and OF_THE_LEVEL not in free:
         free.append(OF_THE_LEVEL)
@@ -128,7 +96,7 @@ def require_known_parameters(
 
 def about_the_tasks(data: Dataset, task: Any, agent: Any) -> list[str]:
     notes = []
-    if not isinstance(task, Task) and (unused := [name for name in task if name not in data.parts]):
+    if isinstance(task, Mapping) and (unused := [name for name in task if name not in data.parts]):
         notes.append(f"no trial is in the design's condition {in_words(unused)}")
     if agent is not None and any(
         network_for(agent, name).task != each for name, each in data.tasks.items()

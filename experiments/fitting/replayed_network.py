@@ -1,5 +1,6 @@
 """A trained network, scored on a lab's trials with a fitted lapse, and fitted as a subject."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,9 @@ from hetevidence_gym.actions import SAMPLE
 from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.replay import replay
-from hetevidence_gym.experiments.fitting import estimates
-from hetevidence_gym.experiments.fitting.draws import draws_by_parameter
-from hetevidence_gym.experiments.fitting.model_fit import fit_model
-from hetevidence_gym.experiments.fitting.prepared import PreparedData, usual_formulas
-from hetevidence_gym.experiments.observers.model import Model
+from hetevidence_gym.experiments.fitting.fitted import Fitted
+from hetevidence_gym.experiments.fitting.layout import Layout
+from hetevidence_gym.experiments.fitting.prepared import usual_formulas
 from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.intervals import Z95
 
@@ -26,9 +25,9 @@ def network_for(agent: Any, condition: str) -> Any:
     return agent if agent.cues is None else agent.for_condition(condition)
 
 
-def as_subject(agent: Any, prepared: PreparedData, model: Model, seed: int) -> dict[str, Any]:
-    """The estimates of `model` on the network's own trials of the same conditions."""
-    tasks = prepared.data.tasks
+def as_subject(agent: Any, problem: Layout, seed: int) -> Fitted:
+    """The same model and options, on the network's own trials of the same conditions."""
+    tasks = problem.prepared.data.tasks
     tables = [
         evaluate(
             network_for(agent, name), task, max(_OWN_TRIALS // len(tasks), 200), seed
@@ -36,15 +35,15 @@ def as_subject(agent: Any, prepared: PreparedData, model: Model, seed: int) -> d
         for name, task in tasks.items()
     ]
     data = as_dataset(pd.concat(tables), tasks)
-    own = PreparedData(data, usual_formulas(data), workers=prepared.workers)
-    fit = fit_model(own, model, seed)
-    return estimates.means(fit, draws_by_parameter(fit))
+    own = replace(problem.prepared, data=data, formulas=usual_formulas(data), population=False)
+    return Fitted.of(problem.on(own), seed)
 
 
 class ReplayedNetwork:
     """An action's chance is linear in the lapse: `own` at 0, and `lapsed` at 1."""
 
-    def __init__(self, agent: Any, data: Dataset) -> None:
+    def __init__(self, agent: Any, data: Dataset, fixed_lapse: float | None = None) -> None:
+        self._fixed = fixed_lapse
         trial, own, lapsed = [], [], []
         for name, (rows, trials) in data.parts.items():
             network = network_for(agent, name)
@@ -69,19 +68,24 @@ class ReplayedNetwork:
         return np.bincount(self._trial, np.log(chances), self._count).astype(float)
 
     def best_lapse(self, used: Bools | slice = slice(None)) -> float:
+        if self._fixed is not None:
+            return self._fixed
+
         def loss(lapse: float) -> float:
             return -float(self.by_trial(lapse)[used].sum())
 
         return float(minimize_scalar(loss, bounds=(0, _HIGHEST_LAPSE), options={"xatol": 1e-6}).x)
 
-    def held_out(self, fold: Ints) -> float:
-        return sum(
-            float(self.by_trial(self.best_lapse(fold != k))[fold == k].sum())
-            for k in np.unique(fold)
+    def held_out(self, fold: Ints) -> Floats:
+        return np.sum(
+            [self.by_trial(self.best_lapse(fold != k)) * (fold == k) for k in np.unique(fold)],
+            axis=0,
         )
 
     def estimate(self, lapse: float) -> dict[str, Any]:
         """With its profile-likelihood interval."""
+        if self._fixed is not None:
+            return dict.fromkeys(("estimate", "low", "high"), lapse)
         floor = self.by_trial(lapse).sum() - Z95**2 / 2
 
         def margin(each: float) -> float:
@@ -90,10 +94,4 @@ class ReplayedNetwork:
         low, high = (
             end if margin(end) > 0 else brentq(margin, lapse, end) for end in (0, _HIGHEST_LAPSE)
         )
-        inside = 1e-5 < lapse < _HIGHEST_LAPSE - 1e-5
-        return {
-            "estimate": lapse,
-            "low": float(low),
-            "high": float(high),
-            "identified": inside and high - low < 0.2,
-        }
+        return {"estimate": lapse, "low": float(low), "high": float(high)}

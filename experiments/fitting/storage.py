@@ -13,22 +13,26 @@ from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.fitting import arguments, responses
+from hetevidence_gym.experiments.fitting.active.model import ActiveProblem
 from hetevidence_gym.experiments.fitting.fitted import Fitted
 from hetevidence_gym.experiments.fitting.formulas import is_plain
-from hetevidence_gym.experiments.fitting.model_fit import ModelFit
+from hetevidence_gym.experiments.fitting.layout import Layout
 from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.fitting.problem import Problem
-from hetevidence_gym.experiments.inference.posterior import Check, Points, Posterior
-from hetevidence_gym.experiments.inference.sites import Gaussian, Sites
+from hetevidence_gym.experiments.inference.hierarchy import Check, Posterior
 from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithOwnWeights
 from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, MODELS
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.trials.dataset import as_dataset
+from hetevidence_gym.experiments.observers.rows import LANES
+from hetevidence_gym.experiments.trials.dataset import as_any_dataset
 from hetevidence_gym.files import Files
+from hetevidence_gym.formats import Record
 
 ARRAYS, RECIPE, TRIALS = "posterior.safetensors", "posterior.json", "trials.parquet"
 _BUILT_IN = MODELS | {ACCUMULATOR_ONLY.name: ACCUMULATOR_ONLY}
-_SCALARS = ("log_evidence", "log_evidence_se", "log_likelihood", "chains")
+_ARRAYS = "numbers", "points", "numbers_of_points"
+_SWITCHES = "population", "time_from_data", "may_be_careless", "shares_randomness"
+_MOST_POINTS = 512
 
 
 def _is_built_in(model: Model) -> bool:
@@ -39,87 +43,95 @@ def _is_built_in(model: Model) -> bool:
     return same_sum and vars(model.stopping) == vars(usual.stopping)
 
 
-def _check_sum(fit: ModelFit) -> float:
-    """It changes if the model, or what a point means, does."""
-    return float(fit.likelihood.values(fit.posterior.points.means[None]).sum())
-
-
-def _arrays(posterior: Posterior) -> dict[str, Floats]:
-    peak = posterior.gaussian
-    return {
-        "coefficients": posterior.coefficients,
-        "log_sds": posterior.log_sds,
-        "point_means": posterior.points.means,
-        "point_covariances": posterior.points.covariances,
-        "subject_evidence": posterior.subject_evidence,
-        "site_centres": peak.given_sites.centre,
-        "site_gradients": peak.given_sites.gradient,
-        "site_curvatures": peak.given_sites.curvature,
-        "peak_log_sds": peak.log_sds,
-        "prior_mean": peak.hierarchy.prior_mean,
-        "prior_sd": peak.hierarchy.prior_sd,
-    }
-
-
-def _posterior(problem: Problem, own: Mapping[str, Floats], facts: Mapping[str, Any]) -> Posterior:
-    hierarchy = replace(problem.hierarchy, prior_mean=own["prior_mean"], prior_sd=own["prior_sd"])
-    sites = Sites(own["site_centres"], own["site_gradients"], own["site_curvatures"])
-    return Posterior(
-        own["coefficients"],
-        own["log_sds"],
-        Points(own["point_means"], own["point_covariances"]),
-        Gaussian(hierarchy, sites, own["peak_log_sds"]),
-        subject_evidence=own["subject_evidence"],
-        checks=tuple(Check(*each) for each in facts["checks"]),
-        **{name: facts[name] for name in _SCALARS},
-    )
-
-
 def _described_prior(prior: Any) -> dict[str, Any]:
     names = [*(prior.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
     given = dict(zip(names, prior.args, strict=False)) | prior.kwds
     return {"distribution": prior.dist.name} | {name: float(each) for name, each in given.items()}
 
 
-def posterior_files(groups: Sequence[Fitted], trials: pd.DataFrame) -> Files:
-    """`groups` are the fits to the usual subjects and, if some were set aside, to all."""
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return list(json.loads(table.to_json(orient="records", double_precision=15)))
+
+
+def _check_sum(fitted: Fitted) -> float:
+    """It changes if the model, or what a point means, does."""
+    return float(fitted.log_likelihood(fitted.problem.prepared.data).sum())
+
+
+def posterior_files(fits: Sequence[Fitted], trials: pd.DataFrame) -> Files:
     arrays, recipes = {}, []
-    for group, fitted in enumerate(groups):
-        prepared, models = fitted.prepared, {}
-        for index, (name, fit) in enumerate(fitted.fits.items()):
-            model, posterior = fit.problem.model, fit.posterior
-            for key, array in _arrays(posterior).items():
-                arrays[f"{group}/{index}/{key}"] = np.ascontiguousarray(array)
-            models[name] = {key: getattr(posterior, key) for key in _SCALARS} | {
-                "built_in": _is_built_in(model),
-                "stimulus_weights": isinstance(model.accumulator, LeakyWithOwnWeights),
-                "without": list(model.without),
-                "checks": posterior.checks,
-                "check_sum": _check_sum(fit),
-            }
-        recipes.append(
-            {
-                "subjects": prepared.data.subjects[1],
-                "formulas": dict(prepared.formulas),
-                "population": prepared.population,
-                "time_from_data": prepared.time_from_data,
-                "fixed": {name: float(value) for name, value in prepared.fixed.items()},
-                "priors": {name: _described_prior(each) for name, each in prepared.priors.items()},
-                "responses": [responses.described(each) for each in prepared.responses],
-                "seed": fitted.seed,
-                "models": models,
-            }
-        )
+    for index, fitted in enumerate(fits):
+        problem, prepared, posterior = fitted.problem, fitted.problem.prepared, fitted.posterior
+        some = np.arange(posterior.points.shape[-1]).reshape(-1, LANES)
+        some = some[:: -(-some.size // _MOST_POINTS)].ravel()
+        # Fewer draws, moved so that each subject's centre is as it was.
+        points = posterior.points[..., some]
+        points += fitted.centres - points.mean(axis=-1, keepdims=True)
+        own = posterior.numbers, points, posterior.numbers_of_points[:, some]
+        arrays |= {
+            f"{index}/{k}": np.ascontiguousarray(x) for k, x in zip(_ARRAYS, own, strict=True)
+        }
+        recipe = {
+            "name": problem.name,
+            "subjects": prepared.data.subjects[1],
+            "formulas": dict(prepared.formulas),
+            **{name: getattr(prepared, name) for name in _SWITCHES},
+            "fixed": {name: float(value) for name, value in prepared.fixed.items()},
+            "priors": {name: _described_prior(each) for name, each in prepared.priors.items()},
+            "responses": [responses.described(each) for each in prepared.responses],
+            "checks": posterior.checks,
+            "check_sum": _check_sum(fitted),
+        }
+        if isinstance(problem, Problem):
+            recipe["built_in"], recipe["without"] = (
+                _is_built_in(problem.model),
+                list(problem.model.without),
+            )
+            recipe["stimulus_weights"] = isinstance(problem.model.accumulator, LeakyWithOwnWeights)
+        recipes.append(recipe)
+    recipe_file = json.dumps({"fits": recipes}, indent=2).encode()
     return {
         ARRAYS: safetensors.numpy.save(arrays),
-        RECIPE: json.dumps(recipes, indent=2).encode(),
+        RECIPE: recipe_file,
         TRIALS: trials.to_parquet(),
     }
 
 
-def _prepared(
-    recipe: Mapping[str, Any], trials: pd.DataFrame, tasks: Any, trusted: bool
-) -> PreparedData:
+def _from_version_3(
+    groups: list[Record], old: Mapping[str, Floats]
+) -> tuple[list[Record], dict[str, Floats]]:
+    """It had a Gaussian for each subject, and a second group of fits if any were set aside."""
+    recipes, arrays, rng = [], {}, np.random.default_rng(0)
+    for group, recipe in enumerate(groups):
+        for index, (name, facts) in enumerate(recipe["models"].items()):
+            own = {
+                key.rpartition("/")[2]: x
+                for key, x in old.items()
+                if key.startswith(f"{group}/{index}/")
+            }
+            numbers = np.hstack([own["coefficients"], own["log_sds"]]).T
+            variances, axes = np.linalg.eigh(own["point_covariances"])
+            scores = rng.standard_normal((*variances.shape, _MOST_POINTS // 2))
+            moves = axes @ (np.sqrt(variances.clip(0))[..., None] * scores)
+            points = own["point_means"][..., None] + np.concatenate([moves, -moves], axis=-1)
+            usual = np.tile(numbers.mean(axis=1, keepdims=True), _MOST_POINTS)
+            arrays |= {
+                f"{len(recipes)}/{k}": x
+                for k, x in zip(_ARRAYS, (numbers, points, usual), strict=True)
+            }
+            switches = {"shares_randomness": False, "may_be_careless": False}
+            recipes.append(recipe | facts | switches | {"name": name, "checks": []})
+    return recipes, arrays
+
+
+def trials_of(result: Result) -> pd.DataFrame:
+    """With their types, if those were kept."""
+    if TRIALS in result.record["sha256"]:
+        return pd.read_parquet(result.folder / TRIALS)
+    return result.trial_table()
+
+
+def _prepared(recipe: Record, trials: pd.DataFrame, tasks: Any, trusted: bool) -> PreparedData:
     for formula in recipe["formulas"].values():
         if not (trusted or is_plain(formula)):
             raise InputError(
@@ -127,47 +139,51 @@ def _prepared(
                 "trusted=True"
             )
     return PreparedData(
-        as_dataset(trials[trials["subject"].isin(recipe["subjects"])], tasks),
+        as_any_dataset(trials[trials["subject"].isin(recipe["subjects"])], tasks),
         recipe["formulas"],
-        recipe["population"],
-        time_from_data=recipe["time_from_data"],
+        **{name: recipe[name] for name in _SWITCHES},
         fixed=recipe["fixed"],
         priors=arguments.checked_priors(recipe["priors"]),
         responses=[responses.from_description(each) for each in recipe["responses"]],
     )
 
 
-def _model(
-    name: str, facts: Mapping[str, Any], own: Mapping[str, Model], prepared: PreparedData
-) -> Model:
-    model = _BUILT_IN[name] if facts["built_in"] else own[name]
+def _problem(recipe: Record, own: Mapping[str, Model], prepared: PreparedData) -> Layout | None:
+    if "built_in" not in recipe:
+        return ActiveProblem(prepared)
+    if (model := (_BUILT_IN if recipe["built_in"] else own).get(recipe["name"])) is None:
+        return None
     if prepared.data.gathered(lambda trials: trials.imposed).all():
         model = arguments.accumulators_of([model])[-1]
-    if facts["stimulus_weights"] and type(model.accumulator) is Leaky:
+    if recipe["stimulus_weights"] and type(model.accumulator) is Leaky:
         model = replace(model, accumulator=LeakyWithOwnWeights())
-    return replace(model, without=tuple(facts["without"]))
+    return Problem(prepared, replace(model, without=tuple(recipe["without"])))
 
 
-def restored(
-    result: Result, trials: pd.DataFrame, own_models: Sequence[Model], trusted: bool
-) -> list[Fitted]:
+def restored(result: Result, own_models: Sequence[Model], trusted: bool) -> list[Fitted]:
     """A model that was the user's own code is left out, unless it is among `own_models`."""
+    if ARRAYS not in result.record["sha256"]:
+        return []
     arrays = safetensors.numpy.load((result.folder / ARRAYS).read_bytes())
-    own, groups = {each.name: each for each in own_models}, []
-    for group, recipe in enumerate(json.loads((result.folder / RECIPE).read_bytes())):
-        prepared, fits = _prepared(recipe, trials, result.tasks, trusted), {}
-        for index, (name, facts) in enumerate(recipe["models"].items()):
-            if not facts["built_in"] and name not in own:
-                continue
-            problem, prefix = (
-                Problem(prepared, _model(name, facts, own, prepared)),
-                f"{group}/{index}/",
+    described = json.loads((result.folder / RECIPE).read_bytes())
+    recipes, arrays = (
+        _from_version_3(described, arrays)
+        if isinstance(described, list)
+        else (described["fits"], arrays)
+    )
+    own, trials, fits = {each.name: each for each in own_models}, trials_of(result), []
+    for index, recipe in enumerate(recipes):
+        problem = _problem(recipe, own, _prepared(recipe, trials, result.tasks, trusted))
+        if problem is None:
+            continue
+        numbers, points, of_points = (arrays[f"{index}/{key}"] for key in _ARRAYS)
+        checks = tuple(Check(*each) for each in recipe["checks"])
+        fits.append(Fitted(problem, Posterior(numbers, points, of_points, checks)))
+        shape = problem.hierarchy.design.shape[1], len(problem.hierarchy.prior_mean)
+        if shape != (points.shape[1], len(numbers)) or not np.isclose(
+            _check_sum(fits[-1]), recipe["check_sum"], 5e-3
+        ):
+            raise InputError(
+                f"the model {recipe['name']} is not the one that was fitted under that name"
             )
-            mine = {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-            shape = (*mine["point_means"].shape, len(mine["prior_mean"]))
-            if problem.hierarchy.design.shape == shape:
-                fits[name] = ModelFit(problem, _posterior(problem, mine, facts))
-            if name not in fits or not np.isclose(_check_sum(fits[name]), facts["check_sum"], 1e-4):
-                raise InputError(f"the model {name} is not the one that was fitted under that name")
-        groups.append(Fitted(prepared, fits, recipe["seed"]))
-    return groups
+    return fits

@@ -1,109 +1,81 @@
-"""The log density of a hierarchical model, with its gradient.
+"""A population of subjects, each of whom is a *point* with some dimensions:
 
-Each subject has a *point*: a vector that its likelihood takes. With z standard normal,
+    point[subject] ~ Normal(design[subject] @ coefficients, exp(log_sds)[sd_index])
 
-    point[s] = design[s] @ coefficients + sds * z[s]
-
-The coefficients and the logarithms of the SDs have proper priors. One subject alone is the case
-with no SDs. The caller scales everything so that a coefficient's prior SD is about 1.
+The population's *numbers* are the coefficients and then the log SDs. Their priors are Gaussian.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from hetevidence_gym.evidence import Floats, Ints
 
-SHARED = -1  # in `sd_index`: all subjects have the same value
-_NUDGE = 1e-6
-
-
-class Evaluated(NamedTuple):
-    values: Floats  # (draws, subjects)
-    gradients: Floats  # (draws, subjects, dimensions)
-    information: Floats  # the same by dimensions again, or empty: a rough, positive curvature
-
-
-class LogLikelihood(Protocol):
-    @property
-    def cost(self) -> int:
-        """Of one draw, as about the number of decisions in the data."""
-
-    def values(self, points: Floats) -> Floats:
-        """(draws, subjects), without the cost of a gradient."""
-
-    def __call__(self, points: Floats, with_information: bool = False) -> Evaluated:
-        """`points` is (draws, subjects, dimensions)."""
-
-
-def log_gaussian(value: Floats, mean: Floats | float, sd: Floats | float) -> Floats:
-    return np.asarray(-(((value - mean) / sd) ** 2) / 2 - np.log(sd) - np.log(2 * np.pi) / 2)
+SHARED = -1  # the `sd_index` of a dimension in which subjects do not differ
 
 
 @dataclass(frozen=True)
 class Hierarchy:
-    """Args:
-    design: (subjects, dimensions, coefficients).
-    sd_index: For each dimension, which SD it has across subjects, or `SHARED`.
-    log_sd_mean: With `log_sd_spread`, the Gaussian prior on the logarithm of each SD.
-    other_priors: Log densities that replace some coefficients' Gaussian priors. `prior_mean` and
-        `prior_sd` must still say roughly where these lie.
-    """
+    """`other_priors` are log densities that replace the Gaussians of some coefficients."""
 
-    design: Floats
-    prior_mean: Floats
-    prior_sd: Floats
+    design: Floats  # (subjects, dimensions, coefficients)
     sd_index: Ints
-    log_sd_mean: Floats
-    log_sd_spread: Floats
+    prior_mean: Floats  # of each number
+    prior_sd: Floats
     other_priors: Mapping[int, Callable[[Floats], Floats]] = field(default_factory=dict)
 
     @property
-    def shape(self) -> tuple[int, int]:
-        """Subjects and dimensions."""
-        return self.design.shape[0], self.design.shape[1]
+    def coefficient_count(self) -> int:
+        return int(self.design.shape[2])
+
+    @cached_property
+    def varying(self) -> Ints:
+        return np.flatnonzero(self.sd_index != SHARED)
+
+    def means(self, numbers: Floats) -> Floats:
+        """(subjects, dimensions, draws), from (numbers, draws)."""
+        flat = self.design.reshape(-1, self.coefficient_count) @ numbers[: self.coefficient_count]
+        return flat.reshape(*self.design.shape[:2], -1)
+
+    def sds(self, numbers: Floats) -> Floats:
+        """(dimensions, draws)."""
+        sds = np.exp(numbers[self.coefficient_count :])
+        return np.vstack([sds, np.zeros(numbers.shape[1])])[self.sd_index]
+
+    def gaussian_log_prior(self, numbers: Floats) -> Floats:
+        """Of each number, up to a constant."""
+        return -np.square((numbers - self.prior_mean[:, None]) / self.prior_sd[:, None]) / 2
+
+    def other_log_prior(self, numbers: Floats) -> Floats | float:
+        """What `other_priors` add to the sum of `gaussian_log_prior`."""
+        if not self.other_priors:
+            return 0.0
+        replaced = self.gaussian_log_prior(numbers)
+        return sum(own(numbers[k]) - replaced[k] for k, own in self.other_priors.items())
+
+
+class Check(NamedTuple):
+    """R-hat passes up to its limit, and the effective number of draws from its limit on."""
+
+    check: str
+    of: int  # which number, or subject, did worst
+    value: float
+    limit: float
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Posterior:
+    numbers: Floats  # (numbers, draws), chain after chain
+    points: Floats  # (subjects, dimensions, fewer draws)
+    numbers_of_points: Floats  # the population at each of those
+    checks: tuple[Check, ...] = ()
+    unsettled_subjects: tuple[int, ...] = ()
+    rounds: int = 0
 
     @property
-    def has_sd(self) -> Floats:
-        """(dimensions, SDs): 1 where that dimension has that SD."""
-        return (self.sd_index[:, None] == np.arange(len(self.log_sd_mean))).astype(float)
-
-    def sds(self, log_sds: Floats) -> Floats:
-        """By dimension, along the last axis."""
-        return np.asarray(np.exp(log_sds) @ self.has_sd.T)
-
-    def log_prior_of_sds(self, log_sds: Floats) -> Floats:
-        return log_gaussian(log_sds, self.log_sd_mean, self.log_sd_spread).sum(axis=-1)
-
-    def log_priors(self, coefficients: Floats) -> Floats:
-        """Of each coefficient, along the last axis."""
-        found = log_gaussian(coefficients, self.prior_mean, self.prior_sd)
-        for index, log_prior in self.other_priors.items():
-            found[..., index] = log_prior(coefficients[..., index])
-        return found
-
-    def log_density(
-        self, log_likelihood: LogLikelihood, coefficients: Floats, log_sds: Floats, z: Floats
-    ) -> tuple[float, tuple[Floats, Floats, Floats]]:
-        """The joint log density, and its gradient by each of the last three arguments."""
-        departures = self.sds(log_sds) * z
-        values, (by_point,), _ = log_likelihood((self.design @ coefficients + departures)[None])
-        log_priors = self.log_priors(coefficients)
-        total = values.sum() + log_priors.sum() + self.log_prior_of_sds(log_sds)
-        total += log_gaussian(z, 0, 1).sum()
-
-        by_coefficients = np.einsum("sd,sdb->b", by_point, self.design)
-        of_priors = (self.prior_mean - coefficients) / self.prior_sd**2
-        for index, log_prior in self.other_priors.items():
-            of_priors[index] = (
-                log_prior(coefficients[index] + _NUDGE) - log_priors[index]
-            ) / _NUDGE
-        by_log_sds = (by_point * departures).sum(axis=0) @ self.has_sd
-        by_log_sds += (self.log_sd_mean - log_sds) / self.log_sd_spread**2
-        return float(total), (
-            by_coefficients + of_priors,
-            by_log_sds,
-            by_point * self.sds(log_sds) - z,
-        )
+    def passed(self) -> bool:
+        return all(each.passed for each in self.checks)

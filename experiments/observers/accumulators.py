@@ -19,7 +19,6 @@ WEIGHT_POWER = Parameter(
     low=0.0,
     high=3.0,
     absent=1.0,
-    useful_width=1.0,
     subject_sd=0.1,
     meaning="how the weights are bent",
     flaw="weights",
@@ -59,7 +58,6 @@ class Leaky(Accumulator):
             low=lowest,
             high=0.95,
             absent=0,
-            useful_width=0.3,
             subject_sd=usual / 5,
             meaning="the leak",
             role=CONFOUND,
@@ -70,27 +68,33 @@ class Leaky(Accumulator):
         )
 
     def kept(self, values: Values, samples: Samples) -> Floats | float:
-        kept = 1 - values["leak"] + np.zeros(len(samples.step))
+        kept, is_late = 1 - values["leak"], samples.step >= self.context.late_step
+        if not is_late.any():
+            return np.asarray(kept)
         # The least leak allowed takes until the late step to reach the most growth. A rare trial
         # that goes on for far longer stops growing there.
-        late = np.flatnonzero((samples.step >= self.context.late_step) & (kept > 1))
-        growth = np.log(kept[late])
-        kept[late] = np.exp(np.clip(_MOST_GROWTH - samples.step[late] * growth, 0, growth))
-        return kept
+        growth = np.log(kept)
+        allowed = np.maximum(
+            _MOST_GROWTH - (is_late * samples.step).astype(growth.dtype) * growth, 0
+        )
+        return np.asarray(np.minimum(kept, np.exp(np.minimum(allowed, 1))))
+
+    @cached_property
+    def _log_scale(self) -> list[float]:
+        """A polynomial in the power less 1, highest term first, that keeps the mean size true."""
+        (sizes, chances), changes = self._sizes, np.linspace(-1, 2, 30)
+        logs = np.log((chances @ sizes) / (sizes ** (1 + changes[:, None]) @ chances))
+        return [*np.polyfit(changes, logs / changes, 6).tolist(), 0.0]
 
     def weight(self, values: Values, samples: Samples) -> Floats | float:
-        power, (sizes, chances) = values.get("weight_power", 1.0), self._sizes
-        if np.all(power == 1) or not len(sizes):
+        if np.all(values.get("weight_power", 1) == 1) or not len(self._sizes[0]):
             return samples.weight_log10
-        # Samples come in runs that share a power.
-        power = np.atleast_1d(power)
-        starts = np.flatnonzero(np.diff(power, prepend=np.nan))
-        scale = (chances @ sizes) / (sizes ** power[starts, None] @ chances)
-        size = np.abs(samples.weight_log10)
-        bent = np.repeat(scale, np.diff(starts, append=len(power))) * size**power
-        return np.sign(samples.weight_log10.round(12)) * np.where(
-            size < CONCLUSIVE_LOG10, bent, size
-        )
+        change, log_scale = values["weight_power"] - 1, 0.0
+        for term in self._log_scale:
+            log_scale = log_scale * change + term
+        true, size = samples.weight_log10, np.abs(samples.weight_log10)
+        is_bent = (size > 1e-12) & (size < CONCLUSIVE_LOG10)
+        return true * np.exp((log_scale + change * np.log(size + ~is_bent)) * is_bent)
 
 
 class LeakyWithOwnWeights(Leaky):
@@ -116,7 +120,6 @@ class LeakyWithOwnWeights(Leaky):
                 low=-20,
                 high=20,
                 absent=true,
-                useful_width=0.5,
                 subject_sd=0,
                 meaning=f"the weight of stimulus {index}",
                 flaw="weights",

@@ -18,7 +18,7 @@ from hetevidence_gym.experiments.observers.parts import (
     Values,
     softness_parameter,
 )
-from hetevidence_gym.experiments.observers.transforms import Logarithmic
+from hetevidence_gym.experiments.observers.transforms import Linear, Logarithmic
 
 
 def bound_parameter(context: Context) -> Parameter:
@@ -28,7 +28,6 @@ def bound_parameter(context: Context) -> Parameter:
         start=typical,
         low=0,
         high=50,
-        useful_width=1,
         subject_sd=typical / 4,
         meaning="the height of the bound",
         role=LEVEL,
@@ -44,7 +43,6 @@ def _change_parameter(name: str, meaning: str, context: Context) -> Parameter:
         low=0,
         high=50,
         absent=0.0,
-        useful_width=1,
         subject_sd=0.4,
         signed=True,
         meaning=meaning,
@@ -63,7 +61,6 @@ def _timing_parameter(name: str, meaning: str, usual: float, high: float) -> Par
         high=high,
         logarithmic=True,
         absent=usual,
-        useful_width=1.5,
         # It trades against each subject's own size of change. Shared by all, it would seem to be
         # known far more closely than it is.
         subject_sd=0.3,
@@ -78,7 +75,7 @@ class ShapedBound(Bound):
     """Flat, unless it rises early, falls late, or both."""
 
     def __init__(self, rises: bool = False, falls: bool = False) -> None:
-        self._rises, self._falls = rises, falls
+        self._rises, self._falls = self.changes = rises, falls
 
     @property
     def _span(self) -> int:
@@ -110,6 +107,45 @@ class ShapedBound(Bound):
         return height
 
 
+class ChangingBound(Bound):
+    """`bound_log10` at the median stop. It rises to there from the first stops, and then falls.
+
+    Either change may be negative, so the model favours no shape.
+    """
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        size, (first, middle, last) = self.context.typical_bound, self.context.usual_stops
+        changes = {
+            "rise_log10": ("the bound's early rise", first < middle),
+            "fall_log10": ("the bound's late fall", middle < last),
+        }
+        return [bound_parameter(self.context)] + [
+            Parameter(
+                name,
+                start=0,
+                low=-50,
+                high=50,
+                absent=0,
+                subject_sd=size / 8,
+                meaning=meaning,
+                role=CHANGE,
+                prior_sd=size / 3,
+                transform=Linear(-50, 50, 1),
+            )
+            for name, (meaning, has_room) in changes.items()
+            if has_room
+        ]
+
+    def height(self, values: Values, step: Ints) -> Floats | float:
+        (first, middle, last), height = self.context.usual_stops, values["bound_log10"]
+        for name, end, power in (("rise_log10", first, 2), ("fall_log10", last, 1.5)):
+            if end != middle:
+                shape = np.clip((step - middle) / (end - middle), 0, 1) ** power
+                height = height - values[name] * np.float32(shape)
+        return height
+
+
 class Count(Stopping):
     """Its chance of stopping grows with the count alone, and is a half at `samples`."""
 
@@ -124,7 +160,6 @@ class Count(Stopping):
                 start=late / 2,
                 low=0,
                 high=10 * late,
-                useful_width=late / 2,
                 subject_sd=late / 8,
                 meaning="the count at which stopping is as likely as not",
                 prior_sd=late / 2,
@@ -153,10 +188,16 @@ class NoStopping(Stopping):
         return StoppingTable(leads, np.full(2, -50.0), 1e3 * leads, np.zeros(1))
 
 
+DEFAULT_MODEL = "changing"
 _UNTIMED = ("lag", "varying bound")
 MODELS = {
     each.name: each
     for each in (
+        Model(
+            DEFAULT_MODEL,
+            ChangingBound(),
+            description="adds up the samples, and stops at a bound that may move early and late",
+        ),
         Model(
             "constant",
             ShapedBound(),
@@ -196,7 +237,6 @@ MODELS = {
         ),
     )
 }
-DEFAULT_MODELS = ("constant", "rising", "collapsing", "rise-and-fall", "optimal")
 # For data in which the experimenter ended every trial.
 ACCUMULATOR_ONLY = Model(
     "accumulator",

@@ -1,430 +1,379 @@
-"""The chance of each decision in a trial, and the gradient, compiled. docs/models.md derives it.
+"""The chance of each trial's ending, compiled, for 16 sets of values at once.
 
 The noisy sum is a known path plus Gaussian noise. The noise is carried on a grid in units of its
-own SD, so the grid is exact with no noise, and a step costs the same however long the trial.
-A second axis holds the trial's offset of the bound. A forward pass gives the chance of deciding at
-every step, which the response stages' weights turn into a likelihood. A backward pass gives the
-derivatives; `by_x` is always that of the log likelihood by x.
+own SD, so the grid is exact with no noise, and a step costs the same however long the trial. A
+second axis holds the trial's offset of the bound. One pass forward gives the chance of deciding at
+every step, which the response stages' weights turn into a likelihood.
+
+The trials are in order of their samples, so each starts from where it parts from the one before.
 """
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
-from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.observers import after_deciding
-from hetevidence_gym.experiments.observers.arrays import (
-    AT_DEADLINE,
-    BIAS,
-    BOUND_SD,
-    CHANCE,
-    IMPOSED,
-    NOISE,
-    SHARE_OF_STOPS,
-    SIDE,
-    SIDE_STEEPNESS,
-    STOP,
-    STOP_STEEPNESS,
-    Inputs,
-    Outputs,
-    Passes,
-    Path,
+from hetevidence_gym.evidence import Ints
+from hetevidence_gym.experiments.observers.grids import (
+    NARROW_BELOW,
+    NARROW_OVER,
+    NOISE_GRID,
+    NOISE_POINTS,
+    SHARE_ON_GRID,
 )
-from hetevidence_gym.experiments.observers.compiled import compiled, inlined
-from hetevidence_gym.experiments.observers.logistic import odds_against
 from hetevidence_gym.experiments.observers.rows import (
+    LANES,
     Row,
+    Rows,
+    at_least,
     clipped,
+    compiled,
+    empty_rows,
+    exp,
     filled,
-    floored,
+    if_above,
+    inlined,
+    largest,
     load,
+    normal_cdf,
+    root,
+    size,
     store,
-    take,
-    total,
 )
+from hetevidence_gym.experiments.observers.sequences import CHOSEN, IMPOSED, UNANSWERED
 
-# A bound sharper than this share of a cell is softened to it, or the likelihood would be a stair.
-# Late in a long trial a cell is wide, and that much softening would shift the bound.
-_SHARPEST_EARLY, _SHARPEST_LATE = 0.3, 0.14
-_SHARPEST_OFFSET = 0.14  # the same, of the SD of the bound's offsets
-_SHARE_ON_GRID = 0.99  # of the SD of the noise; the rest is about half a cell
-_LARGEST, _SMALLEST_CHANCE = 1e6, 1e-280
-_FEW_KNOTS = 4  # up to here, it is quicker to go through the table by knot than by point
-_NODES = 2  # the row of `Passes.by_point` that holds the offsets
-
-
-def _aligned(shape: tuple[int, ...]) -> Floats:
-    """Not yet filled in. A row that starts on a line of the cache is read twice as fast."""
-    room = np.empty(math.prod(shape) + 8)
-    return room[-room.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
+_POINTS, _CHANCES = NOISE_GRID.astype(np.float32)
+_GAP = float(_POINTS[1] - _POINTS[0])
+_LARGEST, _LEAST_MASS, _LEAST_WEIGHT = 1e6, 1e-18, 1e-5
+BIAS, NOISE, BOUND_SD, SHARE_OF_STOPS, STOP_STEEPNESS, SIDE_STEEPNESS = range(6)
+# What `Room.steps` holds. The offsets' factors on the odds of going on follow these.
+_MEAN, _VARIANCE, _CORRELATION, _STOP_GAIN, _SIDE_GAIN, _STOPPED, _FOR_B, _LEFT, _ODDS = range(9)
 
 
-def run(given: Inputs, out: Outputs, trials: Ints, with_gradient: bool) -> None:
-    """Fills the entries of `out` for these trials. They must start as zeros."""
-    steps, points, nodes = given.length.max() + 2, given.noise_grid[0], given.bound_grid[0]
-    grid, square = (steps, len(nodes), len(points)), (steps, len(points), len(points))
-    sharpest = np.clip(1.2 / np.sqrt(np.arange(steps) + 1), _SHARPEST_LATE, _SHARPEST_EARLY)
-    passes = Passes(
-        mass=_aligned(grid),
-        calls=_aligned(grid),
-        declines=_aligned(grid),
-        agrees=np.zeros((steps, len(points))),
-        logits=np.zeros((steps, 2, len(points))),
-        knot=np.zeros((steps, len(points))),
-        beyond=np.zeros((steps, len(points))),
-        gain=np.ones((steps, 2)),
-        cell_width=sharpest * np.diff(points).max(),
-        forward=_aligned(square),
-        backward=_aligned(square),
-        slopes=_aligned(square),
-        moves_are_for=np.full(steps, np.inf),
-        stopped=np.zeros((steps, len(points))),
-        left=np.zeros(len(points)),
-        ahead=np.ones((steps, len(points))),
-        smoothed=np.zeros((steps, len(points))),
-        rises=_aligned((steps, 2, len(points))),
-        by_offset=_aligned((3, len(nodes), len(points))),
-        by_point=_aligned((3, len(points))),
-    )
-    passes.by_point[_NODES] = np.resize(nodes, len(points))
-    passes.mass[0] = np.outer(given.bound_grid[1], given.noise_grid[1])
-    path, by_path = Path(*np.zeros((3, steps))), Path(*np.zeros((3, steps)))
-    _all_trials(given, out, trials, (path, by_path), passes, with_gradient)
+class Tree(NamedTuple):
+    """Trials, which never change. Up to `head_start`, each has an entry a trial."""
+
+    start: Ints  # in `kind`
+    length: Ints
+    shared: Ints  # the steps that it has in common with the trial before
+    ending: Ints
+    choice: Ints
+    cell: Ints  # which set of values it has
+    response_set: Ints  # and which weights
+    head_start: Rows
+    kind: Ints  # for each sample, its row of `kept` and `added`
+    to_an_end: Ints  # for each step of each trial, the fewest samples from there to any answer
+    centre: Rows  # by step: the sum at which A and B pay the same
+    cell_width: Rows  # by step: a bound that is sharper than this many SDs of noise is softened
+    first_free: int
+    deadline: int  # or -1
+    offsets: Rows  # two rows: the bound's, in SDs, and their chances; a multiple of 4 of them
+    offset_width: float
+
+
+class Terms(NamedTuple):
+    """What the values make of the model. The last axis is the lanes, unless it says otherwise."""
+
+    kept: Rows  # at a sample, the sum becomes `kept` x the sum + `added`
+    added: Rows
+    scalars: Rows  # (BIAS and so on, cells)
+    height: Rows  # (cells, steps), of a bound
+    # For any other rule, log odds by lead: (cells, lanes, steps or 1, leads).
+    stop: Rows
+    side: Rows
+    first_lead: float
+    lead_gap: float
+    either: Rows  # (endings, waits, sets), as in `Weights`
+    chosen: Rows
+    undecided: Rows  # (endings, sets)
+    rating: Rows  # (3, trials or none): the criteria below and above the rating, and their noise
+
+
+class Room(NamedTuple):
+    """Working memory. The first axis is the step."""
+
+    steps: Rows
+    going_on: Rows  # (steps, points, offsets)
+    stopped: Rows  # (steps, points, 2): the mass that decides, and that decides for B
+    moves: Rows  # (steps, to, from)
+    band: Ints  # how far the moves reach
+    cell: Ints  # that the gains are for
+    logits: Rows  # (2, points), without the first axis: of stopping and of B, if from a table
+    held: Rows  # (2, points), likewise: mass that has decided, and has not yet been rated
+
+    @classmethod
+    def of(cls, tree: Tree) -> "Room":
+        steps, points, offsets = len(tree.centre), NOISE_POINTS, tree.offsets.shape[1]
+        shapes = (_ODDS + offsets,), (points, offsets), (points, 2), (points, points)
+        by_step = (empty_rows(steps, *each) for each in shapes)
+        return cls(*by_step, *np.zeros((2, steps), np.intp), *empty_rows(2, 2, points))  # type: ignore[arg-type, call-arg]
 
 
 @compiled
-def _all_trials(
-    given: Inputs,
-    out: Outputs,
-    trials: Ints,
-    paths: tuple[Path, Path],
-    passes: Passes,
-    with_gradient: bool,
-) -> None:
-    path, by_path = paths
-    for trial in trials:
-        first, last = given.start[trial], given.length[trial]
-        path.mean[0] = given.head_start[trial]
-        _follow_path(given.kept[first:], given.added[first:], last, path)
-        is_imposed = given.ending[trial] == IMPOSED
-        if len(out.trace) or not is_imposed:
-            _prepare_moves(given.moves, last, path, passes)
-        for step in range(last + 2):
-            by_path.mean[step] = by_path.variance[step] = by_path.correlation[step] = 0
+def chances_of_endings(tree: Tree, terms: Terms, room: Room, found: Rows) -> None:
+    room.cell[:] = -1
+    room.band[:] = -1
+    cell, longest_wait = -1, terms.either.shape[1] - 1
+    for trial in range(len(tree.length)):
+        if tree.cell[trial] != cell and terms.either.shape[2] == terms.scalars.shape[1]:
+            longest_wait = _longest_wait(terms, tree.response_set[trial])
+        cell, is_imposed = tree.cell[trial], tree.ending[trial] == IMPOSED
+        for step in range(tree.shared[trial], tree.length[trial] + 1):
+            _follow_path(tree, terms, room, trial, step)
+            if not is_imposed:
+                needs_side = tree.to_an_end[tree.start[trial] + trial + step] <= longest_wait
+                _decide(tree, terms, room, cell, step, needs_side)
         if is_imposed:
-            _on_demand(given, out, trial, path, by_path, passes)
+            chance = _on_demand(tree, terms, room, trial)
+        elif terms.rating.shape[1]:
+            chance = _with_rating(tree, terms, room, trial, longest_wait)
         else:
-            if len(given.rating):
-                after_deciding.look_ahead(given, trial, passes)
-            _forward(given, out, trial, path, passes)
-            if with_gradient:
-                _backward(given, out, trial, path, by_path, passes)
-                if len(given.rating) or len(out.trace):
-                    after_deciding.carry_to_the_answer(given, out, trial, path, by_path, passes)
-        if len(out.trace):
-            after_deciding.write_trace(given, out, trial, path, passes)
-        if with_gradient:
-            _back_to_samples(
-                given.kept[first:], last, path, by_path, out.kept[first:], out.added[first:]
-            )
+            chance = _weighed(tree, terms, room, trial, longest_wait)
+        store(found, (trial,), chance)
 
 
 @inlined
-def _follow_path(kept: Floats, added: Floats, last: int, path: Path) -> None:
-    mean, variance, correlation = path
-    for step in range(last):
-        mean[step + 1] = min(max(kept[step] * mean[step] + added[step], -_LARGEST), _LARGEST)
-        variance[step + 1] = min(kept[step] ** 2 * variance[step] + 1, _LARGEST)
-        ratio = kept[step] * math.sqrt(variance[step] / variance[step + 1])
-        correlation[step + 1] = min(max(ratio, -1.0), 1.0)
-
-
-@inlined
-def _back_to_samples(
-    kept: Floats, last: int, path: Path, by_path: Path, by_kept: Floats, by_added: Floats
-) -> None:
-    mean, variance, correlation = path
-    by_mean, by_variance, by_correlation = by_path
-    for step in range(last, 0, -1):
-        before, through_correlation = step - 1, by_correlation[step] * correlation[step] / 2
-        by_variance[step] -= through_correlation / variance[step]
-        by_added[before] = by_mean[step]
-        by_kept[before] = (
-            by_mean[step] * mean[before]
-            + by_variance[step] * 2 * kept[before] * variance[before]
-            + by_correlation[step] * math.sqrt(variance[before] / variance[step])
+def _longest_wait(terms: Terms, own: int) -> int:
+    for wait in range(terms.either.shape[1] - 1, 0, -1):
+        weight = load(terms.either, (UNANSWERED, wait, own)) + load(
+            terms.chosen, (CHOSEN, wait, own)
         )
-        by_mean[before] += by_mean[step] * kept[before]
-        by_variance[before] += by_variance[step] * kept[before] ** 2
-        if before:
-            by_variance[before] += through_correlation / variance[before]
+        if largest(weight) > _LEAST_WEIGHT:
+            return wait
+    return 0
 
 
 @inlined
-def _weigh(weights: Floats, decisions: Floats) -> float:
-    """The log likelihood. It turns the chances of `decisions` into derivatives by `weights`."""
-    chance = 0.0
-    for index in range(len(weights)):
-        chance += weights[index] * decisions[index]
-    chance = max(chance, _SMALLEST_CHANCE)
-    for index in range(len(weights)):
-        decisions[index] /= chance
-    return math.log(chance)
-
-
-@compiled
-def _on_demand(
-    given: Inputs, out: Outputs, trial: int, path: Path, by_path: Path, passes: Passes
-) -> None:
-    """The experimenter ended the trial, so only the side of the sum counts, and any rating."""
-    cell, last, sign = given.cell[trial], given.length[trial], 2.0 * given.choice[trial] - 1
-    weights, decisions = given.weights[given.response_set[trial], IMPOSED], out.weights[trial]
-    spread, waits = given.scalars[cell, NOISE] * math.sqrt(path.variance[last]), len(weights) // 2
-    lead = sign * (path.mean[last] + given.scalars[cell, BIAS] - given.centre[last])
-    points, prior = given.noise_grid[0], given.noise_grid[1]
-    is_rated = len(given.rating) > 0
-    # A rating differs from point to point, so each point's side is needed: the noise is split into
-    # the grid's and a little around each point. With no rating, it can all be the second kind.
-    on_grid = _SHARE_ON_GRID if is_rated or len(out.trace) else 0.0
-    sd = math.sqrt((1 - on_grid**2) * spread**2 + 1e-6)
-    if not on_grid:
-        points, prior = np.zeros(1), np.ones(1)
-    rating = given.rating[trial, CHANCE] if is_rated else np.ones(len(points))
-    score = (lead + sign * on_grid * spread * points) / sd
-    agrees = np.array([math.erfc(-each / math.sqrt(2)) / 2 for each in score])
-    decisions[0], decisions[waits] = np.sum(prior * rating), np.sum(prior * rating * agrees)
-    out.log_likelihood[trial] = _weigh(weights, decisions)
-
-    density = np.exp(-(score**2) / 2 - out.log_likelihood[trial]) / math.sqrt(2 * math.pi)
-    by_score = weights[waits] * prior * rating * density / sd
-    by_spread = sign * on_grid * points - score * (1 - on_grid**2) * spread / sd
-    by_lead, by_sd = sign * np.sum(by_score), np.sum(by_score * by_spread)
-    after_deciding.through_last_lead(given, out, trial, by_lead, by_sd, path, by_path)
-    of_side = (weights[0] + weights[waits] * agrees) * math.exp(-out.log_likelihood[trial])
-    if is_rated:
-        after_deciding.through_rating(given, out, trial, prior * of_side, path, by_path)
-    if len(out.trace):
-        after_deciding.carry_back(last, of_side * rating, prior, passes)
+def _follow_path(tree: Tree, terms: Terms, room: Room, trial: int, step: int) -> None:
+    """The sum's mean and, for noise of 1, its variance. What follows from that is often known."""
+    steps, cell = room.steps, tree.cell[trial]
+    mean, variance, correlation = filled(tree.head_start[trial]), filled(0), filled(0)
+    if step:
+        kind, before = tree.kind[tree.start[trial] + step - 1], load(steps, (step - 1, _VARIANCE))
+        kept = load(terms.kept, (kind,))
+        mean = kept * load(steps, (step - 1, _MEAN)) + load(terms.added, (kind,))
+        variance = clipped(kept * kept * before + 1, 1, _LARGEST)
+        correlation = clipped(kept * root(before / variance), -1, 1)
+    store(steps, (step, _MEAN), clipped(mean, -_LARGEST, _LARGEST))
+    changes = size(correlation - load(steps, (step, _CORRELATION)))
+    if largest(changes + size(variance - load(steps, (step, _VARIANCE)))) > 0:
+        room.cell[step] = room.band[step] = -1
+    store(steps, (step, _VARIANCE), variance)
+    store(steps, (step, _CORRELATION), correlation)
+    if tree.ending[trial] == IMPOSED:
+        return
+    if room.band[step] < 0 and step:
+        _prepare_moves(room, step, correlation)
+    if room.cell[step] != cell:
+        _prepare_gains(tree, terms, room, cell, step)
 
 
 @inlined
-def _prepare_moves(moves: Floats, last: int, path: Path, passes: Passes) -> None:
-    per_unit = (len(moves) - 1) / 2
-    for step in range(last):
-        correlation = path.correlation[step + 1]
-        if passes.moves_are_for[step] == correlation:
-            continue
-        passes.moves_are_for[step] = correlation
-        position = (correlation + 1) * per_unit
-        below = min(int(position), len(moves) - 2)
-        for i in range(moves.shape[2]):
-            low, high = load(moves, (below, 0, i)), load(moves, (below + 1, 0, i))
-            store(passes.forward, (step, i), low + (position - below) * (high - low))
-            low, high = load(moves, (below, 1, i)), load(moves, (below + 1, 1, i))
-            store(passes.backward, (step, i), low + (position - below) * (high - low))
-            store(passes.slopes, (step, i), (high - low) * per_unit)
+def _prepare_moves(room: Room, step: int, correlation: Row) -> None:
+    """From each point of the last step to this one's, as `grids.noise_moves` has them."""
+    moves, variance = room.moves, at_least(1 - correlation * correlation, 1e-6)
+    reach = largest(3 * root(variance) + 2 * (1 - correlation))
+    room.band[step] = band = min(int(1 + reach / _GAP), NOISE_POINTS - 1)
+    in_cells, steepness = variance * (1 / _GAP**2), -0.5 / variance
+    narrow = if_above(correlation, 0, clipped((NARROW_BELOW - in_cells) / NARROW_OVER, 0, 1), 0)
+    for origin in range(NOISE_POINTS // 2):  # the other half is its mirror image
+        near, total = range(max(origin - band, 0), min(origin + band + 1, NOISE_POINTS)), filled(0)
+        for to in near:
+            miss = correlation * _POINTS[origin] - _POINTS[to]
+            density = exp(miss * miss * steepness)
+            store(moves, (step, to, origin), density)
+            total += density
+        drift, share = (correlation - 1) * (_POINTS[origin] / _GAP), (1 - narrow) / total
+        up = narrow * at_least(in_cells + drift * drift + drift, 0) * 0.5
+        down = narrow * at_least(in_cells + drift * drift - drift, 0) * (0.5 if origin else 0)
+        for to in near:
+            chance = load(moves, (step, to, origin)) * share
+            if to == origin:
+                chance += at_least(narrow - up - down, 0)
+            elif abs(to - origin) == 1:
+                chance += up if to > origin else down
+            store(moves, (step, to, origin), chance)
+            store(moves, (step, NOISE_POINTS - 1 - to, NOISE_POINTS - 1 - origin), chance)
 
 
 @inlined
-def _move(source: Floats, moves: Floats, step: int, moved: Floats, at: int) -> None:
-    """`moved[at] = source[0] @ moves[step]`. Two offsets share each reading of the moves."""
-    offsets = source.shape[1]
-    for one in range(0, offsets, 2):
-        other, of_one, of_other = min(one + 1, offsets - 1), filled(0), filled(0)
-        for i in range(moves.shape[1]):
-            from_here = load(moves, (step, i))
-            of_one += source[0, one, i] * from_here
-            of_other += source[0, other, i] * from_here
-        store(moved, (at, one), of_one)
-        store(moved, (at, other), of_other)
+def _fourth(row: Row) -> Row:
+    return (row * row) * (row * row)
 
 
 @inlined
-def _offset_width(nodes: int) -> float:
-    return _SHARPEST_OFFSET if nodes > 1 else 0.0
+def _prepare_gains(tree: Tree, terms: Terms, room: Room, cell: int, step: int) -> None:
+    """A rule that is sharper than the grids is softened, or the likelihood would be a stair."""
+    room.cell[step], scalars, steps = cell, terms.scalars, room.steps
+    sd = load(scalars, (NOISE, cell)) * root(load(steps, (step, _VARIANCE)))
+    width, steepness = sd * tree.cell_width[step], load(scalars, (STOP_STEEPNESS, cell))
+    by_offset = steepness * load(scalars, (BOUND_SD, cell))
+    gain = 1 / root(root(1 + _fourth(steepness * width) + _fourth(by_offset * tree.offset_width)))
+    store(steps, (step, _STOP_GAIN), gain)
+    of_side = _fourth(load(scalars, (SIDE_STEEPNESS, cell)) * width)
+    store(steps, (step, _SIDE_GAIN), 1 / root(root(1 + of_side)))
+    for node in range(tree.offsets.shape[1]):
+        store(steps, (step, _ODDS + node), exp(gain * by_offset * tree.offsets[0, node]))
 
 
 @inlined
-def _read_table(given: Inputs, trial: int, path: Path, passes: Passes) -> None:
-    """The log odds at each point of each step, and how much the grids soften them."""
-    logits, knot, beyond, gain = passes[4:8]
-    cell, last, scalars = given.cell[trial], given.length[trial], given.scalars
-    rule, longest_wait = given.rule[cell], given.longest_wait[given.response_set[trial]]
-    stop_steepness, side_steepness = scalars[cell, STOP_STEEPNESS], scalars[cell, SIDE_STEEPNESS]
-    offset_coarseness = (_offset_width(given.bound_grid.shape[1]) * scalars[cell, BOUND_SD]) ** 4
-    points, per_lead = load(given.noise_grid, (0,)), 1 / given.lead_gap
-    for step in range(last + 1):
-        sd = scalars[cell, NOISE] * math.sqrt(path.variance[step])
-        coarseness = (passes.cell_width[step] * sd) ** 4
-        stop_gain = 1 + stop_steepness**4 * (coarseness + offset_coarseness)
-        gain[step, STOP] = 1 / math.sqrt(math.sqrt(stop_gain))
-        gain[step, SIDE] = 1 / math.sqrt(math.sqrt(1 + side_steepness**4 * coarseness))
-        lead = path.mean[step] + scalars[cell, BIAS] - given.centre[step]
-        position = (lead - given.first_lead + sd * points) * per_lead
-        below = floored(clipped(position, 0, given.stop.shape[2] - 2))
-        store(knot, (step,), below)
-        store(beyond, (step,), position - below)
-        for which in range(2 if last - step <= longest_wait else 1):
-            table = given.stop if which == STOP else given.side
-            at = rule, min(step, table.shape[1] - 1)
-            low, high = take(table, at, below), take(table, at, below + 1)
-            store(logits, (step, which), low + (position - below) * (high - low))
-            store(passes.rises, (step, which), (high - low) * per_lead)
+def _lead_and_sd(tree: Tree, terms: Terms, room: Room, cell: int, step: int) -> tuple[Row, Row]:
+    lead = load(room.steps, (step, _MEAN)) + load(terms.scalars, (BIAS, cell)) - tree.centre[step]
+    return lead, load(terms.scalars, (NOISE, cell)) * root(load(room.steps, (step, _VARIANCE)))
 
 
 @inlined
-def _forward(given: Inputs, out: Outputs, trial: int, path: Path, passes: Passes) -> None:
-    mass, calls, declines, agrees, logits, _, _, gain = passes[:8]
-    cell, last, ending = given.cell[trial], given.length[trial], given.ending[trial]
-    own, decisions, sign = given.response_set[trial], out.weights, 2.0 * given.choice[trial] - 1
-    waits, offsets = decisions.shape[1] // 2, given.bound_grid.shape[1]
-    going_on, raising = passes.by_offset, passes.by_point
-    steepness_by_offset = given.scalars[cell, STOP_STEEPNESS] * given.scalars[cell, BOUND_SD]
-    nodes = load(passes.by_point, (_NODES,))
-    _read_table(given, trial, path, passes)
-    for step in range(last + 1):
-        wait, stop_gain = last - step, gain[step, STOP]
-        against = odds_against(stop_gain * load(logits, (step, STOP)))
-        store(raising, (0,), odds_against(-stop_gain * steepness_by_offset * nodes))
-        acting = 0.0 if step < given.first_free else given.scalars[cell, SHARE_OF_STOPS]
-        if wait == 0 and ending == AT_DEADLINE:
-            acting, against = 1.0, filled(0)
-        stopped, left = filled(0), filled(0)
-        for node in range(offsets):
-            odds, here = against * raising[0, node], load(mass, (step, node))
-            call = 1 / (1 + odds)
-            store(calls, (step, node), call)
-            store(declines, (step, node), odds * call)
-            goes_on = here * ((1 - acting) * call + odds * call)
-            store(going_on, (0, node), goes_on)
-            stopped += here * call
-            left += goes_on
-        store(passes.stopped, (step,), acting * stopped)
-        ahead = load(passes.ahead, (step,))
-        if wait <= given.longest_wait[own]:
-            side_logits = sign * gain[step, SIDE] * load(logits, (step, SIDE))
-            agreeing = 1 / (1 + odds_against(side_logits))
-            store(agrees, (step,), agreeing)
-            decisions[trial, wait] = acting * total(stopped * ahead)
-            decisions[trial, waits + wait] = acting * total(stopped * ahead * agreeing)
-        if wait == 0:
-            store(passes.left, (), left)
-            decisions[trial, -1] = total(left * ahead)
-        else:
-            _move(going_on, passes.forward, step, mass, step + 1)
-    out.log_likelihood[trial] = _weigh(given.weights[own, ending], decisions[trial])
+def _read_tables(terms: Terms, room: Room, cell: int, step: int, lead: Row, sd: Row) -> None:
+    stop, side, logits = terms.stop, terms.side, room.logits
+    of_side = min(step, side.shape[2] - 1)
+    for point in range(NOISE_POINTS):
+        store(logits, (0, point), (lead + sd * _POINTS[point] - terms.first_lead) / terms.lead_gap)
+        for lane in range(LANES):
+            position = logits[0, point, lane]
+            knot = int(min(max(position, 0), stop.shape[3] - 2))
+            low, high = stop[cell, lane, step, knot], stop[cell, lane, step, knot + 1]
+            logits[0, point, lane] = low + (position - knot) * (high - low)
+            low, high = side[cell, lane, of_side, knot], side[cell, lane, of_side, knot + 1]
+            logits[1, point, lane] = low + (position - knot) * (high - low)
 
 
 @inlined
-def _backward(
-    given: Inputs, out: Outputs, trial: int, path: Path, by_path: Path, passes: Passes
-) -> None:
-    mass, calls, declines, agrees, logits, _, _, gain, cell_width = passes[:9]
-    cell, last, ending = given.cell[trial], given.length[trial], given.ending[trial]
-    noise, bound_sd = given.scalars[cell, NOISE], given.scalars[cell, BOUND_SD]
-    stop_steepness = given.scalars[cell, STOP_STEEPNESS]
-    side_steepness = given.scalars[cell, SIDE_STEEPNESS]
-    own, weights, by_scalars = given.response_set[trial], given.weights, out.scalars
-    sign, per_chance = 2.0 * given.choice[trial] - 1, math.exp(-out.log_likelihood[trial])
-    waits, offsets = weights.shape[2] // 2, given.bound_grid.shape[1]
-    offset_width = _offset_width(offsets)
-    # By the mass at a step, by the mass that goes on, and the same through the slope of the moves.
-    by, mass_here, going_on, moves = passes.by_offset, 0, 1, 2
-    if_undecided = weights[own, ending, -1] * per_chance * load(passes.ahead, (last,))
-    for node in range(offsets):
-        store(by, (going_on, node), if_undecided)
-        store(by, (moves, node), filled(0))
-    for step in range(last, -1, -1):
-        wait, root = last - step, math.sqrt(path.variance[step])
-        acting, is_free = given.scalars[cell, SHARE_OF_STOPS], step >= given.first_free
-        if not is_free:
-            acting = 0.0
-        if wait == 0 and ending == AT_DEADLINE:
-            acting, is_free = 1.0, False
-
-        by_stopped = by_side = filled(0)
-        may_answer = wait <= given.longest_wait[own]
-        if may_answer:
-            either, chosen = weights[own, ending, wait], weights[own, ending, waits + wait]
-            agreeing, ahead = load(agrees, (step,)), per_chance * load(passes.ahead, (step,))
-            by_stopped = (either + chosen * agreeing) * ahead
-            doubt = agreeing * (1 - agreeing)
-            by_side = sign * chosen * load(passes.stopped, (step,)) * ahead * doubt
-
-        by_stop = by_share = by_moves = by_offsets = smoothed = filled(0)
-        for node in range(offsets):
-            here, later = load(mass, (step, node)), load(by, (going_on, node))
-            call, decline = load(calls, (step, node)), load(declines, (step, node))
-            goes_on = (1 - acting) * call + decline
-            by_mass = goes_on * later + acting * call * by_stopped
-            store(by, (mass_here, node), by_mass)
-            smoothed += here * by_mass
-            by_moves += here * goes_on * load(by, (moves, node))
-            by_acting = here * call * (by_stopped - later)
-            by_logit = by_acting * acting * decline
-            by_share += by_acting
-            by_stop += by_logit
-            by_offsets -= by_logit * given.bound_grid[0, node]
-        store(passes.smoothed, (step,), smoothed)
-        if step:
-            _move(by, passes.backward, step - 1, by, going_on)
-            _move(by, passes.slopes, step - 1, by, moves)
-        by_path.correlation[step + 1], by_offset = total(by_moves), total(by_offsets)
-        if is_free:
-            by_scalars[trial, SHARE_OF_STOPS] += total(by_share)
-
-        by_lead, by_sd = _through_table(given, out, trial, step, STOP, by_stop, passes)
-        by_stop_gain = total(by_stop * load(logits, (step, STOP)))
-        by_stop_gain, by_side_gain = by_stop_gain + by_offset * stop_steepness * bound_sd, 0.0
-        if may_answer:
-            of_side = _through_table(given, out, trial, step, SIDE, by_side, passes)
-            by_lead, by_sd = by_lead + of_side[0], by_sd + of_side[1]
-            by_side_gain = total(by_side * load(logits, (step, SIDE)))
-
-        # Through the softening, to the steepness and the two SDs.
-        sd, width = noise * root, cell_width[step]
-        stop_part = -by_stop_gain * gain[step, STOP] ** 5 * stop_steepness**3
-        side_part = -by_side_gain * gain[step, SIDE] ** 5 * side_steepness**3
-        by_sd += (stop_part * stop_steepness + side_part * side_steepness) * width**4 * sd**3
-        by_offset *= gain[step, STOP]
-        by_scalars[trial, STOP_STEEPNESS] += by_offset * bound_sd + stop_part * (
-            (width * sd) ** 4 + (offset_width * bound_sd) ** 4
+def _arriving(
+    tree: Tree, room: Room, step: int, point: int, node: int
+) -> tuple[Row, Row, Row, Row]:
+    """The undecided mass at a point, for four offsets, which share each reading of the moves."""
+    if step == 0:
+        chance, of = filled(_CHANCES[point]), tree.offsets[1]
+        return (
+            chance * of[node],
+            chance * of[node + 1],
+            chance * of[node + 2],
+            chance * of[node + 3],
         )
-        by_scalars[trial, SIDE_STEEPNESS] += side_part * (width * sd) ** 4
-        by_scalars[trial, BOUND_SD] += stop_steepness * (
-            by_offset + stop_part * offset_width**4 * bound_sd**3
-        )
-        by_scalars[trial, BIAS] += by_lead
-        by_scalars[trial, NOISE] += by_sd * root
-        by_path.mean[step] = by_lead
-        if step:
-            by_path.variance[step] = by_sd * noise / (2 * root)
+    first = second = third = fourth = filled(0)
+    before, band = room.going_on, room.band[step]
+    for origin in range(max(point - band, 0), min(point + band + 1, NOISE_POINTS)):
+        move = load(room.moves, (step, point, origin))
+        first += move * load(before, (step - 1, origin, node))
+        second += move * load(before, (step - 1, origin, node + 1))
+        third += move * load(before, (step - 1, origin, node + 2))
+        fourth += move * load(before, (step - 1, origin, node + 3))
+    return first, second, third, fourth
 
 
 @inlined
-def _through_table(
-    given: Inputs, out: Outputs, trial: int, step: int, which: int, by_logits: Row, passes: Passes
-) -> tuple[float, float]:
-    """From the softened log odds to the stopping rule's parameters, the lead and the SD."""
-    slopes = given.stop_slopes if which == STOP else given.side_slopes
-    rule, held = given.rule[given.cell[trial]], min(step, slopes.shape[2] - 1)
-    knots, beyond = load(passes.knot, (step,)), load(passes.beyond, (step,))
-    by_logits *= passes.gain[step, which]
-    by_leads = by_logits * load(passes.rises, (step, which))
-    first, last = int(passes.knot[step, 0]), int(passes.knot[step, -1])
-    if last - first < _FEW_KNOTS:
-        for k in range(first, last + 1):
-            between = by_logits * (1 - clipped((knots - k) * (knots - k), 0, 1))
-            both, upper = total(between), total(between * beyond)
-            for p in range(len(slopes)):
-                low, high = slopes[p, rule, held, k], slopes[p, rule, held, k + 1]
-                out.table[trial, p] += both * low + upper * (high - low)
+def _decide(tree: Tree, terms: Terms, room: Room, cell: int, step: int, needs_side: bool) -> None:
+    steps, is_bound = room.steps, len(terms.stop) == 0
+    lead, sd = _lead_and_sd(tree, terms, room, cell, step)
+    stop_gain, side_gain = load(steps, (step, _STOP_GAIN)), load(steps, (step, _SIDE_GAIN))
+    acting, height = (
+        load(terms.scalars, (SHARE_OF_STOPS, cell)) * int(step >= tree.first_free),
+        lead,
+    )
+    if is_bound:
+        height = load(terms.height, (cell, step))
+        stop_gain *= load(terms.scalars, (STOP_STEEPNESS, cell))
+        side_gain *= 2 * load(terms.scalars, (SIDE_STEEPNESS, cell))
     else:
-        for p in range(len(slopes)):
-            lows, highs = (
-                take(slopes, (p, rule, held), knots),
-                take(slopes, (p, rule, held), knots + 1),
-            )
-            out.table[trial, p] += total(by_logits * (lows + beyond * (highs - lows)))
-    outward = by_leads * load(given.noise_grid, (0,))
-    return total(by_leads), total(outward)
+        _read_tables(terms, room, cell, step, lead, sd)
+    is_forced = step == tree.deadline
+    if is_forced:
+        acting = filled(1)
+    all_stopped = all_for_b = left = filled(0)
+    for point in range(NOISE_POINTS):
+        here = lead + sd * _POINTS[point]
+        against = height - size(here) if is_bound else 0 - load(room.logits, (0, point))
+        odds, stopped = filled(0) if is_forced else exp(against * stop_gain), filled(0)
+        for node in range(0, tree.offsets.shape[1], 4):
+            arriving = _arriving(tree, room, step, point, node)
+            for index in range(4):
+                own = odds * load(steps, (step, _ODDS + node + index))
+                calls = arriving[index] / (1 + own)
+                goes_on = at_least(calls * (own + (1 - acting)), _LEAST_MASS)
+                store(room.going_on, (step, point, node + index), goes_on)
+                stopped += calls
+                left += goes_on
+        stopped *= acting
+        all_stopped += stopped
+        if needs_side:
+            logit = here if is_bound else load(room.logits, (1, point))
+            for_b = stopped / (1 + exp(0 - logit * side_gain))
+            store(room.stopped, (step, point, 0), stopped)
+            store(room.stopped, (step, point, 1), for_b)
+            all_for_b += for_b
+    store(steps, (step, _STOPPED), all_stopped)
+    store(steps, (step, _FOR_B), all_for_b)
+    store(steps, (step, _LEFT), left)
+
+
+@inlined
+def _answered(tree: Tree, terms: Terms, trial: int, wait: int, stopped: Row, for_b: Row) -> Row:
+    """The part of what was decided so many samples before the end that leads to this ending."""
+    at = tree.ending[trial], wait, tree.response_set[trial]
+    agrees = for_b if tree.choice[trial] else at_least(stopped - for_b, 1e-7 * stopped)
+    return stopped * load(terms.either, at) + agrees * load(terms.chosen, at)
+
+
+@inlined
+def _weighed(tree: Tree, terms: Terms, room: Room, trial: int, longest_wait: int) -> Row:
+    last, steps = tree.length[trial], room.steps
+    undecided = load(terms.undecided, (tree.ending[trial], tree.response_set[trial]))
+    chance = load(steps, (last, _LEFT)) * undecided
+    for wait in range(min(last, longest_wait) + 1):
+        decided = load(steps, (last - wait, _STOPPED)), load(steps, (last - wait, _FOR_B))
+        chance += _answered(tree, terms, trial, wait, decided[0], decided[1])
+    return chance
+
+
+@inlined
+def _chance_of_rating(tree: Tree, terms: Terms, trial: int, lead: Row, sd: Row) -> Row:
+    """At one point of the grid, which cannot show detail below half a cell."""
+    if not terms.rating.shape[1]:
+        return filled(1)
+    noise = root(root(_fourth(load(terms.rating, (2, trial))) + _fourth(sd * (_GAP / 2))))
+    felt = lead * (2 * tree.choice[trial] - 1)
+    below = (load(terms.rating, (0, trial)) - felt) / noise
+    above = (load(terms.rating, (1, trial)) - felt) / noise
+    # From the nearer tail, where a difference of two chances keeps its digits.
+    flip = if_above(below, 0, -1, 1)
+    return at_least(flip * (normal_cdf(flip * above) - normal_cdf(flip * below)), 1e-10)
+
+
+@inlined
+def _with_rating(tree: Tree, terms: Terms, room: Room, trial: int, longest_wait: int) -> Row:
+    """A rating is of the lead at the answer, so what has decided is carried on to there."""
+    last, held = tree.length[trial], room.held
+    first = max(last - longest_wait, 0)
+    for step in range(first, last + 1):
+        band = room.band[step] if step > first else -1
+        for point in range(NOISE_POINTS):
+            decided = load(room.stopped, (step, point, 0)), load(room.stopped, (step, point, 1))
+            mass = _answered(tree, terms, trial, last - step, decided[0], decided[1])
+            for origin in range(max(point - band, 0), min(point + band + 1, NOISE_POINTS)):
+                mass += load(room.moves, (step, point, origin)) * load(held, (1 - step % 2, origin))
+            store(held, (step % 2, point), at_least(mass, _LEAST_MASS))
+    undecided = load(terms.undecided, (tree.ending[trial], tree.response_set[trial]))
+    lead, sd = _lead_and_sd(tree, terms, room, tree.cell[trial], last)
+    chance = filled(0)
+    for point in range(NOISE_POINTS):
+        mass = load(held, (last % 2, point))
+        for node in range(tree.offsets.shape[1]):
+            mass += undecided * load(room.going_on, (last, point, node))
+        chance += mass * _chance_of_rating(tree, terms, trial, lead + sd * _POINTS[point], sd)
+    return chance
+
+
+@inlined
+def _on_demand(tree: Tree, terms: Terms, room: Room, trial: int) -> Row:
+    """The experimenter ended the trial, so only the side of the sum counts, and any rating."""
+    lead, sd = _lead_and_sd(tree, terms, room, tree.cell[trial], tree.length[trial])
+    sign, at = 2 * tree.choice[trial] - 1, (IMPOSED, 0, tree.response_set[trial])
+    either, chosen = load(terms.either, at), load(terms.chosen, at)
+    if not terms.rating.shape[1]:
+        return either + chosen * normal_cdf(sign * lead / root(sd * sd + 1e-6))
+    # Each point has a rating of its own, so the noise is the grid's and a little around each point.
+    around, chance = root(sd * sd * (1 - SHARE_ON_GRID**2) + 1e-6), filled(0)
+    for point in range(NOISE_POINTS):
+        agrees = normal_cdf(sign * (lead + sd * (SHARE_ON_GRID * _POINTS[point])) / around)
+        rated = _chance_of_rating(tree, terms, trial, lead + sd * _POINTS[point], sd)
+        chance += _CHANCES[point] * rated * (either + chosen * agrees)
+    return chance

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from hetevidence_gym.checks import InputError, known_keys, real
 from hetevidence_gym.experiments.observers.builtin import as_model
-from hetevidence_gym.experiments.observers.likelihood import log_likelihoods
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.parameter import CHANGE, Parameter
 from hetevidence_gym.experiments.observers.parts import Context
@@ -103,10 +102,13 @@ class Observer:
 
     def log_likelihood(self, trials: TrialTable) -> pd.Series:
         """Of each trial's length and choice, and any responses that it was fitted to."""
+        # numba loads slowly
+        from hetevidence_gym.experiments.observers.likelihood import log_likelihoods
+
         responses = {each.column: each.observed(trials) for each in self.model.responses}
         seen = Sequences.of(as_trials(trials, self.task), responses)
         cell = np.zeros(len(seen.length), np.intp)
-        total, _ = log_likelihoods(self.model, seen, self._player.values, cell)
+        total = log_likelihoods(self.model, seen, self._player.values, cell)
         return pd.Series(total, getattr(trials, "index", None), name="log_likelihood")
 
 

@@ -7,13 +7,13 @@ In a timed task `cost` is all that a sample costs the subject, its time included
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from hetevidence_gym.evidence import Floats
+from hetevidence_gym.evidence import Bools, Floats, Ints
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.observers.arrays import Plan
 from hetevidence_gym.experiments.observers.parameter import Parameter
 from hetevidence_gym.experiments.observers.parts import Stopping, StoppingTable, Values
 from hetevidence_gym.normative import Belief
@@ -22,6 +22,25 @@ from hetevidence_gym.normative.prices import Prices
 _PLANNING_STEPS = 40  # beyond the longest trial, unless a timeout comes first
 _WIDEST_LOG10_ODDS = 4.0
 _LEAD_GAP_LOG10 = 0.05
+
+
+class Plan(NamedTuple):
+    """A task as `SoftOptimal` plans in it, on a grid of leads."""
+
+    # (steps, leads)
+    best_pay: Floats
+    margin: Floats  # what B pays over A
+    pay_later: Floats  # the better choice's, expected after one more sample
+    moves_from: Ints  # where each lead's moves start, and where the last lead's end
+    # An entry a move, from a lead to one of the next step's.
+    move_to: Ints
+    move_chance: Floats
+    # An entry a step.
+    cost_share: Floats
+    times_out: Bools
+    # For all.
+    timeout: float
+    first_free: int
 
 
 class SoftOptimal(Stopping):
@@ -39,7 +58,6 @@ class SoftOptimal(Stopping):
                 start=usual,
                 low=0,
                 high=stake,
-                useful_width=stake / 10,
                 subject_sd=usual / 2,
                 signed=True,
                 meaning="the subjective cost of a sample",
@@ -51,7 +69,6 @@ class SoftOptimal(Stopping):
                 low=0,
                 high=stake / 2,
                 absent=0,
-                useful_width=stake / 50,
                 subject_sd=usual / self.context.long_trial,
                 signed=True,
                 meaning="how that cost grows",
@@ -63,7 +80,6 @@ class SoftOptimal(Stopping):
                 low=1e-4 * stake,
                 high=stake,
                 logarithmic=True,
-                useful_width=2,
                 meaning="how random the actions are",
             ),
         ]
@@ -129,7 +145,7 @@ class SoftOptimal(Stopping):
         # numba loads slowly
         from hetevidence_gym.experiments.observers.soft_bellman import log_odds_of_stopping
 
-        own = np.array([values[each.name].ravel() for each in self.parameters], float)
+        own = np.array([values[each.name].ravel() for each in self.parameters], np.float32)
         planned = min(steps, len(self._plan.margin))
         stop, margin = log_odds_of_stopping(self._plan, own, planned), self._plan.margin[:planned]
         if planned < steps:

@@ -22,8 +22,6 @@ class Parameter:
         start: A typical value, and the centre of the prior.
         logarithmic: It is a size, so effects on it are log ratios.
         absent: The value at which it plays no part, if there is one.
-        useful_width: A wider interval counts as not identified. If `logarithmic`, this is a log
-            ratio. The default is half its range.
         subject_sd: How much subjects might differ in it, on the unbounded scale. The data revise
             this guess. 0 makes all subjects share one value.
         signed: It may also be negative, down to -`high`.
@@ -46,7 +44,6 @@ class Parameter:
     high: float
     logarithmic: bool = False
     absent: float | None = None
-    useful_width: float | None = None
     subject_sd: float = np.nan
     signed: bool = False
     is_sd: bool = False
@@ -98,7 +95,7 @@ class Parameter:
             "transform": transform,
             "prior_sd": prior_sd,
             "subject_sd": subject_sd,
-            "negligible": (self.useful_width or usual_size) / 10,
+            "negligible": usual_size / 10,
         }
 
     @property
@@ -111,12 +108,3 @@ class Parameter:
 
     def from_scale(self, scaled: Any) -> Any:
         return np.exp(scaled) if self.logarithmic else scaled
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        """On the scale of `to_scale`."""
-        return self.to_scale(self.low), self.to_scale(self.high)
-
-    @property
-    def widest_useful_interval(self) -> float:
-        return self.useful_width or (self.limits[1] - self.limits[0]) / 2

@@ -29,6 +29,11 @@ class Context:
     # Two rough guesses from the data, which set the scale of the priors.
     typical_bound: float = 1.0
     long_trial: int = 10  # in samples
+    stops: tuple[int, int, int] | None = None  # steps: about the first, the median and the last
+
+    @property
+    def usual_stops(self) -> tuple[int, int, int]:
+        return self.stops or (1, (self.late_step + 1) // 2, max(self.late_step, 1))
 
 
 class Part:
@@ -92,6 +97,23 @@ class StoppingTable(NamedTuple):
     side: Floats
     steepness: Floats  # of `stop` along the leads where it crosses 0, for each set of values
 
+    @property
+    def side_steepness(self) -> Floats:
+        """Half the slope of `side` at a lead of 0."""
+        above = int(np.clip(np.searchsorted(self.leads, 0), 1, len(self.leads) - 1))
+        rise = self.side[:, 0, above] - self.side[:, 0, above - 1]
+        return np.asarray(rise / (self.leads[1] - self.leads[0]) / 2)
+
+    def at(self, rule: Ints, step: Ints, lead: Floats) -> list[Floats]:
+        """`stop` and `side` at any leads, for the sets of values that `rule` picks."""
+        position = (lead - self.leads[0]) / (self.leads[1] - self.leads[0])
+        knot, found = position.clip(0, len(self.leads) - 2).astype(np.intp), []
+        for table in (self.stop, self.side):
+            own = rule, np.minimum(step, table.shape[1] - 1)
+            low, high = table[*own, knot], table[*own, knot + 1]
+            found.append(low + (position - knot) * (high - low))
+        return found
+
 
 class Stopping(Part, ABC):
     """When to stop, and which side to choose then.
@@ -120,7 +142,6 @@ def softness_parameter(context: Context) -> Parameter:
         high=20,
         logarithmic=True,
         absent=0.005,
-        useful_width=2,
         meaning="the softness of the bound",
         prior_sd=1.2,
     )
@@ -131,6 +152,7 @@ class Bound(Stopping):
 
     level: str | None = "bound_log10"
     floor = 0.0
+    changes = True, True  # whether it may change before the median stop, and after it
 
     @abstractmethod
     def height(self, values: Values, step: Ints) -> Floats | float:

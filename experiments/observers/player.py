@@ -122,15 +122,6 @@ class Player:
             steps = max(2 * step.max(), 32) if deadline is None else deadline + 1
             self._centre = Belief(self.task).indifference(np.arange(steps))
             self._table = self.model.table(self._rules, steps)
-        leads, stopping, siding, steepness = self._table
         lead = states.total + self.values["bias_log10"][states.cell] - self._centre[step]
-        position = (lead - leads[0]) / (leads[1] - leads[0])
-        knot = position.clip(0, len(leads) - 2).astype(np.intp)
-        rule = self._rule[states.cell]
-
-        def read(table: Floats) -> Floats:
-            at = rule, np.minimum(step, table.shape[1] - 1)
-            low, high = table[*at, knot], table[*at, knot + 1]
-            return np.asarray(low + (position - knot) * (high - low))
-
-        return lead, read(stopping) - steepness[rule] * states.bound_offset, read(siding)
+        stop, side = self._table.at(rule := self._rule[states.cell], step, lead)
+        return lead, stop - self._table.steepness[rule] * states.bound_offset, side

@@ -1,27 +1,36 @@
-"""A `Row` is a number for each point of the noise's grid, for use in compiled code.
+"""A `Row` is 16 single-precision numbers that compiled code treats as one: a number a chain.
 
-Its arithmetic reads as NumPy's does, but a row stays in the processor's vector registers. Left to
-itself, the compiler spends longer setting up a loop this short than running it.
+numba would vectorise such loops by itself only if they were long. A row stays in a register.
 """
 
 import functools
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import NDArray
 
-from hetevidence_gym.experiments.observers.grids import NOISE_POINTS
+from hetevidence_gym.compiling import compiler
 
+LANES = 16
 Row = Any  # in annotations
-# A row is held in parts, since LLVM takes a vector apart unless its length is a power of 2.
-_WIDTH = 8
-_PARTS = range(NOISE_POINTS // _WIDTH)
-_PART, _WHOLE_NUMBERS = (ir.VectorType(each, _WIDTH) for each in (ir.DoubleType(), ir.IntType(32)))
-_IN_LLVM = ir.ArrayType(_PART, len(_PARTS))
+Rows = NDArray[np.float32]  # an array whose last axis is the lanes
+compiled = compiler(nogil=True, error_model="numpy", _nrt=False)
+# For what is called at every step, where passing its arguments would cost more than its work.
+inlined = compiler(nogil=True, error_model="numpy", _nrt=False, forceinline=True)
+_IN_LLVM, _WHOLE = (ir.VectorType(each, LANES) for each in (ir.FloatType(), ir.IntType(32)))
+
+
+def empty_rows(*shape: int) -> Rows:
+    """Each starts on a line of the cache, and so is read twice as fast."""
+    room = np.zeros((math.prod(shape) + 1) * LANES, np.float32)
+    return room[-room.ctypes.data % 64 // 4 :][: room.size - LANES].reshape(*shape, LANES)
 
 
 class _RowType(types.Type):
@@ -43,32 +52,26 @@ def _operation(definition: Callable[..., Any]) -> Any:
     return intrinsic(definition)
 
 
-def _parts(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> list[ir.Value]:
+def _as_row(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> ir.Value:
     """A single number stands for a row of itself."""
     if kind == _ROW:
-        return [builder.extract_value(value, part) for part in _PARTS]
-    number = context.cast(builder, value, kind, types.float64)
-    first = builder.insert_element(_PART(None), number, ir.IntType(32)(0))
-    return [builder.shuffle_vector(first, first, _WHOLE_NUMBERS(None)) for _ in _PARTS]
+        return value
+    number = context.cast(builder, value, kind, types.float32)
+    first = builder.insert_element(_IN_LLVM(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _WHOLE(None))
 
 
-def _joined(builder: ir.IRBuilder, parts: Sequence[ir.Value]) -> ir.Value:
-    return cgutils.pack_array(builder, parts, _PART)
-
-
-def _part_by_part(function: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
+def _on_rows(function: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        rows = (
-            _parts(context, builder, *each) for each in zip(signature.args, values, strict=True)
-        )
-        return _joined(builder, [function(builder, *parts) for parts in zip(*rows, strict=True)])
+        pairs = zip(signature.args, values, strict=True)
+        return function(builder, *(_as_row(context, builder, *each) for each in pairs))
 
     return generate
 
 
 def _define(operation: Callable[..., Any], instruction: Callable[..., ir.Value]) -> None:
     type_callable(operation)(lambda _: lambda left, right: _ROW if _ROW in (left, right) else None)
-    generate = _part_by_part(functools.partial(instruction, flags=("contract", "nsz")))
+    generate = _on_rows(functools.partial(instruction, flags=("contract", "nsz")))
     for kinds in (_RowType, _RowType), (_RowType, types.Number), (types.Number, _RowType):
         lower_builtin(operation, *kinds)(generate)
 
@@ -78,59 +81,75 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
     _define(getattr(operator, f"i{_name}"), getattr(ir.IRBuilder, _instruction))
 
 
+def _of_llvm(name: str, result: ir.Type) -> Callable[..., ir.Value]:
+    def call(builder: ir.IRBuilder, row: ir.Value) -> ir.Value:
+        kind, full_name = ir.FunctionType(result, [_IN_LLVM]), f"llvm.{name}.v{LANES}f32"
+        function = cgutils.get_or_insert_function(builder.module, kind, full_name)
+        return builder.call(function, [row], fastmath=("nnan",))
+
+    return _on_rows(call)
+
+
 @_operation
 def filled(typing: Any, number: Any) -> Any:
-    return _ROW(number), _part_by_part(lambda _, part: part)
+    return _ROW(number), _on_rows(lambda _, row: row)
 
 
 @_operation
-def clipped(typing: Any, row: Any, low: Any, high: Any) -> Any:
-    def clip(builder: ir.IRBuilder, part: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
-        part = builder.select(builder.fcmp_ordered(">", part, low), part, low)
-        return builder.select(builder.fcmp_ordered("<", part, high), part, high)
-
-    return _ROW(_ROW, low, high), _part_by_part(clip)
+def root(typing: Any, row: Any) -> Any:
+    return _ROW(_ROW), _of_llvm("sqrt", _IN_LLVM)
 
 
 @_operation
-def floored(typing: Any, row: Any) -> Any:
-    """Of numbers from 0 to a billion."""
-
-    def floor(builder: ir.IRBuilder, part: ir.Value) -> ir.Value:
-        return builder.sitofp(builder.fptosi(part, _WHOLE_NUMBERS), _PART)
-
-    return _ROW(_ROW), _part_by_part(floor)
+def size(typing: Any, row: Any) -> Any:
+    return _ROW(_ROW), _of_llvm("fabs", _IN_LLVM)
 
 
 @_operation
-def total(typing: Any, row: Any) -> Any:
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), _PART])
-        name = f"llvm.vector.reduce.fadd.v{_WIDTH}f64"
-        add_up = cgutils.get_or_insert_function(builder.module, kind, name)
-        part = functools.reduce(builder.fadd, _parts(context, builder, _ROW, values[0]))
-        return builder.call(add_up, [ir.DoubleType()(0), part], fastmath=("reassoc", "nsz"))
+def largest(typing: Any, row: Any) -> Any:
+    """One number."""
+    return types.float32(_ROW), _of_llvm("vector.reduce.fmax", ir.FloatType())
 
-    return types.float64(_ROW), generate
+
+@_operation
+def if_above(typing: Any, row: Any, limit: Any, then: Any, otherwise: Any) -> Any:
+    def select(builder: ir.IRBuilder, row: ir.Value, limit: ir.Value, *both: ir.Value) -> ir.Value:
+        return builder.select(builder.fcmp_ordered(">", row, limit), *both)
+
+    return _ROW(row, limit, then, otherwise), _on_rows(select)
+
+
+@_operation
+def _truncated(typing: Any, row: Any) -> Any:
+    def truncate(builder: ir.IRBuilder, row: ir.Value) -> ir.Value:
+        return builder.sitofp(builder.fptosi(row, _WHOLE), _IN_LLVM)
+
+    return _ROW(_ROW), _on_rows(truncate)
+
+
+@_operation
+def _with_exponent(typing: Any, row: Any) -> Any:
+    """2 to the power of (the whole part of `row`) - 127, as IEEE 754 stores it."""
+
+    def shift(builder: ir.IRBuilder, row: ir.Value) -> ir.Value:
+        bits = builder.shl(builder.fptosi(row, _WHOLE), _WHOLE([23] * LANES))
+        return builder.bitcast(bits, _IN_LLVM)
+
+    return _ROW(_ROW), _on_rows(shift)
 
 
 def _index_type(array: Any, index: Any) -> Any:
-    if array.layout != "C" or array.dtype != types.float64 or len(index) != array.ndim - 1:
+    if array.layout != "C" or array.dtype != types.float32 or len(index) != array.ndim - 1:
         raise TypeError(f"{index} does not pick a row of {array}")
-    return types.UniTuple(types.intp, len(index)) if len(index) else index
+    return types.UniTuple(types.intp, len(index))
 
 
 def _address(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-    """Of the first number in `array[index]`, which are the first two of `values`."""
+    """Of the row `array[index]`, which are the first two of `values`."""
     array = context.make_array(signature.args[0])(context, builder, values[0])
-    index = cgutils.unpack_tuple(builder, values[1])
-    index.append(context.get_constant(types.intp, 0))
-    return cgutils.get_item_pointer(context, builder, signature.args[0], array, index)
-
-
-def _addresses_of_parts(builder: ir.IRBuilder, first: ir.Value) -> list[ir.Value]:
-    starts = (builder.gep(first, [ir.IntType(32)(part * _WIDTH)]) for part in _PARTS)
-    return [builder.bitcast(start, _PART.as_pointer()) for start in starts]
+    index = [*cgutils.unpack_tuple(builder, values[1]), context.get_constant(types.intp, 0)]
+    first = cgutils.get_item_pointer(context, builder, signature.args[0], array, index)
+    return builder.bitcast(first, _IN_LLVM.as_pointer())
 
 
 @_operation
@@ -138,8 +157,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     """`array[index]`, where `index` is a tuple."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        addresses = _addresses_of_parts(builder, _address(context, builder, signature, values))
-        return _joined(builder, [builder.load(each, align=8) for each in addresses])
+        return builder.load(_address(context, builder, signature, values), align=4)
 
     return _ROW(array, _index_type(array, index)), generate
 
@@ -149,25 +167,55 @@ def store(typing: Any, array: Any, index: Any, row: Any) -> Any:
     """`array[index] = row`."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
-        addresses = _addresses_of_parts(builder, _address(context, builder, signature, values))
-        for part, address in zip(_parts(context, builder, _ROW, values[2]), addresses, strict=True):
-            builder.store(part, address, align=8)
+        builder.store(values[2], _address(context, builder, signature, values), align=4)
 
     return types.none(array, _index_type(array, index), _ROW), generate
 
 
-@_operation
-def take(typing: Any, array: Any, index: Any, positions: Any) -> Any:
-    """`array[index][positions]`."""
+@inlined
+def at_least(row: Row, low: Row) -> Row:
+    return if_above(row, low, row, low)
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        first, parts = _address(context, builder, signature, values), []
-        for positions in _parts(context, builder, _ROW, values[2]):
-            whole, part = builder.fptosi(positions, _WHOLE_NUMBERS), _PART(None)
-            for lane in map(ir.IntType(32), range(_WIDTH)):
-                entry = builder.gep(first, [builder.extract_element(whole, lane)])
-                part = builder.insert_element(part, builder.load(entry), lane)
-            parts.append(part)
-        return _joined(builder, parts)
 
-    return _ROW(array, _index_type(array, index), _ROW), generate
+@inlined
+def clipped(row: Row, low: Row, high: Row) -> Row:
+    row = at_least(row, low)
+    return if_above(high, row, row, high)
+
+
+# Beyond e to this power, products of chances would come near the smallest float, which is slow.
+_MOST_LOG_ODDS = 20
+_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in reversed(range(6)))
+_ARTANH = tuple(1 / (2 * n + 1) for n in reversed(range(6)))
+_ERFC = 1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592
+
+
+@inlined
+def exp(row: Row) -> Row:
+    """To 4 parts in a million, within its limits."""
+    power = clipped(row, -_MOST_LOG_ODDS, _MOST_LOG_ODDS) * (1 / math.log(2))
+    shifted = power + 127.5
+    rest, series = power - (_truncated(shifted) - 127), filled(_SERIES[0])
+    for term in _SERIES[1:]:
+        series = series * rest + term
+    return series * _with_exponent(shifted)
+
+
+@inlined
+def softplus(row: Row) -> Row:
+    """log(1 + exp(row)), from log(1 + odds) = 2 artanh(odds / (2 + odds))."""
+    odds = exp(0 - size(row))
+    x, series = odds / (2 + odds), filled(0)
+    for term in _ARTANH:
+        series = series * (x * x) + term
+    return at_least(row, 0) + 2 * x * series
+
+
+@inlined
+def normal_cdf(row: Row) -> Row:
+    """Formula 7.1.26 of Abramowitz & Stegun (1964)."""
+    t, series = 1 / (1 + 0.3275911 / math.sqrt(2) * size(row)), filled(0)
+    for term in _ERFC:
+        series = (series + term) * t
+    tail = series * exp(row * row * -0.5) * 0.5
+    return if_above(row, 0, 1 - tail, tail)

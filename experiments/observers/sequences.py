@@ -3,17 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.evidence import Bools, Floats, Ints
-from hetevidence_gym.experiments.observers import arrays
 from hetevidence_gym.experiments.observers.parts import Samples, fading
 from hetevidence_gym.experiments.trials.base import positions_within
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
+
+# How a trial ended.
+ENDINGS = 4
+CHOSEN, AT_DEADLINE, UNANSWERED, IMPOSED = range(ENDINGS)
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,8 @@ class Sequences:
             length=length.astype(np.intp),
             ending=np.select(
                 [~answered, trials.imposed, ran_out],
-                [arrays.UNANSWERED, arrays.IMPOSED, arrays.AT_DEADLINE],
-                arrays.CHOSEN,
+                [UNANSWERED, IMPOSED, AT_DEADLINE],
+                CHOSEN,
             ),
             choice=trials.choice,
             informative=answered | ~trials.imposed,
@@ -93,13 +95,3 @@ class Sequences:
             self.fading_intercept[at],
             self.centre[: length.max() + 1],
         )
-
-    @cached_property
-    def first_alike(self) -> Ints:
-        """For each trial, the first with the same samples and the same end."""
-        seen = (each.tobytes() for each in np.split(self.samples.stimulus, self.start[1:]))
-        ends = np.column_stack([self.ending, self.choice, self.informative, self.overruns])
-        ends = np.column_stack([ends, self.head_start, *self.responses.values()])
-        first: dict[Any, int] = {}
-        pairs = zip(seen, map(bytes, ends), strict=True)
-        return np.array([first.setdefault(each, index) for index, each in enumerate(pairs)])

@@ -1,27 +1,41 @@
 """The soft Bellman equation of `SoftOptimal`, compiled. A `Row` here holds so many subjects."""
 
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
 
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.observers.arrays import Plan
-from hetevidence_gym.experiments.observers.compiled import compiled, inlined
-from hetevidence_gym.experiments.observers.grids import NOISE_POINTS
-from hetevidence_gym.experiments.observers.logistic import softplus
-from hetevidence_gym.experiments.observers.rows import Row, clipped, filled, load, store
+from hetevidence_gym.experiments.observers.rows import (
+    LANES,
+    Row,
+    Rows,
+    at_least,
+    compiled,
+    empty_rows,
+    filled,
+    inlined,
+    load,
+    softplus,
+    store,
+)
+
+if TYPE_CHECKING:
+    from hetevidence_gym.experiments.observers.optimal import Plan
 
 
-def log_odds_of_stopping(plan: Plan, own: Floats, steps: int) -> Floats:
+def log_odds_of_stopping(plan: "Plan", own: Rows, steps: int) -> Floats:
     """(subjects, steps, leads). The three rows of `own` are the cost, urgency and temperature."""
     subjects, leads = own.shape[1], plan.pay_later.shape[1]
-    stop = np.empty((subjects, steps, leads))
-    for first in range(0, subjects, NOISE_POINTS):
-        some = own.take(np.arange(first, first + NOISE_POINTS), axis=1, mode="clip")
-        _back_up(plan, some, stop[first : first + NOISE_POINTS])
+    stop: Any = np.empty((subjects, steps, leads), np.float32)
+    room = empty_rows(4, leads)
+    for first in range(0, subjects, LANES):
+        some = own.take(np.arange(first, first + LANES), axis=1, mode="clip")
+        _back_up(plan, some, room, stop[first : first + LANES])
     return stop
 
 
 @inlined
-def _expected(plan: Plan, step: int, lead: int, premium: Floats) -> Row:
+def _expected(plan: "Plan", step: int, lead: int, premium: Rows) -> Row:
     found = filled(plan.pay_later[step, lead])
     for move in range(plan.moves_from[step, lead], plan.moves_from[step, lead + 1]):
         found += plan.move_chance[move] * load(premium, (plan.move_to[move],))
@@ -29,16 +43,16 @@ def _expected(plan: Plan, step: int, lead: int, premium: Floats) -> Row:
 
 
 @compiled
-def _back_up(plan: Plan, own: Floats, stop: Floats) -> None:
+def _back_up(plan: "Plan", own: Rows, room: Rows, stop: Rows) -> None:
     cost, urgency, temperature = load(own, (0,)), load(own, (1,)), load(own, (2,))
     (horizon, leads), sharpness = plan.pay_later.shape, 1 / temperature
     # The premium is a state's value over its better choice's pay.
-    premium, earlier = np.zeros((leads, NOISE_POINTS)), np.empty((leads, NOISE_POINTS))
-    for_choice, logits = np.empty((leads, NOISE_POINTS)), np.empty((leads, NOISE_POINTS))
+    premium, earlier, for_choice, logits = room[0], room[1], room[2], room[3]
+    premium[:] = 0
     for step in range(horizon - 1, -1, -1):
         # A falling cost stops at 0. If late samples paid, the plan would hang on where it ends.
         at_first = cost * plan.cost_share[step]
-        price = at_first + clipped(urgency * step, clipped(0 - at_first, -np.inf, 0), np.inf)
+        price = at_first + at_least(urgency * step, 0 - at_least(at_first, 0))
         for lead in range(leads):
             margin = plan.margin[step, lead]
             # In most tasks the pay is the same at every step.

@@ -25,10 +25,13 @@ class Linear:
     edge: float
 
     def value(self, unbounded: Any) -> Any:
-        raised = np.logaddexp(0, (self.low - unbounded) / self.edge)
-        lowered = np.logaddexp(0, (unbounded - self.high) / self.edge)
-        # The clip only removes rounding error.
-        return np.clip(unbounded + self.edge * (raised - lowered), self.low, self.high)
+        low, high, edge = float(self.low), float(self.high), float(self.edge)
+        found = np.minimum(np.maximum(unbounded, low), high)
+        for limit, inwards in ((low, edge), (high, -edge)):
+            edges = np.abs(unbounded - limit) / edge
+            if np.min(edges) < 20:
+                found = found + inwards * np.log(1 + np.exp(-np.minimum(edges, 30)))
+        return found
 
     def slope(self, unbounded: Any) -> Any:
         return expit((unbounded - self.low) / self.edge) - expit(
@@ -49,7 +52,9 @@ class Logarithmic:
     high: float
 
     def value(self, unbounded: Any) -> Any:
-        return self.low + (self.high - self.low) * expit(unbounded)
+        return float(self.low) + float(self.high - self.low) / (
+            1 + np.exp(np.minimum(-unbounded, 40))
+        )
 
     def slope(self, unbounded: Any) -> Any:
         return (self.high - self.low) * expit(unbounded) * expit(-unbounded)

@@ -104,13 +104,13 @@ class Effect:
     def test(self, tasks: Mapping[str, Task]) -> str:
         if self.kind == COLLAPSE:
             return (
-                "each experiment gets the test that fit and verdict use: the late fall of the wide "
-                f"model is called if its {CONFIDENCE:.0%} interval excludes 0 and it is at least "
+                "each experiment gets the test that fit and verdict use: the late fall "
+                f"is called if its {CONFIDENCE:.0%} interval excludes 0 and it is at least "
                 f"{SMALLEST_EFFECT_LOG10}. That fall is from the middle of the trial to its last "
                 "decisions, so it is smaller than the effect's size"
             )
         formulas = "".join(f" and {name} ~ {each}" for name, each in self.formulas(tasks).items())
         return (
-            f"each experiment is fitted as fit would, with the constant model{formulas}, and the "
+            f"each experiment is fitted as fit would, with the default model{formulas}, and the "
             "effect is called if its 95% interval excludes 0"
         )

@@ -1,7 +1,7 @@
 """A population of simulated subjects: typical ones, or ones like a pilot's."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.fitting.effects import INTERCEPT
 from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL
+from hetevidence_gym.experiments.fitting.result import Fit
 from hetevidence_gym.experiments.planning.effect import (
     CONDITION,
     CORRELATION,
@@ -20,17 +21,21 @@ from hetevidence_gym.experiments.planning.effect import (
 from hetevidence_gym.task import Task
 
 _SHAPES_WEIGHT = 0.46  # the mean size of a shape's weight, for which the typical flaws are given
-_PILOT_MODELS = ("constant", "collapsing", "rising", "rise-and-fall")
+_PILOT_MODELS = ("changing", "constant", "collapsing", "rising", "rise-and-fall")
 _SHAPE_OF_THE_BOUND = ("rise_log10", "rise_steps", "fall_log10", "fall_power")
 
 
 @dataclass(frozen=True)
 class Population:
-    """Each parameter's mean, and its SD across subjects on its fitting scale."""
+    """Each parameter's mean, and its SD across subjects on its fitting scale.
+
+    Subjects follow each condition: its `shares` multiplies their bound.
+    """
 
     means: dict[str, float]
     sds: dict[str, float]
     origin: str
+    shares: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def typical(cls, tasks: Mapping[str, Task], bound: float) -> "Population":
@@ -45,28 +50,44 @@ class Population:
     @classmethod
     def from_pilot(cls, folder: Path) -> "Population":
         """Its flaws and its differences, with a flat bound: the effect is added to that."""
-        fit = Result.open(folder).record.get("fit", {})
-        names = [name for name in (fit.get("best_model"), *_PILOT_MODELS) if name in _PILOT_MODELS]
-        if (name := next((each for each in names if each in fit.get("models", ())), None)) is None:
+        stored = Result.open(folder)
+        fit = Fit.of_result(stored) if stored.is_of_people else None
+        names = (
+            [n for n in (fit.best_model, *_PILOT_MODELS) if n in fit.method["models"]]
+            if fit
+            else []
+        )
+        if (
+            fit is None
+            or (name := next((each for each in names if each in _PILOT_MODELS), None)) is None
+        ):
             raise InputError(f"--pilot: {folder} must be the --out of a fit with a bound model")
-        model = fit["models"][name]
-        if not (varied := [row for row in model.get("variation", ()) if row["term"] == INTERCEPT]):
+        estimates, varied = (
+            table[
+                (table["model"] == name) & ~table["parameter"].isin(_SHAPE_OF_THE_BOUND)
+            ].set_index("parameter")
+            for table in (fit.estimates, fit.variation[fit.variation["term"] == INTERCEPT])
+        )
+        if varied.empty:
             raise InputError(f"--pilot: {folder} has no population; fit several subjects, unpooled")
-        means = {
-            k: v["estimate"] for k, v in model["estimates"].items() if k not in _SHAPE_OF_THE_BOUND
-        }
-        sds = {row["parameter"]: row["sd"] for row in varied if row["parameter"] in means}
+        means, sds = estimates["estimate"].to_dict(), varied["sd"].to_dict()
         return cls(means, sds, f"as in the pilot's {name} model, but with a flat bound")
 
     def subject(
-        self, task: Task, departures: Mapping[str, float], shifts: Mapping[str, float]
+        self,
+        task: Task,
+        condition: str,
+        departures: Mapping[str, float],
+        shifts: Mapping[str, float],
     ) -> dict[str, float]:
         """`departures` are in SDs. A parameter that this task's model lacks is left out."""
         values = {}
         for name, each in parameters_in(task).items():
             if name in self.means or name in shifts:
                 scaled = each.to_scale(max(self.means.get(name, each.absent or 0), each.low))
-                scaled += self.sds.get(name, 0) * departures.get(name, 0) + shifts.get(name, 0)
+                scaled += self.sds.get(name, 0) * departures.get(name, 0)
+                scaled *= self.shares.get(condition, 1) if name == OF_THE_LEVEL else 1
+                scaled += shifts.get(name, 0)
                 values[name] = float(np.clip(each.from_scale(scaled), each.low, each.high))
         return values
 
@@ -95,4 +116,10 @@ class Population:
             )
             for name, mean in self.means.items()
         )
-        return f"{self.origin}: {', '.join(parts)}"
+        text = f"{self.origin}: {', '.join(parts)}"
+        if len(set(self.shares.values())) < 2:
+            return text
+        shares = ", ".join(f"{share:.2f} in {name}" for name, share in self.shares.items())
+        return (
+            f"{text}. They follow each condition's best bound, so theirs is multiplied by {shares}"
+        )

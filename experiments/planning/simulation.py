@@ -1,33 +1,30 @@
 """Simulated experiments with a known effect, each fitted as a lab's would be."""
 
-import warnings
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr, ndtri
 
 from hetevidence_gym.experiments.evaluation.play import Arena, play, seeded
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.fitting import estimates
-from hetevidence_gym.experiments.fitting.bound.calls import (
-    FOUND,
-    REVERSED,
-    in_the_bound,
-)
-from hetevidence_gym.experiments.fitting.bound.reading import BoundReader
-from hetevidence_gym.experiments.fitting.checks import check
-from hetevidence_gym.experiments.fitting.contrasts import contrast_draws
+from hetevidence_gym.experiments.fitting import tables
+from hetevidence_gym.experiments.fitting.bound.calls import FOUND, REVERSED, SMALLEST_EFFECT_LOG10
+from hetevidence_gym.experiments.fitting.contrasts import contrast_of
 from hetevidence_gym.experiments.fitting.correlations import correlation_draws, trait_values
-from hetevidence_gym.experiments.fitting.draws import draws_by_parameter
-from hetevidence_gym.experiments.fitting.model_fit import fit_model
-from hetevidence_gym.experiments.fitting.prepared import PreparedData
+from hetevidence_gym.experiments.fitting.fitted import Fitted
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL, PreparedData
+from hetevidence_gym.experiments.fitting.problem import Problem
+from hetevidence_gym.experiments.fitting.summary import interval
 from hetevidence_gym.experiments.observers import MODELS, Observer
+from hetevidence_gym.experiments.observers.builtin import DEFAULT_MODEL
 from hetevidence_gym.experiments.observers.observer import usual_late_step
 from hetevidence_gym.experiments.planning.effect import COLLAPSE, CORRELATION, GROUP, Effect
 from hetevidence_gym.experiments.planning.population import Population
-from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
+from hetevidence_gym.experiments.trials.dataset import as_dataset
 from hetevidence_gym.experiments.trials.intervals import wilson
 from hetevidence_gym.formats import fingerprint
 from hetevidence_gym.normative import BoundRule, ConvergenceError
@@ -56,12 +53,16 @@ class Simulation:
         """The population was worked out, so its last digits depend on the processor."""
         rounded = {
             part: {name: f"{value:.5g}" for name, value in getattr(self.population, part).items()}
-            for part in ("means", "sds")
+            for part in ("means", "sds", "shares")
         }
-        return fingerprint(self._described() | {"population": rounded})
+        return fingerprint(self._described() | {"population": rounded, "model": DEFAULT_MODEL})
+
+    @property
+    def _reference(self) -> str:
+        return min(each for each in self.tasks if each != self.effect.condition)
 
     def table(self) -> pd.DataFrame:
-        effect, tables = self.effect, []
+        effect, parts = self.effect, []
         rng = np.random.default_rng([self.seed, self.subjects, self.trials, self.present])
         for subject in range(self.subjects):
             departures = {name: rng.standard_normal() for name in sorted(self.population.means)}
@@ -72,8 +73,11 @@ class Simulation:
                 labels["trait"] = size * departures[effect.parameter] + rest
             for name, task in self.tasks.items():
                 is_affected = subject % 2 if effect.kind == GROUP else name == effect.condition
+                # An effect of a condition on the bound is the whole of its difference from another.
+                is_planted = name == effect.condition and effect.parameter == OF_THE_LEVEL
+                like = self._reference if is_planted else name
                 values = self.population.subject(
-                    task, departures, {effect.parameter: size * is_affected}
+                    task, like, departures, {effect.parameter: size * is_affected}
                 )
                 fall = size if effect.kind == COLLAPSE else 0
                 observer = Observer(
@@ -82,56 +86,62 @@ class Simulation:
                 with seeded(observer, seed := int(rng.integers(2**32))):
                     cap = max(_LONGEST_TRIAL, (task.deadline or 0) + 1)
                     played = play(observer, Arena(task, (), cap), self.trials, seed, False)
-                tables.append(
-                    played.trials.to_table(f"s{subject}").assign(condition=name, **labels)
-                )
-        return pd.concat(tables, ignore_index=True)
+                parts.append(played.trials.to_table(f"s{subject}").assign(condition=name, **labels))
+        return pd.concat(parts, ignore_index=True)
 
     def estimate(self) -> dict[str, Any]:
-        """What `fit` gives for the effect, without the tables that only a report needs."""
-        data = as_dataset(self.table(), self.tasks)
-        if self.effect.kind == COLLAPSE:
-            return _late_fall(data)
-        fit = fit_model(
-            PreparedData(data, self.effect.formulas(self.tasks), True), MODELS["constant"]
-        )
-        name = self.effect.parameter
-        if self.effect.kind == CORRELATION:
-            trait, rng = trait_values(data, "trait"), np.random.default_rng([0, 8])
-            draws = correlation_draws(fit, name, trait, rng)
+        """What `fit` gives for the effect. `truth` and `sd` are on a scale where it is Gaussian."""
+        effect, data = self.effect, as_dataset(self.table(), self.tasks)
+        prepared = PreparedData(data, effect.formulas(self.tasks), True)
+        fitted, truth = Fitted.of(Problem(prepared, MODELS[DEFAULT_MODEL])), effect.size
+        if effect.kind == COLLAPSE:
+            _, middle, last = prepared.parts[0].context.usual_stops
+            draws = np.subtract(*tables.heights(fitted, [middle, last]))
+            span = np.mean([max(usual_late_step(each) - 1, 1) for each in self.tasks.values()])
+            truth *= ((last - 1) ** 2 - (middle - 1) ** 2) / span**2
+        elif effect.kind == CORRELATION:
+            found = correlation_draws(fitted, effect.parameter, trait_values(data, "trait"), 0)
+            draws, truth = found.numbers[0], np.arctanh(truth)
         else:
-            level, reference = "b", "a"
-            if self.effect.condition is not None:
-                level = self.effect.condition
-                reference = min(each for each in self.tasks if each != level)
-            terms = f"{self.effect.kind}[T.{level}] - {self.effect.kind}[T.{reference}]"
-            draws = contrast_draws(draws_by_parameter(fit)[name], terms)
-        found = estimates.interval(draws)
-        called = fit.posterior.passed and (found["low"] > 0 or found["high"] < 0)
-        return found | {"settled": fit.posterior.passed, "called": called}
+            level, reference = (
+                ("b", "a") if effect.kind == GROUP else (effect.condition, self._reference)
+            )
+            terms = f"{effect.kind}[T.{level}] - {effect.kind}[T.{reference}]"
+            references = prepared.terms[effect.parameter].references
+            draws = contrast_of(
+                effect.parameter, fitted.summary.effects(effect.parameter), references, terms
+            )
+        row = interval(np.tanh(draws) if effect.kind == CORRELATION else draws, 1 - effect.level)
+        called = row["low"] > 0 or row["high"] < 0
+        if effect.kind == COLLAPSE:
+            called = tables.changes(fitted, True)[1]["call"] in (FOUND, REVERSED)
+        facts = {
+            "truth": float(truth),
+            "sd": float(draws.std()),
+            "settled": fitted.posterior.passed,
+        }
+        return row | facts | {"called": called and fitted.posterior.passed}
 
 
-def _late_fall(data: Dataset) -> dict[str, Any]:
-    reading = BoundReader.of(data, check(data), len(data))
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # `settled` says it
-        _, row = in_the_bound(reading, data)
-    found = {"estimate": row["size_log10"], "low": row["low"], "high": row["high"]}
-    fitted = reading.fitted()
-    return {name: None if np.isnan(value) else value for name, value in found.items()} | {
-        "settled": fitted is None or fitted.passed,
-        "called": row["finding"] in (FOUND, REVERSED),
-    }
+def expected_power(runs: pd.DataFrame, effect: Effect, subjects: Sequence[int]) -> pd.DataFrame:
+    """From a few fits for each number of trials, since an error falls as the root of the subjects.
+
+    The interval spans what those fits imply one at a time.
+    """
+    critical, rows = ndtri(1 - effect.level / 2), []
+    smallest = SMALLEST_EFFECT_LOG10 * (effect.kind == COLLAPSE)
+    for (trials, own), count in itertools.product(runs.groupby("trials"), subjects):
+        sd = own["sd"] * np.sqrt(own["subjects"] / count)
+        power = ndtr((own["truth"].abs() - np.maximum(critical * sd, smallest)) / sd)
+        ends = {"power": power.mean(), "power_low": power.min(), "power_high": power.max()}
+        rows.append({"subjects": count, "trials": trials} | ends | {"fits": len(own)})
+    return pd.DataFrame(rows)
 
 
-def power_table(runs: pd.DataFrame, effect: Effect) -> pd.DataFrame:
+def counted_power(runs: pd.DataFrame, effect: Effect) -> pd.DataFrame:
     """A row a size of experiment. A call of the wrong sign is a false alarm, but is not power."""
-    runs = runs.astype({"estimate": float, "low": float, "high": float})
-    # A run that was stored without its call is judged by its interval.
-    called = (runs["low"] > 0) | (runs["high"] < 0)
-    if "called" in runs:
-        called = runs["called"].where(runs["called"].notna(), called).astype(bool)
     rightly = np.sign(runs["estimate"]) == np.sign(effect.size)
-    runs = runs.assign(called=called & (rightly | ~runs["present"]))
+    runs = runs.assign(called=runs["called"] & (rightly | ~runs["present"]))
     columns: dict[str, Any] = {}
     for present, name in {True: "power", False: "false_alarms"}.items():
         groups = runs[runs["present"] == present].groupby(["subjects", "trials"])

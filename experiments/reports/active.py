@@ -15,14 +15,12 @@ from hetevidence_gym.experiments.analyses.intervals import across_seeds
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.fitting.active.result import RECORD_KEY, ActiveFit
 from hetevidence_gym.experiments.reports import active_findings as words
 from hetevidence_gym.experiments.reports.layout import OPTIMUM, SCORES, STOPPING, Job, Layout, told
 from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.page import (
     Exhibit,
     Page,
-    sentence,
     table_exhibit,
 )
 from hetevidence_gym.experiments.reports.panels import Panels, panel_exhibits
@@ -43,7 +41,7 @@ class ActiveCondition:
     @classmethod
     def of(cls, name: str, results: list[Result]) -> "ActiveCondition":
         task, tables = results[0].task, [each.trial_table() for each in results]
-        if RECORD_KEY in results[0].record:
+        if results[0].is_of_people:
             return cls(name, task, tables[0].assign(unit=tables[0]["subject"]))
         return cls(name, task, pd.concat(t.assign(unit=i) for i, t in enumerate(tables)))
 
@@ -93,15 +91,9 @@ class ActiveLayout(Layout):
     def _played(self) -> list[ActiveCondition]:
         return [ActiveCondition.of(name, each) for name, each in self.grouped.items()]
 
-    @cached_property
-    def _fit(self) -> ActiveFit | None:
-        return ActiveFit.load(self.whole.folder) if self.whole and self.whole.is_of_people else None
-
     def exhibits(self, conditions: list[ConditionTables]) -> list[tuple[str, Job]]:
         (scores, *panels), played = super().exhibits(conditions), self._played
         jobs = [scores, (SCORES, partial(_causes, played))]
-        if self._fit is not None:
-            jobs.append(("The model", partial(_of_the_fit, self._fit)))
         jobs += [(STOPPING, partial(each, played)) for each in (_regions, _sure)]
         jobs += [("Where it looks", partial(each, played)) for each in (_sources, _ranks)]
         return jobs + panels + [(OPTIMUM, partial(each, played)) for each in (_references, _tasks)]
@@ -111,12 +103,7 @@ class ActiveLayout(Layout):
         super().words(page, conditions)
         page.task = " ".join(told(conditions, lambda each: active_task_sentences(each.task)))
         page.summary = words.opening(self.summary, self._played, self.who)
-        if (fit := self._fit) is not None:
-            doubts = fit.method["doubts"]
-            page.notices += map(sentence, doubts)
-            page.notes += [sentence(each) for each in fit.warnings if each not in doubts]
-            page.findings += [] if doubts else words.of_the_model(fit)
-            page.methods = words.methods(fit)
+        page.findings[:0] = page.summary * (self.fit is not None)
 
 
 def _beside(own: pd.DataFrame, optimal: pd.DataFrame) -> pd.DataFrame:
@@ -231,23 +218,3 @@ def _tasks(conditions: list[ActiveCondition]) -> Exhibit:
 
     caption = "A source's column lists the chance of each of its stimuli, from stimulus 0."
     return table_exhibit("task", "The hidden states", caption, _stacked(conditions, by_state))
-
-
-def _of_the_fit(fit: ActiveFit) -> list[Exhibit]:
-    described = {
-        "estimates": ("Estimates", "The mean over subjects and trials, with its 95% interval."),
-        "effects": ("Effects", "Against each variable's reference level, with 95% intervals."),
-        "variation": ("How subjects differ", "The SD across subjects; of a log for temperature."),
-        "subjects": ("Each subject", "Regret a trial, and its parts."),
-        "predictions": (
-            "The model beside the subjects",
-            "Rates in the states that the subjects were in. z is their difference in SDs.",
-        ),
-        "diagnostics": ("The fit's own checks", "Each value must be within its limit."),
-    }
-    hidden = ["model", "prior_share", "timeouts", "unfinished", "regret_se"]
-    return [
-        table_exhibit(name, title, caption, table, table.drop(columns=hidden, errors="ignore"))
-        for name, (title, caption) in described.items()
-        if len(table := getattr(fit, name))
-    ]

@@ -9,7 +9,6 @@ import pandas as pd
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.analyses.active import has_items, has_sure_option
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.fitting.active.result import ActiveFit
 from hetevidence_gym.experiments.reports.layout import MOST_CONDITIONS_TOLD, told
 
 _NO_REGRET = 1e-6  # as a share of the stake
@@ -91,35 +90,3 @@ def findings(conditions: Sequence[Any], who: str) -> list[str]:
         )
 
     return [text for say in (sources, sure, ranks, rules) for text in told(conditions, say)]
-
-
-def of_the_model(fit: ActiveFit) -> list[str]:
-    meanings = fit.method["meanings"]
-    return [
-        f"{meanings[row.parameter].capitalize()} ({row.parameter}) is {row.estimate:.3g}, with a "
-        f"95% interval from {row.low:.3g} to {row.high:.3g}."
-        for row in fit.estimates[fit.estimates["identified"]].itertuples()
-    ]
-
-
-def methods(fit: ActiveFit) -> list[str]:
-    method = fit.method
-    sampler = "NUTS" if method["sampler"] == "nuts" else "expectation propagation"
-    priors = "; ".join(
-        f"{name}, {prior['low']:.2g} to {prior['high']:.2g}"
-        for name, prior in method["priors"].items()
-    )
-    setup = [f"{name} was fixed at {value:g}." for name, value in method["fixed"].items()]
-    setup += [f"{name} depended on {formula}." for name, formula in method["effects"].items()]
-    if method["population"]:
-        setup.append("Subjects were drawn from a population, whose means and SDs were fitted.")
-    return [
-        "The optimum was found exactly, by backward induction over the counts of each source's "
-        "stimuli. Regret compares each action with it, and does not depend on any model.",
-        "The model is the soft-optimal policy at the subject's own temperature, with an extra cost "
-        "added to every sample. With several sources, the odds of the last one asked are "
-        "multiplied by exp(stay). A lapse is any action at random. At the deadline only choices "
-        "are open. " + " ".join(setup),
-        f"The posterior was found by {sampler}, with seed {method['seed']}. The middle 95% of each "
-        f"prior: {priors}.",
-    ]

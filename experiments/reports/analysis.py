@@ -39,7 +39,7 @@ class Analysis:
         return Panel(name, section, title, caption, draw, (measure,), of_stopping=False)
 
     def _table(self, run: StoredRun) -> pd.DataFrame:
-        table = self.compute(run.result.modelled_trials(), run.task)
+        table = self.compute(run.result.trial_table(), run.task)
         if not isinstance(table, pd.DataFrame):
             raise InputError(f"the analysis {self.title!r} must return a DataFrame")
         known_keys(

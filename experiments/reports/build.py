@@ -13,6 +13,7 @@ from hetevidence_gym.experiments.processes import (
     ignore_progress,
     workers_kept,
 )
+from hetevidence_gym.experiments.reports import fits
 from hetevidence_gym.experiments.reports.findings import about_training
 from hetevidence_gym.experiments.reports.layout import Job, Layout
 from hetevidence_gym.experiments.reports.measures import ConditionTables
@@ -72,15 +73,19 @@ def write_report(
     if missing:
         page.notices.append(f"This report is partial. Missing: {listed(missing, 20)}.")
     layout.words(page, conditions)
+    if layout.fit is not None:
+        fits.add_words(page, layout.fit)
     page.notes += about_training([result.record for _, result in results])
-    if (inside or everything) and layout.player != "subject":
+    if inside or everything:
         second, conditions = _page(
             f"{title}: the inside", layout_of(True, everything), workers, on_progress, {}
         )
         second.findings = network_findings(conditions)
         page.second = second.write(folder, condition, "inside").name
-    elif layout.player == "network":
-        page.footer = "“hetevidence report --inside” adds a page on the inside of a network."
+    elif layout.player != "agent":
+        page.footer = (
+            f"“hetevidence report --inside” adds a page of details on each {layout.player}."
+        )
     return page.write(folder, condition), missing
 
 
@@ -101,7 +106,10 @@ def _page(
     for each in call_all(jobs, workers if len(jobs) > 1 else 1, lambda done: on_progress(done / 2)):
         known[each.name] = each
     conditions = [known[name] for name in layout.grouped]
-    exhibits = (layout.inside if layout.is_inside else layout.exhibits)(conditions)
+    exhibits: list[tuple[str, Job]] = (
+        [*fits.exhibits(layout.fit, layout.is_inside)] if layout.fit else []
+    )
+    exhibits += (layout.inside if layout.is_inside else layout.exhibits)(conditions)
     kinds = FOR_A_PAPER if layout.player == "subject" else ON_SCREEN
     jobs_to_draw = [partial(_encoded, job, kinds, layout.reword) for _, job in exhibits]
     drawn = call_all(jobs_to_draw, workers, lambda done: on_progress((1 + done) / 2))

@@ -7,12 +7,11 @@ import pandas as pd
 
 from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.experiments import analyses, figures
-from hetevidence_gym.experiments.analyses.effects import beside_other_measures, verdict_of_policy
+from hetevidence_gym.experiments.analyses.bounds import is_lopsided, reading_of
+from hetevidence_gym.experiments.analyses.effects import verdict_of_policy
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.figures.choices import draw_measure_and_bound
-from hetevidence_gym.experiments.fitting.bound.calls import CONFIDENCE
-from hetevidence_gym.experiments.fitting.bound.reading import is_lopsided, reading_of
-from hetevidence_gym.experiments.fitting.bound.shape import from_records
+from hetevidence_gym.experiments.fitting.tables import diagnostics
 from hetevidence_gym.experiments.reports.measures import (
     OPTIMAL_BOUND,
     Compute,
@@ -43,23 +42,18 @@ def _bounds(each: StoredRun, analysis: Any = analyses.bound_by_step) -> pd.DataF
     last = min(each.last_step_shown, (each.task.deadline or SAMPLE_CAP) - 1)
     if _is_asked(each):
         return analyses.policy_bound(each.agent, each.task, last)
-    if each.stored_bound is not None and analysis is analyses.bound_by_step:
-        return from_records(each.stored_bound["by_step"][: max(last, 1)])
     return analysis(each.data, each.task, last, most_trials=each.most_trials_fitted)
 
 
 def _verdict(each: StoredRun) -> pd.DataFrame:
     if _is_asked(each):
         return verdict_of_policy(each.table(_bounds), each.trials)
-    if (stored := each.stored_bound) is not None:
-        rows = from_records(stored["calls"]).drop(columns="borderline").to_dict("records")
-        return beside_other_measures(each.data, rows, stored["is_seen"], CONFIDENCE)
     return analyses.verdict(each.data, each.task, most_trials=each.most_trials_fitted)
 
 
 def _failed_checks(each: StoredRun) -> pd.DataFrame:
-    fitted = reading_of(each.data, each.most_trials_fitted).fitted()
-    rows = [] if fitted is None else [row for row in fitted.diagnostics if not row["passed"]]
+    fitted = reading_of(each.data, each.most_trials_fitted).fitted
+    rows = [] if fitted is None else [row for row in diagnostics(fitted) if not row["passed"]]
     return pd.DataFrame(rows, columns=["check", "value", "limit"])
 
 
@@ -76,7 +70,7 @@ def _mean_by_samples(compute: Compute, runs: list[StoredRun]) -> pd.DataFrame:
 # Measures that several figures, or the findings, share.
 REFERENCES = Measure("references", lambda each: analyses.reference_table(each.task))
 BOUNDS = Measure("bound_by_step", _bounds, MeanOverSeeds(["step"], "bound_log10"))
-EFFECTS = Measure("verdict", _verdict, MeanOverSeeds(["effect", "measure"], "size_log10"))
+EFFECTS = Measure("verdict", _verdict, MeanOverSeeds(["change", "measure"], "estimate"))
 CALLS = Measure("calls", EFFECTS.compute, each_seed)
 EVIDENCE = of_trials(analyses.evidence_at_decision, MeanOverSeeds(["samples"], "evidence_log10"))
 _OPTIMAL_CURVE = Measure(
@@ -170,8 +164,8 @@ PANELS = [
         "effects",
         VERDICT,
         "The two effects",
-        "Early commitment is the middle of the trial minus its start, and collapse is the middle "
-        "minus its end. Only the effect in the bound speaks of the policy.",
+        "The early rise is the middle of the trial minus its start, and the late fall is the "
+        "middle minus its end. Only the effect in the bound speaks of the policy.",
         figures.draw_verdict,
         (EFFECTS,),
         is_inside=True,

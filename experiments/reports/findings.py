@@ -5,14 +5,16 @@ from functools import cached_property
 
 import pandas as pd
 
-from hetevidence_gym.experiments.analyses.effects import APPARENT, BOUND, COLLAPSE, CONSTANT, EARLY
+from hetevidence_gym.describing import in_words
+from hetevidence_gym.experiments.analyses.effects import APPARENT, BOUND, CONSTANT
 from hetevidence_gym.experiments.fitting.bound.calls import (
+    COLLAPSE,
+    EARLY,
     FOUND,
     NOT_IDENTIFIED,
     REVERSED,
     SMALLEST_EFFECT_LOG10,
 )
-from hetevidence_gym.experiments.fitting.cautions import in_words
 from hetevidence_gym.experiments.reports.catalogue import CALLS
 from hetevidence_gym.experiments.reports.measures import OPTIMAL_BOUND, ConditionTables, stacked
 from hetevidence_gym.experiments.reports.wording import listed
@@ -41,14 +43,14 @@ class Findings:
         return calls.assign(timed=calls["condition"].map(timed))
 
     def _rows(self, effect: str, measure: str = BOUND) -> pd.DataFrame:
-        return self._calls[(self._calls["effect"] == effect) & (self._calls["measure"] == measure)]
+        return self._calls[(self._calls["change"] == effect) & (self._calls["measure"] == measure)]
 
     def _among(self, rows: pd.DataFrame, call: str) -> str:
         """As " in 2 of 10 networks", or nothing if the page is of one."""
         if len(self.runs) == 1:
             return ""
         count, noun = (
-            (rows["finding"] == call).sum(),
+            (rows["call"] == call).sum(),
             "network" if self.player == "network" else "case",
         )
         if len(rows) == 1:
@@ -59,10 +61,10 @@ class Findings:
     def _change(self, effect: str, rows: pd.DataFrame) -> str:
         """What follows “the bound”."""
         move, _, when = _MOVES[effect]
-        known = rows[rows["finding"] != NOT_IDENTIFIED]
+        known = rows[rows["call"] != NOT_IDENTIFIED]
         if known.empty:
             return f"cannot be seen {when}"
-        if (known["finding"] == FOUND).any():
+        if (known["call"] == FOUND).any():
             return f"{move}s {when}{self._among(known, FOUND)}"
         if (most := known["high"].min()) > _LARGE_EFFECT_LOG10:
             return f"is not seen to {move} {when}, though a {move} of {most:.2f} is not ruled out"
@@ -74,7 +76,7 @@ class Findings:
     def _regrets(self) -> pd.Series:
         return self.runs["greedy_regret"].fillna(self.runs["regret"])
 
-    def opening(self, stopping: bool) -> list[str]:
+    def opening(self, with_bound: bool) -> list[str]:
         """The answer, in three sentences."""
         stakes = self.runs["condition"].map(
             {each.name: each.task.stake for each in self.conditions}
@@ -85,16 +87,16 @@ class Findings:
             f"{self.who.capitalize()} take{s} samples of evidence until choosing between two "
             f"answers, and lose{s} {amount}% of a right answer's worth against the best strategy."
         )
-        if not stopping:
-            return [first, "The experimenter ended every trial, so nothing is said of stopping."]
-        appears = (self._rows(EARLY, APPARENT)["finding"] == FOUND).any()
+        if not with_bound:
+            return [first]
+        appears = (self._rows(EARLY, APPARENT)["call"] == FOUND).any()
         second = (
             "Early commitment is settling for weaker evidence early in a trial, and the evidence "
             f"held at the decision {'does look' if appears else 'does not look'} that way."
         )
         rows = self._rows(EARLY)
         change = self._change(EARLY, rows)
-        is_artefact = appears and not (rows["finding"] == FOUND).any() and "seen" not in change
+        is_artefact = appears and not (rows["call"] == FOUND).any() and "seen" not in change
         third = (
             f"{'But the' if is_artefact else 'The'} bound, which is the evidence needed to stop, "
             f"{change}{', so that look comes from the measure' if is_artefact else ''}."
@@ -119,7 +121,7 @@ class Findings:
 
     def of_the_bound(self) -> list[str]:
         found = []
-        seen, expected = (self._rows(EARLY, m)["size_log10"].mean() for m in (APPARENT, CONSTANT))
+        seen, expected = (self._rows(EARLY, m)["estimate"].mean() for m in (APPARENT, CONSTANT))
         if pd.notna(seen + expected):
             found.append(
                 f"Evidence at the decision moves by {seen:+.2f} early in a trial, where a constant "
@@ -134,9 +136,9 @@ class Findings:
         else:
             found.append(f"The bound {self._change(COLLAPSE, late)}.")
         for effect, (_, opposite, when) in _MOVES.items():
-            if ((rows := self._rows(effect))["finding"] == REVERSED).any():
+            if ((rows := self._rows(effect))["call"] == REVERSED).any():
                 found.append(f"The bound {opposite}s {when}{self._among(rows, REVERSED)}.")
-            if 0 < (unseen := (rows["finding"] == NOT_IDENTIFIED).sum()) < len(rows):
+            if 0 < (unseen := (rows["call"] == NOT_IDENTIFIED).sum()) < len(rows):
                 found.append(f"It cannot be seen {when} in {unseen} of the {len(rows)}.")
         return [*found, self._of_the_optimum()]
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.evaluation.results import FAR_FROM_OPTIMUM, Result
+from hetevidence_gym.experiments.fitting.result import Fit
 from hetevidence_gym.experiments.reports.measures import (
     ConditionTables,
     MeanOverSeeds,
@@ -81,6 +82,11 @@ class Layout:
     @cached_property
     def summary(self) -> pd.DataFrame:
         return condition_table(self.runs)
+
+    @cached_property
+    def fit(self) -> Fit | None:
+        """Unless the page is of one condition alone."""
+        return Fit.of_result(self.whole) if self.whole and self.whole.is_of_people else None
 
     @property
     def player(self) -> str:

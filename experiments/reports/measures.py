@@ -22,7 +22,7 @@ from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 if TYPE_CHECKING:
     from hetevidence_gym.agents import RecurrentA2C
 
-FITTED_DECISIONS = 40_000
+FITTED_DECISIONS = 20_000
 _REPLAYED_DECISIONS = 30_000
 _MOST_OPTIMAL_TRIALS = 100_000
 
@@ -53,11 +53,11 @@ class StoredRun:
 
     @cached_property
     def data(self) -> Dataset:
-        return as_dataset(self.result.modelled_trials(), self.task)
+        return as_dataset(self.result.trial_table(), self.task)
 
     @cached_property
     def trials(self) -> Any:
-        return as_any_trials(self.result.modelled_trials(), self.task)
+        return as_any_trials(self.result.trial_table(), self.task)
 
     @property
     def scored_trials(self) -> Any:
@@ -65,16 +65,8 @@ class StoredRun:
         return self.trials.finished() if self.result.is_of_people else self.trials
 
     @property
-    def stored_bound(self) -> dict[str, Any] | None:
-        """A fit's own answer, if that is about these trials and no other condition's."""
-        stored = self.result.record.get("fit", {}).get("bound")
-        return stored if stored and stored["by_step"] else None
-
-    @property
-    def most_trials_fitted(self) -> int | None:
-        """A lab's trials are all used. An agent's are many, and alike."""
-        if "fit" in self.result.record:
-            return None
+    def most_trials_fitted(self) -> int:
+        """An agent's are many, and alike."""
         return int(FITTED_DECISIONS / (self.trials.samples.mean() + 1))
 
     @cached_property

@@ -36,11 +36,20 @@ def power_findings(table: pd.DataFrame, level: float) -> list[str]:
     opening = (
         "The smallest tried that reaches 80% is" if len(enough) else "None reaches 80%. The best is"
     )
-    findings = [
+    of = f"{row['repeats']:.0f} simulated experiments" if "repeats" in row else "experiments"
+    answer = (
         f"How large an experiment is needed? {opening} {row['subjects']:.0f} subjects with "
         f"{row['trials']:.0f} trials a condition, which finds the effect in {row['power']:.0%} of "
-        f"{row['repeats']:.0f} simulated experiments ({row['power_low']:.0%} to "
-        f"{row['power_high']:.0%}).",
+        f"{of} ({row['power_low']:.0%} to {row['power_high']:.0%})."
+    )
+    if "repeats" not in row:
+        return [
+            answer,
+            f"That is worked out from {row['fits']:.0f} fits, and the range is theirs. "
+            "Give --repeats to count calls instead.",
+        ]
+    findings = [
+        answer,
         f"With no effect, one is called in {table['false_alarms'].mean():.1%}, where {level:.1%} "
         "is expected.",
     ]
@@ -62,7 +71,7 @@ def write_power_report(folder: Path) -> Path:
         figure_exhibit(
             "power",
             "Power",
-            "Bars are 95% intervals over the simulated experiments. The flat solid line is at 80%.",
+            "Bars span what the simulated experiments allow. The flat solid line is at 80%.",
             figure,
             power,
         ),

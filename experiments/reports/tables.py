@@ -41,13 +41,13 @@ def calls(conditions: list[ConditionTables]) -> Exhibit:
             f"{call} ({n} of {len(each)})" if len(each) > 1 else call for call, n in counts
         )
 
-    keys = ["condition", "effect"]
-    sizes = calls.groupby([*keys, "measure"], sort=False)["size_log10"].mean().round(2)
+    keys = ["condition", "change"]
+    sizes = calls.groupby([*keys, "measure"], sort=False)["estimate"].mean().round(2)
     shown = sizes.unstack(sort=False).map(
         lambda size: "" if pd.isna(size) else f"{size + 0.0:+.2f}"
     )
     shown["verdict on the bound"] = (
-        calls[calls["measure"] == BOUND].groupby(keys)["finding"].agg(tally)
+        calls[calls["measure"] == BOUND].groupby(keys)["call"].agg(tally)
     )
     caption = (
         "Sizes are in log₁₀ units. An effect is called if its interval excludes 0 and it is at "

@@ -6,10 +6,9 @@ from functools import partial
 import pandas as pd
 from matplotlib.axes import Axes
 
-from hetevidence_gym.describing import value_text
+from hetevidence_gym.describing import in_words, value_text
 from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.figures.layout import COLUMNS, panel_grid
-from hetevidence_gym.experiments.fitting.cautions import in_words
 from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.page import (
     Exhibit,

@@ -5,8 +5,7 @@ from typing import Any
 
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.blocks.task import BlockTask
-from hetevidence_gym.describing import value_text
-from hetevidence_gym.experiments.fitting.cautions import in_words
+from hetevidence_gym.describing import in_words, value_text
 from hetevidence_gym.task import Task
 
 NOUNS = {

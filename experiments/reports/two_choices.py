@@ -1,12 +1,15 @@
 """The report on a plain `Task`: its bound, its choices, and any fit of people."""
 
+import re
 from collections.abc import Callable
 from functools import cached_property, partial
 
-from hetevidence_gym.experiments.reports import methods, tables, task_exhibits
+from hetevidence_gym.experiments.reports import tables, task_exhibits
 from hetevidence_gym.experiments.reports.catalogue import (
     ANSWER,
+    BOUNDS,
     CALLS,
+    EFFECTS,
     FAILED_CHECKS,
     FITTED_FLAWS,
     PANELS,
@@ -16,20 +19,13 @@ from hetevidence_gym.experiments.reports.catalogue import (
 from hetevidence_gym.experiments.reports.findings import Findings
 from hetevidence_gym.experiments.reports.layout import OPTIMUM, SCORES, Job, Layout
 from hetevidence_gym.experiments.reports.measures import ConditionTables, Measure
-from hetevidence_gym.experiments.reports.names import Names
-from hetevidence_gym.experiments.reports.page import HEADLINE, Page, sentence
+from hetevidence_gym.experiments.reports.page import HEADLINE, Page
 from hetevidence_gym.experiments.reports.panels import Panel
-from hetevidence_gym.experiments.reports.subject_findings import FitFindings
-from hetevidence_gym.experiments.reports.subjects import SUBJECTS, FitReport
 from hetevidence_gym.experiments.reports.wording import listed
 
 
 class TwoChoiceLayout(Layout):
     panels = PANELS
-
-    @cached_property
-    def _of_fit(self) -> FitReport | None:
-        return FitReport(self.whole) if self.whole and self.whole.is_of_people else None
 
     @cached_property
     def _stopping(self) -> bool:
@@ -38,23 +34,33 @@ class TwoChoiceLayout(Layout):
 
     @property
     def is_worth_sharing(self) -> bool:
-        return len(self.grouped) > 2 or self.who == "the subjects"
+        return len(self.grouped) > 2 and self.fit is None
+
+    @property
+    def _estimates_bound(self) -> bool:
+        """That of people is their fit's, and no other."""
+        return self.player != "subject"
 
     def shown_panels(self) -> list[Panel]:
         panels = super().shown_panels()
-        if self.player == "subject":  # their report has no second page
-            panels += [each for each in self.panels if each.is_inside]
+        if not self._estimates_bound:
+            of_bounds = BOUNDS.compute, EFFECTS.compute
+            panels = [
+                p
+                for p in self.panels
+                if p.measures[0].compute not in of_bounds and "side" not in p.name
+            ]
+            panels = panels * (self.is_inside or self.fit is None) + list(self.own_panels)
         return [each for each in panels if self._stopping or not each.of_stopping]
 
     def measures(self) -> list[Measure]:
-        of_stopping = [CALLS, REFERENCES, FITTED_FLAWS, FAILED_CHECKS]
-        return of_stopping * self._stopping + super().measures()
+        of_bound = [CALLS, FITTED_FLAWS, FAILED_CHECKS] * self._estimates_bound
+        return [REFERENCES] * self._stopping + of_bound + super().measures()
 
     def exhibits(self, conditions: list[ConditionTables]) -> list[tuple[str, Job]]:
         jobs: list[tuple[str, Job]] = [(SCORES, partial(tables.scores, self.summary, conditions))]
-        if self.player == "subject":
-            jobs += [(SUBJECTS, job) for job in (self._of_fit.jobs() if self._of_fit else ())]
-            return jobs + self.inside(conditions)
+        if not self._estimates_bound:
+            return jobs + self.panel_jobs(conditions)
         # The first condition, beside the first that differs from it in having a deadline.
         firsts = {each.task.deadline is None: each for each in reversed(conditions)}
         shown = sorted(firsts.values(), key=lambda each: each is not conditions[0])
@@ -65,7 +71,7 @@ class TwoChoiceLayout(Layout):
 
     def inside(self, conditions: list[ConditionTables]) -> list[tuple[str, Job]]:
         jobs, of_agents = self.panel_jobs(conditions), self.player != "subject"
-        if self._stopping:
+        if self._estimates_bound:
             jobs.append((VERDICT, partial(tables.calls, conditions)))
         if any(each.has(FITTED_FLAWS) for each in conditions):
             jobs.append((VERDICT, partial(tables.flaws, conditions)))
@@ -80,34 +86,28 @@ class TwoChoiceLayout(Layout):
     @property
     def reword(self) -> Callable[[str], str]:
         own = super().reword
-        return partial(_in_the_labs_words, own, self._of_fit.names) if self._of_fit else own
+        labels = self.fit.method.get("choice_labels", "AB") if self.fit else "AB"
+        return own if list(labels) == ["A", "B"] else partial(_in_the_labs_words, own, labels)
 
     def words(self, page: Page, conditions: list[ConditionTables]) -> None:
         super().words(page, conditions)
-        of_fit, answers = self._of_fit, Findings(conditions, self.runs, self.who, self.player)
+        answers = Findings(conditions, self.runs, self.who, self.player)
         page.notices += _about_failed_checks(conditions)
         page.task = task_exhibits.task_statement(conditions)
-        page.summary, page.findings = answers.opening(self._stopping), answers.of_scores()
-        if of_fit is not None:
-            page.findings += FitFindings(of_fit).findings()
-            serious = of_fit.method.get("doubts", [])
-            page.notices += map(sentence, serious)
-            page.notes += (sentence(each) for each in of_fit.fit["warnings"] if each not in serious)
-            page.methods = methods.paragraphs(of_fit.result, of_fit.names)
-            if of_fit.method.get("data_in_doubt"):
-                page.summary = [
-                    "Nothing is concluded, because the choices do not follow the evidence."
-                ]
-            elif "bound" in of_fit.fit:
-                page.summary = [" ".join(FitFindings(of_fit).opening())]
-        elif self.player == "subject":
-            page.notices.append("The models, and the fit's warnings, are in report.html.")
-        if self._stopping:
+        page.summary, page.findings = answers.opening(self._estimates_bound), answers.of_scores()
+        if self._estimates_bound:
             page.findings += answers.of_the_bound()
+        elif self.fit is None:
+            page.notices.append("The model, and the fit's warnings, are in report.html.")
+        else:
+            del page.findings[0]  # the fit's own answer gives the regret
 
 
-def _in_the_labs_words(reword: Callable[[str], str], names: Names, text: str) -> str:
-    return names.with_choices(reword(text))
+def _in_the_labs_words(reword: Callable[[str], str], labels: list[str], text: str) -> str:
+    """With A and B renamed. An A that opens a sentence is only the article."""
+    return re.sub(
+        r"(?<=[a-z,] )A\b|\bB\b", lambda side: f"“{labels[side[0] == 'B']}”", reword(text)
+    )
 
 
 def _about_failed_checks(conditions: list[ConditionTables]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from hetevidence_gym.experiments.fitting.cautions import in_words
+from hetevidence_gym.describing import in_words
 
 
 def span(values: Iterable[float], digits: int = 2) -> str:

@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from hetevidence_gym.experiments.planning.population import Population
 from hetevidence_gym.experiments.planning.simulation import (
     Simulation,
     cost_of_a_wrong_bound,
-    power_table,
+    counted_power,
+    expected_power,
 )
 from hetevidence_gym.experiments.sweeps.folder import MAX_RUNS, Entry
 from hetevidence_gym.experiments.sweeps.runner import RecordFolder, records_of
@@ -31,7 +32,8 @@ from hetevidence_gym.task import Task
 
 FORMAT, SUMMARY = Format("power"), "power.json"
 MAX_SIMULATED_TRIALS = 2_000_000  # in one experiment
-_SECONDS_A_DECISION, _SECONDS_A_FIT = 1.2e-3, 1.5  # on the machine of docs/benchmarks.md
+_FEW_FITS, _MOST_SUBJECTS_FITTED = 4, 40
+_SECONDS_A_DECISION, _SECONDS_A_FIT = 1.2e-3, 5  # on the machine of docs/benchmarks.md
 _TEACHES_LITTLE = 0.02  # of reward + penalty
 
 
@@ -47,14 +49,17 @@ class PowerPlan:
         effect: Effect,
         subjects: Sequence[int],
         trials: Sequence[int],
-        repeats: int,
+        repeats: int | None,
         seed: int,
         pilot: Path | None,
     ) -> None:
         fewest = FEWEST_SUBJECTS if effect.kind == CORRELATION else 4
         subjects = sorted({whole("each of subjects", each, fewest, 10_000) for each in subjects})
         trials = sorted({whole("each of trials", each, 2, 100_000) for each in trials})
-        seeds = range(seed_value(seed), seed + whole("repeats", repeats, 1, MAX_RUNS))
+        seeds = range(
+            seed_value(seed),
+            seed + whole("repeats", _FEW_FITS if repeats is None else repeats, 1, MAX_RUNS),
+        )
         if (count := 2 * len(seeds) * len(subjects) * len(trials)) > MAX_RUNS or not count:
             raise InputError(
                 f"that is {count:,} simulated experiments; the limits are 1 and {MAX_RUNS:,}"
@@ -73,13 +78,21 @@ class PowerPlan:
         self.population = (
             Population.from_pilot(pilot) if pilot else Population.typical(tasks, typical)
         )
+        mean = np.mean(list(best.values()))
+        shares = {name: float(each / mean) if mean else 1.0 for name, each in best.items()}
+        self.population = replace(self.population, shares=shares)
+        self._subjects, self._is_counted = subjects, repeats is not None
+        # Unless calls are counted, one size of experiment serves for all.
+        sizes = (
+            (subjects, trials, (True, False))
+            if self._is_counted
+            else ([min(subjects[len(subjects) // 2], _MOST_SUBJECTS_FITTED)], trials, [True])
+        )
         for task in tasks.values():
             self.population.require_room_for(effect, task)
         self.simulations = [
             Simulation(tasks, self.population, effect, present, count, length, each)
-            for each, count, length, present in itertools.product(
-                seeds, subjects, trials, (True, False)
-            )
+            for each, count, length, present in itertools.product(seeds, *sizes)
         ]
 
     @property
@@ -98,7 +111,7 @@ class PowerPlan:
             f"the subjects are {self.population}",
             f"{self.effect.test(self.tasks)}. False alarms should be at most "
             f"{self.effect.level:.0%}",
-            "but for the effect, a subject is the same in all conditions",
+            "but for the effect, a subject's flaws are the same in all conditions",
         ]
         worst = self.costs[["loss_at_half", "loss_at_double"]].max(axis=1)
         return notes + [
@@ -125,7 +138,12 @@ class PowerPlan:
         if not finished:
             return failures
         runs = pd.DataFrame(finished)
-        tables = {"power": power_table(runs, self.effect), "wrong_bound": self.costs}
+        power = (
+            counted_power(runs, self.effect)
+            if self._is_counted
+            else expected_power(runs, self.effect, self._subjects)
+        )
+        tables = {"power": power, "wrong_bound": self.costs}
         for name, table in (tables | {"runs": runs}).items():
             write_file(out / f"{name}.csv", csv_bytes(table))
         record = {

@@ -4,14 +4,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.fitting.active.model import ActiveLikelihood, ScoredPart
+from hetevidence_gym.experiments.evaluation.causes import CAUSES, regret_by_trial_and_cause
+from hetevidence_gym.experiments.fitting.checks import Checks
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.normative.optimum import TIE
 
 _MISFIT_SDS, _MISFIT_SHARE = 4, 0.03
 _FOLLOWING_SDS = 3
+
+
+def check_active(data: Dataset) -> Checks:
+    doubt = (
+        "the choices do not follow the evidence. Check the order of --choice-labels and "
+        "--stimulus-names, and that the rows of each source's p are hidden states"
+    )
+    follow = choices_follow_evidence(data)
+    return Checks([] if follow else [doubt], follow, None)
 
 
 def choices_follow_evidence(data: Dataset) -> bool:
@@ -33,10 +44,10 @@ def choices_follow_evidence(data: Dataset) -> bool:
     return len(gain) < 50 or bool(gain.sum() > _FOLLOWING_SDS * np.linalg.norm(gain))
 
 
-def _events(part: ScoredPart) -> dict[str, tuple[Any, Any]]:
+def _events(task: Any, decisions: Any) -> dict[str, tuple[Any, Any]]:
     """For each: the decisions at which it could happen, and the actions that it means there."""
-    decisions, actions = part.decisions, part.task.actions
-    every, is_open = np.arange(actions.count), part.task.shows_at(decisions.step)
+    actions = task.actions
+    every, is_open = np.arange(actions.count), task.shows_at(decisions.step)
     events = {
         f"stops after {step}": (decisions.step == step, every < actions.first_source)
         for step in np.unique(decisions.step[is_open]).tolist()
@@ -53,21 +64,44 @@ def _events(part: ScoredPart) -> dict[str, tuple[Any, Any]]:
     return events
 
 
-def predictions(likelihood: ActiveLikelihood, point: Floats, conditions: list[str]) -> pd.DataFrame:
+def rates(task: Any, decisions: Any, chances: Floats) -> pd.DataFrame:
     """How often each event happened, and how often it should have in the very same states."""
-    rows = []
-    for condition, part in zip(conditions, likelihood.parts, strict=True):
-        values = likelihood.values_in(part, point)
-        chances = part.chances(part.planned_chances(values), values)
-        taken = np.eye(chances.shape[1])[part.decisions.action]
-        for event, (where, means) in _events(part).items():
-            if not where.any():
-                continue
+    taken, rows = np.eye(chances.shape[1])[decisions.action], []
+    for event, (where, means) in _events(task, decisions).items():
+        if where.any():
             observed, expected = ((each * means).sum(axis=1)[where] for each in (taken, chances))
             sd = np.sqrt(max((expected * (1 - expected)).sum(), 0) + 1)  # the 1 is for rare events
-            z = (observed - expected).sum() / sd
-            rows.append((condition, event, where.sum(), observed.mean(), expected.mean(), z))
-    return pd.DataFrame(rows, columns=["condition", "event", "count", "observed", "fitted", "z"])
+            rows.append(
+                (
+                    event,
+                    where.sum(),
+                    observed.mean(),
+                    expected.mean(),
+                    (observed - expected).sum() / sd,
+                )
+            )
+    return pd.DataFrame(rows, columns=["event", "count", "observed", "fitted", "z"])
+
+
+def regret_by_cause(data: Dataset) -> dict[str, pd.DataFrame]:
+    """Of each subject; and in each condition, where each of several subjects counts once."""
+
+    def causes(trials: Any) -> Any:
+        return np.where(trials.unfinished[:, None], np.nan, regret_by_trial_and_cause(trials))
+
+    lost, rows = pd.DataFrame(data.gathered(causes), columns=CAUSES), []
+    for condition, (own, _) in data.parts.items():
+        units = lost.iloc[own].dropna()
+        subject = data.labels["subject"][units.index]
+        if subject.nunique() > 1:
+            units = units.groupby(subject).mean()
+        half = stdtrit(len(units) - 1, 0.975) * units.sem()
+        for cause, mean in units.mean().items():
+            rows.append(
+                (condition, cause, mean, np.maximum(mean - half[cause], 0), mean + half[cause])
+            )
+    by_condition = pd.DataFrame(rows, columns=["condition", "cause", "regret", "low", "high"])
+    return {"regret_sources": by_condition, "subjects": lost.groupby(data.labels["subject"]).mean()}
 
 
 def misfit(table: pd.DataFrame) -> list[str]:

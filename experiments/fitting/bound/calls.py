@@ -1,49 +1,26 @@
 """The two changes in a bound that are called: a rise early in the trial, and a fall late in it."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
+from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.bound.exact import estimate_bound
-from hetevidence_gym.experiments.fitting.bound.reading import BoundReader
-from hetevidence_gym.experiments.fitting.bound.wide import StepBounds, decision_steps
 from hetevidence_gym.experiments.trials.dataset import Dataset
-from hetevidence_gym.experiments.trials.intervals import BORDERLINE_SDS
 
 FOUND, REVERSED, NOT_FOUND, NOT_IDENTIFIED = "found", "reversed", "not found", "not identified"
-CHANGES = "early_rise", "late_fall"
+NOT_FITTED = "not fitted"
+EARLY, COLLAPSE = CHANGES = "early_rise", "late_fall"
 CONFIDENCE = 0.99
 # With many trials any wobble is significant. Half the shapes' lattice unit is worth a call.
 SMALLEST_EFFECT_LOG10 = 0.05
 # A window grows inwards until it holds this share of the decisions.
 _EARLY_SHARE, _LATE_SHARE = 0.05, 0.02
+_FEWEST_AT_RISK, _RAREST_SHARE = 20, 0.005
 
 Row = dict[str, Any]
-
-
-def in_the_bound(reading: BoundReader, data: Dataset, confidence: float = CONFIDENCE) -> list[Row]:
-    """A row for each of `CHANGES`, allowing for the decider's flaws."""
-    if (fitted := reading.fitted()) is None:
-        return if_exact(data, confidence) if reading.flawless else [called(), called()]
-    rows = _allowing_for_flaws(fitted, confidence)
-    if fitted.passed:
-        return rows
-    warnings.warn("the fit of the bound failed its own checks, so nothing is called", stacklevel=4)
-    return [row | {"finding": NOT_IDENTIFIED} for row in rows]
-
-
-def is_borderline(row: Row, confidence: float = CONFIDENCE) -> bool:
-    """Whether a small shift, such as another seed might make, would change its call."""
-    if row["finding"] == NOT_IDENTIFIED:
-        return False
-    size, low, high = row["size_log10"], row["low"], row["high"]
-    shift = BORDERLINE_SDS * (high - low) / (2 * ndtri(0.5 + confidence / 2))
-    moved = (called(0, 0, size + by, low + by, high + by) for by in (-shift, shift))
-    return any(each["finding"] != row["finding"] for each in moved)
 
 
 @dataclass(frozen=True)
@@ -77,27 +54,21 @@ class Windows:
         ]
 
 
-def _allowing_for_flaws(fitted: StepBounds, confidence: float) -> list[Row]:
-    usable, rows = np.flatnonzero(fitted.reached), []
-    for pair in Windows.among(fitted.knots[usable], fitted.decisions[usable]).pairs:
-        if pair is None:
-            rows.append(called())
-            continue
-        end, middle = np.zeros((2, len(fitted.knots)))
-        for weights, window in zip((end, middle), pair, strict=True):
-            weights[usable[window]] = (share := fitted.decisions[usable[window]] + 1) / share.sum()
-        found = fitted.interval(middle - end, ndtri(0.5 + confidence / 2))
-        rows.append(called(float(end @ fitted.knots), float(middle @ fitted.knots), *found))
-    return rows
+def decision_steps(data: Dataset) -> tuple[Ints, Ints]:
+    """The steps from 1 that enough trials reached, and the step of each free stop."""
+    trials = data.trials
+    ends, is_free = trials.samples[~trials.imposed], trials.choice != NO_CHOICE
+    stops = trials.samples[is_free & trials.task.shows_at(trials.samples) & ~trials.imposed]
+    enough = min(max(_FEWEST_AT_RISK, int(_RAREST_SHARE * len(ends))), len(ends))
+    last = min(np.sort(ends)[-enough], stops.max(initial=0)) if enough else 0
+    return np.arange(max(trials.task.min_samples, 1), last + 1), stops
 
 
 def if_exact(data: Dataset, confidence: float) -> list[Row]:
     (steps, decided), trials, rows = decision_steps(data), data.trials, []
-    steps = (
-        steps[[estimate_bound(trials, [step], confidence).identified for step in steps]]
-        if len(steps)
-        else steps
-    )
+    steps = steps[
+        np.flatnonzero([estimate_bound(trials, [each], confidence).identified for each in steps])
+    ]
     for pair in Windows.among(steps, np.bincount(decided)[steps].astype(float)).pairs:
         if pair is None:
             rows.append(called())
@@ -125,5 +96,5 @@ def called(
     finding = NOT_IDENTIFIED if np.isnan(size) else NOT_FOUND
     if abs(size) >= smallest and (low > 1e-6 or high < -1e-6):
         finding = FOUND if size > 0 else REVERSED
-    interval = {"size_log10": size, "low": low, "high": high}
-    return interval | {"finding": finding, "step": step, "middle_step": middle_step}
+    interval = {"estimate": size, "low": low, "high": high}
+    return interval | {"call": finding, "step": step, "middle_step": middle_step}

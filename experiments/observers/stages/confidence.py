@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.observers.parameter import DETAIL, Parameter
@@ -40,7 +39,6 @@ class Confidence(Response):
             low=0.005,
             high=50,
             logarithmic=True,
-            useful_width=1.5,
             meaning="the noise in a rating",
             prior_sd=1.2,
         )
@@ -49,7 +47,6 @@ class Confidence(Response):
             start=size - gap * len(self._gaps) / 2,
             low=-100,
             high=100,
-            useful_width=2 * size,
             subject_sd=size / 3,
             meaning="the lowest criterion of confidence",
             prior_sd=size,
@@ -61,7 +58,6 @@ class Confidence(Response):
                 low=0.001,
                 high=50,
                 logarithmic=True,
-                useful_width=2,
                 meaning=f"the gap above criterion {index}",
                 role=DETAIL,
                 prior_sd=1,
@@ -76,18 +72,16 @@ class Confidence(Response):
         return np.where(np.isnan(ratings), np.nan, np.searchsorted(self.edges, ratings, "right"))
 
     def _criteria(self, values: Values) -> Floats:
-        return np.column_stack([values[name] for name in (_FIRST, *self._gaps)]).cumsum(axis=1)
+        return np.stack([values[name] for name in (_FIRST, *self._gaps)], axis=1).cumsum(axis=1)
 
-    def chance(self, values: Values, level: Floats, leads: Floats, finest: Floats) -> Floats:
-        """Of each trial's level at each of its `leads`, which cannot show detail below `finest`."""
-        rows, rated = np.arange(len(level)), ~np.isnan(level)
-        limits = np.pad(self._criteria(values), ((0, 0), (1, 1)), constant_values=(-1e12, 1e12))
-        index: Ints = np.nan_to_num(level).astype(np.intp)
-        noise = ((values[_NOISE] ** 4 + finest**4) ** 0.25)[:, None]
-        below, above = ((limits[rows, index + end, None] - leads) / noise for end in (0, 1))
-        # From the nearer tail, where a difference of two chances keeps its digits.
-        flip = np.where(below > 0, -1, 1)
-        return np.where(rated[:, None], flip * (ndtr(flip * above) - ndtr(flip * below)), 1)
+    def limits(self, values: Values, cell: Ints, level: Floats) -> Floats:
+        """For each trial: the criteria below and above its level, and the noise."""
+        criteria = self._criteria(values)
+        far = np.full_like(criteria[:, :1], 1e9)
+        limits = np.concatenate([-far, criteria, far], axis=1)
+        below = np.nan_to_num(level, nan=0).astype(np.intp)
+        above = np.nan_to_num(level + 1, nan=-1).astype(np.intp)
+        return np.array([limits[cell, below], limits[cell, above], values[_NOISE][cell]])
 
     def respond(self, values: Values, moment: Moment, chance: Floats) -> Moment:
         return moment

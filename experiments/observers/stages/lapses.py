@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.observers.arrays import IMPOSED, UNANSWERED
 from hetevidence_gym.experiments.observers.parameter import Parameter
 from hetevidence_gym.experiments.observers.parts import Values
-from hetevidence_gym.experiments.observers.sequences import Sequences
+from hetevidence_gym.experiments.observers.sequences import IMPOSED, UNANSWERED, Sequences
 from hetevidence_gym.experiments.observers.stages.stage import Moment, Stage, Weights
 from hetevidence_gym.experiments.observers.transforms import Logarithmic
 
@@ -29,7 +28,6 @@ class Lapses(Stage):
             low=0,
             high=0.9,
             absent=0,
-            useful_width=0.2,
             subject_sd=0.7,
             meaning="the rate of lapses",
             flaw="lapses",
@@ -54,7 +52,9 @@ class Lapses(Stage):
     def log_factor(self, values: Values, trials: Sequences) -> Floats | float:
         """It did not guess at any earlier step."""
         earlier = np.maximum(trials.length - self.context.task.min_samples, 0)
-        return np.where(trials.ending == IMPOSED, 0, earlier) * np.log1p(-_guess(values))
+        return (earlier * (trials.ending != IMPOSED)).astype(np.float32) * np.log(
+            1 - _guess(values)
+        )
 
     def share_of_stops(self, values: Values) -> Floats | float:
         """Given no guess, it may still have lapsed into sampling."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from scipy.special import xlog1py, xlogy
+import numpy as np
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.observers.parameter import DETAIL, Parameter
@@ -17,7 +17,6 @@ OVERRUN = Parameter(
     low=0,
     high=1,
     absent=0,
-    useful_width=0.5,
     subject_sd=0,
     meaning="the chance of sampling at the deadline",
     role=DETAIL,
@@ -33,8 +32,11 @@ class Overrun(Stage):
         return [OVERRUN]
 
     def log_factor(self, values: Values, trials: Sequences) -> Floats | float:
+        if not (trials.overruns.any() or trials.chose_at_deadline.any()):
+            return 0.0
         chance = values["overrun"]
-        return xlogy(trials.overruns, chance) + xlog1py(trials.chose_at_deadline, -chance)
+        asks, answers = np.array([trials.overruns, trials.chose_at_deadline], np.float32)
+        return asks * np.log(chance + 1e-30) + answers * np.log(1 - chance + 1e-30)
 
     def respond(self, values: Values, moment: Moment, chance: Floats) -> Moment:
         overruns = moment.at_deadline & (chance < values["overrun"])

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.observers.arrays import CHOSEN
 from hetevidence_gym.experiments.observers.parameter import DETAIL, Parameter
 from hetevidence_gym.experiments.observers.parts import Values
-from hetevidence_gym.experiments.observers.sequences import Sequences
+from hetevidence_gym.experiments.observers.sequences import CHOSEN, Sequences
 from hetevidence_gym.experiments.observers.stages.lag import Lag
 from hetevidence_gym.experiments.observers.stages.stage import WAITS, Answer, Response, Weights
 
@@ -43,7 +42,6 @@ class ResponseTime(Lag, Response):
             low=1e-3,
             high=longest,
             logarithmic=True,
-            useful_width=1,
             subject_sd=0.25,
             meaning="the delay between deciding and answering",
             prior_sd=0.8,
@@ -80,7 +78,8 @@ class ResponseTime(Lag, Response):
         """The density is by the length of a step, as that of a guess at any time in it is 1."""
         weights = super().weigh(values, weights)
         timed = ~np.isnan(values[self.column])
-        delay = np.nan_to_num(values[self.column])[:, None] + WAITS * self.sample_seconds + 1e-9
+        waits = WAITS[: weights.chosen.shape[-1]]
+        delay = np.nan_to_num(values[self.column])[:, None] + waits * self.sample_seconds + 1e-9
         density = np.exp(-(self._score(values, delay) ** 2) / 2) / np.sqrt(2 * np.pi)
         density *= self.sample_seconds / (delay * values["delay_spread"][:, None])
         weights.chosen[timed, CHOSEN] = density[timed]

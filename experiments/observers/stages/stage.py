@@ -8,9 +8,8 @@ import pandas as pd
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Bools, Floats, Ints
-from hetevidence_gym.experiments.observers.arrays import ENDINGS, UNANSWERED
 from hetevidence_gym.experiments.observers.parts import Part, Values
-from hetevidence_gym.experiments.observers.sequences import Sequences
+from hetevidence_gym.experiments.observers.sequences import ENDINGS, UNANSWERED, Sequences
 from hetevidence_gym.experiments.reading.vocabulary import NOTHING
 
 WAITS = np.arange(21)  # the samples that may go by between a decision and the end of its trial
@@ -19,19 +18,21 @@ WAITS = np.arange(21)  # the samples that may go by between a decision and the e
 class Weights(NamedTuple):
     """The chance of a trial's ending, given what the subject had decided by then.
 
-    The endings are those of `arrays`: a free choice, a choice at the deadline, no answer yet, and
+    The endings are a free choice, a choice at the deadline, no answer yet, and
     an answer on demand. The trial's likelihood is the sum of each weight times the chance of its
     decision.
     """
 
-    either: Floats  # (sets of values, endings, WAITS): after a decision for either side
+    either: Floats  # (sets of values, endings, waits): after a decision for either side
     chosen: Floats  # the same shape: added to that if the decision was for the side chosen
     undecided: Floats  # (sets of values, endings)
 
     @classmethod
-    def of_answering_at_once(cls, sets: int) -> "Weights":
-        either, chosen = np.zeros((2, sets, ENDINGS, len(WAITS)))
-        undecided = np.zeros((sets, ENDINGS))
+    def of_answering_at_once(cls, sets: int, steps: int) -> "Weights":
+        """In memory the sets come last, so that NumPy's inner loops are long."""
+        shape = 2, ENDINGS, min(steps, len(WAITS)), sets
+        either, chosen = np.moveaxis(np.zeros(shape, np.float32), -1, 1)
+        undecided = np.zeros((ENDINGS, sets), np.float32).T
         chosen[:, :, 0] = 1
         chosen[:, UNANSWERED, 0] = 0
         either[:, UNANSWERED, 0] = undecided[:, UNANSWERED] = 1
@@ -71,7 +72,10 @@ class Stage(Part, ABC):
         return weights
 
     def log_factor(self, values: Values, trials: Sequences) -> Floats | float:
-        """What it adds to each trial's log likelihood whatever was decided. An entry a trial."""
+        """What it adds to each trial's log likelihood whatever was decided.
+
+        The last axis of `values` is the trials.
+        """
         return 0.0
 
     def share_of_stops(self, values: Values) -> Floats | float:
