@@ -11,8 +11,12 @@ import time
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+import pandas as pd
+
 from hetevidence_gym import Task
 from hetevidence_gym.experiments import evaluate, fit
+from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.observers import Observer
 from hetevidence_gym.experiments.processes import in_processes
 from hetevidence_gym.normative import solve
@@ -50,6 +54,13 @@ def fitting(trials, deadline=10):
     return partial(fit, table, task)
 
 
+def fitting_people(count):
+    task, rng = Task(deadline=10), np.random.default_rng(0)
+    subjects = (ReferenceSubject([each], noise=0.3) for each in rng.normal(1.3, 0.25, count))
+    table = pd.concat(each.play(task, 25, n, f"s{n}") for n, each in enumerate(subjects))
+    return partial(fit, table, task)
+
+
 def measure(job, _on_progress):
     prepare, size = job
     call = prepare(size)
@@ -63,8 +74,9 @@ if __name__ == "__main__":
         ("evaluating a network, trials", evaluating, 100_000),
         ("100 Gaussian solves, deadline", solving, 10),
         ("30 updates, batch", training, 4_096),
-        ("fitting five models, trials", fitting, 2_000),
-        ("fitting five models to 500 trials, deadline", partial(fitting, 500), 10),
+        ("fitting, subjects", fitting_people, 20),
+        ("fitting, trials", fitting, 2_000),
+        ("fitting 500 trials, deadline", partial(fitting, 500), 10),
     ):
         for size in (usual, 10 * usual) if "".join(sys.argv[1:]) in what else ():
             (event,) = in_processes(measure, [(prepare, size)], workers=1)

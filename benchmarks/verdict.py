@@ -1,6 +1,6 @@
-"""What `verdict` and `fit` make of subjects whose truth is known.
+"""What `verdict` makes of subjects whose truth is known.
 
-python benchmarks/verdict.py [--seeds N] [--fit-seeds N] [--only TEXT]
+python benchmarks/verdict.py [--seeds N] [--only TEXT]
 
 The subjects come from `ReferenceSubject`, which shares no code with the likelihood.
 """
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym import Task
-from hetevidence_gym.experiments import analyses, fit
+from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.analyses.effects import BOUND, EXACT
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject as Subject
 from hetevidence_gym.experiments.processes import available_cores, call_all
@@ -44,35 +44,30 @@ OTHERS = {
 }
 
 
-def judge(name: str, seed: int, with_fit: bool) -> dict[str, object]:
+def judge(name: str, seed: int) -> dict[str, object]:
     task, subject = (CONSTANT | OTHERS)[name]
     table = subject.play(task, TRIALS, seed)
     calls = analyses.verdict(table, task).groupby("measure")["call"].agg(list)
     row = {
         "subject": name,
         "early": calls[BOUND][0] == "found",
-        "late_fall": calls[BOUND][1] == "found",
+        "late": calls[BOUND][1] == "found",
         "any call": bool({"found", "reversed"} & set(calls[BOUND])),
         "not identified": "not identified" in calls[BOUND],
         "any call, if exact": bool({"found", "reversed"} & set(calls[EXACT])),
     }
-    if with_fit and name in CONSTANT:
-        result = fit(table, task, held_out=False)
-        bound = result.summary()["models"]["constant"]["estimates"]["bound_log10"]["estimate"]
-        row |= {"constant wins": result.best_model == "constant", "error": abs(bound - 1.3)}
     return row
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--fit-seeds", type=int, default=10, help="how many are also fitted")
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--only", default="")
     parser.add_argument("--workers", type=int, default=available_cores())
     given = parser.parse_args()
     jobs = [
-        partial(judge, name, given.first_seed + 1_000 * row + index, index < given.fit_seeds)
+        partial(judge, name, given.first_seed + 1_000 * row + index)
         for index in range(given.seeds)
         for row, name in enumerate(CONSTANT | OTHERS)
         if given.only in name
@@ -80,7 +75,4 @@ if __name__ == "__main__":
     runs = pd.DataFrame(call_all(jobs, given.workers))
     runs = pd.concat([runs, runs[runs["subject"].isin(CONSTANT)].assign(subject="every constant")])
     groups = runs.set_index("subject").astype(float).groupby("subject", sort=False)
-    table = groups.mean()
-    if given.fit_seeds:
-        table["worst error"] = groups["error"].max()
-    print(table.to_string(float_format="{:.3f}".format))
+    print(groups.mean().to_string(float_format="{:.3f}".format))

@@ -25,12 +25,13 @@ def browser():
 
 @pytest.fixture(scope="module")
 def brief_fits():
-    """For tests of what surrounds a fit: its checks are loose, so it is less precise."""
+    """For a module that tests what surrounds a fit: its checks are loose, so it is less precise."""
     from hetevidence_gym.experiments.inference import sampler
 
     with pytest.MonkeyPatch.context() as patch:
         loose = {sampler.R_HAT: 1.6, sampler.EFFECTIVE_DRAWS: 30, sampler.SUBJECTS_R_HAT: 2.5}
         patch.setattr(sampler, "LIMITS", loose)
+        patch.setattr(sampler, "FEWEST_ROUNDS", 100)
         yield
 
 

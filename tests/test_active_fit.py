@@ -7,13 +7,17 @@ import pytest
 from active_tasks import soft_subject
 
 from hetevidence_gym import ActiveTask, InputError
-from hetevidence_gym.experiments import ActiveFit, Fit, evaluate, fit
+from hetevidence_gym.experiments import Fit, evaluate, fit
 from hetevidence_gym.experiments.cli import main
+from hetevidence_gym.experiments.evaluation.causes import CAUSES
 from hetevidence_gym.experiments.fitting.active import model
+from hetevidence_gym.experiments.fitting.likelihood import DataLikelihood
 from hetevidence_gym.experiments.fitting.prepared import PreparedData
 from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
 from hetevidence_gym.experiments.trials.dataset import as_any_dataset
 from hetevidence_gym.normative import InTurn
+
+pytestmark = pytest.mark.usefixtures("brief_fits")
 
 TASK = ActiveTask.items(2, [0.2, 0.8], cost=0.01, deadline=4)
 TRUTH = {"extra_cost": 0.01, "temperature": 0.02, "lapse": 0.03, "stay": 1.0}
@@ -38,26 +42,23 @@ def people():
     )
 
 
-def test_the_likelihood_equals_enumeration_and_has_its_gradient(monkeypatch):
+def test_the_likelihood_equals_enumeration(monkeypatch):
     rng, other = np.random.default_rng(1), TRUTH | {"extra_cost": -0.02, "stay": -2.0}
     parts = [soft_subject(TASK, 30, rng, **v, subject=s) for s, v in (("x", TRUTH), ("y", other))]
     table = pd.concat(parts).assign(x=lambda each: each["trial"] % 2)
     formulas = {"extra_cost": "x", "lapse": "x"}
-    layout = model.layout_of(PreparedData(as_any_dataset(table, TASK), formulas, population=True))
-    monkeypatch.setattr(model, "_NUMBERS_AT_ONCE", 3 * 35 * 4)  # three cells of the four at once
-    likelihood, point = model.ActiveLikelihood(layout), np.zeros((1, 2, 6))
+    layout = model.ActiveProblem(
+        PreparedData(as_any_dataset(table, TASK), formulas, population=True)
+    )
+    monkeypatch.setattr(
+        model, "_NUMBERS_AT_ONCE", 3 * 35 * 4 * 16
+    )  # three cells of the four at once
+    likelihood, point = DataLikelihood(layout), np.zeros((2, 6, 16))
     for free in layout.free:
         own = np.array([each[free.parameter.name] for each in (TRUTH, other)])
-        point[0, :, free.dimensions.start] = free.scaled(own)
+        point[:, free.dimensions.start] = free.scaled(own)[:, None]
     expected = [each["log_chance"].sum() for each in parts]
-    assert likelihood.values(point)[0] == pytest.approx(expected, abs=1e-7)
-
-    point += 0.05 * rng.standard_normal(point.shape)
-    values, gradients, _ = likelihood(point)
-    nudges = 1e-5 * np.eye(6)[:, None]
-    slopes = (likelihood.values(point + nudges) - likelihood.values(point - nudges)) / 2e-5
-    assert values == pytest.approx(likelihood.values(point))
-    assert gradients[0] == pytest.approx(slopes.T, rel=1e-3, abs=1e-2)
+    assert likelihood.if_careful(point)[:, 0] == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_command_recovers_a_population_and_reports_it(people, tmp_path, capsys):
@@ -68,8 +69,8 @@ def test_the_command_recovers_a_population_and_reports_it(people, tmp_path, caps
     )
     command = f"fit {tmp_path}/trials.csv --design {tmp_path}/design.toml --out {tmp_path}/fit"
     assert main([*command.split(), "--json", "--contrast", "stay ~ -group[T.b]"]) == 0
-    printed, result = json.loads(capsys.readouterr().out), ActiveFit.load(tmp_path / "fit")
-    assert (result.method["doubts"], result.task) == ([], TASK)
+    printed, result = json.loads(capsys.readouterr().out), Fit.load(tmp_path / "fit")
+    assert (result.warnings, result.task) == ([], TASK)
     widths = {"extra_cost": 0.015, "temperature": 0.01, "lapse": 0.06, "stay": 0.9}
     for row in result.estimates.itertuples():
         assert row.low < TRUTH[row.parameter] < row.high < row.low + widths[row.parameter]
@@ -79,14 +80,12 @@ def test_the_command_recovers_a_population_and_reports_it(people, tmp_path, caps
     stays = result.subject_estimates.query("parameter == 'stay'")["estimate"].to_numpy()
     assert stays[::2].max() < stays[1::2].min()
     assert result.regret_sources["regret"].sum() == pytest.approx(result.regret)
-    assert result.subjects.iloc[:, -4:].sum(axis=1).tolist() == pytest.approx(
+    assert result.subjects[list(CAUSES)].sum(axis=1).tolist() == pytest.approx(
         result.subjects["regret"]
     )
     page = (tmp_path / "fit/report.html").read_text("utf-8")
-    assert f"The subjects lost {result.regret:.2g} a trial" in page
-    assert f"(stay) is {result.estimates['estimate'][3]:.3g}" in page
-    with pytest.raises(InputError, match=r"ActiveFit\.load"):
-        Fit.load(tmp_path / "fit")
+    assert f"lost {result.regret:.2g} a trial" in page
+    assert "For b against a" in page
 
 
 def test_a_subject_that_the_model_does_not_describe_is_said_to_be():
@@ -104,13 +103,12 @@ def test_swapped_labels_are_noticed_and_conditions_keep_their_tasks(people, tmp_
     fixed = {"stay": 0, "lapse": 0.01, "temperature": 0.1}
     result = fit(table, tasks, choice_labels=["B", "A"], fixed=fixed, pooled=True)
     assert "do not follow the evidence" in result.warnings[0]
-    assert any(each.startswith("3 trials reached the deadline") for each in result.warnings)
+    assert any(each.startswith("3 trials reached the deadline") for each in result.notes)
     assert result.effects["term"].tolist() == ["Intercept", "condition[T.short]"]
     result.save(tmp_path / "fit")
     assert main(["report", str(tmp_path / "fit")]) == 0
     page = (tmp_path / "fit/report.html").read_text("utf-8")
-    assert f"In “long”: the subjects lost {result.conditions['regret'][1]:.2g}" in page
-    assert "with a 95% interval" not in page
+    assert "Nothing more is concluded" in page
 
 
 def test_files_as_labs_keep_them_read_as_the_clean_one(people, tmp_path):

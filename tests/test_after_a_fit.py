@@ -13,13 +13,11 @@ from tasks import BEADS
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import Fit, fit
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.fitting import careless
 from hetevidence_gym.experiments.fitting.effects import terms_of
 from hetevidence_gym.experiments.fitting.formulas import is_plain, without_subject_terms
 from hetevidence_gym.experiments.fitting.history import with_history
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.observers import Bound, Model, Observer, Parameter
-from hetevidence_gym.experiments.trials.dataset import as_dataset
 
 pytestmark = pytest.mark.usefixtures("brief_fits")
 
@@ -53,33 +51,27 @@ def saved(lab, tmp_path_factory):
     return folder
 
 
-def test_a_careless_subject_is_set_aside_and_an_exclusion_is_counted(lab):
+def test_a_careless_subject_hardly_counts_and_an_exclusion_is_counted(lab):
     flags = lab.subjects.set_index("subject")["flag"]
     assert list(flags.index[flags != ""]) == ["lost"]
     assert "pilot" not in flags
     assert lab.trial_count == 13 * 75
-    notes = " ".join(lab.warnings)
+    notes = " ".join(lab.warnings + lab.notes)
     assert "1 of the 14 subjects, with 25 trials, are excluded" in notes
-    assert "1 of the 13 subjects look careless: lost" in notes
     assert "not in the participants' table: lost, pilot" in notes
     assert "have no trials: nobody" in notes
-    means = lab.with_careless.query("term == 'mean'").set_index("careless")["estimate"]
-    assert means["without"] == pytest.approx(BOUNDS.mean() - 0.4 / 3, abs=0.08)
-    assert means["without"] == lab.estimates["estimate"][0] != means["with"]
+    assert lab.estimates["estimate"][0] == pytest.approx(BOUNDS.mean() - 0.4 / 3, abs=0.08)
     assert len(lab.simulate()) == len(lab.log_likelihood().dropna()) == 13 * 75
 
 
-def test_guessers_are_flagged_and_the_noisy_and_the_hasty_are_not():
-    def share(subject):
-        table = pd.concat(subject.play(TASK, 60, seed, f"s{seed}") for seed in range(40))
-        return len(careless.flags(as_dataset(table, TASK))) / 40
-
-    assert share(GUESSER) >= 0.85
-    assert share(ReferenceSubject(noise=0.6)) <= 0.025
-    assert share(ReferenceSubject([0.15], noise=0.15)) <= 0.025
-    table = ReferenceSubject().play(TASK, 30, 0)
-    swapped = table.assign(choice=table["choice"].map({"A": "B", "B": "A"}))
-    assert "other way round" in careless.flags(as_dataset(swapped, TASK))["simulated"]
+def test_the_noisy_and_the_hasty_are_not_careless():
+    kinds = [
+        GUESSER,
+        *(ReferenceSubject([b], noise=n) for b, n in ((1.3, 0.6), (0.15, 0.15), (1, 0.2))),
+    ]
+    table = pd.concat(each.play(TASK, 60, n, f"s{n:02}") for n, each in enumerate(kinds * 3))
+    chances = fit(table, TASK, models=["constant"], flaws=["noise"]).subjects["p_careless"]
+    assert (chances > 0.5).tolist() == [True, False, False, False] * 3
 
 
 def test_a_contrast_is_that_sum_of_the_draws(lab):
@@ -133,9 +125,9 @@ def filtered(row, values):
 
 def test_a_reloaded_fit_answers_as_the_fresh_one_did(lab, saved):
     again = Fit.load(saved)
-    for name in ("models", "estimates", "effects", "subjects", "bound", "trials", "with_careless"):
+    for name in ("models", "estimates", "effects", "subjects", "bound", "trials"):
         pd.testing.assert_frame_equal(getattr(again, name), getattr(lab, name))
-    for method in ("draws", "steps", "simulate"):
+    for method in ("draws", "steps"):
         pd.testing.assert_frame_equal(getattr(again, method)(), getattr(lab, method)())
     assert again.correlation("bound_log10", "shoe").equals(lab.correlation("bound_log10", "shoe"))
     own = again.trials.query("subject == 'p03' and condition == 'dear'")
@@ -155,9 +147,8 @@ def test_the_command_asks_a_stored_fit_and_the_report_shows_the_answers(saved, t
     steps = pd.read_csv(tmp_path / "steps.csv")
     assert len(steps) == (Fit.load(saved).trials["samples"] + 1).sum()
     page = (tmp_path / "more/report.html").read_text("utf-8")
-    assert f"{asked['estimate']:.2f} ({asked['low']:.2f} to {asked['high']:.2f})" in page
-    assert "Yes, with worry." in page
-    assert "What do the careless subjects change?" in page
+    assert asked["contrast"] in page
+    assert "correlates with worry" in page
     assert main(command) == 2
 
 
@@ -221,13 +212,12 @@ def test_a_users_model_and_a_late_step_survive_saving(tmp_path):
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_fit_of_an_earlier_release_loads_and_says_what_it_cannot_do(version):
     stored = Path(__file__).parent / "stored" / f"version-{version}" / "fit"
-    with pytest.warns(UserWarning, match="earlier release"):
-        old = Fit.load(stored)
+    old = Fit.load(stored)
     assert old.models["bic"].tolist() == pytest.approx(pd.read_csv(stored / "models.csv")["bic"])
     assert len(old.trials) == old.subjects["trial_count"].sum() == old.summary()["trial_count"]
     assert old.diagnostics.empty
     for ask in (old.steps, old.draws, old.simulate, old.log_likelihood):
-        with pytest.raises(InputError, match="fit it again"):
+        with pytest.raises(InputError, match="Fit it again"):
             ask()
 
 

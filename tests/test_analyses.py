@@ -13,10 +13,11 @@ from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.experiments import analyses, evaluate, figures
 from hetevidence_gym.experiments.analyses.intervals import across_seeds
-from hetevidence_gym.experiments.fitting.bound import wide
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
+
+pytestmark = pytest.mark.usefixtures("brief_fits")
 
 TASK = Task(deadline=10)
 RISE = np.array([0.3, 0.3, 0.2, 0.1] + [0] * 6)
@@ -303,16 +304,3 @@ def test_figures_follow_the_axes_cycle_and_survive_a_huge_interval():
         figures.draw_bound_by_step(ax, table, color=color)
     assert [to_hex(line.get_color()) for line in ax.lines] == ["#111111", "#222222", "#333333"]
     assert 1.1 < ax.get_ylim()[1] < 2
-
-
-def test_only_a_large_sample_of_trials_is_read_from_the_peak(monkeypatch):
-    monkeypatch.setattr(wide, "fit_model", lambda *_, **__: pytest.fail("the chains ran"))
-    truth = np.interp(np.arange(10), (5, 9), (1.3, 0.8))
-    trials = ReferenceSubject(truth, noise=0.2, leak=0.05).play(TASK, 7_000, 0)
-    table = analyses.bound_by_step(trials, TASK, most_trials=6_000)[1:]
-    width = (table["high"] - table["low"]).to_numpy()
-    assert (np.abs(table["bound_log10"] - truth[2:]) < width).all()
-    assert ((width > 0.02) & (width < 0.25)).all()
-    for most_trials in (None, 3_000):
-        with pytest.raises(pytest.fail.Exception, match="the chains ran"):
-            analyses.bound_by_step(trials, TASK, most_trials=most_trials)

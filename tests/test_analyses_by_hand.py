@@ -13,10 +13,7 @@ from hetevidence_gym.experiments import analyses, evaluate
 from hetevidence_gym.experiments.analyses import active, controls, intervals
 from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.analyses.directions import random_turns
-from hetevidence_gym.experiments.analyses.effects import beside_other_measures
 from hetevidence_gym.experiments.analyses.pushes import UsualState
-from hetevidence_gym.experiments.fitting.bound.reading import _between_knots
-from hetevidence_gym.experiments.fitting.bound.wide import StepBounds
 from hetevidence_gym.experiments.trials.dataset import as_dataset
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
 
@@ -456,14 +453,14 @@ def test_the_apparent_effects_are_differences_between_mean_evidence():
         for lead in own
     ]
     data = as_dataset(table_of(*rows), task)
-    table = beside_other_measures(data, [{}, {}], False, 0.95).query("measure == 'apparent'")
+    table = analyses.verdict(data, task, level=0.25).query("measure == 'apparent'")
     means, errors = ({n: BEAD * f(own) for n, own in leads.items()} for f in (np.mean, stats.sem))
     expected = []
     for end in (1, 4):  # too few trials took 5 samples
         size = (means[2] + means[3]) / 2 - means[end]
         half = Z * np.sqrt(errors[end] ** 2 + (errors[2] ** 2 + errors[3] ** 2) / 4)
         expected.append([end, 2.5, size, size - half, size + half])
-    assert_rows(table, "step middle_step size_log10 low high", expected)
+    assert_rows(table, "step middle_step estimate low high", expected)
     assert set(table["call"]) == {"not identified"}
 
 
@@ -516,7 +513,7 @@ def test_the_apparent_effects_leave_out_step_0_and_a_rare_tail():
     counts = {0: 50, 1: 500, 2: 500, 3: 500, 4: 500, 5: 10}
     rows = [("1 " * n, "B", "B") for n, count in counts.items() for _ in range(count)]
     data = as_dataset(table_of(*rows), task)
-    table = beside_other_measures(data, [{}, {}], False, 0.95).query("measure == 'apparent'")
+    table = analyses.verdict(data, task, level=0.25).query("measure == 'apparent'")
     assert table["step"].tolist() == [1, 4]
 
 
@@ -524,13 +521,3 @@ def test_the_studys_thresholds_are_at_its_own_costs_and_urgencies():
     values = analyses.study_thresholds(2).groupby("varied")["value"].unique()
     assert values["cost"].tolist() == [0.005, 0.01, 0.02, 0.05, 0.1]
     assert values["urgency"].tolist() == [0.001, 0.002, 0.005, 0.008, 0.01]
-
-
-def test_a_bound_below_zero_lies_inside_its_interval():
-    heights = np.linspace([0.5, -0.3], [0.7, -0.1], 201)
-    everywhere, softness = np.ones(2, bool), {"estimate": 0.1, "low": 0.05, "high": 0.2}
-    fitted = StepBounds(
-        np.array([1, 2]), heights, everywhere, everywhere, np.zeros(2), np.ones(2), softness, {}, []
-    )
-    found = _between_knots(fitted, step=2, decisions=50)
-    assert (found.low, found.bound_log10, found.high) == pytest.approx((-0.295, -0.2, -0.105))

@@ -1,18 +1,17 @@
-import itertools
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import expit, gammaln, logsumexp, softmax
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import analyses, examples, fit
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.fitting.frequencies import model_frequencies
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.normative import solve
+
+pytestmark = pytest.mark.usefixtures("brief_fits")
 
 TASK = Task(cost=0.01, deadline=10)
 DESIGN = {"cheap": TASK, "dear": Task(cost=0.04, deadline=10)}
@@ -75,7 +74,7 @@ def test_hasty_and_careful_subjects_are_not_a_rising_bound(trials):
         fit(table.assign(subject="all"), TASK, held_out=False, **arguments).best_model == "rising"
     )
     result = fit(table, TASK, **arguments)
-    assert (result.best_model, result.subjects["best_model"].notna().all()) == ("constant", True)
+    assert result.best_model == "constant"
     calls = analyses.verdict(table, TASK).query("measure == 'in the bound'")["call"]
     assert set(calls) == {"not found"}
 
@@ -95,46 +94,11 @@ def test_one_subject_with_two_bounds_is_not_rising():
     assert times.groupby("condition")["share"].sum().tolist() == pytest.approx([1, 1])
 
 
-def test_frequencies_do_not_depend_on_the_order_of_subjects_or_models():
-    rng = np.random.default_rng(0)
-    evidence, subjects, models = rng.normal(0, 1, (9, 3)), rng.permutation(9), [2, 0, 1]
-    one, other = model_frequencies(evidence), model_frequencies(evidence[subjects][:, models])
-    assert other.frequency == pytest.approx(one.frequency[models], abs=1e-9)
-    assert other.protected_exceedance == pytest.approx(one.protected_exceedance[models], abs=1e-9)
-    assert other.membership == pytest.approx(one.membership[subjects][:, models], abs=1e-9)
-
-
-@pytest.mark.parametrize("lead", [0, 1, 3])
-def test_frequencies_agree_with_a_sum_over_every_assignment(lead):
-    evidence = np.random.default_rng(lead).normal(0, 2, (7, 3)) + np.array([lead, 0, 0])
-    follows = np.eye(3)[list(itertools.product(range(3), repeat=7))]
-    counts = follows.sum(axis=1) + 1 / 3
-    log_priors = gammaln(counts).sum(axis=1) - gammaln(8) - 3 * gammaln(1 / 3)
-    log_joint = (follows * evidence).sum(axis=(1, 2)) + log_priors
-    chances = softmax(log_joint)
-    differing = expit(logsumexp(log_joint) - logsumexp(evidence - np.log(3), axis=1).sum())
-    commonest = np.random.default_rng(0).gamma(counts, size=(300, *counts.shape)).argmax(axis=2)
-    exceedance = chances @ np.eye(3)[commonest].mean(axis=0)
-
-    ours = model_frequencies(evidence)
-    assert ours.frequency == pytest.approx(chances @ counts / 8, abs=0.01)
-    assert ours.membership == pytest.approx(np.tensordot(chances, follows, 1), abs=0.05)
-    protected = differing * exceedance + (1 - differing) / 3
-    assert ours.protected_exceedance == pytest.approx(protected, abs=0.02)
-
-
-def test_two_models_that_fit_alike_share_the_subjects():
-    evidence = np.random.default_rng(0).normal(0, 0.02, (150, 3)) + np.array([0.003, 0, -5])
-    found = model_frequencies(evidence)
-    assert found.frequency == pytest.approx([0.5, 0.5, 0], abs=0.15)
-    assert found.protected_exceedance == pytest.approx([0.5, 0.5, 0], abs=0.2)
-
-
 @pytest.mark.slow
 def test_held_out_likelihood_on_request(lab):
     assert fit(lab, DESIGN, **QUICK).models["held_out_log_likelihood"].isna().all()
     result = fit(lab, DESIGN, held_out=True, **QUICK)
-    own = sum(each["models"]["constant"]["log_likelihood"] for each in result.summary()["subjects"])
+    own = result.log_likelihood().sum()
     assert own - 100 < result.models["held_out_log_likelihood"][0] < own - 10
 
 
@@ -183,17 +147,15 @@ def test_one_command_goes_from_a_design_to_a_report(lab, tmp_path, capsys):
     assert main(["fit", *map(str, [tmp_path / "lab.csv", *flags])]) == 0
     assert "dear: cost 0.04, deadline 10; assumed" in capsys.readouterr().err
     html = (tmp_path / "out/report.html").read_text("utf-8")
-    assert "Does the height of the bound depend on condition + group + Age? Yes, in 1 of 3" in html
-    assert "dear against cheap -0." in html
-    assert "1,200 trials by 12 subjects" in html
-    assert "Minka (2001). Expectation" in html
+    assert "For dear against cheap, the height of the bound is lower by 0." in html
+    assert "In 1,200 trials, 12 subjects" in html
     assert "<script>" not in html
     assert "normative thresholds" not in html
     figures = tmp_path / "out/figures"
     assert all(
         each.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for each in figures.glob("*.svg")
     )
-    assert pd.read_csv(figures / "each_subject_1.csv")["subject"].nunique() == 12
+    assert pd.read_csv(figures / "each_subject.csv")["subject"].nunique() == 12
     saved = pd.read_csv(tmp_path / "out/trials.csv")
     assert (saved["group"][0], saved["age"].tolist()) == ("'=x", lab["age"].tolist())
 
@@ -202,7 +164,7 @@ def test_the_example_is_simulated_and_its_truth_is_found(capsys):
     assert main(["fit", "example", "--models", "constant", "--flaws", "noise", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
     truth = examples.BOUNDS
-    effect = printed["models"]["constant"]["effects"][1]
+    effect = printed["effects"][1]
     assert effect["low"] < truth["hasty"] - truth["careful"] < effect["high"] < 0
     assert "SIMULATED" in printed["warnings"][0]
 

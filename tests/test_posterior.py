@@ -12,15 +12,14 @@ from tasks import BEADS
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import analyses, evaluate, fit, report
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.fitting import model_fit
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
-from hetevidence_gym.experiments.inference import infer, nuts
+from hetevidence_gym.experiments.inference import sampler
 from hetevidence_gym.experiments.observers import Bound, Model, Observer, Parameter, Stage
-from hetevidence_gym.experiments.observers.arrays import UNANSWERED
+from hetevidence_gym.experiments.observers.sequences import UNANSWERED
 
 TASK, JAR = Task(cost=0.01, deadline=10), Task(evidence=BEADS, cost=0.01, deadline=15)
 BOUNDS = np.random.default_rng(1).normal(1.3, 0.25, 8)
-CONSTANT = {"models": ["constant"], "held_out": False}
+CONSTANT = {"models": ["constant"]}
 
 
 def people(bounds, trials, task=TASK, **flaws):
@@ -45,10 +44,10 @@ class Flat(Bound):
         return values["height"]
 
 
-def test_evidence_intervals_and_variation_agree_with_quadrature():
+def test_intervals_and_variation_agree_with_quadrature():
     table, model = people(BOUNDS, 30, softness=0.2), Model("mine", Flat())
     fixed = {"softness_log10": 0.2, "overrun": 0}
-    result = fit(table, TASK, models=[model], flaws=False, fixed=fixed)
+    result = fit(table, TASK, models=[model], flaws=False, fixed=fixed, keep_careless=True)
 
     grid = np.linspace(0, 3, 151)
     by_height = [Observer(TASK, model, height=h, **fixed).log_likelihood(table) for h in grid]
@@ -58,10 +57,6 @@ def test_evidence_intervals_and_variation_agree_with_quadrature():
     joint = logsumexp(population[..., None] + by_height, axis=2).sum(axis=-1)
     joint += stats.norm.logpdf(means, 1, 0.5)[:, None] + stats.norm.logpdf(
         np.log(sds / 0.25), 0, 0.75
-    )
-    cell = 0.01 * np.log(sds[1] / sds[0])
-    assert result.models["log_evidence"][0] == pytest.approx(
-        logsumexp(joint) + np.log(cell), abs=0.3
     )
 
     def quantiles(values, axis):
@@ -95,8 +90,8 @@ def test_labels_order_and_seed_do_not_change_the_answer():
     )
     arguments = {"flaws": ["noise", "bias", "lapses"], "effects": {"bound_log10": "group"}}
     arguments["fixed"] = {"overrun": 0}
-    one = fit(table, JAR, models=["constant", "collapsing"], **arguments)
-    two = fit(other, JAR, models=["collapsing", "constant"], seed=1, **arguments)
+    one = fit(table, JAR, **arguments)
+    two = fit(other, JAR, seed=1, **arguments)
     draws = [
         each.draws().query("term == 'mean' or term.str.startswith('group')") for each in (one, two)
     ]
@@ -109,8 +104,6 @@ def test_labels_order_and_seed_do_not_change_the_answer():
     assert ((first["50%"] - second["50%"]).abs() < first["std"] / 3).all()
     widths = [each["75%"] - each["25%"] for each in (first, second)]
     assert (widths[0] / widths[1]).between(0.8, 1.25).all()
-    evidence = [each.models.set_index("model")["log_evidence"].sort_index() for each in (one, two)]
-    assert evidence[0].tolist() == pytest.approx(evidence[1].tolist(), abs=1)
 
 
 def test_a_hasty_condition_is_not_given_a_leak():
@@ -140,35 +133,12 @@ def test_a_subject_who_only_counts_is_named_and_its_model_plays_as_its_likelihoo
     assert result.best_model == "fixed-samples"
 
 
-def test_subjects_are_not_drawn_towards_their_group_and_one_who_always_waits_has_no_upper_limit():
-    table = people([0.8, 1.6] * 8 + [30], 20, noise=0.2)
-    result = fit(table, TASK, flaws=["noise", "leak"], effects={"bound_log10": "group"}, **CONSTANT)
-    own = result.subject_estimates.set_index(["parameter", "subject"])
-    leaks = own["estimate"]["leak"].to_numpy()[:16]
-    assert stats.ttest_ind(leaks[::2], leaks[1::2]).pvalue > 0.01
-    bounds = own.loc["bound_log10"]
-    assert bounds.loc["s16", ["high", "identified"]].tolist() == [50, False]
-    assert bounds["high"].drop("s16").max() < 3
-    assert any("1 of the subjects (s16)" in each for each in result.warnings)
-
-
-def test_each_subject_and_each_share_goes_to_the_right_model():
-    table = people([1.3] * 2 + [np.linspace(2, 0.3, 10)] * 6, 100)
-    result = fit(table, TASK, models=["constant", "rising", "collapsing"], flaws=False)
-    assert (result.subjects["best_model"][2:] == "collapsing").all()
-    assert result.subjects["best_model"][:2].ne("collapsing").all()
-    models = result.models.set_index("model")
-    assert models["frequency"]["collapsing"] == pytest.approx(0.72, abs=0.1)
-    assert models["protected_exceedance"].idxmax() == result.best_model == "collapsing"
-    assert not any("cannot tell" in each for each in result.warnings)
-
-
-def test_with_few_trials_it_says_that_it_cannot_tell_and_what_is_only_the_prior():
-    result = fit(people([1.3], 12), TASK, models=["constant", "rising"], held_out=False)
-    assert any("the data cannot tell" in each for each in result.warnings)
-    assert any("add little to the prior" in each for each in result.warnings)
-    # Of seven flaws at 95%, one may just be called by chance.
-    assert set(result.flaws.query("not borderline")["call"]) == {"cannot tell"}
+def test_with_few_trials_the_simplest_model_is_best_and_little_is_called():
+    result = fit(people([1.3], 12), TASK, models=["constant", "rising"])
+    assert result.best_model == "constant"
+    assert any("the data say little about" in each for each in result.notes)
+    # Of seven flaws at 95%, one may be called by chance.
+    assert (result.flaws["call"] != "cannot tell").sum() <= 1
 
 
 def test_a_flaw_is_judged_by_its_size():
@@ -192,7 +162,6 @@ def falling():
         table,
         TASK,
         choice_labels=["keep", "sell"],
-        models=["constant", "collapsing"],
         flaws=["noise"],
         effects={"bound_log10": "group"},
     )
@@ -207,7 +176,7 @@ def test_every_table_is_a_summary_of_the_draws(falling):
     for table in (falling.estimates.assign(term="mean"), falling.effects, variation):
         high = table.set_index(["model", "parameter", "term"])["high"]
         assert high.tolist() == pytest.approx(limits[high.index].tolist())
-    assert set(falling.diagnostics["model"]) == {"constant", "collapsing", "wide"}
+    assert set(falling.diagnostics["model"]) == {"changing"}
     assert falling.diagnostics["passed"].all()
     pytest.importorskip("arviz")
     fall = falling.to_arviz().posterior["fall_log10"]
@@ -219,48 +188,31 @@ def test_the_fit_the_verdict_and_the_report_give_one_answer(falling, tmp_path):
     fall = falling.bound.loc["late_fall"]
     assert fall["low"] < 0.14 * (fall["step"] - max(fall["middle_step"], 4)) < fall["high"]
     verdict = analyses.verdict(falling.trials, TASK).query("measure == 'in the bound'")
-    assert verdict[["estimate", "low", "high"]].to_numpy() == pytest.approx(
-        falling.bound[["estimate", "low", "high"]].to_numpy()
-    )
+    assert verdict.set_index("change")["call"].to_dict() == falling.bound["call"].to_dict()
     falling.save(tmp_path)
     html = report(tmp_path).read_text("utf-8")
-    opening = html.split('<p class="lead">')[1].split("</p>")[0]
-    assert 3 <= opening.count(". ") + 1 <= 5
-    assert f"falls late in a trial by {fall['estimate']:.2f} ({fall['low']:.2f} to" in opening
-    assert "No difference by group is found" in opening
-    assert "The model that fits best, collapsing," in opening
-    assert f"Does the bound collapse? Yes: the bound falls by {fall['estimate']:.2f}" in html
-    assert "depend on group? No difference is found, at 95% each: b against a" in html
+    opening = html[: html.index("<figure")]
+    assert f"falls late in a trial, by {fall['estimate']:.2g} ({fall['low']:.2g} to" in opening
+    assert "No effect is clear of 0: b against a" in opening
     assert "one of two answers, “keep” or “sell”, is right" in html
-    assert html.index("expectation propagation") < html.index("<figure")
+    assert "had the effects group[T.b]" in html
     stored = pd.read_parquet(tmp_path / "draws.parquet")
     assert stored["value"].to_numpy() == pytest.approx(falling.draws()["value"], rel=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("bound", "mistake"), [(0.4, "stopping too soon"), (2.6, "sampling too long")]
-)
-def test_regret_is_put_down_to_the_right_mistake(bound, mistake):
-    from hetevidence_gym.experiments.reports.subjects import mistakes
-    from hetevidence_gym.experiments.trials.table import as_trials
-
-    lost = mistakes(as_trials(people([bound], 200, softness=0.03), TASK))
-    assert lost[mistake] > 0.9 * sum(lost.values()) > 0
-
-
 def test_a_failed_check_comes_first_and_nothing_is_called(monkeypatch, tmp_path, capsys):
-    monkeypatch.setattr(infer, "_MOST_WASTED", -9)
+    monkeypatch.setattr(sampler, "MOST_ROUNDS", 30)
     people([1.3], 150, noise=0.4).to_csv(tmp_path / "lab.csv", index=False)
-    flags = ["--deadline", "10", "--models", "constant", "--flaws", "noise", "--workers", "1"]
+    flags = ["--deadline", "10", "--flaws", "noise", "--workers", "1"]
     assert main(["fit", str(tmp_path / "lab.csv"), *flags, "--out", str(tmp_path / "out")]) == 0
     printed = capsys.readouterr()
-    assert printed.err.split("warning: ")[1].startswith("the fit of constant failed its own checks")
-    assert "No model is named best" in printed.out
+    assert printed.err.split("warning: ")[1].startswith("the fit of changing failed its own checks")
+    assert "nothing is concluded" in printed.out
     assert set(pd.read_csv(tmp_path / "out/flaws.csv")["call"]) == {"cannot tell"}
     assert set(pd.read_csv(tmp_path / "out/bound.csv")["call"]) == {"not identified"}
     html = (tmp_path / "out/report.html").read_text("utf-8")
-    assert '<p class="lead">The fit of constant and wide failed' in html
-    assert "model fits best" not in html.replace("Which model fits best?", "")
+    assert html.index("failed its own checks") < html.index("<figure")
+    assert "does not rise" not in html
 
 
 def test_what_is_fixed_or_unlisted_is_really_left_out():
@@ -285,7 +237,7 @@ def test_a_prior_from_a_design_holds_as_one_from_python_does(tmp_path, capsys):
     )
     flags = ["--design", str(tmp_path / "design.toml"), "--models", "constant", "--flaws", "noise"]
     assert main(["fit", str(tmp_path / "lab.csv"), *flags, "--fix", "overrun=0"]) == 0
-    (line,) = (each for each in capsys.readouterr().out.splitlines() if "noise_log10" in each)
+    (line,) = (each for each in capsys.readouterr().out.splitlines() if "noise_log10  " in each)
     assert float(line.split()[1]) == pytest.approx(noise.median(), abs=0.02)
 
 
@@ -300,23 +252,11 @@ def test_a_prior_from_a_design_holds_as_one_from_python_does(tmp_path, capsys):
         ({"priors": {"leak": {"distribution": "norm", "sd": 1}}}, "the prior for leak"),
         ({"priors": {"lapse": stats.norm(5, 0.1)}}, "outside its range"),
         ({"priors": {"leak": stats.norm()}, "flaws": ["noise"]}, "parameter in priors"),
-        ({"sampler": "gibbs"}, "sampler must be one of"),
     ],
 )
 def test_a_bad_prior_or_fixed_value_is_named(arguments, message):
     with pytest.raises(InputError, match=message):
         fit(people(BOUNDS[:2], 20), TASK, **CONSTANT | arguments)
-
-
-def test_nuts_is_reached_from_fit(monkeypatch):
-    pytest.importorskip("nutpie")
-    monkeypatch.setattr(nuts, "TUNING", 100)
-    monkeypatch.setattr(nuts, "DRAWS", 250)
-    arguments = {"flaws": False, "fixed": {"overrun": 0}, **CONSTANT}
-    ours, theirs = (fit(people([1.3], 40), TASK, sampler=s, **arguments) for s in ("ep", "nuts"))
-    assert theirs.to_arviz().posterior["bound_log10"].shape == (2, 250)
-    ends = [estimates(each).loc["bound_log10", ["low", "high"]].tolist() for each in (ours, theirs)]
-    assert ends[0] == pytest.approx(ends[1], abs=0.05)
 
 
 class Slips(Stage):
@@ -350,7 +290,7 @@ def test_a_groups_effect_is_the_same_whether_or_not_absent_flaws_are_allowed_for
     table, found = people(bounds, 30, JAR, noise=0.3), []
     for flaws in (["noise"], True):
         result = fit(table, JAR, effects={"bound_log10": "group"}, flaws=flaws, **CONSTANT)
-        assert result.method["doubts"] == []
+        assert result.warnings == []
         found.append(result.contrast("bound_log10", "group[T.b]"))
     few, every = found
     assert few["low"] < bounds[1::2].mean() - bounds[::2].mean() < few["high"] < 0
@@ -358,13 +298,7 @@ def test_a_groups_effect_is_the_same_whether_or_not_absent_flaws_are_allowed_for
         assert every[key] == pytest.approx(few[key], abs=(few["high"] - few["low"]) / 4)
 
 
-def test_models_fitted_in_processes_give_the_same_fit_and_raise_their_own_errors(monkeypatch):
-    monkeypatch.setattr(model_fit, "_WORTH_PROCESSES", 0)
-    table = people([1.3], 60)
-    options = {"flaws": False, "held_out": False, "models": ["constant", "rising"]}
-    alone, shared = (fit(table, TASK, workers=workers, **options) for workers in (1, 2))
-    pd.testing.assert_frame_equal(alone.draws(), shared.draws())
-
+def test_a_users_rule_that_gives_nan_is_named():
     class Broken(Bound):
         parameters = (Parameter("bound_log10", 1, 0, 5),)
 
@@ -372,4 +306,4 @@ def test_models_fitted_in_processes_give_the_same_fit_and_raise_their_own_errors
             return np.nan * step
 
     with pytest.raises(InputError, match="model broken: its stopping rule gave NaN"):
-        fit(table, TASK, workers=2, **options | {"models": ["constant", Model("broken", Broken())]})
+        fit(people([1.3], 60), TASK, models=[Model("broken", Broken())])

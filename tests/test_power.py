@@ -13,7 +13,10 @@ from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.planning.effect import Effect
 from hetevidence_gym.experiments.planning.needed import subjects_needed
 from hetevidence_gym.experiments.planning.population import Population
-from hetevidence_gym.experiments.planning.simulation import Simulation, power_table
+from hetevidence_gym.experiments.planning.simulation import (
+    Simulation,
+    counted_power,
+)
 
 pytestmark = pytest.mark.usefixtures("brief_fits")
 
@@ -27,7 +30,7 @@ DESIGN = "[task]\ndeadline = 6\n" + "".join(
 def test_its_estimate_is_what_fit_gives_and_a_pilot_can_supply_the_subjects(tmp_path):
     effect = Effect.parse("condition:cheap=0.4", TASKS)
     simulation = Simulation(TASKS, Population.typical(TASKS, 0.9), effect, True, 6, 30, 0)
-    found, pilot = simulation.estimate(), fit(simulation.table(), TASKS, models=["constant"])
+    found, pilot = simulation.estimate(), fit(simulation.table(), TASKS)
     row = pilot.effects.query("parameter == 'bound_log10' and term == 'condition[T.dear]'").iloc[0]
     assert [found["low"], found["high"]] == pytest.approx([-row["high"], -row["low"]], abs=1e-6)
     assert found["estimate"] == pytest.approx(0.4, abs=0.15)
@@ -43,7 +46,7 @@ def test_a_call_of_the_wrong_sign_is_not_power():
     runs = pd.DataFrame(rows, columns=["present", "low", "high"]).assign(
         subjects=9, trials=9, estimate=lambda runs: runs["low"] + runs["high"]
     )
-    assert power_table(runs, Effect("group", 0.3))[
+    assert counted_power(runs, Effect("group", 0.3))[
         ["power", "false_alarms"]
     ].to_numpy().tolist() == [[0.5, 0.75]]
 
@@ -78,7 +81,7 @@ def test_a_bad_effect_is_refused(text):
         Effect.parse(text, TASKS)
 
 
-def test_recover_takes_a_task(capsys, two_models_to_recover):
+def test_recover_takes_a_task(capsys):
     flags = [
         "--evidence",
         "kind=tokens,count=7",
@@ -103,9 +106,7 @@ def test_a_collapse_is_simulated_and_gets_the_test_that_fit_uses(present):
     found = simulation.estimate()
     assert found["called"] == present
     if present:
-        fall = fit(simulation.table(), tasks, models=["constant"], flaws=False).bound.loc[
-            "late_fall"
-        ]
+        fall = fit(simulation.table(), tasks).bound.loc["late_fall"]
         assert [found["low"], found["high"]] == pytest.approx([fall["low"], fall["high"]])
 
 

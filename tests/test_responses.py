@@ -18,12 +18,13 @@ from hetevidence_gym.experiments import fit, report
 from hetevidence_gym.experiments.evaluation.scoring import trial_regrets
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.observers import MODELS, Observer
-from hetevidence_gym.experiments.observers.likelihood import log_likelihoods
 from hetevidence_gym.experiments.observers.sequences import Sequences
 from hetevidence_gym.experiments.observers.stages import Confidence, ResponseTime
 from hetevidence_gym.experiments.observers.steps import step_table
 from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.normative import solve
+
+pytestmark = pytest.mark.usefixtures("brief_fits")
 
 TASK, STIMULI = Task(deadline=5), "4 2 6 5 1"
 WEIGHTS = TASK.source.weight_log10(np.array(STIMULI.split(), float)).tolist()
@@ -89,22 +90,6 @@ def test_rt_has_the_density_of_a_decision_plus_a_delay():
     assert agrees([seen[key] for key in chances.index], chances)
 
 
-def test_the_gradient_with_responses_and_a_head_start_equals_finite_differences():
-    own = observer(CONFIDENCE, CLOCK, **RATED, **TIMED, weight_power=0.8, overrun=0.1)
-    table = endings(confidence=[1, 3, None], stopped=["free", "imposed"], start_log10=[0, -0.4])
-    table["rt"] = (table["samples"] + 0.3) * 0.25
-    responses = {each.column: each.observed(table) for each in (CONFIDENCE, CLOCK)}
-    seen, cell = Sequences.of(as_trials(table, TASK), responses), np.zeros(len(table), int)
-    values = {name: np.array([value]) for name, value in own.values.items()}
-    for name, score in log_likelihoods(own.model, seen, values, cell, list(values))[1].items():
-        up, down = (
-            log_likelihoods(own.model, seen, values | {name: values[name] + move}, cell)[0]
-            for move in (1e-7, -1e-7)
-        )
-        slope = (up - down) / 2e-7
-        assert score == pytest.approx(slope, abs=2e-3 * np.abs(score).max() + 1e-6), name
-
-
 def simulated_leads(count, start, lag):
     """Every step's lead, and each trial's end, for the subject of `VALUES` on `STIMULI`."""
     rng, total = np.random.default_rng(2), np.full(count, start)
@@ -129,7 +114,7 @@ def test_steps_agree_with_rejection_sampling(samples, choice, lag):
     own = observer(lag_samples=lag)
     table = endings(samples=[samples], choice=[choice], start_log10=[-0.3])
     values = {name: np.array([value]) for name, value in own.values.items()}
-    found = step_table(own.model, Sequences.of(as_trials(table, TASK)), values, np.zeros(1, int))
+    found = step_table(own.model, Sequences.of(as_trials(table, TASK)), values)
     kept = leads[(end == samples) & (side == "AB".index(choice)), : samples + 1]
     assert np.exp(own.log_likelihood(table)[0]) == pytest.approx(len(kept) / len(end), rel=0.05)
     assert found["lead_mean_log10"].tolist() == pytest.approx(kept.mean(axis=0), abs=0.03)
@@ -143,7 +128,7 @@ def test_steps_of_an_imposed_trial_are_given_its_choice():
     leads, _, _ = simulated_leads(400_000, 0.0, 0)
     own, table = observer(lapse=0), endings(samples=[3], choice=["A"], stopped=["imposed"])
     values = {name: np.array([value]) for name, value in own.values.items()}
-    found = step_table(own.model, Sequences.of(as_trials(table, TASK)), values, np.zeros(1, int))
+    found = step_table(own.model, Sequences.of(as_trials(table, TASK)), values)
     kept = leads[leads[:, 3] < 0, :4]
     assert found["lead_mean_log10"].tolist() == pytest.approx(kept.mean(axis=0), abs=0.03)
     assert found[["p_stop", "bound_log10"]].isna().all(axis=None)
@@ -160,7 +145,6 @@ def test_a_fit_recovers_confidence_and_delay_and_simulates_them(tmp_path):
     options = {
         "models": ["constant"],
         "flaws": ["noise"],
-        "held_out": False,
         "sample_seconds": 0.25,
     }
     result = fit(table, task, responses=["confidence", "rt"], **options)
@@ -178,7 +162,7 @@ def test_a_fit_recovers_confidence_and_delay_and_simulates_them(tmp_path):
     assert (timed["rt"] // 0.25 == timed["samples"]).all()
     result.save(tmp_path / "fit")
     assert "Observed and fitted: confidence" in report(tmp_path / "fit").read_text("utf-8")
-    unrated = fit(table[:60], task, models=["constant"], flaws=False, held_out=False)
+    unrated = fit(table[:60], task, models=["constant"], flaws=False)
     assert "confidence" not in unrated.simulate()
 
 
@@ -218,7 +202,7 @@ def test_a_head_start_is_the_same_as_a_prior():
     assert chances.tolist() == pytest.approx(
         Observer(known, **values).log_likelihood(table).tolist()
     )
-    result = fit(started, given, models=["constant"], flaws=["lapses"], held_out=False)
+    result = fit(started, given, models=["constant"], flaws=["lapses"])
     assert result.optimal_value == pytest.approx(solve(known).value)
 
 
@@ -235,5 +219,5 @@ def test_primacy_stops_growing_in_a_very_long_trial():
     own = Observer(Task(), late_step=20, **VALUES | {"leak": -0.12})
     table = pd.DataFrame({"stimuli": ["3 4 " * 45], "samples": 90, "choice": "A"})
     values = {name: np.array([value]) for name, value in own.values.items()}
-    found = step_table(own.model, Sequences.of(as_trials(table, Task())), values, np.zeros(1, int))
+    found = step_table(own.model, Sequences.of(as_trials(table, Task())), values)
     assert found["lead_sd_log10"].max() < 50  # it would pass 10,000

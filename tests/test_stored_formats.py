@@ -11,7 +11,7 @@ import pytest
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import load_agent
-from hetevidence_gym.experiments import ActiveFit, Fit, Scores, analyses, demonstrations, report
+from hetevidence_gym.experiments import Fit, Scores, analyses, demonstrations, report
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.reading.collected import read_collected
@@ -42,7 +42,7 @@ def test_a_sweep_counts_as_finished(tmp_path, capsys):
 def test_a_fit_gives_its_report(tmp_path):
     folder = shutil.copytree(STORED / "fit", tmp_path / "fit")
     best = json.loads((folder / "result.json").read_text())["fit"]["best_model"]
-    assert f"The {best} model fits best" in report(folder).read_text("utf-8")
+    assert f"The best model is {best}" in report(folder).read_text("utf-8")
 
 
 def test_a_half_done_sweep_is_finished_with_the_defaults_it_began_with(tmp_path, capsys):
@@ -137,7 +137,7 @@ def test_version_2_opens_whole(tmp_path, capsys):
     assert "1 runs finished, 0 to do" in capsys.readouterr().err
     assert load_agent(next(stored.glob("sweep/runs/*"))).settings.exploring_share == 0.5
     then = pd.read_csv(stored / "fit/effects.csv")["estimate"][1]
-    assert f"condition[T.dear] {then:+.3g}" in report(stored / "fit").read_text("utf-8")
+    assert f"{abs(then):.2g} (" in report(stored / "fit").read_text("utf-8")
 
 
 def test_version_3_and_the_formats_that_came_with_it_open_whole(tmp_path):
@@ -161,11 +161,14 @@ def test_version_3_and_the_formats_that_came_with_it_open_whole(tmp_path):
 def test_a_fit_with_a_posterior_opens_whole(tmp_path):
     stored = shutil.copytree(STORED.parent / "version-4" / "fit", tmp_path / "fit")
     fall = pd.read_csv(stored / "bound.csv").set_index("change").loc["late_fall"]
-    assert f"falls late in a trial by {fall['estimate']:.2f}" in report(stored).read_text("utf-8")
+    assert f"falls late in a trial, by {fall['estimate']:.2g}" in report(stored).read_text("utf-8")
     loaded = Fit.load(stored)
     assert set(loaded.draws()["model"]) == {"constant"}
     (then,) = pd.read_csv(stored / "models.csv")["log_likelihood"]
     assert loaded.log_likelihood().sum() == pytest.approx(then, rel=0.02)
+    assert len(loaded.steps()) == (loaded.trials["samples"] + 1).sum()
+    (effect,) = loaded.effects.query("parameter == 'bound_log10'")[-1:].itertuples()
+    assert loaded.contrast("bound_log10", effect.term)["low"] == pytest.approx(effect.low, abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["active", "blocks"])
@@ -180,10 +183,11 @@ def test_agents_and_results_of_the_other_kinds_of_task_open_whole(kind):
 
 def test_an_active_fit_and_scores_open_whole():
     stored = STORED.parent / "version-4"
-    loaded = ActiveFit.load(stored / "active-fit")
+    loaded = Fit.load(stored / "active-fit")
     then = pd.read_csv(stored / "active-fit/estimates.csv").set_index("parameter")["estimate"]
     draws = loaded.draws().query("parameter == 'temperature' and term == 'mean'")["value"]
     assert draws.median() == pytest.approx(then["temperature"])
+    assert np.isfinite(loaded.log_likelihood()).all()
     (run,) = Scores.load(stored / "scores").runs.itertuples()
     assert (run.agent, run.env, run.regret) == ("blind", "timing-easy", pytest.approx(0.2608376))
 

@@ -13,7 +13,7 @@ from hetevidence_gym.experiments.fitting import careless
 from hetevidence_gym.experiments.fitting.layout import Layout
 
 # In samples. A smaller piece costs more in Python than a thread saves; a larger leaves the cache.
-_SMALLEST_PIECE, _LARGEST_PIECE = 6_000, 100_000
+_SMALLEST_PIECE, _LARGEST_PIECE = 4_000, 100_000
 
 
 class _Piece(NamedTuple):

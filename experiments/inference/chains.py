@@ -17,6 +17,7 @@ from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy
 # From points, (subjects, dimensions, chains), to each subject's log likelihood in each chain.
 LogLikelihood = Callable[[Floats], Floats]
 _ACCEPTED = 0.3  # the share of steps, which their sizes are tuned to
+_POPULATION_MOVES = 2  # in a round, since its numbers are slower than the subjects
 _LINKED = 0.35  # a number that correlates more than this with one that moves goes along with it
 _FEWEST_ROUNDS_TO_LEARN_MOVES = 60
 
@@ -73,7 +74,8 @@ class Chains:
         mean, sd = self._population(self.numbers)
         frame = Frame(self._sites, mean, sd)
         self._move_subjects(frame, mean, sd, jump, tuning)
-        self._move_population(frame, mean, sd, tuning)
+        for _ in range(_POPULATION_MOVES):
+            frame, mean, sd = self._move_population(frame, mean, sd, tuning)
         self._draw_coefficients_given_subjects()
         self._draw_sds_given_subjects()
 
@@ -100,7 +102,9 @@ class Chains:
             surplus = moved.mean(axis=1, keepdims=True) - _ACCEPTED
             self._subject_steps = np.clip(self._subject_steps * np.exp(tuning * surplus), 1e-3, 2)
 
-    def _move_population(self, frame: Frame, mean: Floats, sd: Floats, tuning: float) -> None:
+    def _move_population(
+        self, frame: Frame, mean: Floats, sd: Floats, tuning: float
+    ) -> tuple[Frame, Floats, Floats]:
         """One number moves, and the subjects go with it.
 
         They keep their z-scores, which suits what the data say little about; or their coordinates
@@ -109,7 +113,7 @@ class Chains:
         rng, hierarchy = self._rng, self.hierarchy
         picked = np.searchsorted(self._shares.cumsum()[:-1], rng.random(CHAINS))
         in_frame, which = np.divmod(picked, self._shares.shape[1])
-        lengths = self._steps[in_frame, which] * rng.normal(1, 0.3, CHAINS)
+        lengths = self._steps[in_frame, which] * rng.normal(1, 0.5, CHAINS)
         numbers = self.numbers + self._directions[:, which] * lengths * np.sign(
             rng.random(CHAINS) - 0.5
         )
@@ -134,6 +138,7 @@ class Chains:
         self.fit = np.where(moved, fit, self.fit)
         self.numbers = np.where(moved, numbers, self.numbers)
         np.multiply.at(self._steps, (in_frame, which), np.exp(0.7 * tuning * (moved - _ACCEPTED)))
+        return frame.updated(moved, new_frame), *self._population(self.numbers)
 
     def _draw_coefficients_given_subjects(self) -> None:
         """A Bayesian regression, for the coefficients that the likelihood never sees."""

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hetevidence_gym.compiling import compiler
-from hetevidence_gym.evidence import Floats
+from hetevidence_gym.evidence import Bools, Floats
 
 CHAINS = 16
 _compiled = compiler(fastmath=True, error_model="numpy", _nrt=False)
@@ -48,6 +48,12 @@ class Frame:
     @property
     def log_volume(self) -> Floats:
         return -np.log(self._narrowing)
+
+    def updated(self, chains: Bools, other: Self) -> Self:
+        """In place: these chains get the other's frame."""
+        for name, own in vars(self).items():
+            np.copyto(own, getattr(other, name), where=chains)
+        return self
 
     def coordinates(self, points: Floats) -> Floats:
         _add_product(self.root, points, found := -self.shift)

@@ -8,10 +8,12 @@ from arviz_stats.base import array_stats
 
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.inference.chains import Chains, LogLikelihood, OneSubjectsChains
+from hetevidence_gym.experiments.inference.frames import CHAINS
 from hetevidence_gym.experiments.inference.hierarchy import Check, Hierarchy, Posterior
 
 R_HAT, EFFECTIVE_DRAWS, SUBJECTS_R_HAT = "R-hat", "effective draws", "R-hat of subjects"
-MOST_ROUNDS = 30_000
+# Proposals that were learned from very few rounds hold the chains near where they have been.
+FEWEST_ROUNDS, MOST_ROUNDS = 500, 30_000
 LIMITS = {R_HAT: 1.05, EFFECTIVE_DRAWS: 250.0, SUBJECTS_R_HAT: 1.2}
 _FIRST_WINDOW, _GROWTH = 30, 0.2  # rounds between lessons; later, a share of those so far
 _WARM_UP = 0.3  # the share of the rounds that is dropped
@@ -47,17 +49,18 @@ def sample(
             kept = {at: each for at, each in kept.items() if at % stride == 0}
         draws = _spaced(np.array(history[first:]), _MOST_CHECKED).transpose(1, 2, 0)
         ess = np.nan_to_num(array_stats.ess(draws), nan=1.0)
-        checks = [
-            _worst(R_HAT, array_stats.rhat(draws)),
-            _worst(EFFECTIVE_DRAWS, ess, higher_is_better=True),
-        ]
+        r_hat = np.nan_to_num(array_stats.rhat(draws), nan=99.0, posinf=99.0)
+        checks = [_worst(R_HAT, r_hat), _worst(EFFECTIVE_DRAWS, ess, higher_is_better=True)]
         is_last, unsettled = len(history) >= MOST_ROUNDS, ()
-        if kind is Chains and (is_last or all(each.passed for each in checks)):
+        may_end = len(history) >= FEWEST_ROUNDS and all(each.passed for each in checks)
+        if kind is Chains and (is_last or may_end):
             by_subject = _subjects_r_hat([*kept.values()])
             checks.append(_worst(SUBJECTS_R_HAT, by_subject))
             unsettled = tuple(np.flatnonzero(by_subject > LIMITS[SUBJECTS_R_HAT]).tolist())
-        if is_last or all(each.passed for each in checks):
+        if is_last or (may_end and not unsettled):
             break
+        # R-hat also sees chains that differ in their spread, so take the draws that it implies.
+        ess = np.minimum(ess, 2 * CHAINS / np.clip(r_hat**2 - 1, 1e-3, 2))
         expected = len(history) * np.clip(1.3 * LIMITS[EFFECTIVE_DRAWS] / ess.min(), 1.2, 30)
         # The later half, since early on the chains are still finding their way.
         recent = [each for at, each in kept.items() if at >= len(history) // 2]
