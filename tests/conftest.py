@@ -11,6 +11,7 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 # For mutate.py, which needs to know only that a test fails.
 settings.register_profile("unshrunk", settings.get_profile("quick"), phases=[Phase.generate])
 settings.load_profile("quick")
+_USUAL = {}
 
 
 @pytest.fixture(scope="module")
@@ -28,11 +29,21 @@ def brief_fits():
     """For a module that tests what surrounds a fit: its checks are loose, so it is less precise."""
     from hetevidence_gym.experiments.inference import sampler
 
+    _USUAL.update(LIMITS=sampler.LIMITS, FEWEST_ROUNDS=sampler.FEWEST_ROUNDS)
     with pytest.MonkeyPatch.context() as patch:
         loose = {sampler.R_HAT: 1.6, sampler.EFFECTIVE_DRAWS: 30, sampler.SUBJECTS_R_HAT: 2.5}
         patch.setattr(sampler, "LIMITS", loose)
         patch.setattr(sampler, "FEWEST_ROUNDS", 100)
         yield
+
+
+@pytest.fixture
+def careful_fits(monkeypatch):
+    """Undoes `brief_fits` for one test."""
+    from hetevidence_gym.experiments.inference import sampler
+
+    for name in ("LIMITS", "FEWEST_ROUNDS"):
+        monkeypatch.setattr(sampler, name, _USUAL.get(name, getattr(sampler, name)))
 
 
 @pytest.fixture

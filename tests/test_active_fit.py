@@ -61,7 +61,7 @@ def test_the_likelihood_equals_enumeration(monkeypatch):
     assert likelihood.if_careful(point)[:, 0] == pytest.approx(expected, rel=1e-5)
 
 
-def test_the_command_recovers_a_population_and_reports_it(people, tmp_path, capsys):
+def test_the_command_recovers_a_population_and_reports_it(people, tmp_path, capsys, careful_fits):
     people.drop(columns="log_chance").to_csv(tmp_path / "trials.csv", index=False)
     (tmp_path / "design.toml").write_text(
         '[task]\nfamily = "items"\ncount = 2\nworth = [0.2, 0.8]\ncost = 0.01\ndeadline = 4\n'
@@ -136,8 +136,8 @@ def test_files_as_labs_keep_them_read_as_the_clean_one(people, tmp_path):
     [
         ({"models": ["constant"]}, "models does not apply to an active task"),
         ({"responses": ["rt"]}, "responses does not apply"),
-        ({"fixed": {"leak": 0}}, "unknown parameter 'leak'"),
-        ({"effects": {"bound_log10": "group"}}, "unknown fitted parameter 'bound_log10'"),
+        ({"fixed": {"leak": 0}}, "unknown parameter in fixed 'leak'"),
+        ({"effects": {"leak": "group"}}, "unknown .*'leak'"),
         ({"task": replace(TASK, deadline=60)}, "the limit of a fit for this task is 300,000"),
         (
             {"task": replace(TASK, deadline=40), "effects": {"temperature": "trial"}},

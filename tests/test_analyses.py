@@ -21,6 +21,7 @@ pytestmark = pytest.mark.usefixtures("brief_fits")
 
 TASK = Task(deadline=10)
 RISE = np.array([0.3, 0.3, 0.2, 0.1] + [0] * 6)
+QUICK_RISE = np.array([0.3, 0.3, 0.15] + [0] * 7)  # over by the median stop
 FALL = np.array([0] * 6 + [0.1, 0.2, 0.3, 0.4])
 
 
@@ -118,10 +119,10 @@ def test_constant_bound_fit():
     [
         (1.45, 0, ["not found", "not found"]),
         (1.45, 0.15, ["not found", "not found"]),
-        (1.25 - RISE, 0.15, ["found", "not found"]),
+        (1.25 - QUICK_RISE, 0.15, ["found", "not found"]),
         pytest.param(1.25 - FALL, 0.15, ["not found", "found"], marks=pytest.mark.slow),
-        (1.25 - RISE - FALL, 0.15, ["found", "found"]),
-        pytest.param(0.95 + RISE, 0.15, ["reversed", "not found"], marks=pytest.mark.slow),
+        (1.25 - QUICK_RISE - FALL, 0.15, ["found", "found"]),
+        pytest.param(0.95 + QUICK_RISE, 0.15, ["reversed", "not found"], marks=pytest.mark.slow),
     ],
 )
 def test_verdict_on_known_deciders(bound, softness, expected):

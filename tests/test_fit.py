@@ -55,7 +55,7 @@ def chances(evidence, step, bound, softness, bias, lapse, overrun):
     return (1 - lapse) * np.array([stop * (1 - side), stop * side, 1 - stop]) + lapse / 3
 
 
-def test_likelihood_is_the_product_over_steps_with_timeouts_in_it():
+def test_likelihood_is_the_product_over_steps_with_timeouts_in_it(careful_fits):
     table = simulated([1.3] * 11, 3_000)
     result = fit(table, TASK, models=["constant"], flaws=["bias", "lapses"], held_out=True)
     assert (result.best_model, result.timeouts) == ("constant", (table["choice"] == "").sum())
@@ -154,7 +154,7 @@ def test_flaws_are_found_and_not_taken_for_a_moving_bound(flawed):
     assert result.best_model == "constant"
     assert estimates(result)["estimate"][list(truth)].to_dict() == pytest.approx(truth, abs=0.1)
     assert set(result.flaws.query("not supported")["flaw"]) == {"lapses"}
-    assert result.warnings == []
+    assert [each[:17] for each in result.warnings] == ["no cost was given"]
     again = result.simulate(seed=1)
     assert all(
         planned.startswith(seen)
@@ -301,13 +301,12 @@ def test_bad_arguments_are_named(arguments, message, flawed):
         fit(flawed, TASK, **arguments)
 
 
-def test_predictions_are_cut_off_where_the_records_are(tmp_path):
+def test_predictions_are_cut_off_where_the_records_are():
     """A patient subject, half of whose trials were lost after one sample."""
     table = ReferenceSubject([1.5]).play(TASK, 400, seed=0)
     lost = (np.arange(len(table)) % 2 == 0) & (table["samples"] >= 1)
     table.loc[lost, ["samples", "choice"]] = 1, ""
     result = fit(table, TASK, models=["constant"], flaws=False)
     assert not [each for each in result.warnings if "reproduce" in each]
-    result.save(tmp_path / "fit")
-    shares = pd.read_csv(tmp_path / "fit/predictions.csv").set_index("samples")["share"]
+    shares = result.predictions.query("model == 'constant'").set_index("samples")["share"]
     assert shares[1] == pytest.approx((table["samples"] == 1).mean(), abs=0.02)

@@ -197,5 +197,5 @@ def test_subjects_whose_bounds_move_in_opposite_ways_are_no_collapse():
         ReferenceSubject(1.2 + slope * np.linspace(-0.5, 0.5, 10)).play(TASK, 60, n, f"s{n}")
         for n, slope in enumerate([0.8, -0.8] * 4)
     )
-    result = fit(table, TASK, models=["constant"], flaws=False)
+    result = fit(table, TASK, flaws=False)
     assert set(result.bound["call"]) == {"not found"}

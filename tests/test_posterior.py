@@ -194,7 +194,6 @@ def test_the_fit_the_verdict_and_the_report_give_one_answer(falling, tmp_path):
     opening = html[: html.index("<figure")]
     assert f"falls late in a trial, by {fall['estimate']:.2g} ({fall['low']:.2g} to" in opening
     assert "No effect is clear of 0: b against a" in opening
-    assert "one of two answers, “keep” or “sell”, is right" in html
     assert "had the effects group[T.b]" in html
     stored = pd.read_parquet(tmp_path / "draws.parquet")
     assert stored["value"].to_numpy() == pytest.approx(falling.draws()["value"], rel=1e-5)

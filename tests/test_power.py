@@ -44,7 +44,10 @@ def test_a_call_of_the_wrong_sign_is_not_power():
     ends = [(0.1, 0.5), (-0.5, -0.1), (-0.1, 0.1), (0.2, 0.3)]
     rows = [(present, *each) for present in (True, False) for each in ends]
     runs = pd.DataFrame(rows, columns=["present", "low", "high"]).assign(
-        subjects=9, trials=9, estimate=lambda runs: runs["low"] + runs["high"]
+        subjects=9,
+        trials=9,
+        called=lambda runs: runs["low"] * runs["high"] > 0,
+        estimate=lambda runs: runs["low"] + runs["high"],
     )
     assert counted_power(runs, Effect("group", 0.3))[
         ["power", "false_alarms"]

@@ -157,7 +157,7 @@ def test_results_display_in_a_notebook():
     assert f"{solve(TASK).value:g}" in solve(TASK)._repr_html_()
     assert f"{result.regret:.5f}" in result._repr_html_()
     shown = fit(result.trials, {NAME: TASK}, models=["constant"], flaws=False)._repr_html_()
-    assert "The best model is constant" in shown
+    assert "In 200 trials, the subject" in shown
     assert "<script>" not in shown
 
 
@@ -169,11 +169,12 @@ def test_report_of_a_fit_keeps_subject_names_as_text(tmp_path):
     fit(pd.concat(tables).drop(columns="target"), TASK, models=["constant"], flaws=False).save(
         tmp_path
     )
-    html = report(tmp_path).read_text("utf-8")
-    assert "<script>" not in html
-    assert "<td>007</td>" in html
+    html = report(tmp_path, inside=True).read_text("utf-8")
+    inside = (tmp_path / "inside.html").read_text("utf-8")
+    assert "<script>" not in html + inside
+    assert "<td>007</td>" in inside
     assert "No cost was given, so regret assumes 0.01 a sample" in html
-    for name in ("subjects", "subject_estimates", "figures/subjects"):
+    for name in ("subjects", "subject_estimates", "figures/each_subject"):
         assert list(pd.read_csv(tmp_path / f"{name}.csv")["subject"].unique()) == [
             f"'{NAME}",
             "007",

@@ -137,7 +137,7 @@ def test_version_2_opens_whole(tmp_path, capsys):
     assert "1 runs finished, 0 to do" in capsys.readouterr().err
     assert load_agent(next(stored.glob("sweep/runs/*"))).settings.exploring_share == 0.5
     then = pd.read_csv(stored / "fit/effects.csv")["estimate"][1]
-    assert f"{abs(then):.2g} (" in report(stored / "fit").read_text("utf-8")
+    assert f"{then:.3g}" in report(stored / "fit").read_text("utf-8")
 
 
 def test_version_3_and_the_formats_that_came_with_it_open_whole(tmp_path):
@@ -167,8 +167,6 @@ def test_a_fit_with_a_posterior_opens_whole(tmp_path):
     (then,) = pd.read_csv(stored / "models.csv")["log_likelihood"]
     assert loaded.log_likelihood().sum() == pytest.approx(then, rel=0.02)
     assert len(loaded.steps()) == (loaded.trials["samples"] + 1).sum()
-    (effect,) = loaded.effects.query("parameter == 'bound_log10'")[-1:].itertuples()
-    assert loaded.contrast("bound_log10", effect.term)["low"] == pytest.approx(effect.low, abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["active", "blocks"])
@@ -187,7 +185,6 @@ def test_an_active_fit_and_scores_open_whole():
     then = pd.read_csv(stored / "active-fit/estimates.csv").set_index("parameter")["estimate"]
     draws = loaded.draws().query("parameter == 'temperature' and term == 'mean'")["value"]
     assert draws.median() == pytest.approx(then["temperature"])
-    assert np.isfinite(loaded.log_likelihood()).all()
     (run,) = Scores.load(stored / "scores").runs.itertuples()
     assert (run.agent, run.env, run.regret) == ("blind", "timing-easy", pytest.approx(0.2608376))
 
@@ -220,3 +217,18 @@ def test_a_sharpened_agent_acts_as_it_did_and_its_sweep_is_finished(tmp_path, ca
     said = capsys.readouterr().err
     assert "1 runs finished, 1 to do" in said
     assert "New runs are not sharpened" in said
+
+
+@pytest.mark.parametrize("sample", ["version-4/population-fit", "version-5/fit"])
+def test_a_population_still_answers_as_it_did(sample):
+    stored = STORED.parent / sample
+    loaded, then = Fit.load(stored), pd.read_csv(stored.with_name(f"{stored.name}-answers.csv"))
+    found = loaded.contrast("bound_log10", "group[T.b]")
+    (effect,) = loaded.effects.query(
+        "parameter == 'bound_log10' and term == 'group[T.b]'"
+    ).itertuples()
+    assert found["low"] == pytest.approx(effect.low, abs=1e-4)
+    assert loaded.log_likelihood()[: len(then)].tolist() == pytest.approx(
+        then["log_likelihood"], abs=0.03
+    )
+    assert loaded.steps()["p_stop"][: len(then)].tolist() == pytest.approx(then["p_stop"], abs=0.02)

@@ -177,7 +177,7 @@ def fit(
         keep_careless=keep_careless,
         responses=_names(responses) or (),
     )
-    result.notes[:0] = [examples.NOTE] * example
+    result.warnings[:0] = [examples.NOTE] * example
     refusals = answer(result, asked)
     for warning in result.warnings:
         messages.print(f"warning: {warning}")

@@ -251,6 +251,7 @@ def _as_fit(results: Results, taken: Intake, method: dict[str, Any]) -> Fit:
     score, by_subject, by_condition, disagreements = scores_of(data)
     predicted, misfit = best.problem.predictions(best, results.seed)
     subjects = _without_empty_rates(by_subject).join(predicted.pop("subjects"), on="subject")
+    subjects["subject"] = subjects["subject"].astype("str")
     may_be = best.problem.prepared.subject_count > 1 and best.problem.prepared.may_be_careless
     subjects["p_careless"] = best.p_careless if may_be else np.nan
     subjects["flag"] = np.where(subjects["p_careless"] > 0.5, "probably answered at random", "")

@@ -124,7 +124,8 @@ class Fit(Score):
             each for each in stored.record["sha256"] if each.endswith(".csv") and each != TRIALS
         )
         tables = {name.removesuffix(".csv"): stored.table(name) for name in names}
-        tables["subjects"]["flag"] = tables["subjects"].reindex(columns=["flag"])["flag"].fillna("")
+        flags = tables["subjects"].reindex(columns=["flag"])["flag"]
+        tables["subjects"]["flag"] = flags.astype("str").fillna("")
         return cls(
             **stored.record["score"],
             **{name: record[name] for name in ("best_model", "warnings", "notes", "method")},

@@ -40,13 +40,19 @@ def _with_interval(row: Any, sign: int = 1) -> str:
     return f"{sign * row.estimate:.2g} ({low:.2g} to {high:.2g})"
 
 
+def _between(row: Any) -> str:
+    return " from step {:.0f} to {:.0f}".format(*sorted((row.step, row.middle_step)))
+
+
 def _of_the_bound(fit: Any) -> list[str]:
     parts = []
     for row in fit.bound.itertuples():
         move, opposite, when = _MOVES[row.Index]
         if row.call in (FOUND, REVERSED):
             verb, sign = (move, 1) if row.call == FOUND else (opposite, -1)
-            parts.append(f"{verb}s {when} in a trial, by {_with_interval(row, sign)}")
+            parts.append(
+                f"{verb}s {when} in a trial, by {_with_interval(row, sign)}{_between(row)}"
+            )
         elif row.call == NOT_FOUND and row.high > _LARGE_CHANGE_LOG10:
             parts.append(
                 f"is not seen to {move} {when}, though a {move} of {row.high:.2f} is not ruled out"

@@ -49,7 +49,7 @@ _SPREAD = Parameter(
 )
 
 
-_NODES = 400, 48  # of the table of tilts, by mean and by spread
+_NODES = 800, 96  # of the table of tilts, by mean and by spread
 
 
 def _chances_under(tilt: Floats, spread: Floats) -> Floats:
