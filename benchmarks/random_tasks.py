@@ -102,7 +102,7 @@ if __name__ == "__main__":
         "worst": ("regret", "max"),
         "stuck": ("stuck", "sum"),
     }
-    print("Regret with sampled actions, as a share of the stake:")
+    print("Regret with greedy actions, as a share of the stake:")
     print(table.agg(tasks=("seed", "size"), **columns).round(4).to_string())
     print("\nThe worst:")
     for run in runs.nlargest(5, "regret").itertuples():

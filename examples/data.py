@@ -53,5 +53,5 @@ own = result.subject_estimates.query("model == @result.best_model and parameter 
 figures.draw_subject_estimates(right, own)
 
 # %% [markdown]
-# `hetevidence fit example --out results/example` fits 16 people, with every model, and writes the
-# report. docs/files.md says how to read your own file, and docs/fitting.md what to check.
+# `hetevidence fit example --out results/example` fits 16 people, and writes the report.
+# docs/files.md says how to read your own file, and docs/fitting.md what to check.

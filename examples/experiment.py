@@ -35,13 +35,12 @@ currency = "GBP"
 # ## How many people?
 #
 # `power` simulates noisy subjects whose *bound*, the evidence that they wait for, is 0.15 lower
-# when samples are dear. It fits each simulated experiment, and counts how often the effect is
-# found. Two repeats keep this quick, and give very wide intervals; leave `--repeats` out for a
-# real plan.
+# when samples are dear. It fits a few simulated experiments, and works out from their errors
+# how often the effect would be found.
 
 # %%
 # !hetevidence power --design design.toml --effect condition:dear=-0.15 \
-#     --subjects 4,8 --trials 20 --repeats 2 --out power
+#     --subjects 4,8 --trials 20 --out power
 
 # %%
 _, ax = plt.subplots(figsize=(6, 3), layout="constrained")

@@ -40,7 +40,7 @@ for subject, anxiety in people.to_numpy():
 
 # %% [markdown]
 # `fit` reads the whole folder, and joins the questionnaire by subject. Say that `sim13` did not
-# finish the interview, and so is excluded. The warnings count that, and name the careless.
+# finish the interview, and so is excluded. The notes count that.
 
 # %%
 result = fit(
@@ -51,14 +51,14 @@ result = fit(
     models=["constant"],
     flaws=["noise"],
 )
-print(*result.warnings, sep="\n\n")
+print(result, *result.notes, sep="\n\n")
 
 # %% [markdown]
-# A careless subject is not excluded, but the models are fitted without them. This shows what
-# difference that makes.
+# A careless subject is not excluded. The model allows that anyone may be answering at random, and
+# whoever does hardly counts in its estimates.
 
 # %%
-result.with_careless.round(2)
+result.subjects.nlargest(3, "p_careless")[["subject", "p_careless"]].round(2)
 
 # %% [markdown]
 # Each effect sets a condition against `cheap`. A *contrast* compares others. The truth is -0.24.

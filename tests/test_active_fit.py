@@ -73,7 +73,9 @@ def test_the_command_recovers_a_population_and_reports_it(people, tmp_path, caps
     assert (result.warnings, result.task) == ([], TASK)
     widths = {"extra_cost": 0.015, "temperature": 0.01, "lapse": 0.06, "stay": 0.9}
     for row in result.estimates.itertuples():
-        assert row.low < TRUTH[row.parameter] < row.high < row.low + widths[row.parameter]
+        draws = result.draws().query("parameter == @row.parameter and term == 'mean'")["value"]
+        assert 0.05 / 8 < (draws < TRUTH[row.parameter]).mean() < 1 - 0.05 / 8  # 95% for all four
+        assert row.high - row.low < widths[row.parameter]
     effect = result.contrast("stay", "group[T.b]")
     assert 0.5 < effect["low"] < 1.5 < effect["high"] < effect["low"] + 1.6
     assert printed["contrasts"][0]["low"] == pytest.approx(-effect["high"])

@@ -127,7 +127,7 @@ def test_a_reloaded_fit_answers_as_the_fresh_one_did(lab, saved):
     again = Fit.load(saved)
     for name in ("models", "estimates", "effects", "subjects", "bound", "trials"):
         pd.testing.assert_frame_equal(getattr(again, name), getattr(lab, name))
-    for method in ("draws", "steps"):
+    for method in ("draws", "steps", "simulate"):
         pd.testing.assert_frame_equal(getattr(again, method)(), getattr(lab, method)())
     assert again.correlation("bound_log10", "shoe").equals(lab.correlation("bound_log10", "shoe"))
     own = again.trials.query("subject == 'p03' and condition == 'dear'")

@@ -16,7 +16,9 @@ from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import evaluate
 from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.observers import Observer
+from hetevidence_gym.experiments.observers.sequences import Sequences
 from hetevidence_gym.experiments.observers.stages.lag import lag_distribution
+from hetevidence_gym.experiments.observers.steps import step_table
 from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.normative import BoundRule, best_constant_bound, best_fixed_samples, solve
 
@@ -152,3 +154,19 @@ def test_min_samples_in_the_env_masks_choices_and_takes_them_as_samples():
     assert (info["action_mask"].tolist(), env.step(0)[2]) == ([1, 1, 1], True)
     with pytest.raises(InputError, match="min_samples"):
         Task(min_samples=4, deadline=3)
+
+
+@given(
+    st.lists(st.integers(0, 7), min_size=2, max_size=15), st.floats(0, 0.6), st.floats(-0.1, 0.5)
+)
+def test_the_kernel_matches_the_plain_filter(stimuli, noise, leak):
+    task = Task(deadline=len(stimuli))
+    observer = Observer(
+        task, **BOUND, **FLAWS | {"noise_log10": noise, "leak": leak}, lag_samples=0.7
+    )
+    table = every_ending(" ".join(map(str, stimuli)))
+    by_step = np.exp(observer.log_likelihood(table)).groupby(table["samples"]).sum()
+    values = {name: np.array([value]) for name, value in observer.values.items()}
+    stops = step_table(observer.model, Sequences.of(as_trials(table[-1:], task)), values)["p_stop"]
+    plain = stops * (1 - stops).cumprod().shift(fill_value=1)
+    assert by_step.tolist() == pytest.approx(plain.tolist(), abs=2e-3)

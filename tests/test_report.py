@@ -220,3 +220,12 @@ def test_a_sweeps_report_gives_each_seeds_bound_and_the_constant_bounds_loss(tmp
     best = max(BoundRule(task, tenths / 10 + 0.05).behaviour.value for tenths in range(40))
     (loss,) = pd.read_csv(folder / "figures/scores.csv")["best_constant_bound_regret"]
     assert loss == pytest.approx(solve(task).value - best, abs=1e-6)
+
+
+def test_a_task_whose_sides_pay_differently_gets_a_bound_for_each(tmp_path):
+    task = Task(deadline=6, reward={"a": 1, "b": 2})
+    evaluate(solve(task).policy, task, 3_000).save(tmp_path)
+    report(tmp_path, inside=True)
+    table = pd.read_csv(tmp_path / "figures/bounds_by_side.csv").query("step == 3")
+    sides = table.set_index("side")["evidence_log10"]
+    assert 0 < sides["B"] < -sides["A"]

@@ -276,7 +276,7 @@ def _as_fit(results: Results, taken: Intake, method: dict[str, Any]) -> Fit:
         trials=taken.table,
         method=method,
         tables=tables,
-        _fitted=results.fits,
+        _fitted=[each.thinned() for each in results.fits],
     )
     for trait in taken.traits[:_MOST_TRAITS_CORRELATED] if best.posterior.passed else ():
         with suppress(InputError):  # it is text, say, or the fit has no level that varies

@@ -5,7 +5,7 @@ For `log_likelihood`, `steps` and `observer`, a subject is the centre of its own
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -30,6 +30,7 @@ from hetevidence_gym.experiments.trials.dataset import Dataset
 
 _MOST_SETS_PLAYED = 1_000  # draws times cells, since each set of values has a table
 _STEPS_AT_ONCE = 10_000
+MOST_POINTS = 512  # draws of each subject that a `Fit` keeps
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,17 @@ class Fitted:
     def centres(self) -> Floats:
         """(subjects, dimensions, 1)."""
         return self.posterior.points.mean(axis=-1, keepdims=True, dtype=float)
+
+    def thinned(self) -> Self:
+        """With fewer draws of the subjects, moved so that each one's centre is as it was."""
+        some = np.arange(self.posterior.points.shape[-1]).reshape(-1, LANES)
+        some = some[:: -(-some.size // MOST_POINTS)].ravel()
+        points = self.posterior.points.take(some, axis=-1)
+        points += self.centres - points.mean(axis=-1, keepdims=True)
+        numbers = self.posterior.numbers_of_points.take(some, axis=-1)
+        return replace(
+            self, posterior=replace(self.posterior, points=points, numbers_of_points=numbers)
+        )
 
     def values(self, labels: pd.DataFrame) -> dict[str, Floats]:
         """Of every parameter, with an entry for each of any trials by these subjects."""

@@ -14,7 +14,7 @@ from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.results import Result
 from hetevidence_gym.experiments.fitting import arguments, responses
 from hetevidence_gym.experiments.fitting.active.model import ActiveProblem
-from hetevidence_gym.experiments.fitting.fitted import Fitted
+from hetevidence_gym.experiments.fitting.fitted import MOST_POINTS, Fitted
 from hetevidence_gym.experiments.fitting.formulas import is_plain
 from hetevidence_gym.experiments.fitting.layout import Layout
 from hetevidence_gym.experiments.fitting.prepared import PreparedData
@@ -23,7 +23,6 @@ from hetevidence_gym.experiments.inference.hierarchy import Check, Posterior
 from hetevidence_gym.experiments.observers.accumulators import Leaky, LeakyWithOwnWeights
 from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, MODELS
 from hetevidence_gym.experiments.observers.model import Model
-from hetevidence_gym.experiments.observers.rows import LANES
 from hetevidence_gym.experiments.trials.dataset import as_any_dataset
 from hetevidence_gym.files import Files
 from hetevidence_gym.formats import Record
@@ -32,7 +31,6 @@ ARRAYS, RECIPE, TRIALS = "posterior.safetensors", "posterior.json", "trials.parq
 _BUILT_IN = MODELS | {ACCUMULATOR_ONLY.name: ACCUMULATOR_ONLY}
 _ARRAYS = "numbers", "points", "numbers_of_points"
 _SWITCHES = "population", "time_from_data", "may_be_careless", "shares_randomness"
-_MOST_POINTS = 512
 
 
 def _is_built_in(model: Model) -> bool:
@@ -62,15 +60,7 @@ def posterior_files(fits: Sequence[Fitted], trials: pd.DataFrame) -> Files:
     arrays, recipes = {}, []
     for index, fitted in enumerate(fits):
         problem, prepared, posterior = fitted.problem, fitted.problem.prepared, fitted.posterior
-        some = np.arange(posterior.points.shape[-1]).reshape(-1, LANES)
-        some = some[:: -(-some.size // _MOST_POINTS)].ravel()
-        # Fewer draws, moved so that each subject's centre is as it was.
-        points = posterior.points[..., some]
-        points += fitted.centres - points.mean(axis=-1, keepdims=True)
-        own = posterior.numbers, points, posterior.numbers_of_points[:, some]
-        arrays |= {
-            f"{index}/{k}": np.ascontiguousarray(x) for k, x in zip(_ARRAYS, own, strict=True)
-        }
+        arrays |= {f"{index}/{k}": np.ascontiguousarray(getattr(posterior, k)) for k in _ARRAYS}
         recipe = {
             "name": problem.name,
             "subjects": prepared.data.subjects[1],
@@ -111,10 +101,10 @@ def _from_version_3(
             }
             numbers = np.hstack([own["coefficients"], own["log_sds"]]).T
             variances, axes = np.linalg.eigh(own["point_covariances"])
-            scores = rng.standard_normal((*variances.shape, _MOST_POINTS // 2))
+            scores = rng.standard_normal((*variances.shape, MOST_POINTS // 2))
             moves = axes @ (np.sqrt(variances.clip(0))[..., None] * scores)
             points = own["point_means"][..., None] + np.concatenate([moves, -moves], axis=-1)
-            usual = np.tile(numbers.mean(axis=1, keepdims=True), _MOST_POINTS)
+            usual = np.tile(numbers.mean(axis=1, keepdims=True), MOST_POINTS)
             arrays |= {
                 f"{len(recipes)}/{k}": x
                 for k, x in zip(_ARRAYS, (numbers, points, usual), strict=True)

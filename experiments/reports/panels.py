@@ -68,7 +68,7 @@ class Panel:
     def _aligned(self, condition: ConditionTables, measure: Measure) -> pd.DataFrame:
         """In the columns of the first measure, so that the figure's numbers are one tidy table."""
         table, columns = condition[measure], [*condition[self.measures[0]], "gain"]
-        if "bracketed" in table and "evidence_log10" in columns:  # a decider's bound, beside sums
+        if "bracketed" in table and "evidence_log10" in set(columns) - set(table):  # beside sums
             table = table.rename(columns={"step": "samples", "bound_log10": "evidence_log10"})
         if "lower_evidence_log10" in table and "evidence_log10" in columns:
             ends = (

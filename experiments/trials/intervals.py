@@ -9,7 +9,6 @@ from hetevidence_gym.normative.grid import Grid
 from hetevidence_gym.task import Task
 
 Z95 = float(ndtri(0.975))
-BORDERLINE_SDS = 0.5  # a call is borderline if moving its limits by this much would change it
 
 
 def wilson(successes: Any, count: Any) -> tuple[Any, Any]:
