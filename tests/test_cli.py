@@ -90,10 +90,9 @@ def test_fit_shows_the_networks_bound_beside_the_subjects(run, agent, tmp_path):
     run("evaluate", "sprt", "--deadline", 4, "--trials", 100, "--out", tmp_path / "sprt")
     flags = "--deadline", 4, "--models", "constant", "--flaws", "none", "--out", tmp_path / "fit"
     _, out, _ = run("fit", tmp_path / "sprt/trials.csv", "--agent", agent, *flags)
-    models = json.loads((tmp_path / "fit/result.json").read_text())["fit"]["models"]
-    bound = models["network"]["as_subject"]["bound_log10"]
+    bound = pd.read_csv(tmp_path / "fit/network_estimates.csv", index_col=0).loc["bound_log10"]
     shown = out.partition("fitted to its own trials")[2].split()
-    assert shown[shown.index("bound_log10") + 1] == f"{bound['estimate']:.4f}"
+    assert shown[shown.index("bound_log10") + 1] == f"{bound['estimate']:.3f}"
 
 
 def test_fit_reads_what_evaluate_wrote(run, agent, tmp_path):
@@ -105,16 +104,11 @@ def test_fit_reads_what_evaluate_wrote(run, agent, tmp_path):
     table = pd.read_csv(tmp_path / "sprt/trials.csv")
     assert printed["accuracy"] == pytest.approx((table["choice"] == table["target"]).mean())
     # A hard bound may lie anywhere between two sums, so a model that moves it there can tie or win.
-    assert {each["call"] for each in printed["bound"]["calls"]} <= {
-        "not found",
-        "not identified",
-    }
-    held_out = [
-        printed["models"][name]["held_out_log_likelihood"] for name in ("constant", "rising")
-    ]
+    assert {each["call"] for each in printed["bound"]} <= {"not found", "not fitted"}
+    held_out = [each["held_out_log_likelihood"] for each in printed["models"][:2]]
     assert -40 < min(held_out) < max(held_out) < 0
     # Wald's bound is log10(19) = 1.28, and the shapes' sums on either side are 1.2 and 1.3.
-    assert 1.15 < printed["models"]["constant"]["estimates"]["bound_log10"]["estimate"] < 1.35
+    assert 1.15 < printed["estimates"][0]["estimate"] < 1.35
 
 
 @pytest.mark.parametrize(

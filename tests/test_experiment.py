@@ -90,9 +90,9 @@ def test_two_participants_from_consent_to_a_fit(page, tmp_path, capsys):
     assert main(["fit", str(site), "--design", str(tmp_path / "design.toml"), *quick]) == 0
     found = json.loads(capsys.readouterr().out)
     assert found["trial_count"] == 83
-    cheap, dearer = (row["estimate"] for row in found["models"]["constant"]["effects"][:2])
+    cheap, dearer = (row["estimate"] for row in found["effects"][:2])
     assert [cheap, cheap + dearer] == pytest.approx([1.35, 0.75], abs=0.1)
-    assert any("did not finish" in each and "left early" in each for each in found["warnings"])
+    assert any("did not finish" in each and "left early" in each for each in found["notes"])
     assert main(["experiment", "status", str(site), "--out", str(tmp_path / "bonus.csv")]) == 0
     assert "\n'=1+1," in (tmp_path / "bonus.csv").read_text()
     assert main(["fit", str(site), "--cost", "0.02", "--deadline", "10"]) == 2

@@ -188,7 +188,8 @@ def test_sessions_and_questions_reach_the_fit_and_stay_text(page, tmp_path, caps
     assert REMARK in capsys.readouterr().out
     assert f"'{REMARK}" in (tmp_path / "people.csv").read_text()
     result.save(tmp_path / "fit")
-    assert ">=1+1 &lt;script&gt;" in report(tmp_path / "fit").read_text("utf-8")
+    inside = report(tmp_path / "fit", inside=True).with_name("inside.html")
+    assert ">=1+1 &lt;script&gt;" in inside.read_text("utf-8")
 
 
 def translation(leave_out=()):
@@ -316,7 +317,7 @@ def test_odd_records_cost_only_themselves(tmp_path):
     assert people["trials"].to_dict() == {"twice": 4, "p1": 4, "no code, slot 4": 4, "\ufffd": 2}
     assert people.loc["\ufffd", ["status", "gaps"]].tolist() == ["finished, with gaps", 2]
     assert set(result.subjects["subject"]) == set(people.index)
-    notes = " ".join(result.warnings)
+    notes = " ".join(result.notes)
     assert "4 trials have an rt that cannot be right" in notes
     assert "left out: 'twice' (1 trials)" in notes
 

@@ -244,17 +244,17 @@ def test_a_result_gives_each_conditions_own_trials_task_and_score(tmp_path):
     table = pd.DataFrame(
         {"subject": ["01", "=2", "01"], "condition": ["007", "dear", "dear"], "samples": [0, 1, 2]}
     )
-    fit = {"conditions": [{"condition": name} for name in tasks], "method": {"set_aside": ["=2"]}}
+    fit = {"conditions": [{"condition": name} for name in tasks]}
     write_folder(folder := tmp_path / "r", result_files(tasks, table, {"name": "lab", "fit": fit}))
     result = Result.open(folder)
     assert (result.tasks, result.has_agent) == (tasks, False)
     assert result.tasks["dear"].given() == {"cost": 0.05, "deadline": 2}
     assert result.trial_table()["subject"].tolist() == ["01", "=2", "01"]
     parts = {
-        name: (part.task, part.modelled_trials()["samples"].tolist())
+        name: (part.task, part.trial_table()["samples"].tolist())
         for name, part in result.by_condition()
     }
-    assert parts == {"007": (tasks["007"], [0]), "dear": (tasks["dear"], [2])}
+    assert parts == {"007": (tasks["007"], [0]), "dear": (tasks["dear"], [1, 2])}
     (folder / "trials.csv").write_text("x")
     with pytest.raises(DamagedError, match=r"trials\.csv is damaged"):
         Result.open(folder)

@@ -3,6 +3,7 @@
 import itertools
 import warnings
 from dataclasses import asdict, dataclass
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -160,6 +161,5 @@ def _of_the_model(fitted: Fitted | None, step: int, side: int, decisions: int) -
     if not first <= step <= last:
         return BoundEstimate(decisions)
     height = interval(tables.heights(fitted, [step])[0] - side * means["bias_log10"])
-    return BoundEstimate(
-        decisions, True, *height.values(), *interval(means["softness_log10"]).values()
-    )
+    numbers: Any = *height.values(), *interval(means["softness_log10"]).values()
+    return BoundEstimate(decisions, True, *numbers)

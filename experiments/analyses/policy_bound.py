@@ -48,7 +48,8 @@ def policy_bound(
         np.random.default_rng([seed_value(seed), 5]),
     )
     dynamics, belief, ask = task.dynamics(), Belief(task), _asking(agent, task)
-    hidden, sums, origin = dynamics.start(rng, count), np.zeros(count), np.arange(count)
+    hidden, origin = dynamics.start(rng, count), np.arange(count)
+    sums: Any = np.zeros(count)
     # Row 0 is the data. The others resample the first sequences, each with all its copies.
     weights = np.vstack(
         [np.ones(count, np.int8), rng.poisson(1, (_RESAMPLES, count)).astype(np.int8)]

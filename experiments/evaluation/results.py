@@ -38,7 +38,12 @@ def _from_version_3(record: Record) -> Record:
     models = {
         name: each for name, each in models.items() if name != "network" and "gain" not in each
     }
-    unsaid = {"population": False, "data_in_doubt": False, "own_sequences": False, "seed": 0}
+    unsaid: Record = {
+        "population": False,
+        "data_in_doubt": False,
+        "own_sequences": False,
+        "seed": 0,
+    }
     unsaid |= {
         "flaws": [],
         "excluded": [],

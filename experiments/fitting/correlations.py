@@ -85,7 +85,7 @@ def correlation_draws(fitted: Fitted, name: str, trait: Floats, seed: int) -> Po
     def log_likelihood(point: Floats) -> Floats:
         link, mean, log_sd, of_trait = point[0].astype(np.float32)
         # The trait's own SD in the population is uncertain too.
-        own = np.float32(score)[:, None, None] * np.exp(-of_trait)
+        own = score.astype(np.float32)[:, None, None] * np.exp(-of_trait)
         rest = np.exp(log_sd) / np.cosh(link)
         errors = (values - mean - np.tanh(link) * np.exp(log_sd) * own) / rest
         each = np.log(np.exp(-errors * errors / 2 - before).sum(axis=1) + 1e-35) - np.log(rest)

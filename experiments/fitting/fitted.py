@@ -78,8 +78,8 @@ class Fitted:
 
     def thinned(self) -> Self:
         """With fewer draws of the subjects, moved so that each one's centre is as it was."""
-        some = np.arange(self.posterior.points.shape[-1]).reshape(-1, LANES)
-        some = some[:: -(-some.size // MOST_POINTS)].ravel()
+        every = np.arange(self.posterior.points.shape[-1]).reshape(-1, LANES)
+        some = every[:: -(-every.size // MOST_POINTS)].ravel()
         points = self.posterior.points.take(some, axis=-1)
         points += self.centres - points.mean(axis=-1, keepdims=True)
         numbers = self.posterior.numbers_of_points.take(some, axis=-1)

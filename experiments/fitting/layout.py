@@ -193,7 +193,8 @@ class Layout:
 
     @cached_property
     def meanings_of_numbers(self) -> list[str]:
-        means, sds = [], {}
+        means: list[str] = []
+        sds: dict[int, str] = {}
         for each in self.free:
             meaning, (_, _, count) = each.parameter.meaning, each.design.between.shape
             means += [meaning] + [f"an effect on {meaning}"] * (count - 1)
@@ -218,7 +219,10 @@ class Layout:
             scaled = sum((own[:, k, None] * points[:, k] for k in slopes), points[:, first])
             found[each.parameter.name] = each.value(scaled)
         if self._parts:
-            ratios = [1.0, *(np.exp(found.pop(f"{p.name} ratio")) for p, _ in self._parts[1:])]
+            ratios: list[Any] = [
+                1.0,
+                *(np.exp(found.pop(f"{p.name} ratio")) for p, _ in self._parts[1:]),
+            ]
             unit = found.pop(_RANDOMNESS) / np.sqrt(sum(each * each for each in ratios))
             for (parameter, weight), ratio in zip(self._parts, ratios, strict=True):
                 found[parameter.name] = parameter.low + unit * ratio / weight

@@ -56,7 +56,7 @@ class DataLikelihood:
             self._if_careless = of_each[:, None] + np.log(careless.SHARE / (1 - careless.SHARE))
 
     def _by_piece(self, points: Floats) -> Iterator[tuple[_Piece, Floats]]:
-        single = points.astype(np.float32)
+        single: Any = points.astype(np.float32)
 
         def work_out(piece: _Piece) -> tuple[_Piece, Floats]:
             return piece, piece.of_trials(self._layout.values(single[piece.subject], piece.own))
@@ -78,7 +78,7 @@ class DataLikelihood:
 
     def by_trial(self, points: Floats) -> Floats:
         """(trials of the data set, lanes), if their subjects are careful."""
-        found = np.empty((len(self._layout.prepared.data), points.shape[-1]), np.float32)
+        found: Any = np.empty((len(self._layout.prepared.data), points.shape[-1]), np.float32)
         for piece, own in self._by_piece(points):
             found[piece.rows] = own[piece.of_trials.which]
         return found

@@ -57,7 +57,8 @@ def _check_sum(fitted: Fitted) -> float:
 
 
 def posterior_files(fits: Sequence[Fitted], trials: pd.DataFrame) -> Files:
-    arrays, recipes = {}, []
+    arrays: dict[str, Floats] = {}
+    recipes = []
     for index, fitted in enumerate(fits):
         problem, prepared, posterior = fitted.problem, fitted.problem.prepared, fitted.posterior
         arrays |= {f"{index}/{k}": np.ascontiguousarray(getattr(posterior, k)) for k in _ARRAYS}
@@ -91,7 +92,9 @@ def _from_version_3(
     groups: list[Record], old: Mapping[str, Floats]
 ) -> tuple[list[Record], dict[str, Floats]]:
     """It had a Gaussian for each subject, and a second group of fits if any were set aside."""
-    recipes, arrays, rng = [], {}, np.random.default_rng(0)
+    recipes: list[Record] = []
+    arrays: dict[str, Floats] = {}
+    rng = np.random.default_rng(0)
     for group, recipe in enumerate(groups):
         for index, (name, facts) in enumerate(recipe["models"].items()):
             own = {

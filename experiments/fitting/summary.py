@@ -61,8 +61,8 @@ class Summary:
             self.draws[name] = own | {
                 t: each @ self._by_cell[name] for t, each in weights[name].items()
             }
-        for (name, term), values in of_subjects.items():
-            self.draws[name][f"sd({term})"] = values.std(axis=1, dtype=float)
+        for (name, term), each in of_subjects.items():
+            self.draws[name][f"sd({term})"] = each.std(axis=1, dtype=float)
 
     @cached_property
     def _cells(self) -> tuple[Ints, Floats]:

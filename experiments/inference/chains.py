@@ -6,7 +6,6 @@ The last axis of an array is the chain.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +38,8 @@ class Chains:
         mean, sd = self._population(self.numbers)
         self.points = self._first_points(mean, sd)
         self.fit = self._fit_of(self.points, self.numbers)
-        self._sites, self._jumps = Sites.flat(*mean.shape[:2]), None
+        self._sites = Sites.flat(*mean.shape[:2])
+        self._jumps: Jumps | None = None
         self._subject_steps = np.full((len(mean), 1), 0.3)
         # These two have a row for each way in which subjects are carried along.
         self._steps = np.tile(hierarchy.prior_sd / np.sqrt(len(mean)), (2, 1))
@@ -112,7 +112,7 @@ class Chains:
         """
         rng, hierarchy = self._rng, self.hierarchy
         picked = np.searchsorted(self._shares.cumsum()[:-1], rng.random(CHAINS))
-        in_frame, which = np.divmod(picked, self._shares.shape[1])
+        in_frame, which = np.divmod(picked, len(self.numbers))
         lengths = self._steps[in_frame, which] * rng.normal(1, 0.5, CHAINS)
         numbers = self.numbers + self._directions[:, which] * lengths * np.sign(
             rng.random(CHAINS) - 0.5
@@ -183,7 +183,7 @@ class Chains:
         self._sites = Sites.behind(centre, precision, mean[..., 0], sd[:, 0])
         if len(history) < _FEWEST_ROUNDS_TO_LEARN_MOVES:
             return
-        self._jumps: Any = Jumps(self._coordinates_of(kept))
+        self._jumps = Jumps(self._coordinates_of(kept))
         draws = np.concatenate(history, axis=-1)
         correlations, sds = np.atleast_2d(np.corrcoef(draws)), draws.std(axis=1)
         self._directions = correlations * (np.abs(correlations) > _LINKED) * np.outer(sds, 1 / sds)

@@ -51,7 +51,8 @@ def sample(
         ess = np.nan_to_num(array_stats.ess(draws), nan=1.0)
         r_hat = np.nan_to_num(array_stats.rhat(draws), nan=99.0, posinf=99.0)
         checks = [_worst(R_HAT, r_hat), _worst(EFFECTIVE_DRAWS, ess, higher_is_better=True)]
-        is_last, unsettled = len(history) >= MOST_ROUNDS, ()
+        is_last = len(history) >= MOST_ROUNDS
+        unsettled: tuple[int, ...] = ()
         may_end = len(history) >= FEWEST_ROUNDS and all(each.passed for each in checks)
         if kind is Chains and (is_last or may_end):
             by_subject = _subjects_r_hat([*kept.values()])

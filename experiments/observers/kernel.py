@@ -105,7 +105,7 @@ class Room(NamedTuple):
         steps, points, offsets = len(tree.centre), NOISE_POINTS, tree.offsets.shape[1]
         shapes = (_ODDS + offsets,), (points, offsets), (points, 2), (points, points)
         by_step = (empty_rows(steps, *each) for each in shapes)
-        return cls(*by_step, *np.zeros((2, steps), np.intp), *empty_rows(2, 2, points))  # type: ignore[arg-type, call-arg]
+        return cls(*by_step, *np.zeros((2, steps), np.intp), *empty_rows(2, 2, points))  # type: ignore[arg-type]
 
 
 @compiled

@@ -47,11 +47,11 @@ class Likelihood:
         seen = self._seen
 
         # What the accumulator does is worked out once for each kind of sample in each cell.
-        by_sample = self.cell[seen.trial], seen.samples.step, seen.samples.stimulus
-        by_sample = np.column_stack([*by_sample, seen.fading_slope, seen.fading_intercept])
+        keys_of_kind = self.cell[seen.trial], seen.samples.step, seen.samples.stimulus
+        by_sample = np.column_stack([*keys_of_kind, seen.fading_slope, seen.fading_intercept])
         _, first, kind = np.unique(by_sample, axis=0, return_index=True, return_inverse=True)
-        weight, stimulus, step = (each[first] for each in seen.samples)
-        self._kinds = Samples(_single(weight), stimulus, step)
+        weight, *others = (each[first] for each in seen.samples)
+        self._kinds = Samples._make([_single(weight), *others])
         self._cell_of_kind = self.cell[seen.trial[first]]
         self._scales = _single([seen.strength, seen.fading_slope, seen.fading_intercept])[:, first]
         # With response times, each trial has weights of its own.
@@ -82,16 +82,17 @@ class Likelihood:
         """(rows, lanes), from an array of (cells, lanes) for each parameter."""
         model, seen = self._model, self._seen
         flat = {name: each.ravel() for name, each in values.items()}
-        share, log_factor = np.ones_like(flat["lapse"]), np.float32(0)
+        share = np.ones_like(flat["lapse"])
+        log_factor: Any = np.float32(0)
         for stage in model.all_stages:
             share *= stage.share_of_stops(flat)
             own = {p.name: values[p.name].take(self.cell, axis=0).T for p in stage.parameters}
             log_factor = log_factor + stage.log_factor(own, seen)
         rule, steepnesses = self._stopping(values, flat)
-        scalars = [flat[name] for name in ("bias_log10", "noise_log10", "bound_sd_log10")]
-        scalars = _single([*scalars, share, *steepnesses]).reshape(6, -1, LANES)
+        of_sum = [flat[name] for name in ("bias_log10", "noise_log10", "bound_sd_log10")]
+        scalars = _single([*of_sum, share, *steepnesses]).reshape(6, -1, LANES)
         terms = *self._sums(values), scalars, *rule, *self._weights(values), self._ratings(values)
-        kernel.chances_of_endings(self._tree, kernel.Terms(*terms), self._room, self._found)
+        kernel.chances_of_endings(self._tree, kernel.Terms._make(terms), self._room, self._found)
         found = np.log(self._found + _LEAST_CHANCE) + np.atleast_2d(log_factor).T
         found[~seen.informative] = 0
         if np.isnan(found).any():

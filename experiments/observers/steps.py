@@ -158,7 +158,7 @@ def _chance_of_answering(
         ending=zeros + UNANSWERED,
         overruns=zeros,
         chose_at_deadline=zeros,
-        responses=dict.fromkeys(seen.responses, zeros + np.nan),
+        responses=dict.fromkeys(seen.responses, np.full(len(steps), np.nan)),
     )
     for stage in model.all_stages:
         before, after = (

@@ -93,7 +93,7 @@ class ActiveLayout(Layout):
 
     def exhibits(self, conditions: list[ConditionTables]) -> list[tuple[str, Job]]:
         (scores, *panels), played = super().exhibits(conditions), self._played
-        jobs = [scores, (SCORES, partial(_causes, played))]
+        jobs: list[tuple[str, Job]] = [scores, (SCORES, partial(_causes, played))]
         jobs += [(STOPPING, partial(each, played)) for each in (_regions, _sure)]
         jobs += [("Where it looks", partial(each, played)) for each in (_sources, _ranks)]
         return jobs + panels + [(OPTIMUM, partial(each, played)) for each in (_references, _tasks)]

@@ -229,7 +229,7 @@ def _regret_sources(fit: Fit) -> list[Exhibit]:
 
 def exhibits(fit: Fit, is_inside: bool) -> list[tuple[str, Callable[[], list[Exhibit]]]]:
     tables = (_TABLES_INSIDE if is_inside else _TABLES).items()
-    jobs = [
+    jobs: list[tuple[str, Callable[[], list[Exhibit]]]] = [
         (place, partial(_table, fit, name, *words))
         for name, (place, *words) in tables
         if name in fit.tables

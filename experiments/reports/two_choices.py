@@ -86,8 +86,8 @@ class TwoChoiceLayout(Layout):
     @property
     def reword(self) -> Callable[[str], str]:
         own = super().reword
-        labels = self.fit.method.get("choice_labels", "AB") if self.fit else "AB"
-        return own if list(labels) == ["A", "B"] else partial(_in_the_labs_words, own, labels)
+        labels = list(self.fit.method.get("choice_labels", "AB") if self.fit else "AB")
+        return own if labels == ["A", "B"] else partial(_in_the_labs_words, own, labels)
 
     def words(self, page: Page, conditions: list[ConditionTables]) -> None:
         super().words(page, conditions)

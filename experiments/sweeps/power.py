@@ -83,7 +83,7 @@ class PowerPlan:
         self.population = replace(self.population, shares=shares)
         self._subjects, self._is_counted = subjects, repeats is not None
         # Unless calls are counted, one size of experiment serves for all.
-        sizes = (
+        sizes: tuple[list[int], list[int], Sequence[bool]] = (
             (subjects, trials, (True, False))
             if self._is_counted
             else ([min(subjects[len(subjects) // 2], _MOST_SUBJECTS_FITTED)], trials, [True])
@@ -91,7 +91,7 @@ class PowerPlan:
         for task in tasks.values():
             self.population.require_room_for(effect, task)
         self.simulations = [
-            Simulation(tasks, self.population, effect, present, count, length, each)
+            Simulation(tasks, self.population, effect, bool(present), count, length, each)
             for each, count, length, present in itertools.product(seeds, *sizes)
         ]
 

@@ -39,7 +39,12 @@ def _recover(condition: str, shape: str, task: Task, trials: int, seed: int) -> 
     (rise, fall), span = SHAPES[shape], max(usual_late_step(task) - 1, 1)
     elapsed = np.clip(np.arange(span + 2) - 1, 0, None) / span
     bound = size * (1 - rise * np.exp(-5 * elapsed) - fall * elapsed**2)
-    flaws = {"softness": 0.15 * size, "noise": 0.15 * size, "leak": 0.05, "bias": 0.04 * size}
+    flaws: Record = {
+        "softness": 0.15 * size,
+        "noise": 0.15 * size,
+        "leak": 0.05,
+        "bias": 0.04 * size,
+    }
     played = ReferenceSubject(bound=bound.tolist(), lapse=0.01, **flaws).play(task, trials, seed)
     fitted = Fitted.of(Problem(PreparedData(as_dataset(played, task)), MODELS[DEFAULT_MODEL]))
     first, middle, last = bound.take(

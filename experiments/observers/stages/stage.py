@@ -36,7 +36,7 @@ class Weights(NamedTuple):
         chosen[:, :, 0] = 1
         chosen[:, UNANSWERED, 0] = 0
         either[:, UNANSWERED, 0] = undecided[:, UNANSWERED] = 1
-        return cls(either, chosen, undecided)
+        return cls._make([either, chosen, undecided])
 
 
 class Moment(NamedTuple):
