@@ -91,7 +91,7 @@ def test_fit_shows_the_networks_bound_beside_the_subjects(run, agent, tmp_path):
     flags = "--deadline", 4, "--models", "constant", "--flaws", "none", "--out", tmp_path / "fit"
     _, out, _ = run("fit", tmp_path / "sprt/trials.csv", "--agent", agent, *flags)
     bound = pd.read_csv(tmp_path / "fit/network_estimates.csv", index_col=0).loc["bound_log10"]
-    shown = out.partition("fitted to its own trials")[2].split()
+    shown = out.partition("fitted as a subject")[2].split()
     assert shown[shown.index("bound_log10") + 1] == f"{bound['estimate']:.3f}"
 
 
@@ -104,7 +104,11 @@ def test_fit_reads_what_evaluate_wrote(run, agent, tmp_path):
     table = pd.read_csv(tmp_path / "sprt/trials.csv")
     assert printed["accuracy"] == pytest.approx((table["choice"] == table["target"]).mean())
     # A hard bound may lie anywhere between two sums, so a model that moves it there can tie or win.
-    assert {each["call"] for each in printed["bound"]} <= {"not found", "not fitted"}
+    assert {each["call"] for each in printed["bound"]} <= {
+        "not found",
+        "not fitted",
+        "not identified",
+    }
     held_out = [each["held_out_log_likelihood"] for each in printed["models"][:2]]
     assert -40 < min(held_out) < max(held_out) < 0
     # Wald's bound is log10(19) = 1.28, and the shapes' sums on either side are 1.2 and 1.3.

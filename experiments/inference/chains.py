@@ -17,6 +17,7 @@ from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy
 LogLikelihood = Callable[[Floats], Floats]
 _ACCEPTED = 0.3  # the share of steps, which their sizes are tuned to
 _POPULATION_MOVES = 2  # in a round, since its numbers are slower than the subjects
+_DISTANCE_SQUARED, _MOST_FURTHER_STEPS = 0.4, 3
 _LINKED = 0.35  # a number that correlates more than this with one that moves goes along with it
 _FEWEST_ROUNDS_TO_LEARN_MOVES = 60
 
@@ -74,6 +75,10 @@ class Chains:
         mean, sd = self._population(self.numbers)
         frame = Frame(self._sites, mean, sd)
         self._move_subjects(frame, mean, sd, jump, tuning)
+        # Where their steps must be short, they need more of them to get as far.
+        needed = _DISTANCE_SQUARED / np.quantile(self._subject_steps, 0.25) ** 2
+        for _ in range(min(int(needed), _MOST_FURTHER_STEPS)):
+            self._move_subjects(frame, mean, sd, False, tuning)
         for _ in range(_POPULATION_MOVES):
             frame, mean, sd = self._move_population(frame, mean, sd, tuning)
         self._draw_coefficients_given_subjects()
