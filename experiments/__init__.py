@@ -15,6 +15,7 @@ __all__ = [
     "Fit",
     "Scores",
     "demonstrations",
+    "describe",
     "evaluate",
     "evaluate_by_condition",
     "fit",
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
         evaluate,
         evaluate_by_condition,
     )
+    from hetevidence_gym.experiments.fitting.describe import describe
     from hetevidence_gym.experiments.fitting.fit import fit
     from hetevidence_gym.experiments.fitting.result import Fit
     from hetevidence_gym.experiments.reports.analysis import Analysis
@@ -41,6 +43,7 @@ else:  # so that the command starts quickly
             "evaluation.evaluate": ["Evaluation", "evaluate", "evaluate_by_condition"],
             "fitting.result": ["Fit"],
             "fitting.fit": ["fit"],
+            "fitting.describe": ["describe"],
             "evaluation.demonstrations": ["Demonstrations", "demonstrations"],
             "reports.analysis": ["Analysis"],
             "suite.score": ["score"],

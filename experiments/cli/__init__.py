@@ -40,6 +40,7 @@ for _command in (
     many_runs.report,
     planning.power,
     experiment.experiment,
+    people.describe,
     people.fit,
     questions.ask,
     people.recover,

@@ -1,4 +1,4 @@
-"""`fit` and `recover`."""
+"""`describe`, `fit` and `recover`."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -89,6 +89,46 @@ def _effects(texts: list[str] | None) -> dict[str, str]:
             )
         effects[parameter] = formula
     return effects
+
+
+def describe(
+    file: Path,
+    *more_files: Path,
+    flags: TaskFlags = NO_FLAGS,
+    design: Design = None,
+    reading: FileFlags = _NO_FILE_FLAGS,
+    seed: int = 0,
+    out: Path | None = None,
+    as_json: Json = False,
+) -> None:
+    """Give each subject's samples, accuracy and regret, beside the optimum's on the same sequences.
+
+    Args:
+        file: As for fit.
+        more_files: Further files with the same columns.
+        seed: Fixes any samples that must be drawn for the optimum.
+        out: A new folder for subjects.csv.
+    """
+    from hetevidence_gym.experiments import describe as describe_subjects
+    from hetevidence_gym.experiments.reading.records import is_experiment
+    from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+    from hetevidence_gym.files import write_folder
+
+    knows_its_task = is_experiment(file) and design is None and flags == NO_FLAGS
+    task = None if knows_its_task else flags.conditions(design, None)[0]
+    if out is not None:
+        reserve(out)
+    files = [file, *more_files] if more_files else file
+    table = describe_subjects(files, task, seed=seed, **reading.arguments())
+    if as_json:
+        print_json(table)
+    else:
+        print_table(table, digits=3)
+        print("\nMeans over subjects:")
+        print_table(table.groupby("condition", as_index=False).mean(numeric_only=True), digits=3)
+    if out is not None:
+        write_folder(out, {"subjects.csv": csv_bytes(table)})
+        messages.print(f"Wrote {out / 'subjects.csv'}")
 
 
 def fit(

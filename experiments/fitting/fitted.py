@@ -167,7 +167,9 @@ class Fitted:
     @cached_property
     def planned(self) -> list[Any]:
         prepared = self.problem.prepared
-        return [planned_sequences(prepared.data, part) for part in prepared.parts]
+        return [
+            planned_sequences(p.trials, prepared.data.labels.iloc[p.rows]) for p in prepared.parts
+        ]
 
     def players(self, draws: int, rng: np.random.Generator) -> list[FittedPart]:
         """The model in each condition, at so many draws of its subjects."""

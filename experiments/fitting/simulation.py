@@ -22,12 +22,11 @@ from hetevidence_gym.normative import Belief
 _NEARLY_ALL = 0.95
 
 
-def planned_sequences(data: Dataset, part: ConditionTrials) -> Trials | None:
+def planned_sequences(trials: Trials, table: pd.DataFrame) -> Trials | None:
     """The whole listed sequences, if they go on for as long as a subject might.
 
     Sequences that end where the subject stopped will not do: they end on strong evidence.
     """
-    trials, table = part.trials, data.labels.iloc[part.rows]
     if "stimuli" not in table:
         return None
     task, words = trials.task, table["stimuli"].astype("string").fillna("").str.replace(BLANK, "")

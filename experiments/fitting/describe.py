@@ -1,0 +1,116 @@
+"""`describe`: each subject's usual numbers, beside the optimum's on the same sequences."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hetevidence_gym.actions import CHOOSE_B, NO_CHOICE, SAMPLE, SAMPLE_CAP
+from hetevidence_gym.checks import InputError, known_keys, seed_value
+from hetevidence_gym.evidence import Floats
+from hetevidence_gym.experiments.evaluation.scoring import solution_of, trial_regrets
+from hetevidence_gym.experiments.fitting import arguments, cautions
+from hetevidence_gym.experiments.fitting.checks import check
+from hetevidence_gym.experiments.fitting.simulation import planned_sequences
+from hetevidence_gym.experiments.reading.layouts import Options, Source
+from hetevidence_gym.experiments.trials.dataset import as_dataset
+from hetevidence_gym.experiments.trials.table import Trials
+from hetevidence_gym.normative import Belief
+
+_PLAYS, _MOST_REPEATS = 200_000, 100  # of the optimum in a condition; and of one trial
+
+
+def describe(data: Source, task: Any = None, *, seed: int = 0, **reading: Any) -> pd.DataFrame:
+    """Returns a row for each subject and condition, as from `describe("trials.csv", task)`.
+
+    `answered` counts the trials that ended in a choice or a timeout, and the rest are means over
+    those. `within_two` is the share that took at most two samples. The `optimal_` columns are the
+    best strategy's on the same sequences. Nothing is fitted, and what was assumed is warned of.
+
+    Args:
+        data: As for `fit`.
+        task: A Task, or a dict of them by condition.
+        seed: Fixes the samples that are drawn where the optimum goes on past a listed sequence.
+        reading: `fit`'s arguments for a file, such as `columns` and `choice_labels`.
+    """
+    known_keys("argument", reading, list(Options.__dataclass_fields__))
+    rng = np.random.default_rng(seed_value(seed))
+    tasks, table, notes, _ = arguments.read_data(data, task, Options(**reading))
+    dataset, parts, drawn = as_dataset(table, tasks), [], 0.0
+    for condition, (rows, trials) in dataset.parts.items():
+        labels = dataset.labels.iloc[rows]
+        listed = planned_sequences(trials, labels) or trials
+        samples, within_two, accuracy, ran_out = _of_the_optimum(trials, listed, rng)
+        is_known = trials.target != NO_CHOICE
+        own = {
+            "mean_samples": trials.samples,
+            "within_two": trials.samples <= 2,
+            "accuracy": np.where(is_known, trials.choice == trials.target, np.nan),
+            "regret": trial_regrets(trials),
+            "optimal_samples": samples,
+            "optimal_within_two": within_two,
+            "optimal_accuracy": np.where(is_known, accuracy, np.nan),
+        }
+        scores = pd.DataFrame(own, dtype=float)
+        scores[trials.unfinished] = np.nan
+        groups = scores.groupby(labels["subject"].to_numpy(), sort=False)
+        counts = {
+            "condition": condition,
+            "trials": groups.size(),
+            "answered": groups["regret"].count(),
+        }
+        parts.append(pd.DataFrame(counts).join(groups.mean()))
+        drawn += ran_out.sum() / len(dataset)
+    if drawn:
+        notes.append(
+            f"in {drawn:.1%} of the trials the optimum goes on past the samples that are listed, so "
+            "the rest were drawn as the task would draw them"
+        )
+    for note in check(dataset).warnings + cautions.about_the_cost(dataset) + notes:
+        warnings.warn(note, stacklevel=2)
+    return pd.concat(parts).rename_axis("subject").reset_index()
+
+
+def _of_the_optimum(trials: Trials, listed: Trials, rng: np.random.Generator) -> Floats:
+    """By trial: its samples; and how often it takes at most two, is right, and runs out."""
+    task, source, belief = trials.task, trials.task.source, Belief(trials.task)
+    repeats = int(np.clip(_PLAYS // len(trials), 1, _MOST_REPEATS))
+    origin, policy = np.tile(np.arange(len(trials)), repeats), solution_of(task).policy
+    # The hidden state, given all that is listed and, unless it can switch, the target.
+    chances = source.posterior(listed.final_evidence_log10, listed.samples) + 1e-300
+    sides = np.arange(len(chances))[:, None] % 2
+    chances *= (sides == trials.target) | (trials.target == NO_CHOICE) | bool(task.hazard)
+    passed = (chances / chances.sum(axis=0)).cumsum(axis=0)[:-1, origin] < rng.random(len(origin))
+    hidden, sums, stored = (
+        passed.sum(axis=0),
+        trials.head_start[origin],
+        np.append(listed.stimuli, 0),
+    )
+
+    live, (samples, is_right) = np.arange(len(origin)), np.zeros((2, len(origin)))
+    for step in range(SAMPLE_CAP):
+        own = origin[live]
+        p = policy.probabilities(sums[live], step)
+        action = (p.cumsum(axis=1)[:, :-1] < rng.random((len(live), 1))).sum(axis=1)
+        best_side = sums[live] > belief.indifference(step)
+        on_demand = np.where(trials.samples[own] == step, best_side, SAMPLE)
+        action = np.where(trials.imposed[own], on_demand, action)
+        samples[live], is_right[live] = step, action == trials.target[own]
+        if task.hazard:  # the target is known only where the subject stopped
+            p_b = belief.p_b(sums[live], step)
+            is_right[live] = np.where(action == CHOOSE_B, p_b, 1 - p_b)
+        if not len(live := live[action == SAMPLE]):
+            break
+        own = origin[live]
+        stimuli = stored.take(listed.starts[own] + step, mode="clip")
+        if (is_past := step >= listed.samples[own]).any():
+            if not source.independent:
+                raise InputError(
+                    "with this evidence each sample depends on the others, so the stimuli column "
+                    "must list whole sequences, and not only the samples that were seen"
+                )
+            stimuli[is_past], hidden[live[is_past]] = source.draw(rng, hidden[live[is_past]], step)
+        sums[live] = source.advance(sums[live], stimuli, step)
+    found = np.array([samples, samples <= 2, is_right, samples > listed.samples[origin]])
+    return np.asarray(found.reshape(4, repeats, -1).mean(axis=1))
