@@ -36,7 +36,7 @@ class Outcomes:
         tables = []
         for task in tasks:
             goes_on = task.takes_sample(step, action)
-            pay = task.pay_for(np.where(action == SAMPLE, NO_CHOICE, action), target)
+            pay = task.pay_for(np.where(action == SAMPLE, NO_CHOICE, action), target, step)
             seconds = 0.0 * goes_on
             if task.timing is not None:
                 ending = task.seconds(step, action != target) - task.seconds(step)

@@ -239,7 +239,7 @@ class AnyTask(ABC):
         """The price of the sample that showed `stimulus`, after `step` others."""
         raise NotImplementedError
 
-    def pay_for(self, choice: Any, target: Any) -> Floats:
+    def pay_for(self, choice: Any, target: Any, samples: Any) -> Floats:
         """`NO_CHOICE` is a timeout."""
         raise NotImplementedError
 

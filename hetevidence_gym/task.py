@@ -69,7 +69,8 @@ class Task(AnyTask):
             an error does; "blank" costs as usual and shows nothing.
         urgency: Added to the cost for each sample already taken (0).
         prior_b: The chance that the target is B (0.5).
-        reward: Paid for a right choice (1). {"a": 1, "b": 2} gives it by the side chosen.
+        reward: Paid for a right choice (1). {"a": 1, "b": 2} gives it by the side chosen. A
+            list gives a prize that shrinks with the samples taken, and its last entry holds.
         penalty: Charged for a wrong choice (0); likewise by side. A timeout pays the larger. Below
             0 it is pay for an error, which must be less than a right choice's.
         evidence: "shapes", the default; "kira"; "gaussian"; "tokens"; {"kind": "table",
@@ -90,7 +91,7 @@ class Task(AnyTask):
     at_deadline: str = "timeout"
     urgency: float = 0.0
     prior_b: float = 0.5
-    reward: float | Mapping[str, float] = 1.0
+    reward: float | Mapping[str, float] | Sequence[float] = 1.0
     penalty: float | Mapping[str, float] = 0.0
     evidence: str | Mapping[str, Any] = "shapes"
     strength: float | Sequence[float] = 1.0
@@ -117,7 +118,9 @@ class Task(AnyTask):
             "at_deadline": one_of("at_deadline", self.at_deadline, ("timeout", "blank")),
             "urgency": real("urgency", self.urgency, 0, MAX_PAYOFF),
             "prior_b": real("prior_b", self.prior_b, 0, 1),
-            "reward": _by_side("reward", self.reward, 0),
+            "reward": _prizes(self.reward)
+            if is_list(self.reward)
+            else _by_side("reward", self.reward, 0),
             "penalty": _by_side("penalty", self.penalty, -MAX_PAYOFF),
             "hazard": real("hazard", self.hazard, 0, MAX_HAZARD) + 0.0,
             "evidence": evidence if isinstance(evidence, str) else FrozenDict(evidence),
@@ -132,7 +135,10 @@ class Task(AnyTask):
         vars(self).update(checked)
         if self.prior_b in (0, 1):
             raise InputError(f"prior_b must lie strictly between 0 and 1, got {self.prior_b}")
-        if self._stakes.min() <= 0 and self.payoffs[[0, 1], [1, 0]].max() > 0:
+        if self.shrinks and isinstance(self.penalty, Mapping):
+            raise InputError("with a list of rewards, penalty must be the same for both sides")
+        least = self._stakes.min() - self.prize_lost_at(MAX_DEADLINE)
+        if least <= 0 and self.payoffs[[0, 1], [1, 0]].max() > 0:
             raise InputError(
                 "a penalty below 0 is pay for an error, and must pay less than the reward for the "
                 "right choice"
@@ -198,8 +204,17 @@ class Task(AnyTask):
     def cost_of(self, step: Any, stimulus: Any) -> Floats:
         return self.cost_at(step)
 
-    def pay_for(self, choice: Any, target: Any) -> Floats:
-        return self.payoffs[choice, target]
+    def pay_for(self, choice: Any, target: Any, samples: Any) -> Floats:
+        return self.payoffs[choice, target] - (choice == target) * self.prize_lost_at(samples)
+
+    @property
+    def shrinks(self) -> bool:
+        """Whether a right choice pays less after more samples."""
+        return isinstance(self.reward, tuple)
+
+    def prize_lost_at(self, step: ArrayLike) -> Any:
+        """How much less a right choice pays after `step` samples than `payoffs` says."""
+        return self.reward[0] - _at(self.reward, step) if isinstance(self.reward, tuple) else 0.0
 
     @property
     def stake(self) -> float:
@@ -208,9 +223,9 @@ class Task(AnyTask):
 
     @cached_property
     def payoffs(self) -> Floats:
-        """[choice, target]. The last row, which `NO_CHOICE` reads, is a timeout's."""
+        """[choice, target], before any sample. The last row, for `NO_CHOICE`, is a timeout's."""
         right, wrong = (
-            np.array([each["a"], each["b"]] if isinstance(each, Mapping) else [each, each])
+            np.array([each["a"], each["b"]] if isinstance(each, Mapping) else [np.max(each)] * 2)
             for each in (self.reward, self.penalty)
         )
         return np.array([[right[0], -wrong[0]], [-wrong[1], right[1]], [-wrong.max()] * 2]) + 0.0
@@ -283,6 +298,13 @@ def _by_side(name: str, value: object, low: float) -> float | Mapping[str, float
         raise InputError(f"{name} by side must have the keys a and b, got {dict(value)!r}")
     a, b = (real(f"{name} {side}", given[side], low, MAX_PAYOFF) for side in "ab")
     return a if a == b else FrozenDict(a=a, b=b)
+
+
+def _prizes(value: object) -> float | tuple[float, ...]:
+    prizes = tuple(each + 0.0 for each in reals("reward", value, 0, MAX_PAYOFF, MAX_DEADLINE + 1))
+    for step in np.flatnonzero(np.diff(prizes) > 0):
+        raise InputError(f"reward may only shrink, but rises after {step + 1} samples")
+    return prizes if prizes[-1] < prizes[0] else prizes[0]
 
 
 def _schedule(name: str, value: object, high: float) -> float | tuple[float, ...]:

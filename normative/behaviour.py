@@ -128,6 +128,7 @@ def exact_behaviour(
     actions[..., SAMPLE] *= times_out[:, None]
     choices, times = actions.sum(axis=0), actions.sum(axis=(1, 2))
     correct_times, (total, total_of_squares) = actions[:, 0, 0] + actions[:, 1, 1], rows[:, 6:].T
+    paid += (correct_times * task.prize_lost_at(steps)).sum()
     present = np.where(correct_times > _NEGLIGIBLE_MASS, correct_times, np.nan)
     mean = total / present
     accuracy = float(choices.trace())

@@ -88,8 +88,8 @@ class Bellman:
         """On a window: the next sample's mixture, each choice's pay, and the best a step on."""
         wide = self.grid.points(first - margin, count + 2 * margin)
         p_b, mixture = self.belief.foresee(wide[margin : margin + count], step)
-        later = self.prices.best_choice(self.belief.p_b(wide, step + 1))
-        return mixture, self.prices.choices(p_b), later
+        later = self.prices.best_choice(self.belief.p_b(wide, step + 1), step + 1)
+        return mixture, self.prices.choices(p_b, step), later
 
     def backup(self, later: Stage, step: int) -> Stage:
         """The stage at `step`, from the stage at `step + 1`."""
@@ -105,6 +105,10 @@ class Bellman:
             # The ends stand for all that lies beyond them, where no sample reverses the choice and
             # its pay is a martingale. A sum that no trial can reach need not obey that by itself.
             expected[_ENDS] = stop[_ENDS] + later.premium[_ENDS]
+            if task.shrinks:
+                ends = self.grid.points(first, count)[_ENDS]
+                same_choice = self.prices.best_choice(self.belief.p_b(ends, step), step + 1)
+                expected[_ENDS] = same_choice + later.premium[_ENDS]
         gain = self.sample_value(expected, step) - stop
         if step < task.min_samples:
             return Stage(first, gain, expected)
@@ -121,7 +125,9 @@ class Bellman:
     def _window(self, later: Stage, step: int, margin: int) -> tuple[int, int]:
         """Points from which one sample can reach a premium or reverse the better choice."""
         even, widest = self.prices.even_log10_odds, _SOFT_WINDOW_LOG10_ODDS
-        odds = {even - widest, even + widest} if self.temperature else {even}
+        # What a forced sample takes from a shrinking prize depends on the odds, however long.
+        is_wide = self.temperature or (self.task.shrinks and step < self.task.min_samples)
+        odds = {even - widest, even + widest} if is_wide else {even}
         ends = [self._point_at(each, step + 1) for each in odds]
         if not self.task.source.is_sum:
             ends += self._carried_range
@@ -150,7 +156,7 @@ class Bellman:
             return self._induct(STOP, task.deadline), True
         if task.deadline is not None and task.at_deadline == "timeout":
             return self._induct(self.backup(STOP, task.deadline), task.deadline), True
-        listed = max(np.size(task.cost), np.size(task.strength))
+        listed = max(np.size(task.cost), np.size(task.strength), np.size(task.reward))
         settled = max(listed - 1, task.deadline or 0, task.min_samples, not task.source.is_sum)
         require_optimum(task, self.temperature)
         if task.urgency == 0 and (self.belief.ignores_time or task.deadline is not None):

@@ -141,7 +141,7 @@ class BlockSolution(Optimum):
                 found[:, repeat, position] = (
                     weight @ np.interp(prior, self._priors, self._values),
                     weight @ self._sags[self._gap_of(prior)],
-                    weight @ prices.best_choice(prior) - paid,
+                    weight @ prices.best_choice(prior, task.trial.min_samples) - paid,
                 )
         return dict(zip(("value", "sag", "blind"), found, strict=True))
 

@@ -22,13 +22,15 @@ class Prices:
         if_a, if_b = self._payoffs[1] - self._payoffs[0]
         self.even_log10_odds = float(np.log10(-if_a / if_b))
 
-    def choices(self, p_b: Any) -> tuple[Floats, Floats]:
-        """The expected pay for A, and for B."""
+    def choices(self, p_b: Any, step: Any) -> tuple[Floats, Floats]:
+        """The expected pay for A, and for B, after `step` samples."""
         (a_if_a, a_if_b), (b_if_a, b_if_b) = self._payoffs[:2].tolist()
+        lost = self.task.prize_lost_at(step)
+        a_if_a, b_if_b = a_if_a - lost, b_if_b - lost
         return a_if_a + (a_if_b - a_if_a) * p_b, b_if_a + (b_if_b - b_if_a) * p_b
 
-    def best_choice(self, p_b: Any) -> Floats:
-        return np.maximum(*self.choices(p_b))
+    def best_choice(self, p_b: Any, step: Any) -> Floats:
+        return np.maximum(*self.choices(p_b, step))
 
     def sample(self, step: Any) -> Any:
         """Its cost, and the time that it adds to the trial."""

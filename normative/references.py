@@ -115,7 +115,7 @@ def best_fixed_samples(task: Task) -> FixedSamples:
     mass, first, best, best_score, paid = np.ones(1), 0, 0, -math.inf, 0.0
     for samples in range(most + 1):
         p_b, mixture = belief.foresee(grid.points(first, len(mass)), samples)
-        for_a, for_b = prices.choices(p_b)
+        for_a, for_b = prices.choices(p_b, samples)
         score = float(mass @ np.maximum(for_a, for_b) - paid)
         paid += float(task.cost_at(samples))
         hope = task.payoffs.max() - paid  # the most that any later count could give

@@ -131,8 +131,8 @@ class Solution(Optimum):
         shape, evidence, steps = steps.shape, evidence.ravel(), steps.ravel()
         p_b = self.belief.p_b(evidence, steps)
         values = np.empty((len(steps), 3))
-        values[:, CHOOSE_A], values[:, CHOOSE_B] = self.prices.choices(p_b)
-        stop = np.maximum(values[:, CHOOSE_A], values[:, CHOOSE_B])
+        values[:, CHOOSE_A], values[:, CHOOSE_B] = self.prices.choices(p_b, steps)
+        stop = self.prices.best_choice(p_b, steps + 1)  # if a sample would not change the choice
         all_alike = self._settled and self.task.deadline is None  # from the last stage on
         stages = np.minimum(steps, len(self._stages)) if all_alike else steps
         order = np.argsort(stages, kind="stable")

@@ -7,7 +7,9 @@ from scipy.stats import norm
 from tasks import BEADS, CONCLUSIVE, short_tasks, tables
 
 from hetevidence_gym import InputError, Task
-from hetevidence_gym.normative import Belief, ConvergenceError, bellman, solve
+from hetevidence_gym.experiments import evaluate
+from hetevidence_gym.experiments.trials.table import as_trials
+from hetevidence_gym.normative import Belief, BoundRule, ConvergenceError, bellman, solve
 
 # From a separate solver: cost, deadline, value, accuracy, mean samples, lowest stop in tenths.
 STUDY = [
@@ -35,7 +37,7 @@ def enumerate_sequences(task, temperature=0.0):
 
     def visit(joint, step):
         sides = joint.sum(axis=1) / joint.sum()
-        choices = sides * task.reward - (1 - sides) * task.penalty
+        choices = sides * entry(task.reward, step) - (1 - sides) * task.penalty
         sample = np.array([-task.penalty, 0, step], float)
         if step < task.deadline:
             scale = scales[..., None] * entry(task.strength, step)
@@ -205,3 +207,61 @@ def test_shortcuts_for_endless_tasks_match_a_far_deadline(arguments):
 def test_the_coarse_grid_for_cheap_gaussians_keeps_the_stated_accuracy():
     coarse, fine = (Task(evidence="gaussian", cost=0.002, deadline=each) for each in (None, 300))
     assert solve(coarse).value == pytest.approx(solve(fine).value, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("share", "step", "value"),
+    [(0.6, 0.4, 5.872), (0.6, 0.1, 7.123), (0.8, 0.1, 9.368), (0.8, 0.4, 8.305)],
+)
+def test_beads_with_a_shrinking_prize(share, step, value):
+    jars = {"kind": "table", "p_a": [share, 1 - share], "p_b": [1 - share, share]}
+    solution = solve(Task(0, 20, reward=10 - step * np.arange(21), evidence=jars))
+    assert solution.value == pytest.approx(value, abs=5e-4)
+    assert solution.policy.behaviour.value == pytest.approx(solution.value)
+
+
+@given(
+    st.lists(st.floats(0, 0.15), min_size=1, max_size=6),
+    st.sampled_from([0, 0.02]),
+    st.sampled_from(
+        [{}, {"prior_b": 0.7, "penalty": 0.5}, {"difficulty": [0.5, 2], "urgency": 0.004}]
+    ),
+)
+def test_a_shrinking_prize_equals_enumeration(losses, temperature, others):
+    task = Task(0.002, 4, reward=1 - np.cumsum([0, *losses]), evidence=BEADS, **others)
+    expected = enumerate_sequences(task, temperature)[0]
+    assert solve(task, temperature).value == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"min_samples": 3},
+        {"deadline": 4, "at_deadline": "blank"},
+        {"hazard": 0.1},
+        {"evidence": "gaussian", "min_samples": 1},
+        {"timing": {"sample": 1, "between": 30, "after_error": 10}},
+    ],
+)
+def test_a_shrinking_prize_is_paid_by_the_env_as_the_solver_expects(others):
+    task = Task(reward=np.linspace(1, 0.7, 9), **others)
+    solution = solve(task)
+    assert solution.policy.behaviour.value == pytest.approx(solution.value, abs=1e-5)
+    rule = BoundRule(task, 1.2, 0.2)
+    played = evaluate(rule, task, 20_000)
+    assert played.regret == pytest.approx(solution.regret_of(rule), abs=4 * played.regret_se)
+    returns = as_trials(played.trials, task).returns
+    assert returns.mean() == pytest.approx(rule.behaviour.value, abs=4 * returns.std() / 140)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"reward": [1, 0.5, 0.6]}, "rises after 2"),
+        ({"reward": [1, 0.2], "penalty": -0.3}, "pay less than the reward"),
+        ({"reward": [1, 0.2], "penalty": {"a": 1, "b": 0}}, "the same for both sides"),
+    ],
+)
+def test_a_bad_list_of_prizes_is_refused(given, message):
+    with pytest.raises(InputError, match=message):
+        Task(**given)

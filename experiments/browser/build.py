@@ -90,6 +90,7 @@ def _rules(task: Task, protocol: Protocol, longest: int) -> dict[str, Any]:
         "price": prices.tolist(),
         "paid": (prices.cumsum() - prices).tolist(),
         "pay": (task.payoffs * protocol.points).tolist(),
+        "lost": (task.prize_lost_at(steps) * protocol.points).tolist() if task.shrinks else None,
         "waits": waits,
         "timing": task.timing,
         "shortestFeedback": min(protocol.feedback_seconds, SHORTEST_FEEDBACK),

@@ -64,8 +64,8 @@ def describe(data: Source, task: Any = None, *, seed: int = 0, **reading: Any) -
         drawn += ran_out.sum() / len(dataset)
     if drawn:
         notes.append(
-            f"in {drawn:.1%} of the trials the optimum goes on past the samples that are listed, so "
-            "the rest were drawn as the task would draw them"
+            f"in {drawn:.1%} of the trials the optimum goes on past the samples that are listed, "
+            "so the rest were drawn as the task would draw them"
         )
     for note in check(dataset).warnings + cautions.about_the_cost(dataset) + notes:
         warnings.warn(note, stacklevel=2)

@@ -34,6 +34,8 @@ def _in_turn(value: Any) -> str:
 def _by_side(value: Any) -> str:
     if isinstance(value, Mapping):
         return f"{value['a']:g} for A and {value['b']:g} for B"
+    if isinstance(value, tuple):
+        return f"{value[0]:g} at first, falling to {value[-1]:g} after {len(value) - 1} samples"
     return f"{value:g}"
 
 

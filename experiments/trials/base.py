@@ -136,7 +136,7 @@ class BaseTrials(Generic[_Task]):
     @property
     def pay(self) -> Floats:
         """For each trial's last action."""
-        return self.task.pay_for(self.choice, self.target)
+        return self.task.pay_for(self.choice, self.target, self.samples)
 
     @property
     def costs(self) -> Floats:

@@ -280,7 +280,7 @@ class ActiveTask(AnyTask):
     def cost_of(self, step: Any, stimulus: Any) -> Floats:
         return self.costs[self.source_for(stimulus)]
 
-    def pay_for(self, choice: Any, target: Any) -> Floats:
+    def pay_for(self, choice: Any, target: Any, samples: Any) -> Floats:
         return np.where(choice == NO_CHOICE, self.timeout_pay, self.pay[target, choice])
 
 

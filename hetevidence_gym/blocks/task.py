@@ -170,5 +170,5 @@ class BlockTask(AnyTask):
     def cost_of(self, step: Any, stimulus: Any) -> Floats:
         return self.trial.cost_of(step, stimulus)
 
-    def pay_for(self, choice: Any, target: Any) -> Floats:
-        return self.trial.pay_for(choice, target)
+    def pay_for(self, choice: Any, target: Any, samples: Any) -> Floats:
+        return self.trial.pay_for(choice, target, samples)

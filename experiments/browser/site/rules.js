@@ -20,8 +20,8 @@ function payInWords(rules) {
   if (most <= 0) wrong = least < 0 ? say("wrong_loses", { amount: bySide((side) => -forError(side)) }) : say("wrong_wins_nothing");
   const prices = rules.price.slice(0, rules.deadline ?? undefined);
   let price = prices.every((each) => each === prices[0]) ? say("clues_cost", { amount: points(prices[0]) }) : say("price_changes");
-  if (!prices.some(Boolean)) price = say("clues_free");
-  return [say("right_wins", { amount: bySide((side) => rules.pay[side][side]) }), wrong, price];
+  if (!prices.some(Boolean)) price = !rules.lost && say("clues_free");
+  return [say(rules.lost ? "prize_shrinks" : "right_wins", { amount: bySide((side) => rules.pay[side][side]) }), wrong, price];
 }
 
 function bonusInWords() {
@@ -83,7 +83,7 @@ function questionsOn(rules) {
   return [
     seen && { ask: [say("which_side"), " ", latestPicture(seen, rules)], options: [say("left_side"), say("right_side")], right: say(`${placeOf(1)}_side`) },
     canMislead && { ask: [say("can_mislead")], options: [say("yes"), say("no")], right: say("yes") },
-    { ask: [say("first_clue_costs")], options: amounts(price, 0, 2 * price + 1, 5 * price + 5), right: points(price) },
-    { ask: [say("left_wins")], options: amounts(win, win / 2, 2 * win || 10), right: points(win) },
+    !rules.lost && { ask: [say("first_clue_costs")], options: amounts(price, 0, 2 * price + 1, 5 * price + 5), right: points(price) },
+    { ask: [say(rules.lost ? "first_prize" : "left_wins")], options: amounts(win, win / 2, 2 * win || 10), right: points(win) },
   ].filter(Boolean);
 }

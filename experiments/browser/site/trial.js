@@ -40,7 +40,8 @@ class TrialPlugin {
     const [target, choice] = [this.targetAfter(result.samples), result.response === null ? 2 : sideAt(result.response)];
     const cost = rules.paid[result.samples];
     const seconds = result.rt + (rules.waits?.[result.samples][Number(choice !== target)] ?? 0);
-    return { ...result, block: planned.block, cost, points: rules.pay[choice][target] - cost, seconds, group: this.log.who.link.group };
+    const pay = rules.pay[choice][target] - (choice === target ? (rules.lost?.[result.samples] ?? 0) : 0);
+    return { ...result, block: planned.block, cost, points: pay - cost, seconds, group: this.log.who.link.group };
   }
 
   // Once a trial. A button that was rebuilt between a press and its release would lose the click.
@@ -71,6 +72,7 @@ class TrialPlugin {
       html("span", {}, this.blockName, this.progressNow),
       left !== null && entry("clues_left", number(left)),
       charged && entry("next_clue", left === 0 && rules.timesOut ? say("none") : points(rules.price[samples])),
+      rules.lost && entry("prize", points(rules.pay[0][0] - rules.lost[samples])),
       charged && entry("spent", number(rules.paid[samples])),
       entry("score", STUDY.feedback ? number(log.scoreIn(log.session)) : say("hidden")),
     ];
