@@ -33,7 +33,7 @@ nav:
   - Tutorials: [tutorial-agent.md, tutorial-benchmark.md, tutorial-data.md, tutorial-study.md, tutorial-experiment.md]
   - The task: [task.md, evidence.md, solver.md, active.md, blocks.md]
   - Agents: [your-agent.md, suite.md, agent.md, networks.md, sweeps.md]
-  - Data: [fitting.md, files.md, models.md, experiments.md, after-a-fit.md, inference.md]
+  - Data: [fitting.md, files.md, recipes.md, models.md, experiments.md, after-a-fit.md, inference.md]
   - Experiments: [planning.md, running.md]
   - Results: [analyses.md, findings.md, benchmarks.md]
   - Reference: [formats.md, api.md, changelog.md, contributing.md]

@@ -14,6 +14,7 @@ __all__ = [
     "Evaluation",
     "Fit",
     "Scores",
+    "compare",
     "demonstrations",
     "describe",
     "evaluate",
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from hetevidence_gym.experiments.fitting.fit import fit
     from hetevidence_gym.experiments.fitting.result import Fit
     from hetevidence_gym.experiments.reports.analysis import Analysis
+    from hetevidence_gym.experiments.reports.likeness import compare
     from hetevidence_gym.experiments.suite.score import score
     from hetevidence_gym.experiments.suite.scores import Scores
 else:  # so that the command starts quickly
@@ -43,6 +45,7 @@ else:  # so that the command starts quickly
             "evaluation.evaluate": ["Evaluation", "evaluate", "evaluate_by_condition"],
             "fitting.result": ["Fit"],
             "fitting.fit": ["fit"],
+            "reports.likeness": ["compare"],
             "fitting.describe": ["describe"],
             "evaluation.demonstrations": ["Demonstrations", "demonstrations"],
             "reports.analysis": ["Analysis"],

@@ -200,3 +200,22 @@ def test_on_a_phone_nothing_hides_moves_or_overlaps(evidence, browser, tmp_path)
         page.tap("[type=submit]")
         collected = downloaded(page, site)
     assert (collected.trials["confidence"][0], collected.answers["q"][0]) == (2, 7)
+
+
+def test_a_shrinking_prize_is_shown_and_paid(page, tmp_path):
+    design = "[task]\ncost = 0\ndeadline = 5\nreward = [1, 0.9, 0.7]\n" + ONE_BLOCK
+    site = offline(tmp_path, design + "block_trials = 6")
+    start_the_first_block(page, from_disk(site))
+    for trial in range(6):
+        for prize in (100, 90, 70, 70)[: trial % 3 + 1]:
+            page.wait_for_selector(f".status span:has-text('Prize now') b:has-text('{prize}')")
+            click(page, "#more:enabled")
+        click(page, "#left:enabled")
+    collected = downloaded(page, site)
+    trials = collected.trials
+    expected = np.where(trials["samples"] == 1, 90, 70) * (trials["choice"] == trials["target"])
+    assert [each["points"] for each in records_in(site) if "cost" in each] == pytest.approx(
+        expected.tolist()
+    )
+    assert trials["points"].tolist() == pytest.approx(expected.tolist())
+    assert expected.any()

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 from tasks import BEADS
 
-from hetevidence_gym import InputError, Task
+from hetevidence_gym import ActiveTask, InputError, Task
 from hetevidence_gym.experiments.reading import sheets
 from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
@@ -320,3 +320,33 @@ def test_a_timeout_needs_no_rt(saved):
 def test_what_would_be_misread_is_refused(text, options, message, saved):
     with pytest.raises(InputError, match=message):
         read(saved(text), Task(), **options)
+
+
+def test_records_a_stop_row_and_a_condition_of_two_columns(tmp_path):
+    task = Task(evidence=BEADS, deadline=5)
+    (tmp_path / "a.json").write_text(
+        '[{"stimuli": [0, 0], "samples": 2, "choice": "A", "jar": 0.6, "Fee": 0.0},'
+        ' {"stimuli": [1], "samples": 1, "choice": "B", "jar": 0.8, "Fee": 0.4}]'
+    )
+    (tmp_path / "b.csv").write_text(
+        "trial,draw,stimulus,choice,jar,fee\n1,1,0,A,0.6,0.0\n1,2,0,A,0.6,0.0\n1,99,,A,0.6,0.0\n"
+        "2,1,1,B,0.8,0.4\n2,99,,B,0.8,0.4\n"
+    )
+    for name in ("a.json", "b.csv"):
+        table, _ = read_trial_table(tmp_path / name, task, Options({"condition": "jar + fee"}))
+        found = table[["stimuli", "samples", "choice", "condition"]].to_numpy().tolist()
+        assert found == [["0 0", 2, "A", "0.6 0"], ["1", 1, "B", "0.8 0.4"]]
+    (tmp_path / "c.json").write_text('{"stimuli": []}')
+    (tmp_path / "d.mat").write_text("")
+    for name in ("c.json", "d.mat"):
+        with pytest.raises(InputError, match=r"recipes\.md"):
+            read_trial_table(tmp_path / name, task, Options())
+
+
+def test_sources_may_be_numbered_from_one():
+    rows = pd.DataFrame(
+        {"sources": ["1 1 2", "23"], "stimuli": ["1 1 0", "0 1"], "samples": [3, 2]}
+    )
+    options = Options(choice_labels=[1, 2, 3], source_names=[1, 2, 3])
+    table, _ = read_trial_table(rows.assign(choice=[1, 3]), ActiveTask.items(3), options)
+    assert table["sources"].tolist() == ["A A B", "B C"]

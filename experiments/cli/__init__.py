@@ -41,6 +41,7 @@ for _command in (
     planning.power,
     experiment.experiment,
     people.describe,
+    people.compare,
     people.fit,
     questions.ask,
     people.recover,

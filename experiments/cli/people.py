@@ -1,4 +1,4 @@
-"""`describe`, `fit` and `recover`."""
+"""`describe`, `compare`, `fit` and `recover`."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -45,6 +45,8 @@ class FileFlags:
     """What your file calls a column, as in --column choice=response. Repeatable."""
     stimulus_names: Text = None
     """Your names for stimuli 0, 1, ... in order, as in red,blue."""
+    source_names: Text = None
+    """Your names for an active task's sources in order, as in 1,2,3."""
     choice_labels: Text = None
     """Your labels for A and B, as in left,right."""
     sheet: str | None = None
@@ -70,6 +72,7 @@ class FileFlags:
         return vars(self) | {
             "columns": pairs("--column", self.columns),
             "stimulus_names": _names(self.stimulus_names),
+            "source_names": _names(self.source_names),
             "choice_labels": _names(self.choice_labels) or ("A", "B"),
             "where": dict(where),
             "missing": self.missing or (),
@@ -129,6 +132,48 @@ def describe(
     if out is not None:
         write_folder(out, {"subjects.csv": csv_bytes(table)})
         messages.print(f"Wrote {out / 'subjects.csv'}")
+
+
+def compare(
+    file: Path,
+    *more_files: Path,
+    networks: Path,
+    flags: TaskFlags = NO_FLAGS,
+    design: Design = None,
+    reading: FileFlags = _NO_FILE_FLAGS,
+    out: Path | None = None,
+    as_json: Json = False,
+) -> None:
+    """Rank the optimum and some networks by how well each predicts what the subjects did.
+
+    Args:
+        file: As for fit.
+        more_files: Further files with the same columns.
+        networks: The --out of train, or of a sweep.
+        out: A new folder for the tables and the figure.
+    """
+    from hetevidence_gym.experiments import compare as compare_deciders
+    from hetevidence_gym.experiments.evaluation.scoring import solution_of
+    from hetevidence_gym.experiments.reports.likeness import networks_in
+
+    task: Any = flags.conditions(design, None)[0]
+    if out is not None:
+        reserve(out)
+    best = (
+        {name: solution_of(each).policy for name, each in task.items()}
+        if isinstance(task, dict)
+        else solution_of(task).policy
+    )
+    files, deciders = [file, *more_files] if more_files else file, networks_in(networks)
+    found = compare_deciders(files, task, {"optimum": best} | deciders, **reading.arguments())
+    if as_json:
+        print_json(found.ranking)
+    else:
+        print(found.answer)
+        print_table(found.ranking, digits=1)
+    if out is not None:
+        found.save(out)
+        messages.print(f"Wrote {out / 'stopping.png'}")
 
 
 def fit(

@@ -19,7 +19,7 @@ from hetevidence_gym.experiments.figures.style import (
 )
 from hetevidence_gym.experiments.trials.intervals import Z95, wilson
 
-_MOST_LEVEL_LABELS = 6
+_MOST_LEVEL_LABELS, _FEWEST_DECISIONS = 6, 10
 
 
 def _parameter(table: pd.DataFrame) -> str:
@@ -131,4 +131,16 @@ def draw_subjects(ax: Axes, table: pd.DataFrame, y: str) -> None:
     ax.set(
         xlabel="mean samples",
         ylabel="regret a trial" if y == "regret" else "the model's mean samples",
+    )
+
+
+def draw_stopping(ax: Axes, table: pd.DataFrame) -> None:
+    """One condition's rows of `Comparison.stopping`."""
+    shown = table[table["decisions"] >= _FEWEST_DECISIONS]
+    for index, (who, rows) in enumerate(shown.groupby("who", sort=False)):
+        ax.plot(rows["evidence_log10"], rows["p_stop"], label=who, **series(index))
+    ax.set(
+        xlabel="evidence for the leading side (log₁₀)",
+        ylabel="chance of stopping",
+        ylim=(-0.03, 1.03),
     )

@@ -14,11 +14,21 @@ from hetevidence_gym.experiments.fitting import arguments, cautions
 from hetevidence_gym.experiments.fitting.checks import check
 from hetevidence_gym.experiments.fitting.simulation import planned_sequences
 from hetevidence_gym.experiments.reading.layouts import Options, Source
-from hetevidence_gym.experiments.trials.dataset import as_dataset
+from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
 
 _PLAYS, _MOST_REPEATS = 200_000, 100  # of the optimum in a condition; and of one trial
+
+
+def read_aloud(data: Source, task: Any, reading: dict[str, Any]) -> Dataset:
+    """With a warning for each doubt about the data, and for all that was assumed."""
+    known_keys("argument", reading, list(Options.__dataclass_fields__))
+    tasks, table, notes, _ = arguments.read_data(data, task, Options(**reading))
+    dataset = as_dataset(table, tasks)
+    for note in check(dataset).warnings + cautions.about_the_cost(dataset) + notes:
+        warnings.warn(note, stacklevel=3)
+    return dataset
 
 
 def describe(data: Source, task: Any = None, *, seed: int = 0, **reading: Any) -> pd.DataFrame:
@@ -34,10 +44,8 @@ def describe(data: Source, task: Any = None, *, seed: int = 0, **reading: Any) -
         seed: Fixes the samples that are drawn where the optimum goes on past a listed sequence.
         reading: `fit`'s arguments for a file, such as `columns` and `choice_labels`.
     """
-    known_keys("argument", reading, list(Options.__dataclass_fields__))
     rng = np.random.default_rng(seed_value(seed))
-    tasks, table, notes, _ = arguments.read_data(data, task, Options(**reading))
-    dataset, parts, drawn = as_dataset(table, tasks), [], 0.0
+    dataset, parts, drawn = read_aloud(data, task, reading), [], 0.0
     for condition, (rows, trials) in dataset.parts.items():
         labels = dataset.labels.iloc[rows]
         listed = planned_sequences(trials, labels) or trials
@@ -63,12 +71,11 @@ def describe(data: Source, task: Any = None, *, seed: int = 0, **reading: Any) -
         parts.append(pd.DataFrame(counts).join(groups.mean()))
         drawn += ran_out.sum() / len(dataset)
     if drawn:
-        notes.append(
+        warnings.warn(
             f"in {drawn:.1%} of the trials the optimum goes on past the samples that are listed, "
-            "so the rest were drawn as the task would draw them"
+            "so the rest were drawn as the task would draw them",
+            stacklevel=2,
         )
-    for note in check(dataset).warnings + cautions.about_the_cost(dataset) + notes:
-        warnings.warn(note, stacklevel=2)
     return pd.concat(parts).rename_axis("subject").reset_index()
 
 

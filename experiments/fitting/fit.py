@@ -38,6 +38,7 @@ def fit(
     *,
     columns: Mapping[str, str] | None = None,
     stimulus_names: Sequence[object] | None = None,
+    source_names: Sequence[object] | None = None,
     choice_labels: Sequence[object] = ("A", "B"),
     sheet: str | None = None,
     agent: Any = None,
@@ -69,12 +70,13 @@ def fit(
     drawn from a population, and the posterior is sampled by MCMC until it passes its checks.
 
     Args:
-        data: A DataFrame, or a CSV, TSV, xlsx or Parquet file, in any layout of docs/files.md; a
-            list or a folder of such files; or the folder of an experiment that ran in the browser.
+        data: A DataFrame, or a CSV, TSV, xlsx, JSON or Parquet file, as in docs/files.md; a list or
+            a folder of such files; or the folder of an experiment that ran in the browser.
         task: A Task, or a dict of them by the names in the `condition` column. An experiment's
             folder knows its own. Active tasks have a model of their own; see docs/active.md.
         columns: Your name for each column that differs, as in {"choice": "response"}.
         stimulus_names: Your names for stimuli 0, 1, ... in order.
+        source_names: Your names for an active task's sources, in its order.
         choice_labels: Your labels for A and B, in the choice and target columns.
         sheet: Which sheet of a workbook to read.
         agent: A `RecurrentA2C` or its folder, to replay on the same sequences.
@@ -119,6 +121,7 @@ def fit(
         stopped,
         participants,
         responses,
+        source_names,
     )
     if (active := arguments.active_tasks(task)) is not None:
         arguments.refuse_for_active(

@@ -20,6 +20,7 @@ from hetevidence_gym.experiments.reading.sample_rows import to_trial_rows
 from hetevidence_gym.experiments.reading.several import read_several
 from hetevidence_gym.experiments.reading.sheets import (
     NOTES,
+    RECIPES,
     SPELLINGS,
     UNCOMPUTED,
     from_frame,
@@ -62,6 +63,7 @@ class Options:
     stopped: str | None = None
     participants: Any = None  # a file or a DataFrame, or a tuple of them
     responses: Sequence[str] = ()
+    source_names: Sequence[object] | None = None
 
 
 class _Reader:
@@ -72,7 +74,11 @@ class _Reader:
         # Any stimulus of a shorter table is one of a longer, and any index is a number.
         widest = max(tasks, key=lambda each: each.stimuli_per_source or np.inf)
         self.words = Vocabulary(
-            widest, options.stimulus_names, options.choice_labels, options.missing
+            widest,
+            options.stimulus_names,
+            options.choice_labels,
+            options.missing,
+            options.source_names,
         )
         self.deadline = max((each.deadline or SAMPLE_CAP) for each in tasks)
         self.designed = () if isinstance(task, AnyTask) else tuple(task)
@@ -80,6 +86,7 @@ class _Reader:
         self.traits: list[str] = []
 
     def table(self, cells: pd.DataFrame) -> pd.DataFrame:
+        cells = self._with_one_condition(cells)
         names, attributes = list(cells.columns), dict(cells.attrs)
         cells.attrs = {}  # pandas would copy them at every step
         roles, numbered = self._layout(names)
@@ -139,6 +146,23 @@ class _Reader:
             **{name: self._as_numbers(table[name], name) for name in kept}
         )
 
+    def _with_one_condition(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """From `condition=ratio+cost`, names such as "0.6 0"."""
+        name = self.header.given.get("condition", "")
+        if "+" not in name or name in cells:
+            return cells
+        parts = [each.strip("_") for each in name.split("+")]
+        known_keys("column of the condition", parts, list(cells.columns))
+        for each in parts:
+            for row in cells.index[cells[each].fillna("") == ""][:1]:
+                refuse(row, f"{each} is empty, but is part of the condition")
+        first, *others = (
+            cells[each].str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True) for each in parts
+        )
+        joined = cells.assign(**{name: first.str.cat(others, sep=" ")})
+        joined.attrs = cells.attrs | {SPELLINGS: [*cells.attrs[SPELLINGS], name]}
+        return joined
+
     def _layout(self, names: list[str]) -> tuple[dict[str, str], list[str]]:
         """The role of each column that has one, and the numbered columns if the file is wide."""
         header = self.header
@@ -156,7 +180,7 @@ class _Reader:
                 raise InputError(
                     f"there is no column {header.given.get(role, role)!r}; the header has "
                     f"{', '.join(name[:40] for name in names[:30]) or 'nothing'}. Name yours with "
-                    f"--column {role}=NAME{by_time}"
+                    f"--column {role}=NAME{by_time}. {RECIPES}"
                 )
         numbers = [number for number, _ in numbered]
         if wide and (

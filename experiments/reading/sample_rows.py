@@ -87,7 +87,13 @@ def _in_order(table: pd.DataFrame, trial: Ints) -> tuple[pd.DataFrame, Ints]:
     table, trial, position = table.iloc[order], trial[order], position[order]
     same_trial = np.append(False, np.diff(trial) == 0)
     in_order = np.where(same_trial, position == np.roll(position, 1) + 1, position <= 1)
-    if len(wrong := np.flatnonzero(~in_order)):
+    # A last row that shows nothing is the stop, and may have a code such as 99 for its position.
+    is_stop = np.append(np.diff(trial) != 0, True) & (table["stimulus"] == "").to_numpy(bool)
+    if len(
+        wrong := np.flatnonzero(
+            ~in_order & ~(is_stop & (position > np.roll(position, 1) * same_trial))
+        )
+    ):
         refuse(
             table.index[wrong[0]],
             f"position {position[wrong[0]]} of trial {table['trial'].iloc[wrong[0]]} repeats or "

@@ -26,6 +26,7 @@ UNCOMPUTED = "uncomputed"
 SPELLINGS = "spellings"
 NOTES = "notes"  # likewise: what was left out in reading them
 SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".parquet", ".pq")
+RECIPES = "docs/recipes.md shows how to reshape other layouts"
 _HEADER_WITHIN_ROWS = 100
 Rows = Iterable[tuple[int, Sequence[str]]]
 # How many of the wanted columns a row of normalised names holds.
@@ -67,8 +68,12 @@ def read_cells(
         return _read_workbook(path, sheet, score)
     if sheet is not None:
         raise InputError("sheet applies to xlsx workbooks only")
-    if kind in (".xls", ".ods", ".numbers", ".mat"):
+    if kind in (".xls", ".ods", ".numbers"):
         raise InputError(f"{kind} files are not read; save it as xlsx or CSV")
+    if kind in (".mat", ".rds", ".rdata"):
+        raise InputError(f"{kind} files can hold anything, so they are not read. {RECIPES}")
+    if kind == ".json":
+        return _read_records(path)
     if kind in (".parquet", ".pq"):
         try:
             _require_few_rows(pyarrow.parquet.read_metadata(path).num_rows)
@@ -77,6 +82,16 @@ def read_cells(
             raise InputError(f"it is not a readable Parquet file: {error}") from None
         return cells
     return _read_text(path, score, encoding or "utf-8")
+
+
+def _read_records(path: Path) -> pd.DataFrame:
+    try:
+        records = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not readable JSON: {error}") from None
+    if not isinstance(records, list) or not all(isinstance(each, dict) for each in records):
+        raise InputError(f"it must be a list of records, one a trial or a sample. {RECIPES}")
+    return from_frame(_numbered_from_one(pd.DataFrame(records)))
 
 
 def _numbered_from_one(frame: pd.DataFrame) -> pd.DataFrame:

@@ -68,7 +68,12 @@ class Vocabulary:
         stimulus_names: Sequence[object] | None,
         choice_labels: Sequence[object],
         missing: Sequence[object],
+        source_names: Sequence[object] | None = None,
     ) -> None:
+        sources = task.actions.sources
+        self._sources = _lookup(
+            "source_names", sources if source_names is None else source_names, sources
+        )
         missing = missing if is_list(missing) else [missing]
         codes = {key(each) for each in missing}
         choices = _lookup("choice_labels", choice_labels, task.actions.choices)
@@ -120,13 +125,13 @@ class Vocabulary:
 
     def sources(self, cell: str) -> str:
         """Our spelling of those that it lists. A word that is none is kept, to be refused later."""
-        names = {name.casefold(): name for name in self._task.actions.sources}
+        names = self._sources
         if _GAP.search(cell.rstrip(",;| ]")):
             raise InputError(f"a source is empty in {cell!r}, but later ones are not")
         words = [word for word in re.split(r"[\s,;|'\"\[\]]+", cell) if word]
-        if len(words) == 1 and set(words[0].casefold()) <= names.keys():  # such as ABCA
-            words = list(words[0]) if words[0].casefold() not in names else words
-        return " ".join(str(names.get(word.casefold(), word)) for word in words)
+        if len(words) == 1 and set(map(key, words[0])) <= names.keys():  # such as ABCA
+            words = list(words[0]) if key(words[0]) not in names else words
+        return " ".join(str(names.get(key(word), word)) for word in words)
 
     def _translate(self, word: str) -> str | None:
         """Empty for a word that stands for nothing, and None for an unknown one."""
