@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from hetevidence_gym import InputError
-from hetevidence_gym.agents.settings import PRESETS, Settings
+from hetevidence_gym.agents.settings import PRESETS
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.cli.many_runs import _the_study
 from hetevidence_gym.experiments.processes import call, in_processes
@@ -257,21 +257,12 @@ def test_a_bad_sweep_is_named_before_any_work(text, message):
         make_plan(tomllib.loads(text))
 
 
-def test_reproduce_is_brief_unless_a_preset_was_given_or_its_folder_began_otherwise(tmp_path):
-    def runs(preset=None, seeds=(0,)):
-        return make_plan(_the_study(list(seeds), preset, False, tmp_path)).entries
-
-    brief, full = runs(), runs("default")
-    assert full == make_plan(read_description(SHIPPED["reproduce"])).entries
-    assert [(entry.condition, run.task) for entry, run in brief.items()] == [
-        (entry.condition, run.task) for entry, run in full.items()
-    ]
-    assert max(run.settings.episodes for run in brief.values()) < Settings().episodes
-    assert {run.settings for run in runs("study").values()} == {PRESETS["study"]}
-    (begun := tmp_path / "runs" / next(iter(brief)).folder_name).mkdir(parents=True)
-    assert runs() == brief
-    begun.rename(begun.with_name(next(iter(full)).folder_name))
-    assert runs(seeds=(0, 1)) == runs("default", (0, 1))
+@pytest.mark.parametrize("preset", [None, "study"])
+def test_reproduce_trains_every_condition_alike(preset):
+    (settings,) = {
+        run.settings for run in make_plan(_the_study([0], preset, False)).entries.values()
+    }
+    assert (settings == PRESETS["study"]) == (preset == "study")
 
 
 def test_shipped_sweeps():
