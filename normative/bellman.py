@@ -156,7 +156,7 @@ class Bellman:
             return self._induct(STOP, task.deadline), True
         if task.deadline is not None and task.at_deadline == "timeout":
             return self._induct(self.backup(STOP, task.deadline), task.deadline), True
-        listed = max(np.size(task.cost), np.size(task.strength), np.size(task.reward))
+        listed = max(np.size(task.cost), np.size(task.strength), np.asarray(task.reward).size)
         settled = max(listed - 1, task.deadline or 0, task.min_samples, not task.source.is_sum)
         require_optimum(task, self.temperature)
         if task.urgency == 0 and (self.belief.ignores_time or task.deadline is not None):

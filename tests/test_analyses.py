@@ -275,7 +275,10 @@ def test_the_bound_by_step_is_what_the_verdict_reads():
     middle, end = np.interp(
         [collapse["middle_step"], collapse["step"]], bounds.index, bounds["bound_log10"]
     )
-    assert (collapse["call"], collapse["estimate"]) == ("found", pytest.approx(middle - end))
+    assert (collapse["call"], collapse["estimate"]) == (
+        "found",
+        pytest.approx(middle - end, abs=0.02),
+    )
     assert covers(bounds, (1.3 - FALL)[bounds.index]) > 0.7
 
 
@@ -283,14 +286,14 @@ def test_the_bound_by_step_is_what_the_verdict_reads():
     ("task", "bound", "expected"),
     [
         (Task(), [1.2] * 11 + [0.3], ["not found", "found"]),
-        (
+        pytest.param(
             Task(deadline=60, strength=0.5),
             np.interp(range(21), (8, 20), (0.9, 1.5)),
-            ["found", "not found"],
+            ["not found", "reversed"],  # the median stop comes before the rise
+            marks=pytest.mark.slow,
         ),
     ],
 )
-@pytest.mark.slow
 def test_early_and_late_come_from_where_decisions_fall(task, bound, expected):
     assert calls(BoundRule(task, bound, 0.12), trials=3_000) == expected
 

@@ -20,6 +20,7 @@ from hetevidence_gym.experiments.trials.table import Trials
 
 OF_THE_LEVEL = "bound_log10"  # the formula under this name serves each model's own level
 MAX_SUBJECTS = 10_000
+_FEWEST_STOPS_FOR_BENDS, _SHARES_AT_BENDS = 500, (0.25, 0.7, 0.85, 0.95)  # stops of a subject
 _LATE_SHARE = 0.99
 
 
@@ -87,7 +88,9 @@ class PreparedData:
                 columns[rows], axis=0, return_index=True, return_inverse=True
             )
             late, longest = self._late_step(trials), int(trials.samples.max())
-            context = Context(trials.task, late, longest, typical, self._long_trial, self._stops)
+            context = Context(
+                trials.task, late, longest, typical, self._long_trial, self._stops, self._bends
+            )
             seen = self.sequences(trials, self.data.labels.iloc[rows])
             parts.append(ConditionTrials(rows, trials, seen, context, cell.ravel(), rows[first]))
         return parts
@@ -104,16 +107,29 @@ class PreparedData:
         return max(int(np.quantile(self.data.gathered(lambda each: each.samples), _LATE_SHARE)), 2)
 
     @cached_property
-    def _stops(self) -> tuple[int, int, int]:
-        """The steps of about the first, the median and the last stops that were freely made."""
+    def _free_stops(self) -> Ints:
         samples = self.data.gathered(lambda t: t.samples)
         is_free = self.data.gathered(
             lambda t: t.task.is_free_at(t.samples) & ~t.imposed & ~t.unfinished
         )
-        if not (is_free := is_free & (samples > 0)).any():
+        return np.asarray(samples[is_free & (samples > 0)])
+
+    @cached_property
+    def _bends(self) -> tuple[int, ...]:
+        if len(self._free_stops) < _FEWEST_STOPS_FOR_BENDS * self.subject_count:
+            return ()
+        first, middle, last = self._stops
+        steps = np.quantile(self._free_stops, _SHARES_AT_BENDS, method="lower").tolist()
+        # One beside the last step would leave the late change to that step's few trials.
+        return tuple(sorted({each for each in steps if first < each < last - 1} - {middle}))
+
+    @cached_property
+    def _stops(self) -> tuple[int, int, int]:
+        """The steps of about the first, the median and the last stops that were freely made."""
+        if not len(self._free_stops):
             return 1, 1, 1
         first, middle, last = np.quantile(
-            samples[is_free], [0.02, 0.5, _LATE_SHARE], method="lower"
+            self._free_stops, [0.02, 0.5, _LATE_SHARE], method="lower"
         )
         middle = np.clip(middle, first + 1, last - 1) if last - first > 1 else first
         return int(first), int(middle), int(last)

@@ -110,7 +110,8 @@ class ShapedBound(Bound):
 class ChangingBound(Bound):
     """`bound_log10` at the median stop. It rises to there from the first stops, and then falls.
 
-    Either change may be negative, so the model favours no shape.
+    Either change may be negative, so the model favours no shape. Many trials of one subject would
+    show any error in the shapes as a change that is not there, so then it may also bend.
     """
 
     @property
@@ -119,6 +120,10 @@ class ChangingBound(Bound):
         changes = {
             "rise_log10": ("the bound's early rise", first < middle),
             "fall_log10": ("the bound's late fall", middle < last),
+        }
+        changes |= {
+            f"bend_{step}_log10": (f"the bound's bend at step {step}", True)
+            for step in self.context.bends
         }
         return [bound_parameter(self.context)] + [
             Parameter(
@@ -143,6 +148,10 @@ class ChangingBound(Bound):
             if end != middle:
                 shape = np.clip((step - middle) / (end - middle), 0, 1) ** power
                 height = height - values[name] * np.float32(shape)
+        knots = np.unique([first, middle, last, *self.context.bends])
+        for bend in self.context.bends:
+            tent = np.interp(step, knots, knots == bend)
+            height = height + values[f"bend_{bend}_log10"] * np.float32(tent)
         return height
 
 

@@ -30,6 +30,7 @@ class Context:
     typical_bound: float = 1.0
     long_trial: int = 10  # in samples
     stops: tuple[int, int, int] | None = None  # steps: about the first, the median and the last
+    bends: tuple[int, ...] = ()  # other steps, at which the data can show the bound's own shape
 
     @property
     def usual_stops(self) -> tuple[int, int, int]:
