@@ -78,7 +78,7 @@ def write_report(
     page.notes += about_training([result.record for _, result in results])
     if inside or everything:
         second, conditions = _page(
-            f"{title}: the inside", layout_of(True, everything), workers, on_progress, {}
+            f"Inside: {title}", layout_of(True, everything), workers, on_progress, {}
         )
         second.findings = network_findings(conditions)
         page.second = second.write(folder, condition, "inside").name
