@@ -149,18 +149,18 @@ def _predictions(fit: Fit) -> list[Exhibit]:
     if careless := (fit.subjects["flag"] != "").sum():
         caption += f" Subjects who look careless are left out: {careless} of {len(fit.subjects)}."
     titles = {"share": "decision times", "evidence_log10": "evidence at the decision"}
-    return [
-        exhibit
-        for column, title in titles.items()
-        for exhibit in _panels(
-            f"fitted_{title.split()[0]}",
-            f"Observed and fitted: {title}",
-            caption,
-            table,
-            "condition",
-            partial(figures.draw_predictions, column=column),
+    groups = list(table.groupby("condition", sort=False))
+    if len(groups) > _MOST_PANELS:
+        caption += f" The CSV has all {len(groups)} conditions."
+    panels = {
+        f"{name}: " * (len(groups) > 1) + title: partial(
+            figures.draw_predictions, table=rows, column=column
         )
-    ]
+        for name, rows in groups[:_MOST_PANELS]
+        for column, title in titles.items()
+    }
+    figure = panel_grid(panels, share=False, columns=2)
+    return [figure_exhibit("predictions", "Observed and fitted", caption, figure, table)]
 
 
 def _responses(fit: Fit) -> list[Exhibit]:
