@@ -233,9 +233,10 @@ class RecurrentA2C(RecurrentAlgorithm):
         if settings.scale_rewards and self.experience.episodes == 0:
             self._set_scale_of_rewards(batch)
         rewards = self._net_of_time(batch) - self.reward_offset * (batch.next_node == NONE)
+        rewards = rewards / self.reward_scale - settings.extra_cost * (batch.next_node != NONE)
         advantage = advantages(
             batch,
-            exploring.rewards(batch, rewards) / self.reward_scale,
+            exploring.rewards(batch, rewards),
             batch.values.detach().cpu().numpy().astype(float),
             settings.gamma,
             settings.gae_lambda,

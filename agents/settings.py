@@ -104,6 +104,8 @@ class Settings:
     activity_cost: float = _number(0.0)
     # And this much in each trial, times the sum of the squares of the cell's weights.
     weight_cost: float = _number(0.0)
+    # A sample feels dearer than it is, by this share of the largest reward.
+    extra_cost: float = _number(0.0)
 
     def __post_init__(self) -> None:
         for each in fields(self):

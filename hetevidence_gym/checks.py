@@ -3,6 +3,7 @@
 import difflib
 import os
 import reprlib
+import warnings
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 _Number = int | float | np.integer | np.floating
+_MOST_ROUNDING = 0.0101  # of a sum of chances: three typed as 0.33 pass
 
 
 class InputError(ValueError):
@@ -65,6 +67,17 @@ def reals(name: str, values: object, low: float, high: float, most: int) -> tupl
     if not 1 <= len(values) <= most:
         raise InputError(f"{name} must have 1 to {most:,} entries, got {len(values):,}")
     return tuple(real(f"{name}[{i}]", value, low, high) for i, value in enumerate(values))
+
+
+def chances(name: str, values: object, most: int) -> tuple[float, ...]:
+    """`values` as chances that sum to 1. If they miss it by rounding, they are scaled aloud."""
+    checked = reals(name, values, 0, 1, most)
+    if abs((total := sum(checked)) - 1) > _MOST_ROUNDING:
+        raise InputError(f"{name} must sum to 1, but sums to {total:.6g}")
+    if abs(total - 1) <= 1e-5:
+        return checked
+    warnings.warn(f"{name} sums to {total:.6g}; it is scaled to 1", stacklevel=2)
+    return tuple(each / total for each in checked)
 
 
 def one_of(name: str, value: object, options: Collection[str]) -> str:

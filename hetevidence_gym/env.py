@@ -92,8 +92,8 @@ class HetEvidenceEnv(PlaysATask, gym.Env[Any, Any]):
 
     - `samples`: how many the trial has paid for, blanks included.
     - `stimulus`: the index or value just shown; 0 when the observation is blank.
-    - `action_mask`: int8; choices are masked before `min_samples`, and sampling from the deadline
-      on, though all are still accepted.
+    - `action_mask`: int8; choices are masked before `min_samples`, and a source from the deadline
+      on or once it is used up, though all are still accepted.
     - `target` and `choice` are -1, and `is_success` is false, except as a trial ends.
     - `seconds`: how long the step took, if the task has `timing`.
     """

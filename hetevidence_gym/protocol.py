@@ -153,6 +153,11 @@ class Tracker(ABC):
     def belief(self, state: Floats) -> Floats:
         """The chance of each of the task's `target_names`."""
 
+    def open_actions(self, state: Floats) -> NDArray[np.bool_]:
+        """The env's action mask."""
+        samples = state[..., 0].astype(np.intp)
+        return np.asarray(self.task.dynamics().action_mask(samples, 0 * samples) > 0)
+
     def features(self, state: Floats) -> Observation:
         """The state as a network should see it, which is what `SufficientState` shows."""
         step = state[..., :1] / STEPS_PER_UNIT
@@ -319,7 +324,7 @@ class AnyTask(ABC):
     def tracker(self) -> Tracker:
         return self.kind.tracker(self)
 
-    def given(self) -> dict[str, Any]:
+    def stated(self) -> dict[str, Any]:
         """`to_dict` without the `assumed` arguments."""
         return {name: each for name, each in self.to_dict().items() if name not in self.assumed}
 
@@ -331,7 +336,7 @@ class AnyTask(ABC):
         return hash(self._json)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_dict, (self.given(),)
+        return type(self).from_dict, (self.stated(),)
 
 
 @lru_cache(maxsize=32)
@@ -350,7 +355,7 @@ def task_from(task: object, changes: Mapping[str, Any] = {}, kind: str | None = 
     if isinstance(task, AnyTask) and not changes and kind in (None, task.kind.name):
         return task
     if isinstance(task, AnyTask):
-        kind, task = kind or kind_of([*task.to_dict(), *changes]).kind.name, task.given()
+        kind, task = kind or kind_of([*task.to_dict(), *changes]).kind.name, task.stated()
     if not isinstance(task, Mapping | None):
         raise InputError(f"task must be a Task, or a dict of its arguments; got {task!r}")
     if kind and task is None and not changes:

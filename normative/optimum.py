@@ -133,8 +133,9 @@ class Greedy(Policy):
     def chances_in(self, states: Floats) -> Floats:
         task, steps = self.task, states[:, 0].astype(np.intp)
         values = self._optimum.action_values_in(states) / task.stake
+        values[~self._tracker.open_actions(states)] = -np.inf
         choices, sources = np.split(values, [task.actions.first_source], axis=1)
-        stops = (choices.max(axis=1) >= sources.max(axis=1) - TIE) | ~task.shows_at(steps)
-        stops = ((stops | self._never_samples) & (steps >= task.min_samples))[:, None]
+        stops = choices.max(axis=1) >= sources.max(axis=1) - TIE
+        stops = (stops | self._never_samples & (steps >= task.min_samples))[:, None]
         choices, sources = (evenly_among_best(each, TIE) for each in (choices, sources))
         return np.hstack([stops * choices, ~stops * sources])

@@ -103,3 +103,13 @@ def soft_subject(task, trials, rng, extra_cost, temperature, lapse=0.0, stay=0.0
             }
         )
     return pd.DataFrame(rows).assign(**labels)
+
+
+def board(boxes, cost=0.02, **others):
+    """Each box hides 0 or 1, and the right choice is whichever is in more of them."""
+    states = np.array(list(itertools.product((0, 1), repeat=boxes)))
+    sources = [
+        {"name": f"box{n + 1}", "p": np.eye(2)[own], "cost": cost, "uses": 1}
+        for n, own in enumerate(states.T)
+    ]
+    return ActiveTask(np.eye(2)[(2 * states.sum(axis=1) > boxes).astype(int)], sources, **others)

@@ -140,10 +140,10 @@ def test_files_as_labs_keep_them_read_as_the_clean_one(people, tmp_path):
         ({"responses": ["rt"]}, "responses does not apply"),
         ({"fixed": {"leak": 0}}, "unknown parameter in fixed 'leak'"),
         ({"effects": {"leak": "group"}}, "unknown .*'leak'"),
-        ({"task": replace(TASK, deadline=60)}, "the limit of a fit for this task is 300,000"),
+        ({"task": replace(TASK, deadline=60)}, "a fit's limit is 300,000"),
         (
             {"task": replace(TASK, deadline=40), "effects": {"temperature": "trial"}},
-            "states in all",
+            "which each plan anew",
         ),
         ({"task": {"a": TASK, "b": ActiveTask.options()}}, "the same names"),
     ],

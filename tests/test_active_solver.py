@@ -97,10 +97,10 @@ def test_stimuli_that_say_the_same_are_one_kind():
 
 
 def test_too_many_states_are_refused_with_what_would_fit():
-    with pytest.raises(InputError, match=r"48,903,492 states.*deadline of 21 would fit, or 6 diff"):
+    with pytest.raises(InputError, match=r"48,903,492 states.*deadline of 21 would fit"):
         solve(ActiveTask.items(4, deadline=30))
     assert states.StateSpace(ActiveTask.items(4, deadline=21)).count == 4_292_145
-    with pytest.raises(InputError, match="about 10\\^51 states"):
+    with pytest.raises(InputError, match=r"about 4e\+51 states"):
         solve(ActiveTask.options(26, deadline=1000))
 
 

@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,8 @@ from scipy.special import logsumexp, softmax
 from tasks import BEADS
 
 from hetevidence_gym import InputError, Task
-from hetevidence_gym.experiments import compare, evaluate
+from hetevidence_gym.agents import load_agent
+from hetevidence_gym.experiments import compare, evaluate, fit
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.reports import likeness
 from hetevidence_gym.normative import BoundRule, solve
@@ -64,5 +66,43 @@ def test_the_command_ranks_a_sweep_and_an_untrained_network_comes_last(tmp_path,
     assert main([*command.split(), "--out", str(tmp_path / "out")]) == 0
     first, last = json.loads(capsys.readouterr().out)
     assert (first["decider"], last["gap"] > 4 * last["gap_se"]) == ("optimum", True)
-    stops = pd.read_csv(tmp_path / "out/stopping.csv").query("who == 'optimum'")["p_stop"]
+    stops = pd.read_csv(tmp_path / "out/comparison/stopping.csv").query("who == 'optimum'")[
+        "p_stop"
+    ]
     assert (stops.iloc[0] < 0.05, stops.iloc[-1]) == (True, 1)
+
+
+def test_one_command_trains_on_each_condition_and_a_dearer_sample_suits_the_hasty(tmp_path, capsys):
+    tasks = {"short": replace(TASK, deadline=4), "long": TASK}
+    pd.concat(
+        evaluate(solve(replace(task, cost=0.1), 0.01).policy, task, 150).trials.assign(
+            condition=name
+        )
+        for name, task in tasks.items()
+    ).to_csv(tmp_path / "lab.csv", index=False)
+    (tmp_path / "design.toml").write_text(
+        "task = { cost = 0.02 }\nconditions = [{ name = 'short', task = { deadline = 4 } }, "
+        "{ name = 'long', task = { deadline = 8 } }]"
+    )
+    (tmp_path / "s.toml").write_text(
+        "task = { cost = 0.5 }\nagent = { episodes = 30_000, hidden_size = 8 }\n"
+        "conditions = [{ name = 'plain' }, { name = 'dear', agent = { extra_cost = 0.08 } }]"
+    )
+    files = f"{tmp_path}/lab.csv --design {tmp_path}/design.toml --networks {tmp_path}/s.toml"
+    assert main(f"compare {files} --workers 1 --json --out {tmp_path}/out".split()) == 0
+    assert json.loads(capsys.readouterr().out)[0]["decider"] == "dear"
+    trained = [load_agent(each).task for each in tmp_path.glob("out/networks/runs/*")]
+    assert Counter(trained) == dict.fromkeys(tasks.values(), 2)
+
+
+def test_a_fit_is_ranked_by_its_own_held_out_score_and_only_on_its_own_trials(brief_fits):
+    table = evaluate(BoundRule(TASK, 0.6, 0.1), TASK, 200).trials
+    fitted = fit(table, TASK, models=["constant"], flaws=False, held_out=True)
+    found = compare(table, TASK, {"observer": fitted, "optimum": solve(TASK).policy}).ranking
+    assert found["decider"][0] == "observer"
+    assert found["log_likelihood"][0] == pytest.approx(
+        fitted.models["held_out_log_likelihood"][0], abs=1
+    )
+    assert found["log_likelihood"][0] < fitted.log_likelihood().sum()
+    with pytest.raises(InputError, match="observer was fitted to other trials"):
+        compare(table[::-1], TASK, {"observer": fitted})

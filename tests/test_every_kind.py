@@ -60,7 +60,7 @@ def test_from_the_checker_to_a_report(task, tmp_path, capsys):
     assert set(controlled["network"]) == {"trained", "untrained", "shuffled labels"}
 
     (file := tmp_path / "sweep.toml").write_text(
-        f"trials = 500\ntask = {toml(task.given())}\n[agent]\nepisodes = 2000\nhidden_size = 8\n"
+        f"trials = 500\ntask = {toml(task.stated())}\n[agent]\nepisodes = 2000\nhidden_size = 8\n"
     )
     assert main(["solve", "--design", str(file), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["value"] == pytest.approx(optimum.value)

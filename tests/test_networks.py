@@ -207,7 +207,7 @@ class Superstitious(BoundRule):
         own, before = state or (None, 0 * observation)
         action, own = super().predict(observation, own, episode_start)
         repeats = (observation * before).any(axis=1)
-        return np.where(repeats, own[0] > 0, action), (own, observation.copy())
+        return np.where(repeats, own[:, 1] > 0, action), (own, observation.copy())
 
 
 @pytest.mark.parametrize("quirk", [True, False])
@@ -220,7 +220,7 @@ def test_the_small_gru_gains_only_where_the_models_miss_something(quirk, tmp_pat
     )
     assert (found.yardstick["low"][0] > 0) == quirk
     assert found.best_model == "constant"
-    assert found.models.set_index("model").loc["gru", ["bic", "log_likelihood"]].isna().all()
+    assert np.isnan(found.models.set_index("model")["log_likelihood"]["gru"])
     if quirk:
         found.save(tmp_path / "fit")
         assert "Do the models miss something? Yes" in report(tmp_path / "fit").read_text("utf-8")

@@ -248,7 +248,7 @@ def test_a_result_gives_each_conditions_own_trials_task_and_score(tmp_path):
     write_folder(folder := tmp_path / "r", result_files(tasks, table, {"name": "lab", "fit": fit}))
     result = Result.open(folder)
     assert (result.tasks, result.has_agent) == (tasks, False)
-    assert result.tasks["dear"].given() == {"cost": 0.05, "deadline": 2}
+    assert result.tasks["dear"].stated() == {"cost": 0.05, "deadline": 2}
     assert result.trial_table()["subject"].tolist() == ["01", "=2", "01"]
     parts = {
         name: (part.task, part.trial_table()["samples"].tolist())

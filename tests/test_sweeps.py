@@ -269,7 +269,7 @@ def test_shipped_sweeps():
     sizes = {name: len(make_plan(read_description(path)).runs) for name, path in SHIPPED.items()}
     assert sizes == {
         "reproduce": 10,
-        "limits": 25,
+        "limits": 30,
         "study-networks": 3,
         "early-commitment": 15,
         "field-tasks": 24,

@@ -65,7 +65,7 @@ def test_the_defaults_are_the_documented_ones():
         None,
         0,
     ]
-    assert BlockTask().given() == {"priors": [0.1, 0.9], "switch": 0.05, "trials": 20}
+    assert BlockTask().stated() == {"priors": [0.1, 0.9], "switch": 0.05, "trials": 20}
     for family, arguments in {
         ActiveTask.options: (3, 0.5, 0.01, 12),
         ActiveTask.sure_option: (0.6, 0.7, 0.005, 12),

@@ -95,7 +95,8 @@ def stops_by_belief(trials: Table, task: ActiveTask) -> pd.DataFrame:
     )
     keys = {f"belief_{name}": beliefs[:, i] for i, name in enumerate(task.state_names)}
     stopped = decisions.action < task.actions.first_source
-    return proportions({"step": decisions.step} | keys, stopped, "p_stop")
+    own = {name: each[decisions.is_own] for name, each in ({"step": decisions.step} | keys).items()}
+    return proportions(own, stopped[decisions.is_own], "p_stop")
 
 
 def confidence_at_stopping(trials: Table, task: ActiveTask) -> pd.DataFrame:
@@ -107,7 +108,7 @@ def confidence_at_stopping(trials: Table, task: ActiveTask) -> pd.DataFrame:
     played = as_active_trials(trials, task)
     decisions, first_source = played.decisions, task.actions.first_source
     stopped, policy = decisions.action < first_source, solution_of(task).policy
-    optimal = played.at_decisions(lambda each: policy.probabilities(each)[:, :first_source].sum(1))
+    optimal = played.at_decisions(lambda each: policy.as_taken(each)[:, :first_source].sum(1))
     table = means({"step": decisions.step[stopped]}, _confidence(played)[stopped], "confidence")
     excess = pd.Series(stopped - optimal).groupby(decisions.step).mean()
     return table.assign(excess=table["step"].map(excess))
@@ -118,7 +119,7 @@ def source_use(trials: Table, task: ActiveTask) -> pd.DataFrame:
     played = as_active_trials(trials, task)
     decisions = played.decisions
     source = decisions.action - task.actions.first_source
-    looked = (source >= 0) & task.shows_at(decisions.step)
+    looked = (source >= 0) & task.shows_at(decisions.step) & decisions.is_own
     bins = np.minimum((_confidence(played) * _CONFIDENCE_BINS).round(6) // 1, _CONFIDENCE_BINS - 1)
     keys = {"step": decisions.step[looked], "confidence": (bins[looked] + 0.5) / _CONFIDENCE_BINS}
     return pd.concat(
@@ -192,10 +193,11 @@ def looks_by_rank(trials: Table, task: ActiveTask) -> pd.DataFrame:
     decisions, actions = played.decisions, task.actions
     items = [actions.choices.index(name) for name in actions.sources]
     looked = (decisions.action >= actions.first_source) & task.shows_at(decisions.step)
+    looked &= decisions.is_own
     worths = played.at_decisions(lambda states: states.choice_values[:, items])[looked]
     own = worths[np.arange(len(worths)), decisions.action[looked] - actions.first_source, None]
     above, not_below = ((worths > own + side * 1e-9 * task.stake).sum(axis=1) for side in (1, -1))
-    looks, rows = played.samples, []
+    looks, rows = np.maximum(played.samples - task.given, 0), []
     for rank in range(len(items) if looks.any() else 0):
         shares = ((above <= rank) & (rank < not_below)) / (not_below - above)
         by_trial = np.bincount(decisions.trial[looked], shares, len(played))

@@ -27,8 +27,8 @@ from hetevidence_gym.experiments.analyses.states import (
 )
 from hetevidence_gym.experiments.evaluation.evaluate import evaluate
 from hetevidence_gym.experiments.evaluation.replay import replay
-from hetevidence_gym.experiments.evaluation.results import RECORD
 from hetevidence_gym.experiments.evaluation.seeing import is_our_network
+from hetevidence_gym.experiments.sweeps.folder import networks_in
 from hetevidence_gym.protocol import AnyTask
 
 TRAINED, UNTRAINED, SHUFFLED = "trained", "untrained", "shuffled labels"
@@ -107,17 +107,12 @@ def _controls(
 def _networks_in(folder: Path, condition: str | None) -> list[Any]:
     from hetevidence_gym.agents import load_agent
 
-    if (folder / RECORD).is_file():
-        return [load_agent(folder)]
-    if not (folder / "runs.csv").is_file():
-        raise InputError(f"{folder} is not the --out of train, nor of a sweep that has finished")
-    runs = pd.read_csv(folder / "runs.csv", dtype=str, keep_default_na=False)
-    names = list(runs["condition"].unique())
+    places = networks_in(folder)
+    names = list(dict.fromkeys(entry.condition for entry in places))
     if condition is None and len(names) > 1:
         raise InputError(f"{folder} has several conditions; name one of {', '.join(names)}")
-    known_keys("condition", [condition or names[0]], names)
-    places = runs["folder"][runs["condition"] == (condition or names[0])]
-    return [load_agent(folder / place) for place in places]
+    known_keys("condition", [wanted := condition or names[0]], names)
+    return [load_agent(place) for entry, place in places.items() if entry.condition == wanted]
 
 
 def _as_table(found: Any, by: list[str], value: str) -> pd.DataFrame:

@@ -11,11 +11,12 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, seed_value, whole
 from hetevidence_gym.conditions import read_toml
 from hetevidence_gym.experiments.browser.libraries import libraries
 from hetevidence_gym.experiments.browser.phrases import ENGLISH
-from hetevidence_gym.experiments.browser.protocol import WORDING, Protocol
+from hetevidence_gym.experiments.browser.protocol import MOST_STATES_SHOWN, WORDING, Protocol
 from hetevidence_gym.experiments.browser.sequences import (
     Assignment,
     assignments,
@@ -41,6 +42,7 @@ _SCRIPTS = (
     "screens",
     "questions",
     "trial",
+    "board",
     "endings",
     "study",
 )
@@ -59,6 +61,9 @@ _SHOWN = (
     "check_attempts",
     "jars",
     "questions",
+    "labels",
+    "full_screen",
+    "phones",
 )
 _SETTINGS = "assets/settings.js"
 _SITE = Path(__file__).parent / "site"
@@ -71,15 +76,42 @@ def _script(name: str, value: Any, indent: int | None = None) -> bytes:
     )
 
 
-def _rules(task: Task, protocol: Protocol, longest: int) -> dict[str, Any]:
+def _active_rules(task: ActiveTask, protocol: Protocol) -> dict[str, Any]:
+    prices = (task.costs * protocol.points).T.tolist()
+    shows = np.split(task.chances, task.first_outcome[1:], axis=1)
+    states = [
+        {"name": name, "prior": prior, "shows": [each[index].tolist() for each in shows]}
+        for index, (name, prior) in enumerate(
+            zip(task.state_names, task.hidden_priors, strict=True)
+        )
+    ]
+    picture = "beads" if task.stimuli_per_source == 2 else "shapes"
+    return {
+        "picture": "labels" if protocol.labels else picture,
+        "sources": [
+            {"name": name, "uses": int(uses), "price": price}
+            for name, uses, price in zip(task.actions.sources, task.uses, prices, strict=True)
+        ],
+        "choices": task.actions.choices,
+        "states": states if len(states) <= MOST_STATES_SHOWN else None,
+        "pay": (task.pay.T * protocol.points).tolist(),
+        "quality": fingerprint({"states": states, "pay": task.payoffs})[:8],
+        "deadline": task.deadline,
+        "fewest": task.given,
+    }
+
+
+def _rules(task: Task | ActiveTask, protocol: Protocol, longest: int) -> dict[str, Any]:
     """Lists are by the samples taken, and amounts are in points."""
+    if isinstance(task, ActiveTask):
+        return _active_rules(task, protocol)
     steps, source = np.arange(longest + 1), task.source
     prices, table = task.cost_at(steps) * protocol.points, source.described()
     waits = None
     if task.timing is not None:
         waits = (task.seconds(steps[:, None], np.arange(2)) - task.seconds(steps[:, None])).tolist()
     return {
-        "picture": source.picture,
+        "picture": "boxes" if protocol.boxes else source.picture,
         "weights": table["weight_log10"].tolist() if source.stimulus_count else None,
         # A number is drawn by its weight, on a scale that ends here.
         "scale": float(
@@ -109,7 +141,14 @@ def _rules(task: Task, protocol: Protocol, longest: int) -> dict[str, Any]:
     }
 
 
-def _plan(own: Assignment, table: pd.DataFrame) -> dict[str, Any]:
+def _hidden_in(row: Any, task: Any) -> dict[str, Any]:
+    if not isinstance(task, ActiveTask):
+        return {"targets": row.targets}
+    sources = [task.actions.sources.index(name) for name in row.sources.split()]
+    return {"target": task.state_names.index(row.target), "sources": sources}
+
+
+def _plan(own: Assignment, table: pd.DataFrame, tasks: Mapping[str, Any]) -> dict[str, Any]:
     trials = [
         {
             "trial": row.trial,
@@ -117,8 +156,8 @@ def _plan(own: Assignment, table: pd.DataFrame) -> dict[str, Any]:
             "block": row.block,
             "condition": row.condition,
             "stimuli": [None if word == BLANK else float(word) for word in row.stimuli.split()],
-            "targets": row.targets,
         }
+        | _hidden_in(row, tasks[row.condition])
         for row in table.itertuples()
     ]
     return asdict(own) | {"trials": trials}
@@ -138,7 +177,7 @@ def _slots(
     slots, tables, files = assignments(tasks, last, seed)[first - 1 :], [], {}
     for own in slots:
         tables.append(planned_trials(tasks, protocol, own, seed))
-        files[f"plans/{own.slot}.js"] = _script("PLAN", _plan(own, tables[-1]))
+        files[f"plans/{own.slot}.js"] = _script("PLAN", _plan(own, tables[-1], tasks))
     return [asdict(own) for own in slots], pd.concat(tables), files
 
 
@@ -172,12 +211,13 @@ def site_files(
     addresses, files = libraries([each["kind"] for each in protocol.questions], jspsych)
     slots, table, plans = _slots(tasks, protocol, seed, 1, participants)
     record: dict[str, Any] = {
-        "conditions": {name: task.given() for name, task in tasks.items()},
+        "conditions": {name: task.stated() for name, task in tasks.items()},
         "tasks": {name: task.to_dict() for name, task in tasks.items()},
         "protocol": asdict(protocol),
         "seed": seed,
     }
-    unworded = {name: each for name, each in record["protocol"].items() if name not in WORDING}
+    unused = {name for name in ("boxes", "labels") if not record["protocol"][name]}
+    unworded = {k: each for k, each in record["protocol"].items() if k not in {*WORDING, *unused}}
     record |= {"id": fingerprint(record | {"protocol": unworded})[:16], "slots": slots}
     longest = table.groupby("condition")["samples"].max()
     study = {name: record["protocol"][name] for name in _SHOWN} | {
@@ -186,6 +226,8 @@ def site_files(
         "conditions": {name: _rules(task, protocol, longest[name]) for name, task in tasks.items()},
     }
     texts = _texts(protocol)
+    if "sources" in table and not protocol.instructions:
+        texts["instructions"] = texts["board_instructions"]
     page = jinja2.Environment(autoescape=True).from_string(
         (_SITE / "index.html").read_text("utf-8")
     )

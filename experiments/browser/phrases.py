@@ -30,12 +30,12 @@ def _check(key: str, given: Any, usual: Any) -> None:
         raise InputError(f"{key} must hold {wanted}, as the English does")
 
 
-def read_phrases(path: Path) -> dict[str, Any]:
-    """A translation must be whole, so that no page mixes languages."""
+def read_phrases(path: Path, unused: tuple[str, ...] = ()) -> dict[str, Any]:
+    """So that no page mixes languages, it may lack only the phrases that start as `unused`."""
     given, usual = read_toml(path), read_toml(ENGLISH)
     try:
         known_keys("phrase", given, usual)
-        if missing := [key for key in usual if key not in given]:
+        if missing := [key for key in usual if key not in given and not key.startswith(unused)]:
             raise InputError(
                 f"{len(missing)} phrases are missing: {', '.join(missing[:10])}. hetevidence "
                 "experiment phrases writes them all"

@@ -9,14 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hetevidence_gym.checks import InputError, flag, known_keys, real, whole
+from hetevidence_gym.active.task import ActiveTask
+from hetevidence_gym.checks import InputError, flag, is_list, known_keys, real, whole
 from hetevidence_gym.experiments.browser.fixed import read_fixed
 from hetevidence_gym.experiments.browser.phrases import read_phrases
 from hetevidence_gym.experiments.browser.questions import checked_questions
 from hetevidence_gym.task import Task
 
 MAX_BLOCK_TRIALS = 2_000
-MOST_SHAPES = 12
+MOST_SHAPES, MOST_STATES_SHOWN = 12, 8
 _USUAL_BLOCK_TRIALS, _USUAL_BLOCK_SECONDS = 30, 240.0
 # These change no trial, so a study is still the same one without them.
 WORDING = (
@@ -27,13 +28,22 @@ WORDING = (
     "completion_url",
     "return_url",
     "currency",
+    "full_screen",
+    "phones",
 )
+_ONLY_FOR_TWO_SIDES = ("sample_seconds", "jars", "boxes", "sequences")
 
 
 def _text(name: str, value: object) -> str:
     if not isinstance(value, str) or len(value) > 100_000:
         raise InputError(f"{name} must be text of at most 100,000 characters")
     return value
+
+
+def _labels(name: str, value: Any) -> list[str]:
+    if not is_list(value) or not all(isinstance(x, str) and 0 < len(x) <= 20 for x in value):
+        raise InputError(f"{name} must be a list of texts of 1 to 20 characters, got {value!r}")
+    return list(value)
 
 
 def _setting(default: Any, check: Any, **limits: float) -> Any:
@@ -69,20 +79,35 @@ class Protocol:
     jars: bool = _setting(False, flag)
     questions: Any = field(default=(), metadata={"check": checked_questions})
     shuffle: bool = _setting(False, flag)
+    boxes: bool = _setting(False, flag)
+    labels: Any = field(default=None, metadata={"check": _labels})
+    full_screen: bool = _setting(False, flag)
+    phones: bool = _setting(True, flag)
     # A design names a file for each of these two, and they hold what was in it.
     phrases: Any = field(default=None, metadata={"check": _text})
     sequences: Any = field(default=None, metadata={"check": _text})
 
     @classmethod
     def of(
-        cls, table: Mapping[str, Any], tasks: Mapping[str, Task], folder: Path = Path()
+        cls, table: Mapping[str, Any], tasks: Mapping[str, Any], folder: Path = Path()
     ) -> "Protocol":
         """Files are named from `folder`."""
         checks = {each.name: each.metadata["check"] for each in fields(cls)}
         known_keys("key of [experiment]", table, [*checks, "stimulus_names"])
         given = {k: checks[k](k, v) for k, v in table.items() if v is not None and k in checks}
+        is_active = isinstance(next(iter(tasks.values())), ActiveTask)
+        for name in _ONLY_FOR_TWO_SIDES if is_active else ["labels"]:
+            if given.get(name):
+                raise InputError(f"{name} is {'not' if is_active else 'only'} for an active task")
         if "phrases" in given:
-            given["phrases"] = read_phrases(folder / given["phrases"])
+            uses = {
+                "board": is_active,
+                "boxes": given.get("boxes"),
+                "phones": given.get("phones") is False,
+                "prize": not is_active and any(task.shrinks for task in tasks.values()),
+            }
+            unused = tuple(start for start, is_used in uses.items() if not is_used)
+            given["phrases"] = read_phrases(folder / given["phrases"], unused)
         if "sequences" in given:
             if clash := given.keys() & {"blocks", "block_trials"}:
                 raise InputError(f"the file of sequences sets the blocks; leave out {min(clash)}")
@@ -100,7 +125,7 @@ class Protocol:
         protocol._check(tasks)
         return protocol
 
-    def _check(self, tasks: Mapping[str, Task]) -> None:
+    def _check(self, tasks: Mapping[str, Any]) -> None:
         for name in ("completion_url", "return_url"):
             if not (getattr(self, name) or "https://").startswith("https://"):
                 raise InputError(f"{name} must start with https://")
@@ -121,10 +146,15 @@ class Protocol:
                 raise InputError(
                     f"sample_seconds differs from the timing of {name!r}; leave it out"
                 )
-            if (task.source.stimulus_count or 0) > MOST_SHAPES:
+            if (task.stimuli_per_source or 0) > MOST_SHAPES and not self.labels:
                 raise InputError(
                     f"the page has {MOST_SHAPES} shapes, and {name!r} has more stimuli"
                 )
+            if isinstance(task, ActiveTask):
+                self._check_active(name, task)
+                continue
+            if self.boxes and (task.source.picture != "tokens" or self.seconds_a_sample(task)):
+                raise InputError(f"boxes need tokens that people ask for, which {name!r} lacks")
             is_plain = task.difficulty is None and task.strength == 1 and not task.hazard
             if self.jars and not (
                 task.source.picture == "beads" and is_plain and self.show_weights
@@ -134,6 +164,16 @@ class Protocol:
                     "or show_weights hides"
                 )
             self.trials_in_block(task)
+
+    def _check_active(self, name: str, task: ActiveTask) -> None:
+        if self.labels and len(self.labels) != task.stimuli_per_source:
+            raise InputError(f"labels must name the {task.stimuli_per_source} stimuli of {name!r}")
+        if len(task.pay) > MOST_STATES_SHOWN and not (self.instructions and self.labels):
+            raise InputError(
+                f"the page can list {MOST_STATES_SHOWN} hidden states, and {name!r} has "
+                f"{len(task.pay)}. Give instructions that explain the task, and labels for its "
+                "stimuli"
+            )
 
     def seconds_in_block(self, task: Task) -> float | None:
         return None if task.timing is None else self.block_seconds or _USUAL_BLOCK_SECONDS

@@ -3,23 +3,29 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hetevidence_gym.actions import NO_CHOICE, SAMPLE, SAMPLE_CAP
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.evidence import Ints
 from hetevidence_gym.experiments.browser.protocol import Protocol
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.trials.active import SOURCES, ActiveTrials
 from hetevidence_gym.experiments.trials.base import BLANK
 from hetevidence_gym.experiments.trials.table import COLUMNS, Trials
+from hetevidence_gym.normative.optimum import actions_by
 from hetevidence_gym.task import Task
 
 _SHORTEST_SEQUENCE, _BLANKS = 60, 20
 
 
-def sequence_length(task: Task) -> int:
+def sequence_length(task: Task | ActiveTask) -> int:
     """To the deadline or else three times what the optimum needs in 999 trials of 1,000."""
+    if isinstance(task, ActiveTask):
+        return int(task.uses.sum())
     if task.deadline is not None:
         return task.deadline + _BLANKS * (task.at_deadline == "blank")
     usual = int((solution_of(task).decision_times.cumsum() < 0.999).sum())
@@ -46,7 +52,7 @@ class Assignment:
 
 def assignments(tasks: Mapping[str, Task], count: int, seed: int) -> list[Assignment]:
     names, orders = list(tasks), balanced_orders(len(tasks))
-    kinds = max(task.source.stimulus_count or 1 for task in tasks.values())
+    kinds = max(task.stimuli_per_source or 1 for task in tasks.values())
     shapes, found = np.random.default_rng([seed, 7]).permutation(kinds), []
     for index in range(count):
         pair, swapped = divmod(index, 2)
@@ -71,7 +77,28 @@ def _balanced_starts(task: Task, count: int, rng: np.random.Generator) -> Ints:
     return rng.permutation(np.concatenate(starts))
 
 
-def _block(task: Task, count: int, rng: np.random.Generator) -> pd.DataFrame:
+def _active_block(task: ActiveTask, count: int, rng: np.random.Generator) -> pd.DataFrame:
+    """A trial lists the samples that are given, and then all that each source has left."""
+    dynamics, length = task.dynamics(), sequence_length(task)
+    evenly = (np.arange(count) + rng.random()) / count
+    states = hidden = rng.permutation(
+        task.hidden_priors.cumsum()[:-1].searchsorted(evenly, "right")
+    )
+    left, sources = np.tile(task.uses, (count, 1)), np.empty((count, length), np.intp)
+    for step in range(task.given):
+        moved = dynamics.step(rng, hidden, step, np.zeros(count, np.intp))
+        hidden, sources[:, step] = moved.hidden, task.source_of[moved.stimulus]
+        left[np.arange(count), sources[:, step]] -= 1
+    sources[:, task.given :] = [np.repeat(np.arange(len(each)), each) for each in left]
+    chances = task.chances[states.repeat(length)] * (task.source_of == sources.reshape(-1, 1))
+    no_choice, lengths = np.full(count, NO_CHOICE), np.full(count, length)
+    table = ActiveTrials(task, states, no_choice, lengths, actions_by(chances, rng)).to_table("")
+    return table.assign(targets=table["target"])
+
+
+def _block(task: Any, count: int, rng: np.random.Generator) -> pd.DataFrame:
+    if isinstance(task, ActiveTask):
+        return _active_block(task, count, rng)
     dynamics, length = task.dynamics(), sequence_length(task)
     hidden = _balanced_starts(task, count, rng)
     stimuli, targets = np.zeros((count, length)), [hidden & 1]
@@ -150,5 +177,5 @@ def planned_trials(
             )
     table = pd.concat(tables, ignore_index=True)
     table = table.assign(subject=own.slot, trial=table.index + 1, left=own.left)
-    columns = [*COLUMNS, "targets", "condition", "block", "left"]
+    columns = [*COLUMNS, *[SOURCES] * (SOURCES in table), "targets", "condition", "block", "left"]
     return table[[*columns, "session"] if protocol.sessions > 1 else columns]

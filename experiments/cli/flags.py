@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, one_of, whole
 from hetevidence_gym.conditions import read_any_design, read_design
 from hetevidence_gym.evidence.source import NAMED
 from hetevidence_gym.progress import messages
 from hetevidence_gym.protocol import ONLY_CONDITION, AnyTask, task_from
-from hetevidence_gym.task import Task
+from hetevidence_gym.task import Task, require_task
 
 Json = Annotated[bool, Parameter(name="--json", help="Print the result alone, as JSON, on stdout.")]
 Workers = Annotated[int | None, Parameter(help="Processes to use; one a core by default.")]
@@ -135,9 +136,13 @@ def _conditions_of(
     return tasks, effects
 
 
-def _named_conditions(flags: Any, design: Path) -> dict[str, Task]:
-    tasks, _ = _conditions_of(flags, design)
-    return tasks if isinstance(tasks, dict) else {ONLY_CONDITION: tasks}
+def _named_conditions(flags: Any, design: Path) -> dict[str, Any]:
+    """Of a kind that people can be given."""
+    tasks, _ = _conditions_of(flags, design, or_active=True)
+    tasks = tasks if isinstance(tasks, dict) else {ONLY_CONDITION: tasks}
+    if not isinstance(first := next(iter(tasks.values())), ActiveTask):
+        require_task(first)
+    return tasks
 
 
 def _one_condition(flags: Any, design: Path | None, condition: str | None) -> Any:

@@ -29,6 +29,7 @@ from hetevidence_gym.experiments.cli.questions import (
     print_answers,
 )
 from hetevidence_gym.progress import messages, progress_bar
+from hetevidence_gym.task import require_task
 
 if TYPE_CHECKING:
     from hetevidence_gym.experiments import Fit
@@ -94,6 +95,17 @@ def _effects(texts: list[str] | None) -> dict[str, str]:
     return effects
 
 
+def _tasks_of(
+    file: Path, flags: TaskFlags, design: Path | None, base: Any = None
+) -> tuple[Any, dict[str, str]]:
+    """With the design's effects. An experiment's folder knows its own tasks."""
+    from hetevidence_gym.experiments.reading.records import Experiment, is_experiment
+
+    if is_experiment(file) and design is None and flags == NO_FLAGS:
+        return Experiment.open(file).tasks, {}
+    return flags.conditions(design, base, or_active=True)
+
+
 def describe(
     file: Path,
     *more_files: Path,
@@ -113,12 +125,10 @@ def describe(
         out: A new folder for subjects.csv.
     """
     from hetevidence_gym.experiments import describe as describe_subjects
-    from hetevidence_gym.experiments.reading.records import is_experiment
     from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
     from hetevidence_gym.files import write_folder
 
-    knows_its_task = is_experiment(file) and design is None and flags == NO_FLAGS
-    task = None if knows_its_task else flags.conditions(design, None)[0]
+    task, _ = _tasks_of(file, flags, design)
     if out is not None:
         reserve(out)
     files = [file, *more_files] if more_files else file
@@ -137,11 +147,14 @@ def describe(
 def compare(
     file: Path,
     *more_files: Path,
-    networks: Path,
+    out: Path,
+    networks: Path = Path("limits"),
+    seeds: int = 1,
+    fit: Path | None = None,
     flags: TaskFlags = NO_FLAGS,
     design: Design = None,
     reading: FileFlags = _NO_FILE_FLAGS,
-    out: Path | None = None,
+    workers: Workers = None,
     as_json: Json = False,
 ) -> None:
     """Rank the optimum and some networks by how well each predicts what the subjects did.
@@ -149,31 +162,37 @@ def compare(
     Args:
         file: As for fit.
         more_files: Further files with the same columns.
-        networks: The --out of train, or of a sweep.
-        out: A new folder for the tables and the figure.
+        out: Where the results go. Run the same command again to finish an interrupted one.
+        networks: The --out of train or of a sweep. Or a sweep's file or name, whose networks are
+            then trained on your task.
+        seeds: How many of each of those to train.
+        fit: The --out of a fit to the same trials, to rank beside them.
     """
-    from hetevidence_gym.experiments import compare as compare_deciders
+    from hetevidence_gym.experiments import Fit
     from hetevidence_gym.experiments.evaluation.scoring import solution_of
-    from hetevidence_gym.experiments.reports.likeness import networks_in
+    from hetevidence_gym.experiments.fitting.describe import read_aloud
+    from hetevidence_gym.experiments.reports.likeness import OPTIMUM, comparison_on
+    from hetevidence_gym.experiments.sweeps.runner import networks_for
 
-    task: Any = flags.conditions(design, None)[0]
-    if out is not None:
-        reserve(out)
-    best = (
-        {name: solution_of(each).policy for name, each in task.items()}
-        if isinstance(task, dict)
-        else solution_of(task).policy
-    )
-    files, deciders = [file, *more_files] if more_files else file, networks_in(networks)
-    found = compare_deciders(files, task, {"optimum": best} | deciders, **reading.arguments())
+    reserve(out / "comparison")
+    files = [file, *more_files] if more_files else file
+    data = read_aloud(files, _tasks_of(file, flags, design)[0], reading.arguments())
+    require_task(next(iter(data.tasks.values())))
+    deciders: dict[str, Any] = {
+        OPTIMUM: {name: solution_of(task).policy for name, task in data.tasks.items()}
+    }
+    if fit is not None:
+        deciders["fitted observer"] = Fit.load(fit)
+        comparison_on(data, deciders)  # so that a fit of other trials is refused before training
+    deciders |= networks_for(data.tasks, networks, seeds, out / "networks", worker_count(workers))
+    found = comparison_on(data, deciders)
     if as_json:
         print_json(found.ranking)
     else:
         print(found.answer)
         print_table(found.ranking, digits=1)
-    if out is not None:
-        found.save(out)
-        messages.print(f"Wrote {out / 'stopping.png'}")
+    found.save(out / "comparison")
+    messages.print(f"Wrote {out / 'comparison' / 'stopping.png'}")
 
 
 def fit(
@@ -226,15 +245,9 @@ def fit(
         out: A new folder for the tables and report.html.
     """
     from hetevidence_gym.experiments import examples
-    from hetevidence_gym.experiments.reading.records import is_experiment
 
     example = str(file) == "example" and not (file.exists() or more_files)
-    task: Any = None
-    formulas: dict[str, str] = {}
-    if not is_experiment(file) or design is not None or flags != NO_FLAGS:
-        task, formulas = flags.conditions(
-            design, examples.TASK if example else None, or_active=True
-        )
+    task, formulas = _tasks_of(file, flags, design, examples.TASK if example else None)
     formulas = (examples.EFFECTS if example else {}) | formulas | _effects(effects)
     if out is not None:
         reserve(out)

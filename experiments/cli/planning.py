@@ -31,7 +31,7 @@ def power(
     *,
     design: Path,
     effect: str = "collapse=0.15",
-    parameter: str = "bound_log10",
+    parameter: str | None = None,
     effect_sd: float = 0.0,
     subjects: str = "10,20,30",
     trials: str = "60",
@@ -50,7 +50,8 @@ def power(
         design: A TOML file that gives each condition its task.
         effect: collapse=0.4, a late fall of the bound; group=0.3, a change in half the subjects;
             condition:NAME=-0.3; or correlation=0.5, with a trait.
-        parameter: What the effect is on, in its own units.
+        parameter: What the effect is on, in its own units. By default it is the bound or, in an
+            active task, extra_cost.
         effect_sd: How much the effect's size differs between subjects.
         subjects: The numbers of subjects to try, with commas between.
         trials: Likewise, the trials of each subject in each condition.
@@ -88,7 +89,8 @@ def power(
         else:
             print_table(table := pd.DataFrame(summary["power"]), digits=2)
             print("", *power_findings(table, summary["level"]), sep="\n")
-            print("\nWhat a wrong bound loses, as a share of reward + penalty:")
-            print_table(plan.costs, digits=3)
+            if len(plan.costs):
+                print("\nWhat a wrong bound loses, as a share of reward + penalty:")
+                print_table(plan.costs, digits=3)
         messages.print(f"Wrote {write_power_report(out)}")
     return 1 if failures else 0

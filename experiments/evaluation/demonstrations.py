@@ -101,8 +101,7 @@ def demonstrations(
     # A choice before `min_samples` acts as a sample, and so ties with one.
     is_best = by_action >= best[:, None] - _TIE * task.stake
     for rows, part in played.parts:
-        steps = part.decisions.step
-        allowed = part.task.dynamics().action_mask(steps, np.zeros_like(steps)) > 0
+        allowed = part.task.tracker().open_actions(part.states)
         is_best[np.isin(played.decisions.trial, rows)] &= allowed
     by_decision = {
         "observations": observations,

@@ -11,7 +11,7 @@ import pandas as pd
 
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, is_list, one_of
-from hetevidence_gym.conditions import as_any_conditions, as_conditions
+from hetevidence_gym.conditions import as_any_conditions
 from hetevidence_gym.experiments.fitting.comparison import NETWORK
 from hetevidence_gym.experiments.observers.accumulators import Leaky
 from hetevidence_gym.experiments.observers.builtin import ACCUMULATOR_ONLY, DEFAULT_MODEL, as_model
@@ -24,18 +24,21 @@ from hetevidence_gym.experiments.reading.records import (
     is_experiment,
 )
 from hetevidence_gym.protocol import AnyTask
-from hetevidence_gym.task import Task, require_task
+from hetevidence_gym.task import require_task
 
 
-def active_tasks(task: Any) -> Any:
-    """The task, or the named ones, if they are active; otherwise None."""
-    tasks = as_any_conditions(task) if isinstance(task, Mapping) else task
-    first = next(iter(tasks.values())) if isinstance(tasks, dict) else task
-    if isinstance(first, ActiveTask):
-        return tasks
-    if isinstance(first, AnyTask):
+def checked_tasks(data: Any, task: Any) -> tuple[Any, bool]:
+    """The task or the named ones, by default an experiment's own; and whether they are active."""
+    if is_experiment(data):
+        experiment = Experiment.open(Path(data))
+        if task is not None:
+            experiment.require(task if isinstance(task, AnyTask) else as_any_conditions(task))
+        task = experiment.tasks
+    tasks = task if isinstance(task, AnyTask) else as_any_conditions(task)
+    first = next(iter(tasks.values())) if isinstance(tasks, dict) else tasks
+    if not isinstance(first, ActiveTask):
         require_task(first)
-    return None
+    return tasks, isinstance(first, ActiveTask)
 
 
 def refuse_for_active(**given: object) -> None:
@@ -47,24 +50,19 @@ def refuse_for_active(**given: object) -> None:
 
 
 def read_data(
-    data: Any, task: Any, options: Options
-) -> tuple[Any, pd.DataFrame, list[str], pd.DataFrame | None]:
-    """The task, the trial table, notes on reading it, and an experiment's participants."""
-    is_folder = is_experiment(data)
-    if not isinstance(task, Task) and not (is_folder and task is None):
-        task = as_conditions(task)
-    if not is_folder:
-        return task, *read_trial_table(data, task, options), None
-    if task is not None:
-        Experiment.open(Path(data)).require(task)
+    data: Any, tasks: Any, options: Options
+) -> tuple[pd.DataFrame, list[str], pd.DataFrame | None]:
+    """The trial table, notes on reading it, and an experiment's participants."""
+    if not is_experiment(data):
+        return *_read(data, tasks, options), None
     collected = read_collected(Path(data))
     if collected.trials.empty:
         raise InputError(f"{Path(data) / DATA} holds no trials yet. {' '.join(collected.notes)}")
     if len(collected.answers):
         given = () if options.participants is None else (options.participants,)
         options = replace(options, participants=(collected.answers, *given))
-    table, notes = read_trial_table(collected.trials, collected.tasks, options)
-    return collected.tasks, table, collected.notes + notes, collected.participants
+    table, notes = _read(collected.trials, tasks, options)
+    return table, collected.notes + notes, collected.participants
 
 
 def grus_apart(models: Any) -> tuple[list[str], Any]:
@@ -149,8 +147,10 @@ def checked_agent(agent: Any) -> Any:
     return agent
 
 
-def read_active(data: Any, task: Any, options: Options) -> tuple[pd.DataFrame, list[str]]:
+def _read(data: Any, task: Any, options: Options) -> tuple[pd.DataFrame, list[str]]:
     first, *others = task.values() if isinstance(task, Mapping) else [task]
+    if not isinstance(first, ActiveTask):
+        return read_trial_table(data, task, options)
     if any((t.actions, t.state_names) != (first.actions, first.state_names) for t in others):
         raise InputError(
             "the conditions must have the same names of choices, sources and hidden states; fit "

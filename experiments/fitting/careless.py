@@ -21,8 +21,9 @@ def _counts(trials: BaseTrials) -> Floats:
     stops, is_open = made.action < task.actions.first_source, task.shows_at(made.step)
     is_own = (made.step >= task.min_samples) & ~trials.imposed[made.trial]
     kinds = [is_own & (is_open == a) & (stops == b) for a in (True, False) for b in (True, False)]
-    of_picks = -np.log(np.where(stops, len(task.actions.choices), len(task.actions.sources)))
-    columns = *kinds, of_picks * (stops | is_open)
+    sources = task.tracker().open_actions(trials.states)[:, task.actions.first_source :].sum(axis=1)
+    of_picks = -np.log(np.where(stops, len(task.actions.choices), np.maximum(sources, 1)))
+    columns = *kinds, of_picks * (stops | is_own)
     return np.column_stack([np.bincount(made.trial, each, len(trials)) for each in columns])
 
 

@@ -8,15 +8,18 @@ import pandas as pd
 
 from hetevidence_gym.actions import CHOOSE_B, NO_CHOICE, SAMPLE, SAMPLE_CAP
 from hetevidence_gym.checks import InputError, known_keys, seed_value
-from hetevidence_gym.evidence import Floats
+from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.evaluation.scoring import solution_of, trial_regrets
 from hetevidence_gym.experiments.fitting import arguments, cautions
+from hetevidence_gym.experiments.fitting.active.checks import check_active
 from hetevidence_gym.experiments.fitting.checks import check
 from hetevidence_gym.experiments.fitting.simulation import planned_sequences
 from hetevidence_gym.experiments.reading.layouts import Options, Source
-from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
+from hetevidence_gym.experiments.trials.active import ActiveTrials
+from hetevidence_gym.experiments.trials.dataset import Dataset, as_any_dataset
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
+from hetevidence_gym.normative.optimum import actions_by
 
 _PLAYS, _MOST_REPEATS = 200_000, 100  # of the optimum in a condition; and of one trial
 
@@ -24,9 +27,14 @@ _PLAYS, _MOST_REPEATS = 200_000, 100  # of the optimum in a condition; and of on
 def read_aloud(data: Source, task: Any, reading: dict[str, Any]) -> Dataset:
     """With a warning for each doubt about the data, and for all that was assumed."""
     known_keys("argument", reading, list(Options.__dataclass_fields__))
-    tasks, table, notes, _ = arguments.read_data(data, task, Options(**reading))
-    dataset = as_dataset(table, tasks)
-    for note in check(dataset).warnings + cautions.about_the_cost(dataset) + notes:
+    tasks, is_active = arguments.checked_tasks(data, task)
+    table, notes, _ = arguments.read_data(data, tasks, Options(**reading))
+    dataset = as_any_dataset(table, tasks)
+    for note in (
+        (check_active if is_active else check)(dataset).warnings
+        + cautions.about_the_cost(dataset)
+        + notes
+    ):
         warnings.warn(note, stacklevel=3)
     return dataset
 
@@ -40,7 +48,8 @@ def describe(data: Source, task: Any = None, *, seed: int = 0, **reading: Any) -
 
     Args:
         data: As for `fit`.
-        task: A Task, or a dict of them by condition.
+        task: A task, or a dict of them by condition. In an active task, the optimum's n-th look at
+            a source shows what the subject's did.
         seed: Fixes the samples that are drawn where the optimum goes on past a listed sequence.
         reading: `fit`'s arguments for a file, such as `columns` and `choice_labels`.
     """
@@ -48,13 +57,12 @@ def describe(data: Source, task: Any = None, *, seed: int = 0, **reading: Any) -
     dataset, parts, drawn = read_aloud(data, task, reading), [], 0.0
     for condition, (rows, trials) in dataset.parts.items():
         labels = dataset.labels.iloc[rows]
-        listed = planned_sequences(trials, labels) or trials
-        samples, within_two, accuracy, ran_out = _of_the_optimum(trials, listed, rng)
+        samples, within_two, accuracy, ran_out = _of_the_optimum(trials, labels, rng)
         is_known = trials.target != NO_CHOICE
         own = {
             "mean_samples": trials.samples,
             "within_two": trials.samples <= 2,
-            "accuracy": np.where(is_known, trials.choice == trials.target, np.nan),
+            "accuracy": np.where(is_known, trials.correct, np.nan),
             "regret": trial_regrets(trials),
             "optimal_samples": samples,
             "optimal_within_two": within_two,
@@ -79,27 +87,67 @@ def describe(data: Source, task: Any = None, *, seed: int = 0, **reading: Any) -
     return pd.concat(parts).rename_axis("subject").reset_index()
 
 
-def _of_the_optimum(trials: Trials, listed: Trials, rng: np.random.Generator) -> Floats:
+def _of_the_optimum(trials: Any, labels: pd.DataFrame, rng: np.random.Generator) -> Floats:
     """By trial: its samples; and how often it takes at most two, is right, and runs out."""
-    task, source, belief = trials.task, trials.task.source, Belief(trials.task)
     repeats = int(np.clip(_PLAYS // len(trials), 1, _MOST_REPEATS))
-    origin, policy = np.tile(np.arange(len(trials)), repeats), solution_of(task).policy
+    origin = np.tile(np.arange(len(trials)), repeats)
+    if isinstance(trials, ActiveTrials):
+        samples, is_right, ran_out = _with_sources(trials, origin, rng)
+    else:
+        listed = planned_sequences(trials, labels) or trials
+        samples, is_right, ran_out = _with_one_sequence(trials, listed, origin, rng)
+    found = np.array([samples, samples <= 2, is_right, ran_out])
+    return np.asarray(found.reshape(4, repeats, -1).mean(axis=1))
+
+
+def _with_sources(trials: ActiveTrials, origin: Ints, rng: np.random.Generator) -> tuple[Any, ...]:
+    task, policy, sources = trials.task, solution_of(trials.task).policy, len(trials.task.sources)
+    counts = trials.final_counts
+    is_known = trials.target != NO_CHOICE
+    drawn = actions_by(task.beliefs(counts)[origin], rng)
+    hidden = np.where(is_known[origin], trials.target[origin], drawn)
+    # What the subject saw, by trial and then by source.
+    stored = trials.outcomes[np.argsort(trials.owners * sources + trials.sources, kind="stable")]
+    listed = task.looks_in(counts)
+    first, stored = listed.cumsum().reshape(listed.shape) - listed, np.append(stored, 0)
+
+    live, states = np.arange(len(origin)), np.zeros((len(origin), 1 + counts.shape[1]))
+    is_right, ran_out = np.zeros((2, len(origin)), bool)
+    for step in range(task.deadline + 1):
+        action = actions_by(policy.chances_in(states[live]), rng)
+        source, own = action - task.actions.first_source, origin[live]
+        if step < task.given:
+            has = step < trials.samples[own]
+            source[has] = trials.sources[trials.starts[own[has]] + step]
+        ends = source < 0
+        is_right[live[ends]] = task.is_right(action[ends], hidden[live[ends]])
+        live, source, own = live[~ends], source[~ends], own[~ends]
+        looks = task.looks_in(states[live, 1:])[np.arange(len(live)), source].astype(np.intp)
+        is_past = looks >= listed[own, source]
+        fresh = actions_by(task.chances[hidden[live]] * (task.source_of == source[:, None]), rng)
+        outcome = np.where(is_past, fresh, stored.take(first[own, source] + looks, mode="clip"))
+        states[live, 0] += 1
+        states[live, 1 + outcome] += 1
+        ran_out[live] |= is_past
+    return states[:, 0], is_right, ran_out
+
+
+def _with_one_sequence(
+    trials: Trials, listed: Trials, origin: Ints, rng: np.random.Generator
+) -> tuple[Any, ...]:
+    task, source, belief = trials.task, trials.task.source, Belief(trials.task)
+    policy = solution_of(task).policy
     # The hidden state, given all that is listed and, unless it can switch, the target.
     chances = source.posterior(listed.final_evidence_log10, listed.samples) + 1e-300
     sides = np.arange(len(chances))[:, None] % 2
     chances *= (sides == trials.target) | (trials.target == NO_CHOICE) | bool(task.hazard)
-    passed = (chances / chances.sum(axis=0)).cumsum(axis=0)[:-1, origin] < rng.random(len(origin))
-    hidden, sums, stored = (
-        passed.sum(axis=0),
-        trials.head_start[origin],
-        np.append(listed.stimuli, 0),
-    )
+    hidden, sums = actions_by(chances.T[origin], rng), trials.head_start[origin]
+    stored = np.append(listed.stimuli, 0)
 
     live, (samples, is_right) = np.arange(len(origin)), np.zeros((2, len(origin)))
     for step in range(SAMPLE_CAP):
         own = origin[live]
-        p = policy.probabilities(sums[live], step)
-        action = (p.cumsum(axis=1)[:, :-1] < rng.random((len(live), 1))).sum(axis=1)
+        action = actions_by(policy.probabilities(sums[live], step), rng)
         best_side = sums[live] > belief.indifference(step)
         on_demand = np.where(trials.samples[own] == step, best_side, SAMPLE)
         action = np.where(trials.imposed[own], on_demand, action)
@@ -119,5 +167,4 @@ def _of_the_optimum(trials: Trials, listed: Trials, rng: np.random.Generator) ->
                 )
             stimuli[is_past], hidden[live[is_past]] = source.draw(rng, hidden[live[is_past]], step)
         sums[live] = source.advance(sums[live], stimuli, step)
-    found = np.array([samples, samples <= 2, is_right, samples > listed.samples[origin]])
-    return np.asarray(found.reshape(4, repeats, -1).mean(axis=1))
+    return samples, is_right, samples > listed.samples[origin]

@@ -123,7 +123,8 @@ def fit(
         responses,
         source_names,
     )
-    if (active := arguments.active_tasks(task)) is not None:
+    tasks, active = arguments.checked_tasks(data, task)
+    if active:
         arguments.refuse_for_active(
             agent=agent is not None,
             models=models is not None and list(models) != [NAME],
@@ -141,13 +142,13 @@ def fit(
         )
     taken = take_in(
         data,
-        active or task,
+        tasks,
         options,
         exclude=exclude,
         effects=asked_effects,
         pooled=flag("pooled", pooled),
         may_be_imposed=models is None,
-        is_active=active is not None,
+        is_active=active,
     )
     formulas, level = taken.effects, EXTRA_COST if active else OF_THE_LEVEL
     if effects != {} and level not in fixed and len(taken.dataset.parts) > 1:

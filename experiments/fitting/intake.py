@@ -32,7 +32,7 @@ class Intake:
 
 def take_in(
     data: Source,
-    task: Any,
+    tasks: Any,
     options: Options,
     *,
     exclude: Sequence[str],
@@ -42,11 +42,7 @@ def take_in(
     is_active: bool,
 ) -> Intake:
     """If they `may_be_imposed`, stops that ignore the evidence are taken as the experimenter's."""
-    if is_active:
-        tasks, participants = task, None
-        table, of_reading = arguments.read_active(data, task, options)
-    else:
-        tasks, table, of_reading, participants = arguments.read_data(data, task, options)
+    table, of_reading, participants = arguments.read_data(data, tasks, options)
     traits = table.attrs.pop(TRAITS, [])
     table, of_exclusions = preparing.without_excluded(table, exclude)
     subjects = whole("the number of subjects", table["subject"].nunique(), 1, MAX_SUBJECTS)
@@ -54,7 +50,7 @@ def take_in(
     formulas, of_formulas = preparing.plain_formulas(effects, is_population)
     table, of_history = with_history(table, formulas.values())
     dataset = as_any_dataset(table, tasks)
-    if not any(len(trials.decisions.step) for _, trials in dataset.parts.values()):
+    if not any(trials.visits.acted.any() for _, trials in dataset.parts.values()):
         raise InputError("the trials hold no decisions: none has a sample or a choice")
 
     checks = check_active(dataset) if is_active else check(dataset)

@@ -21,6 +21,7 @@ from hetevidence_gym.experiments.fitting import (
     sentences,
     storage,
 )
+from hetevidence_gym.experiments.fitting.comparison import leave_one_out
 from hetevidence_gym.experiments.fitting.contrasts import contrast_of
 from hetevidence_gym.experiments.fitting.fitted import Fitted
 from hetevidence_gym.experiments.fitting.new_trials import as_fitted_trials
@@ -267,6 +268,19 @@ class Fit(Score):
         for fitted, rows in self._shares(model, data):
             found[rows] = fitted.log_likelihood(data.select(rows))
         return pd.Series(found, trials.index, name="log_likelihood")
+
+    def held_out(self, model: str | None = None) -> pd.Series:
+        """Returns each trial's log likelihood under a fit to all the others.
+
+        It is NaN for a subject who probably answered at random, and so hardly counts in the model.
+        """
+        data = as_any_dataset(self.trials, self.task)
+        found = np.full(len(data), np.nan)
+        for fitted, rows in self._shares(model, data):
+            found[rows] = leave_one_out(fitted.log_likelihood_draws()).by_trial
+        careless = self.subjects["subject"][self.subjects["flag"] != ""]
+        found[data.labels["subject"].isin(careless)] = np.nan
+        return pd.Series(found, self.trials.index, name="held_out")
 
     def steps(self, model: str | None = None) -> pd.DataFrame:
         """Returns a row a decision, for use as regressors. docs/after-a-fit.md has the columns."""

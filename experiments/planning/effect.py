@@ -3,8 +3,16 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, known_keys, real
+from hetevidence_gym.experiments.fitting.active.model import (
+    EXTRA_COST,
+    STAY,
+    can_stay,
+    parameters_for,
+)
 from hetevidence_gym.experiments.fitting.bound.calls import CONFIDENCE, SMALLEST_EFFECT_LOG10
 from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL
 from hetevidence_gym.experiments.observers import Observer, Parameter
@@ -17,9 +25,17 @@ _HELP = "collapse=0.4, group=0.3, condition:NAME=-0.3 or correlation=0.5"
 _RANGES = {COLLAPSE: (0, 20), CORRELATION: (-0.99, 0.99)}
 
 
-def parameters_in(task: Task) -> dict[str, Parameter]:
-    """Those of the constant model."""
+def parameters_in(task: Task | ActiveTask) -> dict[str, Parameter]:
+    """Those of the constant model, or of the soft-optimal one."""
+    if isinstance(task, ActiveTask):
+        declared = parameters_for(task.stake, task.deadline)
+        return {each.name: each for each in declared if each.name != STAY or can_stay(task)}
     return {each.name: each for each in Observer(task, bound_log10=1).model.every_parameter}
+
+
+def level_in(tasks: Mapping[str, Any]) -> str:
+    """The parameter that says how long a subject samples."""
+    return EXTRA_COST if isinstance(next(iter(tasks.values())), ActiveTask) else OF_THE_LEVEL
 
 
 @dataclass(frozen=True)
@@ -38,8 +54,9 @@ class Effect:
 
     @classmethod
     def parse(
-        cls, text: str, tasks: Mapping[str, Task], parameter: str = OF_THE_LEVEL, sd: float = 0.0
+        cls, text: str, tasks: Mapping[str, Task], parameter: str | None = None, sd: float = 0.0
     ) -> "Effect":
+        parameter = parameter or level_in(tasks)
         found = re.fullmatch(
             r"(collapse|group|correlation|condition\s*:(.+))=\s*([-+]?\d*\.?\d+)",
             text.strip(),
@@ -61,7 +78,7 @@ class Effect:
             known = [key for key, each in parameters_in(task).items() if each.role != DETAIL]
             known_keys("--parameter", [parameter], known)
         if kind == COLLAPSE and parameter != OF_THE_LEVEL:
-            raise InputError("a collapse is of the bound; with --parameter, give another --effect")
+            raise InputError(f"a collapse is of a bound; for {parameter}, give another --effect")
         if real("--effect-sd", sd, 0, 20) and kind == CORRELATION:
             raise InputError("a correlation has no size in one subject, so leave out --effect-sd")
         return cls(kind, size, name, parameter, float(sd))
@@ -94,7 +111,7 @@ class Effect:
 
     def formulas(self, tasks: Mapping[str, Task]) -> dict[str, str]:
         """The effects that `fit` would be given."""
-        formulas = {OF_THE_LEVEL: CONDITION} if len(tasks) > 1 else {}
+        formulas = {level_in(tasks): CONDITION} if len(tasks) > 1 else {}
         if self.kind == CONDITION:
             formulas[self.parameter] = CONDITION
         elif self.kind == GROUP:

@@ -16,12 +16,14 @@ from hetevidence_gym.experiments.planning.effect import (
     CORRELATION,
     GROUP,
     Effect,
+    level_in,
     parameters_in,
 )
 from hetevidence_gym.task import Task
 
 _SHAPES_WEIGHT = 0.46  # the mean size of a shape's weight, for which the typical flaws are given
-_PILOT_MODELS = ("changing", "constant", "collapsing", "rising", "rise-and-fall")
+_PILOT_MODELS = ("changing", "constant", "collapsing", "rising", "rise-and-fall", "soft-optimal")
+_LOGARITHMIC = ("softness_log10", "temperature")
 _SHAPE_OF_THE_BOUND = ("rise_log10", "rise_steps", "fall_log10", "fall_power")
 
 
@@ -48,6 +50,12 @@ class Population:
         return cls(means, sds, "assumed, around the best constant bound")
 
     @classmethod
+    def soft_optimal(cls, stake: float) -> "Population":
+        means = {"extra_cost": 0.0, "temperature": 0.02 * stake, "lapse": 0.01, "stay": 0.0}
+        sds = {"extra_cost": 0.01 * stake, "temperature": 0.3, "stay": 0.3}
+        return cls(means, sds, "assumed, around the optimum")
+
+    @classmethod
     def from_pilot(cls, folder: Path) -> "Population":
         """Its flaws and its differences, with a flat bound: the effect is added to that."""
         stored = Result.open(folder)
@@ -71,7 +79,8 @@ class Population:
         if varied.empty:
             raise InputError(f"--pilot: {folder} has no population; fit several subjects, unpooled")
         means, sds = estimates["estimate"].to_dict(), varied["sd"].to_dict()
-        return cls(means, sds, f"as in the pilot's {name} model, but with a flat bound")
+        flat = ", but with a flat bound" * (OF_THE_LEVEL in means)
+        return cls(means, sds, f"as in the pilot's {name} model{flat}")
 
     def subject(
         self,
@@ -93,6 +102,8 @@ class Population:
 
     def require_room_for(self, effect: Effect, task: Task) -> None:
         name, parameter = effect.parameter, parameters_in(task)[effect.parameter]
+        if level_in({"": task}) not in self.means:
+            raise InputError("--pilot must be a fit to the same kind of task as the design's")
         if effect.kind == CORRELATION and not self.sds.get(name):
             raise InputError(
                 f"these subjects do not differ in {name}; give a --pilot in which they do"
@@ -110,7 +121,7 @@ class Population:
         parts = (
             f"{name} {mean:.3g}"
             + (
-                f" (SD{' of its log' * ('softness' in name)} {self.sds[name]:.2g})"
+                f" (SD{' of its log' * (name in _LOGARITHMIC)} {self.sds[name]:.2g})"
                 if name in self.sds
                 else ""
             )

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.experiments.evaluation.play import Arena, play, seeded
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
 from hetevidence_gym.experiments.fitting import tables
+from hetevidence_gym.experiments.fitting.active.model import ActiveProblem, SoftSubject
 from hetevidence_gym.experiments.fitting.bound.calls import FOUND, REVERSED, SMALLEST_EFFECT_LOG10
 from hetevidence_gym.experiments.fitting.contrasts import contrast_of
 from hetevidence_gym.experiments.fitting.correlations import correlation_draws, trait_values
@@ -22,15 +24,27 @@ from hetevidence_gym.experiments.fitting.summary import interval
 from hetevidence_gym.experiments.observers import MODELS, Observer
 from hetevidence_gym.experiments.observers.builtin import DEFAULT_MODEL
 from hetevidence_gym.experiments.observers.observer import usual_late_step
-from hetevidence_gym.experiments.planning.effect import COLLAPSE, CORRELATION, GROUP, Effect
+from hetevidence_gym.experiments.planning.effect import (
+    COLLAPSE,
+    CORRELATION,
+    GROUP,
+    Effect,
+    level_in,
+)
 from hetevidence_gym.experiments.planning.population import Population
-from hetevidence_gym.experiments.trials.dataset import as_dataset
+from hetevidence_gym.experiments.trials.dataset import as_any_dataset
 from hetevidence_gym.experiments.trials.intervals import wilson
 from hetevidence_gym.formats import fingerprint
 from hetevidence_gym.normative import BoundRule, ConvergenceError
 from hetevidence_gym.task import Task
 
 _LONGEST_TRIAL = 200
+
+
+def _subject(task: Any, values: dict[str, float], fall: float) -> Any:
+    if isinstance(task, ActiveTask):
+        return SoftSubject(task, values)
+    return Observer(task, "collapsing", usual_late_step(task), fall_log10=fall, **values)
 
 
 @dataclass(frozen=True)
@@ -79,10 +93,7 @@ class Simulation:
                 values = self.population.subject(
                     task, like, departures, {effect.parameter: size * is_affected}
                 )
-                fall = size if effect.kind == COLLAPSE else 0
-                observer = Observer(
-                    task, "collapsing", usual_late_step(task), fall_log10=fall, **values
-                )
+                observer = _subject(task, values, size if effect.kind == COLLAPSE else 0)
                 with seeded(observer, seed := int(rng.integers(2**32))):
                     cap = max(_LONGEST_TRIAL, (task.deadline or 0) + 1)
                     played = play(observer, Arena(task, (), cap), self.trials, seed, False)
@@ -91,9 +102,13 @@ class Simulation:
 
     def estimate(self) -> dict[str, Any]:
         """What `fit` gives for the effect. `truth` and `sd` are on a scale where it is Gaussian."""
-        effect, data = self.effect, as_dataset(self.table(), self.tasks)
+        effect, data = self.effect, as_any_dataset(self.table(), self.tasks)
         prepared = PreparedData(data, effect.formulas(self.tasks), True)
-        fitted, truth = Fitted.of(Problem(prepared, MODELS[DEFAULT_MODEL])), effect.size
+        has_a_bound = level_in(self.tasks) == OF_THE_LEVEL
+        problem = (
+            Problem(prepared, MODELS[DEFAULT_MODEL]) if has_a_bound else ActiveProblem(prepared)
+        )
+        fitted, truth = Fitted.of(problem), effect.size
         if effect.kind == COLLAPSE:
             _, middle, last = prepared.parts[0].context.usual_stops
             draws = np.subtract(*tables.heights(fitted, [middle, last]))

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.experiments.reading.records import Experiment, printable, records_in
 from hetevidence_gym.experiments.trials.base import BLANK
-from hetevidence_gym.experiments.trials.dataset import as_dataset
+from hetevidence_gym.experiments.trials.dataset import as_any_dataset
 from hetevidence_gym.formats import Record
 from hetevidence_gym.task import Task
 
@@ -37,6 +38,7 @@ OWN_COLUMNS = (
     "seconds",
     "longest_delay",
     "forced_choice",
+    "boxes",
     _UNSEEN,
 )
 _LONGEST_SECONDS, _MOST_LINK_PARAMETERS = 86_400, 30
@@ -126,11 +128,34 @@ def _last_sample_was_unseen(record: Record) -> bool:
     return last > rt + _ROUNDING_SECONDS
 
 
-def _trial(record: Record, plan: pd.DataFrame, experiment: Experiment) -> dict[str, Any]:
+def _looks(record: Record, count: int) -> list[int]:
+    looks = record["looks"]
+    if len(looks) != record["samples"] or not all(type(x) is int and 0 <= x < count for x in looks):
+        raise ValueError("its looks are not at this task's sources")
+    return list(looks)
+
+
+def _with_sources(record: Record, planned: pd.Series, task: ActiveTask) -> dict[str, Any]:
+    names = [task.actions.sources[each] for each in _looks(record, len(task.sources))]
+    sources, left = planned["sources"].split(), defaultdict(list)
+    for source, stimulus in zip(sources, planned["stimuli"].split(), strict=True):
+        left[source].append(int(stimulus))
+    stimuli = [left[name].pop(0) for name in names if left[name]]
+    is_allowed = len(stimuli) == len(names) <= task.deadline
+    if not is_allowed or record["shown"] != stimuli or names[: task.given] != sources[: task.given]:
+        raise ValueError("its stimuli are not those that were planned")
+    return {
+        "target": planned["target"],
+        "sources": " ".join(names),
+        "stimuli": " ".join(map(str, stimuli)),
+        "samples": len(names),
+        "choice": dict(enumerate(task.actions.choices))[record["response"]],
+    }
+
+
+def _with_two_sides(record: Record, planned: pd.Series, experiment: Experiment) -> dict[str, Any]:
     """The page records sides of the screen and what it showed. This gives A and B, by the plan."""
-    if type(record["trial"]) is not int or record["step"] != f"trial-{record['trial']}":
-        raise ValueError("its number is not that of its step")
-    planned, samples = plan.loc[record["slot"], record["trial"]], record["samples"]
+    samples, protocol = record["samples"], experiment.record["protocol"]
     stimuli = [None if word == BLANK else float(word) for word in planned["stimuli"].split()]
     if (
         type(samples) is not int
@@ -141,24 +166,38 @@ def _trial(record: Record, plan: pd.DataFrame, experiment: Experiment) -> dict[s
     task = experiment.record["tasks"][planned["condition"]]
     if samples < task["min_samples"]:
         raise ValueError("it has fewer samples than the task allows")
-    pace = (
-        task["timing"]["sample"]
-        if task["timing"]
-        else experiment.record["protocol"]["sample_seconds"]
-    )
+    pace = task["timing"]["sample"] if task["timing"] else protocol["sample_seconds"]
     if unseen := bool(pace) and _last_sample_was_unseen(record):
         samples = max(samples - 1, task["min_samples"])
-    left = experiment.record["slots"][record["slot"] - 1]["left"]
-    delays = record.get("delays") if isinstance(record.get("delays"), list) else []
-    return {
-        "trial": record["trial"],
+    left = planned["left"]
+    own = {
         "target": planned["targets"][min(samples, len(planned["targets"]) - 1)],
         "stimuli": planned["stimuli"],
         "samples": samples,
         "choice": {"left": left, "right": "AB".replace(left, ""), None: ""}[record["response"]],
+        _UNSEEN: unseen,
+    }
+    if protocol.get("boxes"):
+        own["boxes"] = " ".join(str(each + 1) for each in _looks(record, len(stimuli)))
+    return own
+
+
+def _trial(record: Record, plan: pd.DataFrame, experiment: Experiment) -> dict[str, Any]:
+    if type(record["trial"]) is not int or record["step"] != f"trial-{record['trial']}":
+        raise ValueError("its number is not that of its step")
+    planned = plan.loc[record["slot"], record["trial"]]
+    if isinstance(task := experiment.tasks[planned["condition"]], ActiveTask):
+        own = _with_sources(record, planned, task)
+    else:
+        own = _with_two_sides(record, planned, experiment)
+    unseen = own.pop(_UNSEEN, False)
+    delays = record.get("delays") if isinstance(record.get("delays"), list) else []
+    return {
+        "trial": record["trial"],
+        **own,
         **{name: planned[name] for name in ("condition", "session", "block")},
         "slot": record["slot"],
-        "left": left,
+        "left": planned["left"],
         "rt": _number(record.get("rt"), 0, _LONGEST_SECONDS),
         "points": _number(record.get("points"), -1e20, 1e20),
         "seconds": _number(record.get("seconds"), 0, _LONGEST_SECONDS),
@@ -234,7 +273,7 @@ def _scored(
     table: pd.DataFrame, tasks: Mapping[str, Task], points: float, notes: list[str]
 ) -> pd.DataFrame:
     """Points come from the Task, whatever the page said."""
-    earned = as_dataset(table, tasks).gathered(lambda trials: trials.returns) * points
+    earned = as_any_dataset(table, tasks).gathered(lambda trials: trials.returns) * points
     unlike = ~np.isclose(table["points"], earned, atol=1e-6 * points) & ~table[_UNSEEN]
     if unlike.any():
         notes.append(
@@ -263,7 +302,7 @@ def _gaps(steps: Steps, own: pd.DataFrame, planned: pd.DataFrame, tasks: Mapping
     """Planned trials that the participant got past, and that are not there."""
     planned = planned[planned["block"] > 0]
     last_of_block = planned["block"].map(own.groupby("block")["trial"].max()).fillna(0)
-    is_timed = planned["condition"].map(lambda name: tasks[name]["timing"] is not None)
+    is_timed = planned["condition"].map(lambda name: tasks[name].get("timing") is not None)
     is_over = planned["session"].map(lambda session: step_name("finished", session) in steps)
     is_past = is_over | (planned.index < np.max(own["trial"].to_numpy(), initial=0))
     due = np.where(is_timed, planned.index < last_of_block, is_past)

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import pandas as pd
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.trials.spreadsheet import unescaped
 from hetevidence_gym.formats import DamagedError, Format, Record
-from hetevidence_gym.task import Task
+from hetevidence_gym.protocol import AnyTask, task_from
 
 
 def _from_version_1(record: Record) -> Record:
@@ -26,7 +27,8 @@ def _from_version_1(record: Record) -> Record:
     }
 
 
-FORMAT = Format("experiment", (_from_version_1,), sealed_from=1)
+# Version 3 may hold active tasks.
+FORMAT = Format("experiment", (_from_version_1, lambda record: record), sealed_from=1)
 EXPERIMENT, SEQUENCES, DATA, PILOT = "experiment.json", "sequences.csv", "data", "pilot"
 NO_SLOT = 0  # of someone who declined
 _STEP_FORMAT = "hetevidence-step"
@@ -65,9 +67,9 @@ class Experiment:
     def slots(self) -> int:
         return len(self.record["slots"])
 
-    @property
-    def tasks(self) -> dict[str, Task]:
-        return {name: Task.from_dict(each) for name, each in self.record["tasks"].items()}
+    @cached_property
+    def tasks(self) -> dict[str, Any]:
+        return {name: task_from(each) for name, each in self.record["tasks"].items()}
 
     def stamp(self, participant: str, slot: int, step: str, run: str = "") -> Record:
         """A *run* is one go at the study, and has a name that no other has."""
@@ -103,20 +105,19 @@ class Experiment:
         return content
 
     def planned(self) -> pd.DataFrame:
-        text = {"condition": str, "stimuli": str}
+        text = dict.fromkeys(("condition", "stimuli", "sources", "target", "targets"), str)
         table = pd.read_csv(io.BytesIO(self.sequences()), dtype=text, keep_default_na=False)
-        table = table.assign(
-            condition=unescaped(table["condition"]), session=table.get("session", 1)
-        )
+        named = {name: unescaped(table[name]) for name in set(table) & set(text) - {"stimuli"}}
+        table = table.assign(**named, session=table.get("session", 1))
         return table.set_index(["subject", "trial"])
 
-    def require(self, task: Task | Mapping[str, Task]) -> None:
+    def require(self, task: AnyTask | Mapping[str, AnyTask]) -> None:
         """Refuse a task that is not the one that people met."""
         for name, own in self.tasks.items():
             given = task.get(name) if isinstance(task, Mapping) else task
             if given != own:
                 ours, theirs = own.to_dict(), {} if given is None else given.to_dict()
-                what = ", ".join(key for key in ours if theirs and ours[key] != theirs[key])
+                what = ", ".join(key for key in ours if theirs and ours[key] != theirs.get(key))
                 raise InputError(
                     f"the experiment in {self.folder} ran the condition {name!r}, which the task "
                     f"given {f'differs from in {what}' if theirs else 'lacks'}. Leave the task out"

@@ -138,7 +138,9 @@ def _regions(conditions: list[ActiveCondition]) -> list[Exhibit]:
     )
     panels: Panels = {}
     tables = {}
-    for each in (each for each in conditions if len(each.task.pay) == 3):
+    for each in (
+        each for each in conditions if len(each.task.pay) == 3 and not len(each.task.limited)
+    ):
         stops = analyses.stops_by_belief(each.trials, each.task)
         steps = np.quantile(each.trials.samples, [0.15, 0.5, 0.85], method="lower")
         for step in np.unique(np.minimum(steps, max(each.task.deadline - 1, 0))).tolist():

@@ -4,6 +4,7 @@ A subject takes each action with the chance softmax(the decider's scores / tempe
 lapses. Its temperature and lapse have a flat prior on a grid, so leaving one trial out is exact.
 """
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -27,14 +28,15 @@ from hetevidence_gym.experiments.figures.layout import panel_grid
 from hetevidence_gym.experiments.figures.style import encoded
 from hetevidence_gym.experiments.fitting.comparison import difference, ties_with_the_top
 from hetevidence_gym.experiments.fitting.describe import read_aloud
+from hetevidence_gym.experiments.fitting.result import Fit
 from hetevidence_gym.experiments.reading.layouts import Source
-from hetevidence_gym.experiments.sweeps.folder import MANIFEST, SweepFolder
 from hetevidence_gym.experiments.trials.dataset import Dataset
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.files import write_folder
 from hetevidence_gym.normative import Belief, Rule
 from hetevidence_gym.normative.solution import OptimalRule
+from hetevidence_gym.task import require_task
 
 SUBJECTS, OPTIMUM = "subjects", "optimum"
 # A temperature is in units of the decider's usual gap between its two best actions.
@@ -62,7 +64,8 @@ class Comparison:
 
     def figure(self) -> Figure:
         """The subjects, the optimum, and the best of the other deciders."""
-        best = [name for name in self.ranking["decider"] if name != OPTIMUM][:1]
+        drawn = set(self.stopping["who"]) - {OPTIMUM}
+        best = [name for name in self.ranking["decider"] if name in drawn][:1]
         shown = self.stopping[self.stopping["who"].isin([SUBJECTS, OPTIMUM, *best])]
         groups = shown.groupby("condition", sort=False)
         return panel_grid({str(k): partial(draw_stopping, table=rows) for k, rows in groups})
@@ -82,37 +85,51 @@ def compare(data: Source, task: Any, deciders: Mapping[str, Any], **reading: Any
         data: As for `fit`.
         task: A Task, or a dict of them by condition.
         deciders: By name: a network or a `Rule`, or a dict of those by condition. Each must be made
-            for the same evidence, but may have other costs.
+            for the same evidence, but may have other costs. A `Fit` of the same trials shows how
+            well they can be predicted.
         reading: `fit`'s arguments for a file, such as `columns` and `choice_labels`.
     """
     if not isinstance(deciders, Mapping) or not deciders or SUBJECTS in deciders:
         raise InputError(f"deciders must be a dict of one or more, with none called {SUBJECTS}")
-    dataset, held_out = read_aloud(data, task, reading), {}
+    return comparison_on(read_aloud(data, task, reading), deciders)
+
+
+def comparison_on(dataset: Dataset, deciders: Mapping[str, Any]) -> Comparison:
+    require_task(next(iter(dataset.tasks.values())))
+    held_out = {}
     stops = {
         SUBJECTS: np.concatenate([t.decisions.action != SAMPLE for _, t in dataset.parts.values()])
     }
     for name, decider in deciders.items():
+        if isinstance(decider, Fit):
+            held_out[name] = _of_a_fit(name, decider, dataset)
+            continue
         parts = [_scores(name, decider, key, each) for key, (_, each) in dataset.parts.items()]
         scores, chances = map(np.concatenate, zip(*parts, strict=True))
         held_out[name], stops[name] = _held_out(dataset, scores), 1 - chances[:, SAMPLE]
-    top, rows = max(held_out.values(), key=np.sum), []
-    for name, own in held_out.items():
-        rows.append((name, own.sum(), *difference(top - own, dataset.subjects[0])))
+    scored, subject = pd.DataFrame(held_out).dropna(), dataset.subjects[0]
+    if left_out := len(dataset.subjects[1]) - len(set(subject[scored.index])):
+        warnings.warn(
+            f"the ranking leaves out {left_out} subjects whom the fit took for careless",
+            stacklevel=3,
+        )
+    gaps = scored.rsub(scored[scored.sum().idxmax()], axis=0)
+    rows = [
+        (name, scored[name].sum(), *difference(gaps[name].to_numpy(), subject[scored.index]))
+        for name in scored
+    ]
     ranking = pd.DataFrame(rows, columns=["decider", "log_likelihood", "gap", "gap_se"])
     ranking = ranking.sort_values("gap", kind="stable", ignore_index=True)
     return Comparison(ranking, _by_evidence(dataset, pd.DataFrame(stops, dtype=float)))
 
 
-def networks_in(folder: Path) -> dict[str, Any]:
-    """By name, from the `--out` of `train` or of a sweep."""
-    from hetevidence_gym.agents import load_agent
-
-    if not (folder / MANIFEST).is_file():
-        return {folder.name: load_agent(folder)}
-    finished, lacking = SweepFolder.open(folder).survey()
-    if lacking:
-        raise InputError(f"{folder} lacks {len(lacking)} of its runs; finish the sweep first")
-    return {str(entry): load_agent(result.folder) for entry, result in finished}
+def _of_a_fit(name: str, fit: Fit, data: Dataset) -> Floats:
+    own, columns = fit.trials.reset_index(drop=True), ["subject", "samples", "choice"]
+    if not own[columns].astype(str).equals(data.labels[columns].astype(str)):
+        raise InputError(f"{name} was fitted to other trials than these")
+    if fit.method.get("responses"):
+        raise InputError(f"{name} explains further responses, which the other deciders do not")
+    return fit.held_out().to_numpy()
 
 
 def _scores(name: str, decider: Any, condition: str, trials: Trials) -> tuple[Floats, Floats]:

@@ -3,6 +3,7 @@
 import math
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -10,9 +11,10 @@ from hetevidence_gym.experiments.figures.layout import panel_grid
 from hetevidence_gym.experiments.figures.planning import draw_power
 from hetevidence_gym.experiments.planning.needed import ENOUGH, subjects_needed
 from hetevidence_gym.experiments.reports.page import Page, figure_exhibit, sentence, table_exhibit
-from hetevidence_gym.experiments.reports.task_words import task_sentences
+from hetevidence_gym.experiments.reports.task_words import active_task_sentences, task_sentences
 from hetevidence_gym.experiments.reports.wording import written
 from hetevidence_gym.experiments.sweeps.power import read_summary
+from hetevidence_gym.protocol import task_from
 from hetevidence_gym.task import Task
 
 _WIDEST_USEFUL_RATIO = 1.6  # of the two ends of the interval for the subjects needed
@@ -58,12 +60,16 @@ def power_findings(table: pd.DataFrame, level: float) -> list[str]:
     return [_needed_finding(rows, level) for _, rows in table.groupby("trials")] + findings
 
 
+def _in_words(task: Any) -> str:
+    return task_sentences(task, ()) if isinstance(task, Task) else active_task_sentences(task)
+
+
 def write_power_report(folder: Path) -> Path:
     summary = read_summary(folder)
     power, costs = (pd.DataFrame(summary[name]) for name in ("power", "wrong_bound"))
     figure = panel_grid({"": partial(draw_power, table=power, level=summary["level"])})
     design = pd.DataFrame(
-        {"condition": name, "task": task_sentences(Task.from_dict(each), ())}
+        {"condition": name, "task": _in_words(task_from(each))}
         for name, each in summary["tasks"].items()
     )
     exhibits = [
@@ -100,5 +106,5 @@ def write_power_report(folder: Path) -> Path:
         power_findings(power, summary["level"]),
         list(map(sentence, summary["notes"][1:])),
     )
-    page.sections = {"Power": exhibits}
+    page.sections = {"Power": exhibits if len(costs) else exhibits[:-1]}
     return page.write(folder)

@@ -119,9 +119,14 @@ _SENTENCES: dict[str, Callable[[Task], str]] = {
 
 
 def active_task_sentences(task: ActiveTask) -> str:
-    costs = in_words([f"{each['cost']:g} from {each['name']}" for each in task.sources])
-    if len(task.sources) == 1:
-        costs = f"{task.sources[0]['cost']:g}"
+    def cost(source: Any) -> str:
+        by_step = " by step" * isinstance(source["cost"], tuple)
+        name = f" from {source['name']}" * (len(task.sources) > 1)
+        uses = f" (used at most {source['uses']} in a trial)" if "uses" in source else ""
+        return f"{value_text(source['cost'])}{by_step}{name}{uses}"
+
+    costs = in_words([cost(each) for each in task.sources])
+    given = f" The experimenter chooses the first {task.given}." * bool(task.given)
     prior = "They were assumed to be equally likely."
     if task.prior is not None:
         prior = "The table at the end gives their chances."
@@ -129,7 +134,7 @@ def active_task_sentences(task: ActiveTask) -> str:
         f"Each trial has one of {len(task.pay)} hidden states. {prior} The choices are "
         f"{in_words(list(task.actions.choices))}, and pay from {task.pay.min():g} to "
         f"{task.pay.max():g}, depending on that state. A sample costs {costs}. The deadline is "
-        f"{task.deadline} samples."
+        f"{task.deadline} samples.{given}"
     )
 
 

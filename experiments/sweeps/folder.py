@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.experiments.evaluation.results import Result
+from hetevidence_gym.experiments.evaluation.results import RECORD, Result
 from hetevidence_gym.files import PARTIAL_SUFFIX, held, put_in_place, reserved, write_file
 from hetevidence_gym.formats import DamagedError, Format
 
@@ -141,3 +141,15 @@ def stored_runs(path: Path) -> set[str]:
     """The names of the runs' folders, whole or damaged."""
     names = (each.name for each in path.glob("runs/*"))
     return {name for name in names if re.fullmatch(r"[^.].*-seed\d+-[0-9a-f]{8}", name)}
+
+
+def networks_in(path: Path) -> dict[Entry, Path]:
+    """Where each network is, in the `--out` of `train` or of a finished sweep."""
+    if (path / RECORD).is_file():
+        return {Entry(path.name, Result.open(path).record.get("run", {}).get("seed", 0), ""): path}
+    if not (path / MANIFEST).is_file():
+        raise InputError(f"{path} is not the --out of train, nor of a sweep")
+    finished, lacking = SweepFolder.open(path).survey()
+    if lacking:
+        raise InputError(f"{path} lacks {len(lacking)} of its runs; finish the sweep first")
+    return {entry: result.folder for entry, result in finished}

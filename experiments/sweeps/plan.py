@@ -160,6 +160,22 @@ def make_plan(description: Mapping[str, Any], release: str | None = None) -> Pla
     return Plan(str(description.get("title", "Sweep")), runs)
 
 
+def on_other_tasks(description: Mapping[str, Any], tasks: Mapping[str, AnyTask]) -> dict[str, Any]:
+    """The same networks, once for each of `tasks`. Each is called "NETWORK in TASK"."""
+    networks = listed_conditions(description)
+    if "grid" in description or any("task" in each or "name" not in each for each in networks):
+        raise InputError(
+            "to be trained on your task, a sweep needs [[conditions]] that each have a name and no "
+            "task of their own, and no [grid]"
+        )
+    conditions = [
+        network | {"name": f"{network['name']} in {name}", "task": task.stated()}
+        for network in networks
+        for name, task in tasks.items()
+    ]
+    return {**description, "task": {}, "conditions": conditions}
+
+
 def _labels(arguments: Mapping[str, Any]) -> list[str]:
     return [
         f"no {key}" if value in (None, "none") else f"{key} {value}"

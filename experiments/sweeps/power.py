@@ -14,7 +14,8 @@ from rich.console import Console
 
 from hetevidence_gym.checks import InputError, seed_value, whole
 from hetevidence_gym.experiments.fitting.correlations import FEWEST_SUBJECTS
-from hetevidence_gym.experiments.planning.effect import CORRELATION, Effect
+from hetevidence_gym.experiments.fitting.prepared import OF_THE_LEVEL
+from hetevidence_gym.experiments.planning.effect import CORRELATION, Effect, level_in
 from hetevidence_gym.experiments.planning.population import Population
 from hetevidence_gym.experiments.planning.simulation import (
     Simulation,
@@ -66,21 +67,14 @@ class PowerPlan:
             )
         if subjects[-1] * trials[-1] * len(tasks) > MAX_SIMULATED_TRIALS:
             raise InputError(f"an experiment may have at most {MAX_SIMULATED_TRIALS:,} trials")
-        best = {
-            name: float(best_constant_bound(task).bound_log10[0]) for name, task in tasks.items()
-        }
-        if pilot is None and not any(best.values()):
-            raise InputError(
-                "in this design it is best never to sample; lower the cost, or give --pilot"
+        self.tasks, self.effect, self.costs = tasks, effect, pd.DataFrame()
+        piloted = pilot and Population.from_pilot(pilot)
+        if level_in(tasks) == OF_THE_LEVEL:
+            self.population = self._around_the_best_bounds(piloted)
+        else:
+            self.population = piloted or Population.soft_optimal(
+                max(t.stake for t in tasks.values())
             )
-        self.tasks, self.effect, self.costs = tasks, effect, cost_of_a_wrong_bound(tasks, best)
-        typical = round(float(np.mean(list(best.values()))), 2)
-        self.population = (
-            Population.from_pilot(pilot) if pilot else Population.typical(tasks, typical)
-        )
-        mean = np.mean(list(best.values()))
-        shares = {name: float(each / mean) if mean else 1.0 for name, each in best.items()}
-        self.population = replace(self.population, shares=shares)
         self._subjects, self._is_counted = subjects, repeats is not None
         # Unless calls are counted, one size of experiment serves for all.
         sizes: tuple[list[int], list[int], Sequence[bool]] = (
@@ -94,6 +88,16 @@ class PowerPlan:
             Simulation(tasks, self.population, effect, bool(present), count, length, each)
             for each, count, length, present in itertools.product(seeds, *sizes)
         ]
+
+    def _around_the_best_bounds(self, piloted: Population | None) -> Population:
+        best = {k: float(best_constant_bound(t).bound_log10[0]) for k, t in self.tasks.items()}
+        if not (mean := float(np.mean(list(best.values())))) and piloted is None:
+            raise InputError(
+                "in this design it is best never to sample; lower the cost, or give --pilot"
+            )
+        self.costs = cost_of_a_wrong_bound(self.tasks, best)
+        shares = {name: each / mean if mean else 1.0 for name, each in best.items()}
+        return replace(piloted or Population.typical(self.tasks, round(mean, 2)), shares=shares)
 
     @property
     def _runs(self) -> dict[Entry, Simulation]:
@@ -113,6 +117,8 @@ class PowerPlan:
             f"{self.effect.level:.0%}",
             "but for the effect, a subject's flaws are the same in all conditions",
         ]
+        if self.costs.empty:
+            return notes
         worst = self.costs[["loss_at_half", "loss_at_double"]].max(axis=1)
         return notes + [
             f"in {name}, even half or double the best bound loses under {_TEACHES_LITTLE:.0%} of "
@@ -145,7 +151,8 @@ class PowerPlan:
         )
         tables = {"power": power, "wrong_bound": self.costs}
         for name, table in (tables | {"runs": runs}).items():
-            write_file(out / f"{name}.csv", csv_bytes(table))
+            if len(table):
+                write_file(out / f"{name}.csv", csv_bytes(table))
         record = {
             **{name: json.loads(each.to_json(orient="records")) for name, each in tables.items()},
             "effect": asdict(self.effect),

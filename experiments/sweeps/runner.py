@@ -14,18 +14,21 @@ from rich.markup import escape
 from rich.progress import TaskID
 
 from hetevidence_gym.agents.requirements import require_torch
+from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.processes import OnProgress, Work, call, in_processes
 from hetevidence_gym.experiments.sweeps.cluster import on_cluster
-from hetevidence_gym.experiments.sweeps.folder import Entry, SweepFolder
-from hetevidence_gym.experiments.sweeps.plan import Plan
+from hetevidence_gym.experiments.sweeps.folder import Entry, SweepFolder, networks_in
+from hetevidence_gym.experiments.sweeps.plan import Plan, on_other_tasks, plan_for, read_description
 from hetevidence_gym.experiments.sweeps.run import execute
 from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table
 from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import Files, write_file, write_folder
 from hetevidence_gym.formats import DamagedError, Format, Record
-from hetevidence_gym.progress import progress_bars
+from hetevidence_gym.progress import messages, progress_bars
+from hetevidence_gym.protocol import AnyTask
 
 _RECORD, _RUN_FORMAT = "run.json", Format("power-run", sealed_from=1)
+_TRIALS_SCORED = 5_000
 
 
 class FollowUp(Protocol):
@@ -115,6 +118,29 @@ def run_sweep(
         write_file(out / "runs.csv", csv_bytes(table.assign(folder=folders)))
         write_file(out / "summary.csv", csv_bytes(condition_table(table).assign(sweep=plan.title)))
     return table, failures
+
+
+def networks_for(
+    tasks: Mapping[str, AnyTask], sweep: Path, seeds: int, out: Path, workers: int
+) -> dict[str, Any]:
+    """By name: those in a folder, or a sweep's, trained in `out` for each of the tasks."""
+    from hetevidence_gym.agents import load_agent
+
+    if sweep.is_dir():
+        return {str(entry): load_agent(place) for entry, place in networks_in(sweep).items()}
+    description = read_description(sweep)
+    changes = {"title": "Networks for your task", "seeds": seeds, "trials": _TRIALS_SCORED}
+    plan = plan_for(on_other_tasks(description, tasks) | changes, out)
+    for entry, error in run_sweep(plan, out, workers, None, messages)[1].items():
+        raise InputError(f"the run '{entry}' failed: {error}")
+    places = {(each.condition, each.seed): place for each, place in networks_in(out).items()}
+    return {
+        f"{network}, seed {seed}" if seeds > 1 else network: {
+            name: load_agent(places[f"{network} in {name}", seed]) for name in tasks
+        }
+        for network in (each["name"] for each in description["conditions"])
+        for seed in range(seeds)
+    }
 
 
 class RecordFolder(SweepFolder):

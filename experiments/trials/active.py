@@ -10,8 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.evidence import Ints
+from hetevidence_gym.evidence import Bools, Ints
 from hetevidence_gym.experiments.trials.base import BaseTrials, Cells, as_any_trials, numbers_in
 from hetevidence_gym.normative.active.states import States, StateSpace
 
@@ -26,6 +27,7 @@ class ActiveDecisions(NamedTuple):
     state: Ints  # its index, among those of its step
     action: Ints
     previous: Ints  # the action before, or -1
+    is_own: Bools  # and not the experimenter's
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,13 @@ class ActiveTrials(BaseTrials[ActiveTask]):
     def outcomes(self) -> Ints:
         return self.stimuli.astype(np.intp)
 
+    @property
+    def final_counts(self) -> Ints:
+        """(trials, outcomes)."""
+        shape = len(self), len(self.task.source_of)
+        cells = self.owners * shape[1] + self.outcomes
+        return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+
     @cached_property
     def space(self) -> StateSpace:
         return StateSpace(self.task)
@@ -74,12 +83,13 @@ class ActiveTrials(BaseTrials[ActiveTask]):
         trial, step, action, acted = self.visits
         _, state = self.space.places_of(self._visited_states)
         previous = np.where(step > 0, np.roll(action, 1), -1)
-        return ActiveDecisions(*(each[acted] for each in (trial, step, state, action, previous)))
+        fields = trial, step, state, action, previous, step >= self.task.given
+        return ActiveDecisions(*(each[acted] for each in fields))
 
     def at_decisions(self, of: Callable[[States], Any]) -> Any:
         """What `of` gives for the state of each decision. It is asked once about each state."""
         decisions = self.decisions
-        example = of(States(self.space, 0, np.zeros(1, np.intp)))
+        example = of(self.space.states(0))
         found = np.empty((len(decisions.step), *example.shape[1:]), example.dtype)
         for step in np.unique(decisions.step).tolist():
             rows = decisions.step == step
@@ -100,8 +110,11 @@ def as_active_trials(table: pd.DataFrame | ActiveTrials, task: ActiveTask) -> Ac
 
 def _require_possible(trials: ActiveTrials, cells: Cells) -> None:
     task = trials.task
-    seen = np.zeros((len(trials), len(task.source_of)), bool)
-    seen[trials.owners, trials.outcomes] = True
-    distinct, which = np.unique(seen, axis=0, return_inverse=True)
+    counts = trials.final_counts
+    for row, source in np.argwhere(task.looks_in(counts) > task.uses):
+        cells.refuse(row, task.used_too_often(source))
+    for row in np.flatnonzero((trials.samples < task.given) & (trials.choice != NO_CHOICE)):
+        cells.refuse(row, f"samples is {trials.samples[row]}, but the task gives {task.given}")
+    distinct, which = np.unique(counts > 0, axis=0, return_inverse=True)
     if len(bad := np.flatnonzero(~task.can_happen(distinct)[which.ravel()])):
         cells.refuse(bad[0], "no hidden state of this task could show all these stimuli")

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import NDArray
 
 from hetevidence_gym.active.rendering import render_active_trial
 from hetevidence_gym.checks import InputError, known_keys, reals
@@ -14,6 +16,8 @@ from hetevidence_gym.rendering import RENDER_MODES
 if TYPE_CHECKING:
     from hetevidence_gym.active.task import ActiveTask
 
+_STATE_BITS = 10
+
 
 def _thresholds(chances: Floats) -> Floats:
     """A uniform number's count of those that it has reached is a draw from a row of `chances`."""
@@ -23,38 +27,72 @@ def _thresholds(chances: Floats) -> Floats:
 
 
 class ActiveDynamics(Dynamics):
-    """`hidden` is the hidden state, which is also the target. A stimulus is an outcome's number."""
+    """A stimulus is an outcome's number.
+
+    The lowest bits of `hidden` are the hidden state, which is also the target. Above them is a
+    digit for each source that can be used up, which counts the looks at it.
+    """
 
     render_modes = RENDER_MODES
 
     def __init__(self, task: "ActiveTask") -> None:
         super().__init__(task)
         self.stimulus_count = len(task.source_of)
-        choices, hidden = task.actions.first_source, len(task.pay)
+        choices, hidden, count = task.actions.first_source, len(task.pay), task.actions.count
         self._prior = _thresholds(task.hidden_priors)
-        widest = np.bincount(task.source_of).max()
-        self._draws = np.ones((task.actions.count, hidden, widest - 1))
+        self._draws = np.ones((count, hidden, task.stimuli_per_source - 1))
         for source in range(len(task.sources)):
             own = _thresholds(task.chances[:, task.source_of == source])
             self._draws[choices + source, :, : own.shape[1]] = own
         self._first_outcome = np.append(np.zeros(choices, np.intp), task.first_outcome)
-        # By whether the deadline has come, then action, then hidden state.
-        self._reward = np.empty((2, task.actions.count, hidden))
-        self._reward[:, :choices] = task.pay.T
-        self._reward[0, choices:] = -task.costs[:, None]
-        self._reward[1, choices:] = task.timeout_pay
+        # A reward is one of these by (action, hidden state), plus one by (samples, action).
+        self._pay = np.pad(task.pay.T, ((0, len(task.sources)), (0, 0)))
+        self._price = np.pad(-task.costs, ((0, 0), (choices, 0)))
+        self._price[-1, choices:] = task.timeout_pay
+        # By action: the base and the place of its digit, and what it adds to `hidden`.
+        self._base = np.ones(count, np.int64)
+        self._base[choices + task.limited] = task.uses[task.limited] + 1
+        self._place = (self._base.cumprod() // self._base) << _STATE_BITS
+        self._unit = self._place * (self._base > 1)
 
     def start(self, rng: np.random.Generator, count: int | None = None) -> Any:
-        return np.searchsorted(self._prior, rng.random(count), side="right")
+        return self._prior.searchsorted(rng.random(count), side="right")
 
     def step(self, rng: np.random.Generator, hidden: Any, samples: Any, action: Any) -> Transition:
+        task, state = self.task, self.target(hidden)
+        if task.given or len(task.limited):
+            action = self._taken(rng, hidden, samples, action)
         uniform = rng.random(np.shape(hidden))[..., None]
-        stimulus = (uniform >= self._draws[action, hidden]).sum(axis=-1)
-        is_late = self.task.times_out_at(samples)
-        shown = (action >= self.task.actions.first_source) & ~is_late
-        reward, ends = self._reward[is_late.astype(np.intp), action, hidden], ~shown
-        outcome = self._first_outcome[action] + stimulus
+        outcome = self._first_outcome[action] + (uniform >= self._draws[action, state]).sum(axis=-1)
+        shown = (action >= task.actions.first_source) & task.shows_at(samples)
+        reward, ends = self._pay[action, state] + self._price[samples, action], ~shown
+        if len(task.limited):
+            hidden = hidden + shown * self._unit[action]
         return Transition(outcome, shown, reward, ends, ends, samples + shown, hidden)
+
+    def _is_used_up(self, hidden: Any, action: Any) -> Any:
+        base = self._base[action]
+        return (base > 1) & (hidden // self._place[action] % base == base - 1)
+
+    def _taken(self, rng: np.random.Generator, hidden: Any, samples: Any, action: Any) -> Any:
+        """The action itself or, if it is not the decider's to take, an open source."""
+        actions = self.task.actions
+        sources = np.arange(actions.first_source, actions.count)
+        passed = (~self._is_used_up(np.asarray(hidden)[..., None], sources)).cumsum(axis=-1)
+        uniform = rng.random(np.shape(hidden))[..., None]
+        drawn = sources[0] + (passed[..., :-1] <= uniform * passed[..., -1:]).sum(axis=-1)
+        is_replaced = (samples < self.task.given) | self._is_used_up(hidden, action)
+        return action + is_replaced * (drawn - action)
+
+    def action_mask(self, samples: Any, hidden: Any) -> NDArray[np.int8]:
+        mask = super().action_mask(samples, hidden)
+        if not len(self.task.limited):
+            return mask
+        every = np.arange(self.task.actions.count)
+        return np.asarray(mask * ~self._is_used_up(np.asarray(hidden)[..., None], every))
+
+    def target(self, hidden: Any) -> Any:
+        return hidden & ((1 << _STATE_BITS) - 1)
 
     def given(
         self, rng: np.random.Generator, count: int, options: dict[str, Any]
@@ -115,6 +153,23 @@ class CountTracker(Tracker):
     def belief(self, state: Floats) -> Floats:
         return self.task.beliefs(state[..., 1:])
 
+    def open_actions(self, state: Floats) -> NDArray[np.bool_]:
+        is_open, task = super().open_actions(state), self.task
+        is_open[..., task.actions.first_source :] &= task.looks_in(state[..., 1:]) < task.uses
+        return is_open
+
+    def features(self, state: Floats) -> Observation:
+        """The belief, the step, and the share of its uses that each limited source has had."""
+        task = self.task
+        used = task.looks_in(state[..., 1:])[..., task.limited] / task.uses[task.limited]
+        return np.concatenate([super().features(state), used], axis=-1, dtype=np.float32)
+
+    def feature_space(self) -> Box:
+        high = np.append(super().feature_space().high, np.ones(len(self.task.limited), np.float32))
+        return Box(np.float32(0), high)
+
     @property
     def depends_on(self) -> object:
-        return self.task.chances.tolist(), self.task.hidden_priors.tolist()
+        task = self.task
+        limits = task.limited, task.uses[task.limited]
+        return [each.tolist() for each in (task.chances, task.hidden_priors, *limits)]

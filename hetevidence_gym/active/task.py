@@ -1,11 +1,12 @@
 """A task of hidden states, a payoff matrix, and sources with their costs."""
 
+import math
 import re
 import string
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,14 +17,23 @@ from scipy.special import softmax
 from hetevidence_gym.actions import MAX_DEADLINE, NO_CHOICE, Actions
 from hetevidence_gym.active import families
 from hetevidence_gym.active.dynamics import ActiveDynamics, CountTracker
-from hetevidence_gym.checks import InputError, is_list, known_keys, one_of, real, reals, whole
+from hetevidence_gym.checks import (
+    InputError,
+    chances,
+    is_list,
+    known_keys,
+    one_of,
+    real,
+    reals,
+    whole,
+)
 from hetevidence_gym.describing import value_text
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.protocol import AnyTask, Kind
 from hetevidence_gym.task import MAX_PAYOFF, FrozenDict
 
 MAX_HIDDEN_STATES, MAX_CHOICES, MAX_SOURCES, MAX_OUTCOMES = 1_024, 26, 32, 128
-_SUM_TOLERANCE = 1e-6
+_MOST_WAYS_TO_USE = 2**42  # of the sources that have `uses`; the env packs them into one number
 # Stands for log 0. It is finite, so that a count of 0 times it is 0.
 _LOG_IMPOSSIBLE = -1e12
 # A trial table reads these as no choice.
@@ -39,12 +49,17 @@ class ActiveTask(AnyTask):
     Args:
         payoffs: A row a hidden state, and a column a choice.
         sources: For each, {"name": "glance", "p": [[0.6, 0.4], [0.4, 0.6]], "cost": 0.002}. A row
-            of `p` is a hidden state, and holds the chance of each stimulus.
+            of `p` is a hidden state, and holds the chance of each stimulus. A list gives the cost
+            by the samples taken so far, and its last entry holds. With "uses": 1 it can be asked
+            only once; asking again gets a source that is still open, drawn evenly.
         deadline: Most samples in a trial. Asking for one more ends it, and pays the least payoff.
+            It comes no later than the sources are used up.
         prior: The chance of each hidden state. By default all are alike.
         choices: Their names; by default A, B, C and so on.
         states: The hidden states' names. By default each has that of its best choice or, if that
             would not tell them apart, its number from 0.
+        given: So many first samples are the experimenter's: whatever the action, their sources are
+            drawn evenly from the open ones. They are paid for, and count towards the deadline.
     """
 
     payoffs: Sequence[Sequence[float]]
@@ -53,6 +68,7 @@ class ActiveTask(AnyTask):
     prior: Sequence[float] | None = None
     choices: Sequence[str] | None = None
     states: Sequence[str] | None = None
+    given: int = 0
 
     kind: ClassVar[Kind] = Kind(
         "active",
@@ -67,7 +83,7 @@ class ActiveTask(AnyTask):
     )
 
     def __post_init__(self) -> None:
-        payoffs = _matrix("payoffs", self.payoffs, -MAX_PAYOFF, MAX_PAYOFF, MAX_CHOICES)
+        payoffs = _matrix("payoffs", self.payoffs, _payoffs)
         hidden, choices = np.shape(payoffs)
         if hidden < 2 or choices < 2:
             raise InputError(
@@ -75,17 +91,21 @@ class ActiveTask(AnyTask):
             )
         if np.ptp(payoffs) == 0:
             raise InputError("all payoffs are the same, so the choice makes no difference")
-        if self.deadline is None:
+        sources = _sources(self.sources, hidden)
+        most = sum(each.get("uses", math.inf) for each in sources)
+        if self.deadline is None and most == math.inf:
             raise InputError("deadline is required: give the most samples that a trial may take")
+        deadline = most if self.deadline is None else self.deadline
+        deadline = min(whole("deadline", deadline, 0, MAX_DEADLINE), most)
         checked: dict[str, Any] = {
             "payoffs": payoffs,
-            "sources": _sources(self.sources, hidden),
-            "deadline": whole("deadline", self.deadline, 0, MAX_DEADLINE),
+            "sources": sources,
+            "deadline": deadline,
+            "given": whole("given", self.given, 0, deadline),
         }
         if self.prior is not None:
-            checked["prior"] = reals("prior", self.prior, 0, 1, MAX_HIDDEN_STATES)
+            checked["prior"] = chances("prior", self.prior, MAX_HIDDEN_STATES)
             _require_a_row_a_state("prior", checked["prior"], hidden, "entries")
-            _require_sum_of_1("prior", checked["prior"])
         if self.choices is not None:
             checked["choices"] = _names("choices", self.choices, choices)
             if any(name.casefold().partition("_")[0] == "sample" for name in checked["choices"]):
@@ -93,6 +113,12 @@ class ActiveTask(AnyTask):
         if self.states is not None:
             checked["states"] = _names("states", self.states, hidden)
         vars(self).update(checked)
+        if math.prod((self.uses[self.limited] + 1).tolist()) > _MOST_WAYS_TO_USE:
+            raise InputError("sources: too many have uses; give it to fewer, or lower it")
+
+    def _arguments(self) -> dict[str, Any]:
+        """Without a `given` of 0, since a stored run is named by a hash of these."""
+        return {k: each for k, each in super()._arguments().items() if k != "given" or self.given}
 
     @classmethod
     def options(
@@ -159,11 +185,15 @@ class ActiveTask(AnyTask):
         return ["prior"] if self.prior is None else []
 
     def described(self) -> str:
-        sources = ", ".join(f"{each['name']} (cost {each['cost']:g})" for each in self.sources)
+        sources = ", ".join(
+            f"{each['name']} (cost {value_text(each['cost'])}"
+            + (f", uses {each['uses']})" if "uses" in each else ")")
+            for each in self.sources
+        )
         text = (
             f"{len(self.pay)} hidden states; choices {', '.join(self.actions.choices)}, paying "
             f"{self.pay.min():g} to {self.pay.max():g}; sources {sources}; deadline {self.deadline}"
-        )
+        ) + f"; given {self.given}" * bool(self.given)
         if self.prior is None:
             return f"{text}; assumed by default: an even prior"
         return f"{text}; prior {value_text(self.prior)}"
@@ -201,9 +231,33 @@ class ActiveTask(AnyTask):
         """The range of the payoffs."""
         return float(np.ptp(self.pay))
 
+    @property
+    def min_samples(self) -> int:
+        return self.given
+
     @cached_property
     def costs(self) -> Floats:
-        return np.array([source["cost"] for source in self.sources])
+        """(samples taken, sources)."""
+        steps = np.arange(self.deadline + 1)
+        return np.column_stack([np.take(s["cost"], steps, mode="clip") for s in self.sources])
+
+    @cached_property
+    def uses(self) -> Ints:
+        """How often each source can be asked in a trial."""
+        return np.minimum([each.get("uses", self.deadline) for each in self.sources], self.deadline)
+
+    @cached_property
+    def limited(self) -> Ints:
+        """The sources that can be used up before the deadline."""
+        return np.flatnonzero(self.uses < self.deadline)
+
+    def looks_in(self, counts: Any) -> Any:
+        """At each source, from the count of each outcome along the last axis."""
+        return np.add.reduceat(counts, self.first_outcome, axis=-1)
+
+    def used_too_often(self, source: int) -> str:
+        name = self.actions.sources[source]
+        return f"the source {name} is used more often than its uses, {self.uses[source]}"
 
     @cached_property
     def hidden_priors(self) -> Floats:
@@ -248,8 +302,8 @@ class ActiveTask(AnyTask):
     @cached_property
     def _logarithms(self) -> tuple[Floats, Floats]:
         with np.errstate(divide="ignore"):
-            prior, chances = np.log(self.hidden_priors), np.log(self.chances)
-        return np.maximum(prior, _LOG_IMPOSSIBLE), np.maximum(chances, _LOG_IMPOSSIBLE)
+            prior, shown = np.log(self.hidden_priors), np.log(self.chances)
+        return np.maximum(prior, _LOG_IMPOSSIBLE), np.maximum(shown, _LOG_IMPOSSIBLE)
 
     def observation_space(self) -> Box:
         return Box(0, 1, (len(self.source_of),), np.float32)
@@ -278,19 +332,23 @@ class ActiveTask(AnyTask):
         return self.source_of[np.asarray(stimulus, np.intp)]
 
     def cost_of(self, step: Any, stimulus: Any) -> Floats:
-        return self.costs[self.source_for(stimulus)]
+        return self.costs[step, self.source_for(stimulus)]
 
     def pay_for(self, choice: Any, target: Any, samples: Any) -> Floats:
         return np.where(choice == NO_CHOICE, self.timeout_pay, self.pay[target, choice])
 
 
-def _matrix(name: str, rows: Any, low: float, high: float, widest: int) -> Matrix:
+def _payoffs(name: str, row: Any) -> tuple[float, ...]:
+    return reals(name, row, -MAX_PAYOFF, MAX_PAYOFF, MAX_CHOICES)
+
+
+def _matrix(name: str, rows: Any, check: Callable[[str, Any], tuple[float, ...]]) -> Matrix:
     if not is_list(rows) or not 1 <= len(rows) <= MAX_HIDDEN_STATES:
         raise InputError(
             f"{name} must be a list of rows, one for each of at most {MAX_HIDDEN_STATES:,} hidden "
             "states"
         )
-    checked = [reals(f"{name}[{index}]", row, low, high, widest) for index, row in enumerate(rows)]
+    checked = [check(f"{name}[{index}]", row) for index, row in enumerate(rows)]
     for index, row in enumerate(checked):
         if len(row) != len(checked[0]):
             raise InputError(
@@ -305,11 +363,6 @@ def _require_a_row_a_state(name: str, rows: Sequence[Any], hidden: int, noun: st
             f"{name} has {len(rows)} {noun}, but payoffs has {hidden} rows. Each needs one for "
             "every hidden state"
         )
-
-
-def _require_sum_of_1(name: str, chances: Sequence[float]) -> None:
-    if abs(sum(chances) - 1) > _SUM_TOLERANCE:
-        raise InputError(f"{name} must sum to 1, but sums to {sum(chances):.8g}")
 
 
 def _names(what: str, names: Any, count: int) -> tuple[str, ...]:
@@ -336,18 +389,23 @@ def _sources(sources: Any, hidden: int) -> tuple[FrozenDict, ...]:
     for index, source in enumerate(sources):
         if not isinstance(source, Mapping):
             raise InputError(f"sources[{index}] must be a dict of name, p and cost; got {source!r}")
-        known_keys(f"key of sources[{index}]", source, ("name", "p", "cost"))
+        known_keys(f"key of sources[{index}]", source, ("name", "p", "cost", "uses"))
         if lacking := [key for key in ("name", "p", "cost") if key not in source]:
             raise InputError(f"sources[{index}] has no {lacking[0]}")
     checked = []
     names = _names("sources", [source["name"] for source in sources], len(sources))
     for name, source in zip(names, sources, strict=True):
-        p = _matrix(f"source {name}: p", source["p"], 0, 1, MAX_OUTCOMES)
+        p = _matrix(f"source {name}: p", source["p"], partial(chances, most=MAX_OUTCOMES))
         _require_a_row_a_state(f"source {name}: p", p, hidden, "rows")
-        for index, row in enumerate(p):
-            _require_sum_of_1(f"source {name}: p[{index}]", row)
-        cost = real(f"source {name}: cost", source["cost"], 0, MAX_PAYOFF) + 0.0
-        checked.append(FrozenDict(name=name, p=p, cost=cost))
+        cost, called = source["cost"], f"source {name}: cost"
+        if is_list(cost):
+            cost = reals(called, cost, 0, MAX_PAYOFF, MAX_DEADLINE)
+        else:
+            cost = real(called, cost, 0, MAX_PAYOFF) + 0.0
+        own: dict[str, Any] = {"name": name, "p": p, "cost": cost}
+        if source.get("uses") is not None:
+            own["uses"] = whole(f"source {name}: uses", source["uses"], 1, MAX_DEADLINE)
+        checked.append(FrozenDict(own))
     if (outcomes := sum(len(source["p"][0]) for source in checked)) > MAX_OUTCOMES:
         raise InputError(f"the sources have {outcomes} stimuli in all; the limit is {MAX_OUTCOMES}")
     return tuple(checked)

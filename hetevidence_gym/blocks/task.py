@@ -82,7 +82,7 @@ class BlockTask(AnyTask):
 
     def trial_with(self, prior_b: float) -> Task:
         """One trial, for a decider who believes this."""
-        return Task.from_dict(self.trial.given() | {"prior_b": prior_b})
+        return Task.from_dict(self.trial.stated() | {"prior_b": prior_b})
 
     # How the prior moves. A *belief* has the chance of each of `priors` along its last axis.
 

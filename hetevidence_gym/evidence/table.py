@@ -1,6 +1,5 @@
 """Samples that are one of a few stimuli."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -9,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
-from hetevidence_gym.checks import InputError, reals
+from hetevidence_gym.checks import InputError, chances
 from hetevidence_gym.evidence.gaussian import STUDY_MEAN, STUDY_SD
 from hetevidence_gym.evidence.numbers import LN10, Floats, Ints
 from hetevidence_gym.evidence.setting import Setting
@@ -17,7 +16,6 @@ from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, Evidence, Sampler
 
 MAX_STIMULI = 256
 MAX_TABLE_CELLS = 100_000  # stimuli x distinct strengths x difficulties
-_MOST_ROUNDING = 0.0101  # of a table's sum: three chances typed as 0.33 pass
 
 _SHAPE_WEIGHTS_LOG10 = np.array([-0.9, -0.7, -0.5, -0.3, 0.3, 0.5, 0.7, 0.9])
 _WHERE_ON_THE_GAUSSIANS = _SHAPE_WEIGHTS_LOG10 * LN10 * STUDY_SD**2 / (2 * STUDY_MEAN)
@@ -67,20 +65,11 @@ class TableEvidence(Evidence, kind="table"):
     @classmethod
     def checked(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
         arguments = super().checked(arguments)
-        columns = {
-            name: reals(f"evidence {name}", arguments[name], 0, 1, MAX_STIMULI)
+        return arguments | {
+            name: chances(f"evidence {name}", arguments[name], MAX_STIMULI)
             for name in ("p_a", "p_b")
             if name in arguments  # a subclass may work them out for itself
         }
-        for name, column in columns.items():
-            if abs((total := sum(column)) - 1) > _MOST_ROUNDING:
-                raise InputError(f"evidence {name} must sum to 1, but sums to {total:.6g}")
-            if abs(total - 1) > 1e-5:
-                warnings.warn(
-                    f"evidence {name} sums to {total:.6g}; it is scaled to 1", stacklevel=6
-                )
-                columns[name] = tuple(each / total for each in column)
-        return arguments | columns
 
     def recognises(self, stimulus: Floats) -> NDArray[np.bool_]:
         return np.isin(stimulus, np.flatnonzero(self.possible))

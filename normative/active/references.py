@@ -6,6 +6,7 @@ from scipy.special import entr, expit
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import real
 from hetevidence_gym.evidence import Floats
+from hetevidence_gym.normative.active.backup import Layer
 from hetevidence_gym.normative.active.rules import ActiveRule
 from hetevidence_gym.normative.active.solution import solved_layers
 from hetevidence_gym.normative.active.states import States
@@ -48,24 +49,27 @@ class OneStepValue(ActiveRule):
         # For each outcome: its chance, times the pay of the best choice after it.
         after = [(states.beliefs * chances) @ task.pay for chances in task.chances.T]
         by_outcome = np.column_stack([each.max(axis=1) for each in after])
-        looks = np.add.reduceat(by_outcome, task.first_outcome, axis=1) - task.costs
+        looks = np.add.reduceat(by_outcome, task.first_outcome, axis=1) - task.costs[states.step]
         return self.greedy(states, np.hstack([states.choice_values, looks]))
 
 
 class InTurn(ActiveRule):
     """Asks the sources in their listed order, again and again, and stops as well as that allows.
 
-    Its regret is therefore what choosing where to look is worth.
+    It passes over those that are used up. Its regret is what choosing where to look is worth.
     """
 
     def __init__(self, task: ActiveTask) -> None:
         super().__init__(task)
-        sources = np.arange(len(task.sources))
-        self._layers = solved_layers(
-            self.space,
-            0.0,
-            lambda step: np.where(sources == step % len(sources), task.costs, np.inf),
-        )
+        self._layers = solved_layers(self.space, 0.0, as_layer=self._with_one_source)
+
+    def _with_one_source(self, states: States) -> States | Layer:
+        if (turn := states.step - self.task.given) < 0:
+            return states
+        sources = np.arange(count := len(self.task.sources))
+        first = np.where(states.is_open, (sources - turn) % count, count).argmin(axis=1)
+        only = first[:, None] == sources
+        return Layer(states.step, states.choice_values, states.transitions, only)
 
     def probabilities(self, states: States) -> Floats:
         return self.greedy(states, self._layers[states.step][states.index])

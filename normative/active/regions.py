@@ -22,12 +22,15 @@ def values_on_the_triangle(task: ActiveTask, step: int) -> tuple[Floats, Floats]
     """The grid's beliefs, and the value of each action at each after `step` samples."""
     if len(task.pay) != 3:
         raise InputError(f"the triangle needs 3 hidden states, but this task has {len(task.pay)}")
+    if len(task.limited):
+        raise InputError("the triangle cannot show a task whose sources can be used up")
     first, upper = np.triu_indices(_DIVISIONS + 1)
     beliefs = np.column_stack([first, upper - first, _DIVISIONS - upper]) / _DIVISIONS
-    pay, moves, costs = beliefs @ task.pay, _transitions(task, beliefs), task.costs[:, None]
-    values = backup.action_values(task, pay, None, None, costs)
-    for _ in range(task.deadline - step):
-        values = backup.action_values(task, pay, moves, backup.state_values(values, 0), costs)
+    pay, moves, later = beliefs @ task.pay, _transitions(task, beliefs), None
+    is_open = np.ones((len(beliefs), len(task.sources)), bool)
+    for now in range(task.deadline, step - 1, -1):
+        layer = backup.Layer(now, pay, None if now == task.deadline else moves, is_open)
+        values, later = backup.backed_up(task, layer, later, np.zeros(1), 0)
     return beliefs, values[:, :, 0]
 
 

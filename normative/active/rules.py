@@ -44,20 +44,33 @@ class ActiveRule(Policy):
 
     @abstractmethod
     def probabilities(self, states: States) -> Floats:
-        """(states, actions). `states` has the `step`, and `beliefs` and `choice_values`."""
+        """(states, actions). `states` has the `step`, `beliefs`, `choice_values` and `is_open`."""
 
     def choose_or_look(self, states: States, stops: NDArray[np.bool_], merit: Floats) -> Floats:
         """The choice that pays most, if it `stops` or time is up; or the source of most `merit`."""
         tolerance = TIE * self.task.stake
         stops = (stops | self.task.times_out_at(states.step))[:, None]
         choices = evenly_among_best(states.choice_values, tolerance)
-        return np.hstack([stops * choices, ~stops * evenly_among_best(merit, tolerance)])
+        sources = evenly_among_best(np.where(states.is_open, merit, -np.inf), tolerance)
+        return np.hstack([stops * choices, ~stops * sources])
 
     def greedy(self, states: States, values: Floats) -> Floats:
         """By a value for each action. Choosing wins a tie with looking."""
         choices, sources = np.split(values, [self.task.actions.first_source], axis=1)
-        stops = choices.max(axis=1) >= sources.max(axis=1) - TIE * self.task.stake
+        best = sources.max(axis=1, where=states.is_open, initial=-np.inf)
+        stops = choices.max(axis=1) >= best - TIE * self.task.stake
         return self.choose_or_look(states, stops, sources)
+
+    def as_taken(self, states: States) -> Floats:
+        """What `probabilities` come to, since the env draws a source for an action not open."""
+        chances, choices = self.probabilities(states), self.task.actions.first_source
+        if self.task.times_out_at(states.step):
+            return chances
+        is_open = np.pad(states.is_open, ((0, 0), (choices, 0)))
+        kept = chances * (is_open | (np.arange(is_open.shape[1]) < choices))
+        kept *= states.step >= self.task.given
+        moved = (chances - kept).sum(axis=1, keepdims=True)
+        return np.asarray(kept + moved * is_open / is_open.sum(axis=1, keepdims=True))
 
     @cached_property
     def behaviour(self) -> ActiveBehaviour:
@@ -68,7 +81,7 @@ class ActiveRule(Policy):
         for step in range(task.deadline + 1):
             later = np.zeros(self.space.size(min(step + 1, task.deadline)))
             for states in self.space.in_parts(step, np.flatnonzero(mass)):
-                flows = mass[states.index, None] * self.probabilities(states)
+                flows = mass[states.index, None] * self.as_taken(states)
                 choosing, looking = np.split(flows, [actions.first_source], axis=1)
                 value += float((choosing * states.choice_values).sum())
                 accuracy += float((choosing * (states.beliefs @ task.pays_most)).sum())
@@ -79,10 +92,11 @@ class ActiveRule(Policy):
                     ends[step] += looking.sum()
                 else:
                     looks += looking.sum(axis=0)
+                    value -= float(looking.sum(axis=0) @ task.costs[step])
                     later += looking.ravel() @ states.transitions
             mass = later
         return ActiveBehaviour(
-            value - float(looks @ task.costs),
+            value,
             accuracy,
             float(looks.sum()),
             ends,
@@ -95,5 +109,10 @@ class ActiveRule(Policy):
         chances = np.empty((len(states), self.task.actions.count))
         for step in np.unique(steps).tolist():
             distinct, which = np.unique(index[steps == step], return_inverse=True)
-            chances[steps == step] = self.probabilities(States(self.space, step, distinct))[which]
+            chances[steps == step] = self.as_taken(self.space.states(step, distinct))[which]
         return chances
+
+
+class ChoosesAtOnce(ActiveRule):
+    def probabilities(self, states: States) -> Floats:
+        return self.choose_or_look(states, np.ones(len(states), bool), 1.0 * states.is_open)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,42 +10,50 @@ from scipy.special import softmax
 
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.evidence import Floats
+from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.normative.active import backup
-from hetevidence_gym.normative.active.rules import ActiveRule
+from hetevidence_gym.normative.active.rules import ActiveRule, ChoosesAtOnce
 from hetevidence_gym.normative.active.states import States, StateSpace
 from hetevidence_gym.normative.optimum import Optimum
 
 
 def solved_layers(
-    space: StateSpace, temperature: float, costs_at: Callable[[int], Floats]
+    space: StateSpace,
+    temperature: float,
+    extra_cost: float = 0.0,
+    as_layer: Callable[[States], Any] = lambda states: states,
 ) -> list[Floats]:
-    """For each step, the value of each action in each state."""
-    layers, later = [], None
+    """For each step, the value of each action in each state. `as_layer` may close more sources."""
+    layers, later, extra = [], None, np.array([extra_cost])
     for step in reversed(range(space.task.deadline + 1)):
-        costs = costs_at(step)[:, None]
-        parts = [
-            backup.action_values(space.task, each.choice_values, each.transitions, later, costs)
+        parts = (
+            backup.backed_up(space.task, as_layer(each), later, extra, temperature)
             for each in space.in_parts(step)
-        ]
-        values = np.concatenate(parts)
-        later = backup.state_values(values, temperature)
+        )
+        values, later = map(np.concatenate, zip(*parts, strict=True))
         layers.append(values[:, :, 0])
     return layers[::-1]
+
+
+def values_at(layers: list[Floats], steps: Ints, index: Ints) -> Floats:
+    values = np.empty((len(steps), layers[0].shape[1]))
+    for step in np.flatnonzero(np.bincount(steps)):
+        values[steps == step] = layers[step][index[steps == step]]
+    return values
 
 
 class ActiveSolution(Optimum):
     """Made by `solve`.
 
     In its methods, `counts` says how often each outcome was seen, along the last axis. That is
-    the sum of a trial's observations so far.
+    the sum of a trial's observations so far. A source that is used up is worth minus infinity.
     """
 
     mean_seconds = None
 
     def __init__(self, task: ActiveTask, temperature: float = 0.0) -> None:
         self.task, self.temperature, self.space = task, temperature, StateSpace(task)
-        self._layers = solved_layers(self.space, temperature, lambda _: task.costs)
+        self._layers = solved_layers(self.space, temperature)
 
     @classmethod
     def of(cls, task: ActiveTask, temperature: float) -> Self:
@@ -70,7 +78,7 @@ class ActiveSolution(Optimum):
     @cached_property
     def value(self) -> float:
         """The optimal policy's expected return; at a temperature, with the entropy bonus in it."""
-        return float(backup.state_values(self._layers[0], self.temperature)[0])
+        return float(self.values(np.zeros(len(self.task.source_of))))
 
     @property
     def accuracy(self) -> float:
@@ -96,7 +104,13 @@ class ActiveSolution(Optimum):
     def values(self, counts: ArrayLike) -> Floats:
         values = self.action_values(counts)
         flat = values.reshape(-1, values.shape[-1])
-        return backup.state_values(flat, self.temperature).reshape(values.shape[:-1])
+        best = backup.state_values(flat, self.temperature).reshape(values.shape[:-1])
+        return np.where(np.sum(counts, axis=-1) < self.task.given, values[..., 0], best)
+
+    @property
+    def value_never_sampling(self) -> float:
+        """Beyond the samples that are given."""
+        return ChoosesAtOnce(self.task).behaviour.value
 
     def action_values(self, counts: ArrayLike) -> Floats:
         """The value of each action, in place of the last axis."""
@@ -108,6 +122,8 @@ class ActiveSolution(Optimum):
             )
         if given.sum(axis=-1).max(initial=0) > task.deadline:
             raise InputError(f"counts sum to more than the deadline, {task.deadline}")
+        for source in np.argwhere(task.looks_in(given) > task.uses)[:1, -1]:
+            raise InputError(task.used_too_often(source))
         if not task.can_happen(given).all():
             raise InputError("no hidden state could show all the stimuli in these counts")
         flat = given.reshape(-1, given.shape[-1])
@@ -115,11 +131,7 @@ class ActiveSolution(Optimum):
         return values.reshape(*given.shape[:-1], task.actions.count)
 
     def action_values_in(self, states: Floats) -> Floats:
-        steps, index = self.space.places_of(states)
-        values = np.empty((len(steps), self.task.actions.count))
-        for step in np.flatnonzero(np.bincount(steps)):
-            values[steps == step] = self._layers[step][index[steps == step]]
-        return values
+        return values_at(self._layers, *self.space.places_of(states))
 
 
 class _OptimalRule(ActiveRule):

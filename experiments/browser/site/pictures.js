@@ -45,6 +45,14 @@ function bead(stimulus) {
   return picture(say(isDark ? "plain_bead" : "striped_bead"), "-50 -50 100 100", svg("circle", body), !isDark && stripes);
 }
 
+function arrow(side) {
+  const place = placeOf(side);
+  const tip = place === "left" ? -38 : 38;
+  return picture(say(`${place}_side`), "-50 -50 100 100", svg("path", { d: `M${tip},0L${-tip},-38v76Z`, fill: place === "left" ? DARK : "#b34700" }));
+}
+
+const label = (stimulus) => html("span", { class: "label" }, STUDY.labels[stimulus]);
+
 function marker(value, rules) {
   const towardsB = Math.max(-1, Math.min(1, value / rules.scale));
   const x = 200 * towardsB * (placeOf(1) === "right" ? 1 : -1);
@@ -77,7 +85,7 @@ function latestPicture(seen, rules) {
   const latest = seen[seen.length - 1] ?? null;
   if (rules.picture === "tokens") return tokens(seen.filter((jump) => jump !== null), rules);
   if (latest === null) return picture(say("nothing"), "-50 -50 100 100", svg("circle", { r: 3, fill: "#566270" }));
-  return { shapes: shape, beads: bead, scale: marker }[rules.picture](latest, rules);
+  return { shapes: shape, beads: bead, scale: marker, boxes: arrow, labels: label }[rules.picture](latest, rules);
 }
 
 // Twenty beads show a jar's share to within 2.5%, and the number beside it gives it exactly.
@@ -103,6 +111,7 @@ function jars(rules) {
 
 // Which stimuli favour each side, strongest outermost.
 function legend(rules) {
+  if (rules.sources) return statesTable(rules);
   if (rules.jars) return jars(rules);
   if (!STUDY.show_weights || !["shapes", "beads"].includes(rules.picture)) return null;
   const towardsRight = rules.weights.map((weight) => (placeOf(1) === "right" ? weight : -weight));

@@ -4,6 +4,7 @@
 function cluesInWords(rules) {
   if (rules.jars) return say("clues_jars");
   if (rules.picture === "scale") return say("clues_scale");
+  if (rules.picture === "boxes") return say("boxes_clues", { n: number(rules.deadline) });
   if (rules.picture === "tokens") return say("clues_tokens", { n: number(rules.deadline) });
   const told = !STUDY.show_weights ? "weights_hidden" : rules.varies ? "weights_in_order" : "weights_as_numbers";
   return `${say(`clues_${rules.picture}`)} ${say(told)}`;
@@ -32,12 +33,12 @@ function bonusInWords() {
   return say("bonus", { money, amount: points(amount) });
 }
 
-function rulesInWords(rules) {
+function sideRulesInWords(rules) {
   const likelier = Number(rules.priorB > 0.5);
   const wait = (key, part) => rules.timing?.[part] > 0 && say(key, { time: duration(rules.timing[part]) });
   return [
     ...payInWords(rules),
-    rules.sampleSeconds ? say("paced", { time: duration(rules.sampleSeconds) }) : say("ask_for_clues"),
+    rules.sampleSeconds ? say("paced", { time: duration(rules.sampleSeconds) }) : say(rules.picture === "boxes" ? "boxes_ask" : "ask_for_clues"),
     say("keys"),
     rules.fewest > 0 && say("fewest", { n: number(rules.fewest) }),
     rules.deadline !== null && say("most", { n: number(rules.deadline) }),
@@ -49,9 +50,12 @@ function rulesInWords(rules) {
     wait("wait_between", "between"),
     wait("wait_after_error", "after_error"),
     wait("wait_per_unseen", "per_unseen"),
-    STUDY.confidence && say("rate_after"),
-    STUDY.bonus_per_point > 0 && bonusInWords(),
-  ].filter(Boolean);
+  ];
+}
+
+function rulesInWords(rules) {
+  const own = rules.sources ? boardRulesInWords(rules) : sideRulesInWords(rules);
+  return [...own, STUDY.confidence && say("rate_after"), STUDY.bonus_per_point > 0 && bonusInWords()].filter(Boolean);
 }
 
 // Whatever was not in the rules `before` is marked.
@@ -67,23 +71,26 @@ function whatChanged(rules, before) {
 }
 
 function explanation(rules) {
+  if (rules.sources) return [null, null, legend(rules)];
   const example = { tokens: [1, 0, 1].slice(0, rules.deadline), scale: [0.35 * rules.scale] }[rules.picture];
   const drawn = example && latestPicture(example, rules);
   drawn?.classList.add("example");
   return [html("p", {}, cluesInWords(rules)), drawn, legend(rules)];
 }
 
+const amounts = (...values) => [...new Set(values.sort((a, b) => a - b).map(points))];
+
 // For the check. `right` is the right one of `options`.
 function questionsOn(rules) {
+  if (rules.sources) return boardQuestions(rules);
   const strongest = rules.weights?.indexOf(Math.max(...rules.weights));
-  const seen = { tokens: [1], scale: [0.6 * rules.scale] }[rules.picture] ?? (STUDY.show_weights && [strongest]);
+  const seen = { tokens: [1], boxes: [1], scale: [0.6 * rules.scale] }[rules.picture] ?? (STUDY.show_weights && [strongest]);
   const [win, price] = [rules.pay[sideAt("left")][sideAt("left")], rules.price[0]];
-  const amounts = (...values) => [...new Set(values.sort((a, b) => a - b).map(points))];
   const canMislead = !rules.weights?.some((weight) => Math.abs(weight) > 11);
   return [
     seen && { ask: [say("which_side"), " ", latestPicture(seen, rules)], options: [say("left_side"), say("right_side")], right: say(`${placeOf(1)}_side`) },
     canMislead && { ask: [say("can_mislead")], options: [say("yes"), say("no")], right: say("yes") },
     !rules.lost && { ask: [say("first_clue_costs")], options: amounts(price, 0, 2 * price + 1, 5 * price + 5), right: points(price) },
-    { ask: [say(rules.lost ? "first_prize" : "left_wins")], options: amounts(win, win / 2, 2 * win || 10), right: points(win) },
+    { ask: [say(rules.lost ? "prize_first" : "left_wins")], options: amounts(win, win / 2, 2 * win || 10), right: points(win) },
   ].filter(Boolean);
 }

@@ -2,6 +2,7 @@
 "use strict";
 
 const RETRY_MS = 1500;
+const isPhone = () => matchMedia("(pointer: coarse)").matches && Math.min(screen.width, screen.height) < 600;
 const codeInLink = (link) => tidiedCode(link.PROLIFIC_PID) || tidiedCode(link.participant);
 
 async function patiently(display, request) {
@@ -41,12 +42,16 @@ function blockTimeline(trials, place, count, before, log, focus) {
   const isOver = ({ trial }) => log.has(`trial-${trial}`) || (clock && timeLeft() <= 0);
   const blockName = place ? say("block_of", { n: number(place), total: number(count) }) : say("practice");
   const opening = paragraph(["practice_opening", "first_opening"][place] ?? "later_opening");
-  const show = (display) => showScreen(display, blockName, [opening, whatChanged(rules, before), rulesList(rules, before), ...explanation(rules)], { next: "start" });
+  const show = async (display) => {
+    await showScreen(display, blockName, [opening, whatChanged(rules, before), rulesList(rules, before), ...explanation(rules)], { next: "start" });
+    // A browser grants this only just after a press. One that refuses plays in its window.
+    if (STUDY.full_screen) await document.documentElement.requestFullscreen?.().catch(() => {});
+  };
   const played = trials.map((planned, index) => {
     const progress = (running) =>
       clock ? say("time_left", { n: number(Math.max(Math.ceil(timeLeft() - running), 0)) }) : say("round_of", { n: number(index + 1), total: number(trials.length) });
     // A function, or jsPsych would hand the plugin a copy.
-    return unless(() => isOver(planned), { type: TrialPlugin, context: () => ({ log, planned, focus, blockName, progress }) });
+    return unless(() => isOver(planned), { type: rules.sources ? ActiveTrialPlugin : TrialPlugin, context: () => ({ log, planned, focus, blockName, progress }) });
   });
   return [unless(() => trials.every(isOver), { type: ScreensPlugin, show }), ...played];
 }
@@ -147,12 +152,13 @@ async function play(display, log) {
   const jsPsych = initJsPsych({
     display_element: stage,
     on_interaction_data_update({ event }) {
-      focus.losses += event === "blur";
+      focus.losses += ["blur", "fullscreenexit"].includes(event);
       if (stage.isConnected && !log.trouble) log.add(`${event}-${randomName()}`);
     },
   });
   await jsPsych.run(timeline(log, focus));
   log.add(log.inSession("finished"));
+  if (document.fullscreenElement) await document.exitFullscreen();
 }
 
 // Shows how the saving goes, and rejects if it cannot go on.
@@ -183,6 +189,7 @@ async function main(display) {
   };
   let log;
   try {
+    if (!STUDY.phones && isPhone()) throw new Refusal("phones_refused");
     const part = fresh();
     log = await identify(part, host, link);
     await Promise.race([watch(log), visit(part, log)]);

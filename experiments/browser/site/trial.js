@@ -17,7 +17,7 @@ class TrialPlugin {
       // A reload during the rating must neither lose the choice nor allow another.
       log.underWay = record;
       this.clock.most = record.rt;
-      if (STUDY.confidence && record.response) record.confidence = await this.rate();
+      if (STUDY.confidence && record.response !== null) record.confidence = await this.rate();
       log.add(`trial-${planned.trial}`, record);
       log.underWay = null;
       // The log has the whole trial by now, and the wait is still to come.
@@ -36,12 +36,16 @@ class TrialPlugin {
   }
 
   scored(result) {
-    const { rules, planned } = this;
+    const { rules } = this;
     const [target, choice] = [this.targetAfter(result.samples), result.response === null ? 2 : sideAt(result.response)];
     const cost = rules.paid[result.samples];
     const seconds = result.rt + (rules.waits?.[result.samples][Number(choice !== target)] ?? 0);
     const pay = rules.pay[choice][target] - (choice === target ? (rules.lost?.[result.samples] ?? 0) : 0);
-    return { ...result, block: planned.block, cost, points: pay - cost, seconds, group: this.log.who.link.group };
+    return this.recorded(result, cost, pay - cost, seconds);
+  }
+
+  recorded(result, cost, points, seconds) {
+    return { ...result, block: this.planned.block, cost, points, seconds, group: this.log.who.link.group };
   }
 
   // Once a trial. A button that was rebuilt between a press and its release would lose the click.
@@ -50,11 +54,21 @@ class TrialPlugin {
     const button = (action) => taskButton(action, say(action), say(`${action}_keys`), (event) => this.act?.(action, event));
     this.buttons = { left: button("left"), more: button("more"), right: button("right") };
     const { left, more, right } = this.buttons;
-    this.controls = html("div", { class: "controls" }, left, rules.sampleSeconds ? html("span") : more, right);
-    this.progressNow = html("b");
+    if (rules.picture === "boxes") {
+      const names = Array.from({ length: rules.deadline }, (_, place) => say("boxes_box", { n: number(place + 1) }));
+      this.board = new Board(names, [], (place, event) => this.act?.("more", event, place));
+      this.board.element.classList.add("boxes");
+    }
+    this.arrange(display, html("div", { class: "controls" }, left, rules.sampleSeconds || this.board ? html("span") : more, right));
+  }
+
+  arrange(display, controls) {
+    const { rules } = this;
+    [this.progressNow, this.hint] = [html("b"), html("p", { class: "soft" })];
     [this.status, this.stage, this.history] = ["status", "stage", "history"].map((name) => html("div", { class: name }));
-    this.history.classList.toggle("kept", STUDY.keep_shown && rules.picture !== "tokens");
-    this.below = html("div", {}, this.history, this.controls, legend(rules));
+    this.stage.classList.toggle("tall", Boolean(this.board));
+    this.history.classList.toggle("kept", STUDY.keep_shown && rules.picture !== "tokens" && !this.board);
+    this.below = html("div", {}, this.history, controls, legend(rules));
     display.replaceChildren(html("div", { class: "card" }, this.status, this.stage, this.below));
   }
 
@@ -63,22 +77,28 @@ class TrialPlugin {
     this.progressNow.textContent = this.progress(Math.min((performance.now() - since) / 1000, most) - ahead);
   }
 
-  draw(samples, ...stage) {
-    const { rules, log } = this;
-    const entry = (key, value) => html("span", {}, say(key), html("b", {}, value));
-    const left = rules.deadline === null ? null : Math.max(rules.deadline - samples, 0);
+  // What the status bar says of the pay, by phrase.
+  prospects({ samples }) {
+    const { rules } = this;
     const charged = rules.price.some(Boolean);
-    const entries = [
-      html("span", {}, this.blockName, this.progressNow),
-      left !== null && entry("clues_left", number(left)),
-      charged && entry("next_clue", left === 0 && rules.timesOut ? say("none") : points(rules.price[samples])),
-      rules.lost && entry("prize", points(rules.pay[0][0] - rules.lost[samples])),
-      charged && entry("spent", number(rules.paid[samples])),
-      entry("score", STUDY.feedback ? number(log.scoreIn(log.session)) : say("hidden")),
-    ];
+    return {
+      next_clue: charged && (samples >= rules.deadline && rules.timesOut ? say("none") : points(rules.price[samples])),
+      prize: rules.lost && points(rules.pay[0][0] - rules.lost[samples]),
+      spent: charged && number(rules.paid[samples]),
+    };
+  }
+
+  draw(trial, ...stage) {
+    const { rules, log } = this;
+    const values = {
+      clues_left: rules.deadline !== null && number(Math.max(rules.deadline - trial.samples, 0)),
+      ...this.prospects(trial),
+      score: STUDY.feedback ? number(log.scoreIn(log.session)) : say("hidden"),
+    };
+    const entries = Object.entries(values).flatMap(([key, value]) => (value ? [html("span", {}, say(key), html("b", {}, value))] : []));
     this.showProgress();
-    this.status.replaceChildren(...entries.filter(Boolean));
-    this.stage.replaceChildren(...stage.filter(Boolean));
+    this.status.replaceChildren(html("span", {}, this.blockName, this.progressNow), ...entries);
+    if (this.stage.firstChild !== stage[0]) this.stage.replaceChildren(...stage.filter(Boolean));
   }
 
   // The box keeps its size, so that the buttons stay put, and the pictures shrink to fit it.
@@ -97,13 +117,13 @@ class TrialPlugin {
     const seconds = () => (performance.now() - this.began) / 1000;
     const isPaced = rules.sampleSeconds !== null;
     // A blink tells a repeated stimulus from one that stayed. A paced one ends as its sample is due.
-    const blink = rules.picture === "tokens" ? 0 : Math.min(0.07, (rules.sampleSeconds ?? 1) / 5);
+    const blink = rules.picture === "tokens" || this.board ? 0 : Math.min(0.07, (rules.sampleSeconds ?? 1) / 5);
     const shown = planned.stimuli.slice(0, earlier?.samples ?? 0);
     // When each sample reached the screen, and how long after it was due or asked for.
-    const { onsets = [], delays = [] } = earlier ?? {};
+    const { onsets = [], delays = [], looks = this.board && [] } = earlier ?? {};
     const [restarted, absences] = [shown.length > 0, focus.losses];
     let [ranOut, isPainted, timers] = [false, true, []];
-    const soFar = () => ({ trial: planned.trial, samples: shown.length, rt: seconds(), onsets, delays });
+    const soFar = () => ({ trial: planned.trial, samples: shown.length, rt: seconds(), onsets, delays, looks });
 
     return new Promise((resolve) => {
       const atDeadline = () => rules.deadline !== null && shown.length >= rules.deadline;
@@ -136,10 +156,12 @@ class TrialPlugin {
         show();
       };
       const show = () => {
-        const latest = latestPicture(shown, rules);
-        if (shown.length && !ranOut && !isPaced) latest.style.animation = `appear ${blink}s steps(1)`;
+        const latest = this.board?.element ?? latestPicture(shown, rules);
+        looks?.forEach((place, step) => this.board.show(place, [latestPicture([shown[step]], rules)], false));
+        if (blink && shown.length && !ranOut && !isPaced) latest.style.animation = `appear ${blink}s steps(1)`;
         const mustChoose = ranOut || (atDeadline() && !isPaced);
-        this.draw(shown.length, latest, html("p", { class: "soft" }, mustChoose ? say("must_choose") : "\u00a0"));
+        this.hint.textContent = mustChoose ? say("must_choose") : "\u00a0";
+        this.draw(soFar(), latest, this.hint);
         if (this.history.classList.contains("kept")) this.showHistory(shown);
         for (const [action, button] of Object.entries(this.buttons)) button.disabled = !isOpen(action);
         // Each is due by the trial's own clock, so that delays do not add up.
@@ -149,9 +171,14 @@ class TrialPlugin {
         const blinks = blink > 0 && shown.length > 0 && shown.length < planned.stimuli.length;
         if (blinks) timers.push(setTimeout(() => (latest.style.opacity = 0), 1000 * (due - blink - seconds())));
       };
-      this.act = (action, event) => {
+      // The space bar opens the first box that is still shut.
+      this.act = (action, event, place = this.board?.buttons.findIndex((_, each) => !looks.includes(each))) => {
         if (!isOpen(action)) return;
-        if (action === "more") return sample(seconds());
+        if (action === "more") {
+          if (looks?.includes(place)) return;
+          looks?.push(place);
+          return sample(seconds());
+        }
         if (seen() < rules.fewest) return;
         noteAnswer(event);
         end(action);
@@ -160,6 +187,12 @@ class TrialPlugin {
       const stopListening = listen({ f: left, arrowleft: left, j: right, arrowright: right, " ": more });
       show();
     });
+  }
+
+  // The stage keeps its height, so that the page does not jump.
+  hideControls() {
+    this.stage.style.minHeight = `${this.stage.offsetHeight}px`;
+    this.below.style.visibility = "hidden";
   }
 
   // Its buttons are on the stage, and so never under the finger that has just chosen.
@@ -173,21 +206,24 @@ class TrialPlugin {
       const levels = [1, 2, 3, 4];
       const buttons = levels.map((level) => taskButton(`sure-${level}`, say(`sure_${level}`), number(level), answer(level)));
       const stopListening = listen(Object.fromEntries(levels.map((level) => [level, answer(level)])));
-      this.below.style.visibility = "hidden";
+      this.hideControls();
       this.stage.replaceChildren(html("h1", {}, say("how_sure")), html("div", { class: "ratings" }, buttons));
     });
   }
 
-  showFeedback(record) {
+  verdict(record) {
     const target = this.targetAfter(record.samples);
-    const verdict = record.response === null ? "too_late" : sideAt(record.response) === target ? "correct" : "wrong";
+    const word = record.response === null ? "too_late" : sideAt(record.response) === target ? "correct" : "wrong";
+    return [html("h1", { id: "feedback" }, say(word)), paragraph(`was_${placeOf(target)}`)];
+  }
+
+  showFeedback(record) {
     const told = [
-      html("h1", { id: "feedback" }, say(verdict)),
-      paragraph(`was_${placeOf(target)}`),
+      ...this.verdict(record),
       paragraph(record.points < 0 ? "you_lose" : "you_win", { amount: points(Math.abs(record.points)) }),
       record.cost > 0 && html("p", { class: "soft" }, say("after_clues", { amount: points(record.cost) })),
     ];
-    this.below.style.visibility = "hidden";
-    this.draw(record.samples, ...(STUDY.feedback || record.block === 0 ? told : [html("p", { id: "feedback" }, say("next_round"))]));
+    this.hideControls();
+    this.draw(record, ...(STUDY.feedback || record.block === 0 ? told : [html("p", { id: "feedback" }, say("next_round"))]));
   }
 }

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.evaluation.causes import CAUSES, regret_by_trial_and_cause
 from hetevidence_gym.experiments.fitting.checks import Checks
@@ -33,12 +34,10 @@ def choices_follow_evidence(data: Dataset) -> bool:
     gains = []
     trials: Any
     for _, trials in data.parts.values():
-        task, decisions = trials.task, trials.decisions
-        rows = np.flatnonzero((decisions.action < task.actions.first_source) & (decisions.step > 0))
-        moves = (
-            trials.at_decisions(lambda states: states.choice_values) - task.hidden_priors @ task.pay
-        )
-        gains.append((moves[rows, decisions.action[rows]] - moves[rows].mean(axis=1)) / task.stake)
+        task, rows = trials.task, np.flatnonzero(trials.choice != NO_CHOICE)
+        moves = (task.beliefs(trials.final_counts[rows]) - task.hidden_priors) @ task.pay
+        chosen = moves[np.arange(len(rows)), trials.choice[rows]]
+        gains.append((chosen - moves.mean(axis=1)) / task.stake)
     gain = np.concatenate(gains)
     gain = gain[np.abs(gain) > TIE]
     return len(gain) < 50 or bool(gain.sum() > _FOLLOWING_SDS * np.linalg.norm(gain))

@@ -3,7 +3,7 @@
 It plans as `solve(task, temperature)` does, with `extra_cost` added to every source's cost, and
 takes each action with a chance proportional to exp(value / temperature). When it samples, the odds
 of the source that it asked last are multiplied by exp(`stay`). With chance `lapse` it takes any
-action at random. At the deadline only its choices are open.
+open action at random. At the deadline only its choices are open.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import softmax
 
-from hetevidence_gym.checks import InputError
+from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.fitting.active import checks
 from hetevidence_gym.experiments.fitting.layout import Layout
@@ -23,7 +23,9 @@ from hetevidence_gym.experiments.observers.parameter import LEVEL, Parameter
 from hetevidence_gym.experiments.observers.transforms import Logarithmic
 from hetevidence_gym.experiments.trials.active import ActiveDecisions, ActiveTrials
 from hetevidence_gym.normative.active import backup
-from hetevidence_gym.normative.active.states import States
+from hetevidence_gym.normative.active.solution import solved_layers, values_at
+from hetevidence_gym.normative.active.states import StateSpace
+from hetevidence_gym.normative.optimum import Policy
 
 NAME = "soft-optimal"
 EXTRA_COST, TEMPERATURE, LAPSE, STAY = "extra_cost", "temperature", "lapse", "stay"
@@ -32,12 +34,9 @@ _NUMBERS_AT_ONCE = 4_000_000
 _LEAST_CHANCE = 1e-300
 
 
-def _parameters(by_condition: list[Any]) -> list[Parameter]:
-    stake = max(each.task.stake for each in by_condition)
-    # What a sample would have to cost for stopping when the data do to make sense.
-    usual = stake / (
-        10 * max(np.quantile(np.concatenate([t.samples for t in by_condition]), 0.99), 2)
-    )
+def parameters_for(stake: float, long_trial: float) -> list[Parameter]:
+    # What a sample would have to cost for a long trial to make sense.
+    usual = stake / (10 * max(long_trial, 2))
     return [
         Parameter(
             EXTRA_COST,
@@ -84,27 +83,66 @@ def _parameters(by_condition: list[Any]) -> list[Parameter]:
     ]
 
 
+def can_stay(task: ActiveTask) -> bool:
+    """Whether a subject ever chooses between asking the last source again, and another."""
+    return len(task.sources) > 1 and task.uses.max() > 1
+
+
+def chances_of(
+    task: ActiveTask, logits: Floats, previous: Ints, values: Mapping[str, Any]
+) -> Floats:
+    """(decisions, actions, lanes), from the plan's log odds, which are -inf for what is not open.
+
+    `previous` is the action before each decision, or -1. A value is (decisions, lanes), or one.
+    """
+    chances, is_open = softmax(logits, axis=1), np.isfinite(logits[..., :1])
+    if can_stay(task):
+        looks = chances[:, task.actions.first_source :]
+        before, rows = looks.sum(axis=1), np.flatnonzero(previous >= 0)
+        chances[rows, previous[rows]] *= np.exp(np.broadcast_to(values[STAY], before.shape)[rows])
+        looks *= (before / np.maximum(looks.sum(axis=1), _LEAST_CHANCE))[:, None]
+    at_random = is_open / is_open.sum(axis=1, keepdims=True)
+    return np.asarray(chances + np.atleast_2d(values[LAPSE])[:, None] * (at_random - chances))
+
+
+class SoftSubject(Policy):
+    """Plays by the model. The source that it asked last is read from the observation."""
+
+    def __init__(self, task: ActiveTask, values: Mapping[str, float]) -> None:
+        super().__init__(task)
+        self._space, self._values = StateSpace(task), values
+        self._layers = solved_layers(self._space, values[TEMPERATURE], values[EXTRA_COST])
+
+    def predict(self, observation: Any, *arguments: Any, **options: Any) -> tuple[Ints, Floats]:
+        seen = np.atleast_2d(observation)
+        source = self.task.actions.first_source + self.task.source_of[seen.argmax(axis=1)]
+        self._previous = np.where(seen.any(axis=1), source, -1)
+        return super().predict(observation, *arguments, **options)
+
+    def chances_in(self, states: Floats) -> Floats:
+        logits = values_at(self._layers, *self._space.places_of(states)) / self._values[TEMPERATURE]
+        logits[~self._tracker.open_actions(states)] = -np.inf
+        return chances_of(self.task, logits[..., None], self._previous, self._values)[..., 0]
+
+
 class ActiveProblem(Layout):
     description = "plans as the optimum does, but with a temperature and an extra cost of its own"
     scores_overruns = False
 
     def __init__(self, prepared: PreparedData) -> None:
         by_condition: list[Any] = [trials for _, trials in prepared.data.parts.values()]
-        has_sources = any(len(each.task.sources) > 1 for each in by_condition)
-        super().__init__(prepared, NAME, _parameters(by_condition), () if has_sources else [STAY])
-        cells = np.unique(
-            np.column_stack([prepared.subject, self.own]).round(9), axis=0, return_inverse=True
-        )[1]
-        solved = 0
-        for (rows, _), trials in zip(prepared.data.parts.values(), by_condition, strict=True):
-            trials.space.require_at_most(MOST_STATES, "the limit of a fit")
-            solved += trials.space.count * len(np.unique(cells.ravel()[rows]))
-        if solved > MOST_STATES_SOLVED:
-            raise InputError(
-                f"each subject plans for itself, which here means {solved:,} states in all; the "
-                f"limit is {MOST_STATES_SOLVED:,}. Fit fewer subjects at a time, give pooled, or "
-                "drop any effect that changes every trial"
-            )
+        tasks = [each.task for each in by_condition]
+        long_trial = np.quantile(prepared.data.gathered(lambda each: each.samples), 0.99)
+        parameters = parameters_for(max(each.stake for each in tasks), long_trial)
+        super().__init__(prepared, NAME, parameters, () if any(map(can_stay, tasks)) else [STAY])
+        plans = len(np.unique(self._cells(prepared), axis=0))
+        together = f"a fit's limit with {plans:,} subjects or conditions, which each plan anew,"
+        for task in tasks:
+            StateSpace(task, {"a fit's limit": MOST_STATES, together: MOST_STATES_SOLVED // plans})
+
+    def _cells(self, prepared: PreparedData) -> Floats:
+        condition = pd.factorize(prepared.data.labels["condition"])[0]
+        return np.column_stack([prepared.subject, condition, self.own]).round(9)
 
     def on(self, prepared: PreparedData) -> Self:
         return type(self)(prepared)
@@ -128,12 +166,15 @@ class ActiveProblem(Layout):
 
 
 class ActiveLikelihood:
-    """Of a condition's decisions, but for timeouts. Those of a *kind* have the same chances."""
+    """Of a condition's decisions, but for timeouts and given samples.
+
+    Those of a *kind* have the same chances.
+    """
 
     def __init__(self, trials: ActiveTrials, cell: Ints) -> None:
         self._task, space, every = trials.task, trials.space, trials.decisions
         scored = self._task.shows_at(every.step) | (every.action < self._task.actions.first_source)
-        self.decisions = made = ActiveDecisions(*(each[scored] for each in every))
+        self.decisions = made = ActiveDecisions(*(each[scored & every.is_own] for each in every))
         keys = np.column_stack([cell[made.trial], made.step, made.state, made.previous])
         kinds, kind = np.unique(keys, axis=0, return_inverse=True)
         (self._cell, self._step, self._state, self._previous), self.kind = kinds.T, kind.ravel()
@@ -142,13 +183,9 @@ class ActiveLikelihood:
         self._adds = sparse.csr_array(
             (ones, taken), (len(trials), len(kinds) * self._task.actions.count)
         )
-        self._widest = space.size(self._task.deadline) * self._task.actions.count
-        self._layers = []
-        for step in reversed(range(self._task.deadline + 1)):
-            states = States(space, step, np.arange(space.size(step)))
-            self._layers.append(
-                (states.choice_values, states.transitions, np.flatnonzero(self._step == step))
-            )
+        steps = range(self._task.deadline, self._task.given - 1, -1)
+        self._widest = max(map(space.size, steps)) * self._task.actions.count
+        self._layers = [(space.states(each), np.flatnonzero(self._step == each)) for each in steps]
 
     def _planned(self, extra: Floats, temperature: Floats) -> Floats:
         """Log odds, (kinds, actions, lanes), from values that are (cells, lanes)."""
@@ -157,10 +194,10 @@ class ActiveLikelihood:
         at_once = max(_NUMBERS_AT_ONCE // (self._widest * lanes), 1)
         for first in range(0, cells, at_once):
             some, later = slice(first, first + at_once), None
-            costs = task.costs[:, None] + extra[some].ravel()
-            for pay, transitions, here in self._layers:
-                worths = backup.action_values(task, pay, transitions, later, costs)
-                later = backup.state_values(worths, temperature[some].ravel())
+            for states, here in self._layers:
+                worths, later = backup.backed_up(
+                    task, states, later, extra[some].ravel(), temperature[some].ravel()
+                )
                 own = here[(self._cell[here] >= first) & (self._cell[here] < some.stop)]
                 by_cell = worths.reshape(*worths.shape[:2], -1, lanes)
                 logits[own] = by_cell[self._state[own], :, self._cell[own] - first]
@@ -169,17 +206,9 @@ class ActiveLikelihood:
 
     def chances(self, values: Mapping[str, Floats]) -> Floats:
         """(kinds, actions, lanes)."""
-        actions, is_open = self._task.actions, self._task.shows_at(self._step)
-        chances = softmax(self._planned(values[EXTRA_COST], values[TEMPERATURE]), axis=1)
-        if len(actions.sources) > 1:
-            rows = np.flatnonzero(is_open & (self._step > 0))
-            looks = chances[:, actions.first_source :]
-            before = looks.sum(axis=1)
-            chances[rows, self._previous[rows]] *= np.exp(values[STAY][self._cell[rows]])
-            looks *= (before / np.maximum(looks.sum(axis=1), _LEAST_CHANCE))[:, None]
-        choices_only = (np.arange(actions.count) < actions.first_source) / actions.first_source
-        at_random = np.where(is_open[:, None], 1 / actions.count, choices_only)[..., None]
-        return np.asarray(chances + values[LAPSE][self._cell, None] * (at_random - chances))
+        logits = self._planned(values[EXTRA_COST], values[TEMPERATURE])
+        own = {name: values[name][self._cell] for name in (STAY, LAPSE) if name in values}
+        return chances_of(self._task, logits, self._previous, own)
 
     def __call__(self, values: Mapping[str, Floats]) -> Floats:
         """(trials, lanes)."""
