@@ -1,5 +1,6 @@
 """`describe`, `compare`, `fit` and `recover`."""
 
+import warnings
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -183,7 +184,8 @@ def compare(
     }
     if fit is not None:
         deciders["fitted observer"] = Fit.load(fit)
-        comparison_on(data, deciders)  # so that a fit of other trials is refused before training
+        with warnings.catch_warnings(action="ignore"):
+            comparison_on(data, deciders)  # to refuse a fit of other trials before any training
     deciders |= networks_for(data.tasks, networks, seeds, out / "networks", worker_count(workers))
     found = comparison_on(data, deciders)
     if as_json:
