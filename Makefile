@@ -56,5 +56,5 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 $(READY): $(INSTALLED)
-	$(BIN)/pip install --quiet $(PINS) -e ".[dev,dask]"
+	$(BIN)/pip install --quiet $(PINS) -e ".[dev,dask,jax]"
 	touch $@

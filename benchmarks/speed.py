@@ -1,12 +1,9 @@
 """Each speed beside its peer, in one run on one core, as medians over repeats.
 
 python benchmarks/speed.py [--repeats N] [--steps N] [--ppo-steps N] [--only NAME ...]
-
-The JAX peer runs if JAX is installed.
 """
 
 import argparse
-import importlib.util
 import os
 import statistics
 import time
@@ -69,9 +66,7 @@ def our_rate(task: Task) -> float:
 
 def training(options: argparse.Namespace) -> None:
     RecurrentA2C("GruPolicy", gym.make(ID)).learn(1_000)  # compiles
-    others = {"a plain torch loop": peers.torch_loop}
-    if importlib.util.find_spec("jax"):
-        others["a jitted JAX scan"] = peers.jax_scan
+    others = {"a plain torch loop": peers.torch_loop, "a jitted JAX scan": peers.jax_scan}
     for evidence, target in (("gaussian", "2.7"), ("shapes", "4")):
         task = Task(cost=0.01, evidence=evidence)
         measures = (partial(each, task) for each in (our_rate, *others.values()))
@@ -172,6 +167,52 @@ def envs(options: argparse.Namespace) -> None:
         show(f"{kind} env steps/s", ours, peer_id, peer, ours / peer, "1")
 
 
+def jax_rate(env_id: str) -> float:
+    """A jitted scan over 4,096 envs, which reads every observation."""
+    import gymnax
+    import jax
+
+    from hetevidence_gym import jax_env
+
+    env, params = (jax_env if env_id == ID else gymnax).make(env_id)
+    actions = random_actions(env_id, (300, 4_096), env.num_actions)
+
+    def step(state, inputs):
+        keys = jax.random.split(inputs[0], 4_096)
+        seen, state, reward, *_ = jax.vmap(env.step, (0, 0, 0, None))(
+            keys, state, inputs[1], params
+        )
+        return state, seen.sum() + reward.sum()
+
+    keys = jax.random.split(jax.random.key(0), 4_096)
+    _, start = jax.vmap(env.reset, (0, None))(keys, params)
+    play = jax.jit(partial(jax.lax.scan, step))
+    play(start, inputs := (keys[:300], jax.numpy.asarray(actions)))[1].block_until_ready()
+    return actions.size / seconds(lambda: play(start, inputs)[1].block_until_ready())
+
+
+def jax_envs(options: argparse.Namespace) -> None:
+    measures = partial(jax_rate, ID), partial(jax_rate, "CartPole-v1")
+    ours, peer = in_turns(options.repeats, *measures)
+    show("JAX env steps/s", ours, "gymnax's CartPole", peer, ours / peer, "1")
+
+
+def frames(options: argparse.Namespace) -> None:
+    class TenSamples:
+        def predict(self, observation, state=None, episode_start=None, deterministic=False):
+            state = np.where(episode_start, 0, 0 if state is None else state + 1)
+            return 2 * (state < 10), state
+
+    def taken(*wrappers) -> float:
+        return seconds(lambda: evaluate(TenSamples(), TASK, 50_000, wrappers=wrappers))
+
+    stacked = partial(gym.wrappers.FrameStackObservation, stack_size=4)
+    behind, plain = in_turns(options.repeats, partial(taken, stacked), taken)
+    show(
+        "seconds to score behind four frames", behind, "with no wrapper", plain, behind / plain, "1"
+    )
+
+
 def dense_quadrature() -> float:
     belief, sample = np.linspace(0, 1, 1_001), np.linspace(-27, 27, 5_400)
     for_a, for_b = (norm.pdf(sample, mean, 5) * (sample[1] - sample[0]) for mean in (-2.2, 2.2))
@@ -198,7 +239,8 @@ def solver(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in (envs, solver, training, time_to_goal)}
+    every = envs, jax_envs, frames, solver, training, time_to_goal
+    benchmarks = {each.__name__: each for each in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--steps", type=int, default=700_000, help="our budget in time_to_goal")

@@ -2,7 +2,7 @@
 # # I want to benchmark my own algorithm
 #
 # We write a small recurrent actor-critic from scratch, in one function, as CleanRL does. Then we
-# score it on the suite, where 1 is the exact optimum and 0 is the best policy that never samples.
+# score it on the suite, where 1 is the exact optimum and 0 is the best policy that sees nothing.
 
 # %%
 import gymnasium as gym
@@ -31,20 +31,21 @@ class Agent(nn.Module):
 
 
 # %% [markdown]
-# `make_agent` gets one env and a seed, and returns a trained agent. The env's id also makes a fast
-# vector env. Each update plays one whole episode in each of its 256 copies.
+# `make_agent` gets one env, a seed and its budget of steps, and returns a trained agent. The env's
+# id also makes a fast vector env. Each update plays one whole episode in each of its 64 copies.
 
 
 # %%
-def make_agent(env: gym.Env, seed: int, updates: int = 200) -> Agent:
+def make_agent(env: gym.Env, seed: int, steps: int) -> Agent:
     torch.manual_seed(seed)
-    envs = gym.make_vec(env.spec.id, 256)
+    envs = gym.make_vec(env.spec.id, 64)
     agent = Agent(env.observation_space.shape[0], env.action_space.n)
     optimizer = torch.optim.Adam(agent.parameters(), lr=0.01)
-    for update in range(updates):
-        observation, _ = envs.reset(seed=seed * updates + update)
-        state, running, rows = None, torch.ones(256, dtype=bool), []
-        while running.any() and len(rows) < 40:
+    taken = 0
+    while taken < steps:
+        observation, _ = envs.reset(seed=seed * steps + taken)
+        state, running, rows = None, torch.ones(64, dtype=bool), []
+        while running.any():
             policy, state = agent(observation, state, ~running.numpy())
             action = policy.sample()
             observation, reward, terminated, truncated, _ = envs.step(action.numpy())
@@ -52,10 +53,11 @@ def make_agent(env: gym.Env, seed: int, updates: int = 200) -> Agent:
             row = policy.log_prob(action), policy.entropy(), value, reward
             rows.append(torch.stack(row) * running)
             running = running & ~torch.as_tensor(terminated | truncated)
+        taken += 64 * len(rows)
         log_prob, entropy, value, reward = torch.stack(rows, dim=1)
         advantage = reward.detach().flip(0).cumsum(0).flip(0) - value
         loss = -log_prob * advantage.detach() + 0.5 * advantage**2
-        loss = loss - 0.05 * (1 - update / updates) * entropy
+        loss = loss - 0.05 * max(1 - taken / steps, 0) * entropy
         optimizer.zero_grad()
         loss.sum(0).mean().backward()
         optimizer.step()
@@ -63,13 +65,12 @@ def make_agent(env: gym.Env, seed: int, updates: int = 200) -> Agent:
 
 
 # %% [markdown]
-# Leave out `only` to run all 18 envs. Each cell is a mean over seeds, with its 95% interval. The
-# stored baselines stand beside it.
+# `quick` gives it a fifth of the standard budget, and one seed. Leave out `only` to run all 24
+# envs. The stored baselines stand beside it, and so does the *foil*, which is the best simple
+# policy that lacks the ability.
 
 # %%
-scores = score(
-    make_agent, "results/suite", only=["timing-easy", "options-easy"], seeds=2, trials=5_000
-)
+scores = score(make_agent, "results/suite", only=["integrating", "tracking"], quick=True)
 scores
 
 # %%
@@ -77,5 +78,4 @@ scores.figure()
 
 # %% [markdown]
 # `results/suite/report.html` has the same as a page. Score another agent into that folder, and the
-# two share it. From a terminal, `hetevidence score my_module:make_agent --out results/suite` does
-# what this cell did. docs/suite.md has the rest.
+# two share it. docs/suite.md has the rest, and the same as a command.

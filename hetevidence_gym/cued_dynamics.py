@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from hetevidence_gym.actions import SAMPLE_CAP
+from hetevidence_gym.arrays import each_by_its_own
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.dynamics import Outcomes, TwoChoiceDynamics
 from hetevidence_gym.evidence import Floats
@@ -19,35 +20,12 @@ if TYPE_CHECKING:
 _BITS = 10  # the condition is in the lowest bits of `hidden`, below its own
 
 
-def each_by_its_own(which: Any, parts: Sequence[Any], ask: Callable[..., Any], *arrays: Any) -> Any:
-    """Returns `ask(parts[which], *arrays)` row by row. It may give an array, a tuple or a dict."""
-    if len(parts) == 1 or np.size(which) == 0:
-        return ask(parts[0], *arrays)
-    if np.ndim(which) == 0:
-        return ask(parts[which], *arrays)
-    order = np.argsort(which, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(which[order])) + 1)
-    answers = [
-        ask(parts[which[rows[0]]], *(each[rows] if np.ndim(each) else each for each in arrays))
-        for rows in groups
-    ]
-    back = np.argsort(order)
-
-    def joined(pieces: Sequence[Any]) -> Any:
-        if isinstance(pieces[0], dict):
-            return {key: joined([each[key] for each in pieces]) for key in pieces[0]}
-        if isinstance(pieces[0], tuple):
-            return tuple(map(joined, zip(*pieces, strict=True)))
-        return np.concatenate(pieces)[back]
-
-    return joined(answers)
-
-
 class CuedDynamics(Dynamics):
     def __init__(self, cues: "Cues") -> None:
         super().__init__(cues)
         self._parts = [task.dynamics() for task in cues.conditions.values()]
         self.conditions, self.stimulus_count = len(self._parts), self._parts[0].stimulus_count
+        self.hidden_limit = max(part.hidden_limit for part in self._parts) << _BITS
         self.render_modes, self._timed = self._parts[0].render_modes, cues.timing is not None
 
     def condition(self, hidden: Any) -> Any:

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from hetevidence_gym.actions import Actions
+from hetevidence_gym.arrays import namespace_of, whole_part
 from hetevidence_gym.checks import InputError, is_list, known_keys, one_of
 from hetevidence_gym.conditions import as_any_conditions
 from hetevidence_gym.cued_dynamics import CueTracker, cued_dynamics
@@ -128,6 +129,10 @@ class Cues(AnyTask):
         return self._first.target_names
 
     @property
+    def stimuli_per_source(self) -> int | None:
+        return self._first.stimuli_per_source
+
+    @property
     def trials_per_episode(self) -> int:
         return self._first.trials_per_episode
 
@@ -153,12 +158,13 @@ class Cues(AnyTask):
     def draw(self, rng: np.random.Generator, count: int | None, name: object = None) -> Any:
         """The position of the condition of one episode, or of `count`. A `name` settles it."""
         if name is None and self.only is None:
-            return np.intp(rng.random(count) * len(self.conditions))
+            return whole_part(rng.random(count) * len(self.conditions))
         position = self.position(self.only if name is None else name)
         return position if count is None else np.full(count, position)
 
     def with_cue(self, observation: Observation, condition: Any) -> Observation:
-        return np.concatenate([observation, self.table.take(condition, axis=0)], axis=-1)
+        cue = self.table.take(condition, axis=0)
+        return namespace_of(cue).concatenate([observation, cue], axis=-1)
 
     def condition_cued_by(self, cue: Observation) -> Ints:
         """The nearest, which with no cue is the first."""

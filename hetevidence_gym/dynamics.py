@@ -75,6 +75,7 @@ class TwoChoiceDynamics(Dynamics):
         super().__init__(task)
         self._source, self._outcomes = task.source, Outcomes([task])
         self.stimulus_count = task.source.stimulus_count
+        self.hidden_limit = max(len(task.signed_scales), 2 * (task.source.deadline or 0) + 2)
 
     def start(self, rng: np.random.Generator, count: int | None = None) -> Any:
         return self._source.start(rng, count)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from hetevidence_gym.actions import NO_CHOICE, SAMPLE_CAP
 from hetevidence_gym.checks import InputError, UnknownKeyError, one_of
+from hetevidence_gym.metering import METERS
 from hetevidence_gym.protocol import AnyTask, Imposed, Observation, task_from
 
 Info = dict[str, Any]
@@ -149,6 +150,8 @@ class HetEvidenceEnv(PlaysATask, gym.Env[Any, Any]):
         if self._imposed is not None:
             transition = self._imposed.on(transition, before, self._samples, True)
         stimulus, shown, reward, ends_trial, terminated, samples, hidden, seconds = transition
+        for meter in METERS:
+            meter.add(self.task, reward, ends_trial)
         self._samples, self._hidden = int(samples), int(hidden)
         truncated, ending = self._samples == SAMPLE_CAP, self._unrevealed
         if shown:

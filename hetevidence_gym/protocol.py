@@ -24,6 +24,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
 from hetevidence_gym.actions import NO_CHOICE, SAMPLE_CAP, Actions
+from hetevidence_gym.arrays import namespace_of
 from hetevidence_gym.checks import InputError, known_keys
 from hetevidence_gym.describing import value_text
 from hetevidence_gym.evidence import Floats
@@ -50,11 +51,13 @@ class Dynamics(ABC):
     """The rules, as pure functions. They keep no state, and all their chance comes from `rng`.
 
     An episode's state is two whole numbers: `hidden`, which the kind packs as it likes, and the
-    `samples` of the present trial. Each method takes one episode's, or arrays of them.
+    `samples` of the present trial. Each method takes one episode's, or arrays of them. If it keeps
+    to operators, its own tables and `arrays.py`, it runs under JAX too.
     """
 
     conditions = 1  # how many observations an episode can open with
     stimulus_count: int | None = None  # if given, the agent shares its work among equal histories
+    hidden_limit = 2**10  # `hidden` stays below it
     render_modes: tuple[str, ...] = ("ansi",)
 
     def __init__(self, task: Any) -> None:
@@ -285,7 +288,9 @@ class AnyTask(ABC):
 
     def shows_at(self, step: ArrayLike) -> Any:
         """Whether a sample shows a stimulus when `step` have been taken."""
-        return np.asarray(step) < (np.inf if self.deadline is None else self.deadline)
+        return namespace_of(step).asarray(step) < (
+            np.inf if self.deadline is None else self.deadline
+        )
 
     def times_out_at(self, step: ArrayLike) -> Any:
         """Whether asking for that sample ends the trial."""

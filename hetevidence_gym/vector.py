@@ -13,6 +13,7 @@ from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.checks import InputError, one_of, whole
 from hetevidence_gym.env import Info, PlaysATask, checked_options
 from hetevidence_gym.evidence import Bools, Ints
+from hetevidence_gym.metering import METERS
 from hetevidence_gym.protocol import AnyTask, Imposed, Transition
 
 MAX_ENVS = 1_000_000
@@ -104,6 +105,8 @@ class HetEvidenceVectorEnv(PlaysATask, VectorEnv[Array, Array, Array]):
             reward[rows], ends_trial[rows], terminated[rows] = 0.0, False, False
             if self._timed:
                 seconds[rows] = 0
+        for meter in METERS:
+            meter.add(self.task, reward, ends_trial)
         truncated = self._samples == SAMPLE_CAP
         if self.max_episode_steps is not None:
             truncated |= (self._steps == self.max_episode_steps) & ~terminated
@@ -190,6 +193,8 @@ class Cohort:
     def step(self, actions: Ints) -> tuple[Transition, Ints]:
         """Returns what happened to each episode, and the positions of those that go on."""
         transition = self.dynamics.step(self._rng, self.hidden, self.samples, actions)
+        for meter in METERS:
+            meter.add(self.task, transition.reward, transition.ends_trial)
         running = (~transition.terminated).nonzero()[0]
         self.hidden = transition.hidden[running]
         self._stimulus, self._shown = transition.stimulus[running], transition.shown[running]

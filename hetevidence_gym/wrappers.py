@@ -1,5 +1,7 @@
 """Wrappers that give a stock agent what it needs. Each has a scalar and a vector form."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Protocol, SupportsFloat
 
 import gymnasium as gym
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.checks import InputError, whole
+from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.protocol import AnyTask
 from hetevidence_gym.timing import RunningRate
 
@@ -102,6 +105,25 @@ class _ActionAndReward:
         return np.concatenate([observation, kept], axis=-1, dtype=np.float32)
 
 
+class _Frames:
+    def __init__(self, task: AnyTask, inner_space: Any, stack_size: int, padding_type: str) -> None:
+        self.space: Any = batch_space(inner_space, stack_size)
+        self._size, self._repeats = stack_size, padding_type == "reset"
+
+    def start(self, observation: Array) -> Array:
+        kept = np.repeat(observation[:, None], self._size, axis=1)
+        kept[:, :-1] *= self._repeats
+        return kept
+
+    def advance(
+        self, kept: Array, observation: Array, action: Array, reward: Array, terminated: Any
+    ) -> Array:
+        return np.concatenate([kept[:, 1:], observation[:, None]], axis=1)
+
+    def observe(self, kept: Array, observation: Array) -> Array:
+        return kept.copy()
+
+
 def _of_the_step(info: Info, key: str) -> Any:
     """A vector env's entry for the step just taken, even where a new trial has begun; or 0."""
     if key in info and "final_info" in info:
@@ -112,9 +134,10 @@ def _of_the_step(info: Info, key: str) -> Any:
 class _VectorForm(VectorWrapper):
     _new_memory: ClassVar[Any]  # from a task and the inner space
 
-    def __init__(self, env: VectorEnv) -> None:
+    def __init__(self, env: VectorEnv, **options: Any) -> None:
         super().__init__(env)
-        self._memory = type(self)._new_memory(_task_of(env), env.single_observation_space)
+        space = env.single_observation_space
+        self._memory = type(self)._new_memory(_task_of(env), space, **options)
         self.single_observation_space = self._memory.space
         self.observation_space = batch_space(self._memory.space, env.num_envs)
         self._mode = env.metadata["autoreset_mode"]
@@ -180,6 +203,16 @@ class VectorPreviousActionReward(_VectorForm):
     """`PreviousActionReward` for `gym.make_vec`."""
 
     _new_memory = _ActionAndReward
+
+
+class _VectorFrames(_VectorForm):
+    _new_memory = _Frames
+
+
+def _vector_flattened(env: VectorEnv) -> VectorEnv:
+    space = gym.spaces.flatten_space(env.single_observation_space)
+    spaces = batch_space(space, env.num_envs), space
+    return gym.wrappers.vector.TransformObservation(env, lambda x: x.reshape(len(x), -1), *spaces)
 
 
 class SufficientState(_ScalarForm):
@@ -260,3 +293,18 @@ def vector_form_of(wrapper: object) -> type[VectorWrapper] | None:
     if isinstance(wrapper, type) and issubclass(wrapper, VectorWrapper):
         return wrapper
     return getattr(wrapper, "__dict__", {}).get("vector_form")
+
+
+def vector_forms_in(env: Any) -> list[Callable[[VectorEnv], VectorEnv]] | None:
+    """What wraps a vector env as this scalar one is, innermost first. None if that is not known."""
+    if isinstance(env, HetEvidenceEnv):
+        return []
+    form: Any = vector_form_of(type(env))
+    options = getattr(env, "_saved_kwargs", {})
+    if type(env) is gym.wrappers.FrameStackObservation and env.padding_type in ("reset", "zero"):
+        form = _VectorFrames
+    elif type(env) is gym.wrappers.FlattenObservation:
+        form = _vector_flattened
+    if form is None or (inner := vector_forms_in(env.env)) is None:
+        return None
+    return [*inner, partial(form, **options)]

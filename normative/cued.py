@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from hetevidence_gym.arrays import each_by_its_own
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.cued_dynamics import each_by_its_own
 from hetevidence_gym.cues import Cues
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.normative.optimum import Optimum, Policy
@@ -44,10 +44,6 @@ class CuedSolution(Optimum):
     def value(self) -> float:
         """The mean over the conditions."""
         return float(np.mean([each.value for each in self.conditions.values()]))
-
-    @property
-    def value_never_sampling(self) -> float:
-        return float(np.mean([each.value_never_sampling for each in self.conditions.values()]))
 
     @property
     def longest_trial(self) -> int:

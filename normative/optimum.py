@@ -95,10 +95,6 @@ class Optimum(ABC):
         """The optimal policy's expected return a trial."""
         return float(self._first_values.max())
 
-    @property
-    def value_never_sampling(self) -> float:
-        return float(self._first_values[: self.task.actions.first_source].max())
-
     @cached_property
     def policy(self) -> Policy:
         return Greedy(self)
@@ -124,18 +120,17 @@ class Optimum(ABC):
 
 
 class Greedy(Policy):
-    """The best action that the env's mask allows. With `never_samples`, the best choice."""
+    """The best action that the env's mask allows."""
 
-    def __init__(self, optimum: Optimum, never_samples: bool = False) -> None:
+    def __init__(self, optimum: Optimum) -> None:
         super().__init__(optimum.task)
-        self._optimum, self._never_samples = optimum, never_samples
+        self._optimum = optimum
 
     def chances_in(self, states: Floats) -> Floats:
-        task, steps = self.task, states[:, 0].astype(np.intp)
+        task = self.task
         values = self._optimum.action_values_in(states) / task.stake
         values[~self._tracker.open_actions(states)] = -np.inf
         choices, sources = np.split(values, [task.actions.first_source], axis=1)
-        stops = choices.max(axis=1) >= sources.max(axis=1) - TIE
-        stops = (stops | self._never_samples & (steps >= task.min_samples))[:, None]
+        stops = (choices.max(axis=1) >= sources.max(axis=1) - TIE)[:, None]
         choices, sources = (evenly_among_best(each, TIE) for each in (choices, sources))
         return np.hstack([stops * choices, ~stops * sources])

@@ -265,11 +265,11 @@ def test_every_phrase_is_used_and_every_one_that_is_used_exists():
     site, phrases = Path(server.__file__).parent / "site", tomllib.loads(ENGLISH.read_text("utf-8"))
     source = "".join(path.read_text("utf-8") for path in site.iterdir())
     assert set(re.findall(r'(?:say|paragraph|Refusal)\("(\w+)"', source)) <= phrases.keys()
-    built = r"clues_\w+|sure_\d|was_\w+|\w+_(keys|jar|likelier)"
+    built = r"board_instructions|clues_\w+|sure_\d|was_\w+|\w+_(keys|jar|likelier)"
     assert [
         key
         for key in phrases
-        if not re.search(rf'["\.]{key}\b', source) and not re.fullmatch(built, key)
+        if not re.search(rf'["\.]{key}\b| {key}: ', source) and not re.fullmatch(built, key)
     ] == []
 
 

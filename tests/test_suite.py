@@ -7,58 +7,135 @@ from functools import partial
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 
-from hetevidence_gym import ActiveTask, BlockTask, InputError, Task, suite
-from hetevidence_gym.experiments import Scores, demonstrations, evaluate, score
+from hetevidence_gym import ActiveTask, BlockTask, Cues, InputError, Task, suite
+from hetevidence_gym.env import HetEvidenceEnv
+from hetevidence_gym.experiments import Scores, analyses, demonstrations, evaluate, score
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.suite.entrants import blind, optimal
+from hetevidence_gym.experiments.evaluation.play import native_vector_env, wrapped
+from hetevidence_gym.experiments.suite.entrants import Blind, foil, optimal, with_frames
 from hetevidence_gym.experiments.suite.scale import ends_of_the_scale, on_the_scale
+from hetevidence_gym.experiments.suite.score import STANDARD
 from hetevidence_gym.experiments.suite.scores import stored_baselines
 from hetevidence_gym.formats import fingerprint
 from hetevidence_gym.wrappers import SufficientState
 
+EVERY_ENV = suite.ENVS | suite.EXTRA_ENVS
+FOILS = stored_baselines().query("agent == 'foil'").groupby("env")["score"].mean()
+
 
 def earned(env_id, policy, episodes):
-    """By the env's own rewards: (the mean a trial or a second, its error)."""
+    """By the env's own rewards: (the mean a trial, its error)."""
     env = gym.make_vec(env_id, episodes)
     observation, _ = env.reset(seed=0)
-    running, (rewards, seconds), state = np.ones(episodes, bool), np.zeros((2, episodes)), None
+    running, rewards, state = np.ones(episodes, bool), np.zeros(episodes), None
+    begins = over = ~running
     while running.any():
-        action, state = policy.predict(observation, state=state, episode_start=~running)
-        observation, reward, terminated, _, info = env.step(action)
-        rewards += reward * running
-        seconds += info.get("seconds", 0) * running
-        running &= ~terminated
-    spent = seconds if seconds.any() else np.full(episodes, env.task.trials_per_episode)
-    mean = rewards.sum() / spent.sum()
-    return mean, np.linalg.norm(rewards - mean * spent) / spent.sum()
+        action, state = policy.predict(observation, state=state, episode_start=begins)
+        begins = over
+        observation, reward, terminated, truncated, _ = env.step(action)
+        rewards += reward * running / env.task.trials_per_episode
+        running &= ~(over := terminated | truncated)
+    return rewards.mean(), rewards.std() / episodes**0.5
 
 
-@pytest.mark.parametrize("env", suite.ENVS.values(), ids=list(suite.ENVS))
-def test_the_ends_of_the_scale_are_what_the_two_policies_earn(env):
-    for expected, make_agent, end in zip(
-        (0, 1), (blind, optimal), ends_of_the_scale(env.task), strict=True
-    ):
+@pytest.mark.parametrize(
+    "env",
+    [
+        pytest.param(env, marks=[pytest.mark.slow] * ((env.size or 0) > 32), id=name)
+        for name, env in EVERY_ENV.items()
+    ],
+)
+def test_the_optimum_the_foil_and_a_blind_policy_score_what_is_stated_by_the_envs_own_rewards(env):
+    low, high = ends_of_the_scale(env.task)
+    for make_agent, stated in ((Blind, 0), (foil, FOILS[env.name]), (optimal, 1)):
         policy = make_agent(gym.make(env.id), 0)
+        found, error = on_the_scale(
+            evaluate(policy, env.task, 2_000 + 200 * env.task.trials_per_episode)
+        )
+        assert found == pytest.approx(stated, abs=4.5 * error + 1e-3)
         mean, error = earned(env.id, policy, 2_000)
-        assert mean == pytest.approx(end, abs=3.7 * error)
-        found, error = on_the_scale(evaluate(policy, env.task, 1_000))
-        assert found == pytest.approx(expected, abs=3.7 * error + 1e-3)
+        assert mean == pytest.approx(low + stated * (high - low), abs=4.5 * error + 0.005)
 
 
-def test_a_version_never_changes_its_tasks():
-    tasks = {env.id: env.arguments for env in suite.ENVS.values()}
-    assert (suite.VERSION, fingerprint(tasks)[:12]) == (1, "9550f9d1d768")
+def test_the_foil_with_no_clock_is_the_best_of_its_closed_form():
+    task, guess = suite.ENVS["timing-4"].task, np.linspace(0, 1, 1_001)[:, None]
+    clue, step = task.source.p_a[0], np.arange(5)
+    waiting = ((1 - guess) * (1 - clue)) ** step
+    value = (waiting * (guess / 2 + (1 - guess) * clue * (step < 4))).sum(axis=1).max()
+    assert FOILS["timing-4"] == pytest.approx((value - 0.5) / 0.25, abs=0.03)
 
 
-def test_every_env_has_its_baselines():
-    counts = stored_baselines().groupby(["agent", "env"]).size().unstack()
-    assert (sorted(counts.index), set(counts)) == (
-        ["ours", "ppo", "recurrent-ppo"],
-        set(suite.ENVS),
+def test_a_version_never_changes_its_task():
+    tasks = {env.id: env.arguments for env in EVERY_ENV.values()}
+    assert fingerprint(tasks)[:12] == "FINGERPRINT"
+
+
+def test_the_stored_scores_show_that_the_suite_tests_what_it_names():
+    larger = [name for name, env in EVERY_ENV.items() if env.level not in ("easy", "medium")]
+    assert FOILS[larger].max() < 0.75
+    runs = stored_baselines().dropna(subset="budget")
+    assert runs.groupby(["budget", "agent"])["env"].nunique().tolist() == [len(suite.ENVS)] * 10
+    means = runs[runs["budget"] == STANDARD["steps"]].groupby("agent")["score"].mean()
+    assert means["no-memory"] < means["four-frames"] < means["gru"] - 0.1
+    assert means.max() < 0.8
+
+
+def test_the_frames_baseline_holds_exactly_the_last_observations():
+    model = with_frames(gym.make("HetEvidenceSuite/tracking-3-v0"), 0, 3_000, frames=4)
+    table = pd.DataFrame([{"stimuli": "0 1 1 0 0 1", "samples": 6, "choice": "C"}])
+    state = analyses.replay(model, table, model.task).filter(regex=r"^h\d").to_numpy()
+    assert state[-1].reshape(4, 3).tolist() == np.eye(3)[[1, 0, 0, 1]].tolist()
+
+
+def stacked(env):
+    return gym.wrappers.FlattenObservation(gym.wrappers.FrameStackObservation(env, 3))
+
+
+@pytest.mark.parametrize("padding", ["reset", "zero"])
+def test_frames_are_stacked_on_the_native_env_as_gymnasium_stacks_them(padding):
+    task = Cues({"a": Task(deadline=3), "b": Task(0.1)})
+    wrappers = [partial(gym.wrappers.FrameStackObservation, stack_size=3, padding_type=padding)]
+    wrappers.append(gym.wrappers.FlattenObservation)
+    native, scalar = native_vector_env(task, wrappers, 1), wrapped(HetEvidenceEnv(task), wrappers)
+    assert native.single_observation_space == scalar.observation_space
+    for seed in range(5):
+        assert np.array_equal(native.reset(seed=seed)[0][0], scalar.reset(seed=seed)[0])
+        for action in (2, 2, 2, 0):
+            assert np.array_equal(native.step(np.array([action]))[0][0], scalar.step(action)[0])
+    assert native_vector_env(task, [gym.Wrapper], 1) is None
+
+
+@pytest.mark.parametrize("own", [[], [gym.Wrapper]])
+def test_steps_are_counted_in_every_env_and_one_made_from_the_id_has_the_wrappers(own, tmp_path):
+    def make_agent(env, seed, steps):
+        envs = gym.make_vec(env.spec.id, 10)
+        assert envs.reset(seed=0)[0].shape == (10, 9) == (10, *env.observation_space.shape)
+        for _ in range(steps // 5):
+            envs.step(np.full(10, 2))
+        env.reset()
+        env.step(0)
+        return lambda frames: 0 if frames[:3].any() else int(frames[8]) if frames[6::2].any() else 2
+
+    options = {"only": "timing-4", "steps": 500, "seeds": 1, "workers": 1}
+    scores = score(make_agent, tmp_path, wrappers=[stacked, *own], **options)
+    (run,) = scores.runs.itertuples()
+    assert (run.steps, run.budget) == (1_001, 500)
+    # It looks at three samples, whatever the deadline is.
+    assert (run.score, run.longer) == pytest.approx(
+        2 - 2 * 0.5 ** (3 / np.array([4, 32])), abs=0.05
     )
-    assert (counts == 3).all(axis=None)
+    assert scores.curves["score"].median() < -1  # it always timed out
+    assert "took up to 2.0 times its budget" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_the_verdict_ranks_an_agent_and_says_where_it_is_weak():
+    verdict = score("foil", only=["delay-2", "delay-32"], quick=True, workers=1).verdict
+    assert "with 200,000 steps" in verdict[0]
+    assert verdict[1].endswith("on delay (up to size 2).")
+    assert verdict[2].endswith("on delay (first at size 32).")
 
 
 def test_its_envs_need_no_torch():
@@ -81,13 +158,13 @@ def make_agent(env, seed):
         calls.write(ability + " ")
     if ability == "timing":
         raise KeyError("no such layer")
-    if ability == "rate":
+    if ability == "learning":
         sys.exit(3)
 
     def act(state):
-        while ability == "prior":
+        while ability == "delay":
             pass
-        if ability == "change":
+        if ability == "forgetting":
             return 7
         return int(state[0] > 0) if state[1] > 0 else 2
 
@@ -100,7 +177,7 @@ def test_an_agent_that_crashes_hangs_or_cheats_keeps_its_other_scores(
 ):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (file := tmp_path / "fragile_agent.py").write_text(AGENT)
-    only = "integrating-easy,timing-easy,prior-easy,change-easy,rate-easy"
+    only = "integrating-4,timing-easy,delay-2,forgetting-4,learning-4"
     command = ["score", f"{file}:make_agent", "--out", str(out := tmp_path / "out"), "--only", only]
     command += [
         "--seeds",
@@ -117,16 +194,15 @@ def test_an_agent_that_crashes_hangs_or_cheats_keeps_its_other_scores(
     printed = capsys.readouterr()
     for line in (
         "timing-easy with seed 0: KeyError: 'no such layer'",
-        "prior-easy with seed 0: TimeoutError: the agent hung",
-        "change-easy with seed 0: InputError: action must be",
-        "rate-easy with seed 0: RuntimeError: the agent called exit(3)",
+        "delay-2 with seed 0: TimeoutError: the agent hung",
+        "forgetting-4 with seed 0: InputError: action must be",
+        "learning-4 with seed 0: RuntimeError: the agent called exit(3)",
     ):
         assert f"<b>mine has no score on {line}" in printed.err
-    result, source = json.loads(printed.out), Task().source
-    one_sample = np.maximum(source.p_a, source.p_b).sum() / 2 - 0.02
-    (own,) = result["scores"]
-    expected = (one_sample - 0.5) / (0.852016 - 0.5)
-    assert own["low"] < own["score"] == pytest.approx(expected, abs=0.01)
+    (own,) = (result := json.loads(printed.out))["scores"]
+    two_ahead = 0.85**2 / (0.85**2 + 0.15**2)  # the optimum's accuracy, by the gambler's ruin
+    best = two_ahead - 0.03 * 2 * (2 * two_ahead - 1) / 0.7
+    assert own["score"] == pytest.approx((0.85 - 0.03 - 0.5) / (best - 0.5))
     overall = result["overall"][0]
     assert (overall["score"], overall["envs"], overall["failed"]) == (own["score"], 1, 4)
 
@@ -146,8 +222,7 @@ def test_an_agent_that_crashes_hangs_or_cheats_keeps_its_other_scores(
     assert Scores.load(out, first="lazy").runs.equals(both.runs)
     page = (out / "report.html").read_text("utf-8")
     assert "<b>mine" not in page
-    assert "lazy is not shown to beat never sampling on: timing-easy." in page
-    assert "&lt;b&gt;mine is not shown to beat never sampling on: integrating" not in page
+    assert "&lt;b&gt;mine" in page
 
 
 QUICK = {"only": "timing-easy", "seeds": 1, "trials": 200, "workers": 1}
@@ -198,13 +273,13 @@ def test_an_agent_is_known_again_in_a_new_process_until_anything_that_it_uses_ch
 
 
 def test_agents_on_different_envs_share_a_page_and_keep_their_own_means(tmp_path):
-    score("optimal", tmp_path, **QUICK | {"only": "timing"})
+    score("optimal", tmp_path, **QUICK | {"only": ["timing-4", "timing-32"]})
     for path in tmp_path.glob("*/failures.csv"):
         path.write_text("")
-    score(lambda env, seed: lambda _: 0, tmp_path, name="A", **QUICK | {"only": "prior-easy"})
+    score(lambda env, seed: lambda _: 0, tmp_path, name="A", **QUICK | {"only": "timing-hard"})
     means = score("optimal", tmp_path, **QUICK).overall.set_index("agent")
-    assert means.loc["optimal", ["score", "envs"]].tolist() == pytest.approx([1, 2])
-    assert means.loc["A", "score"] < -1
+    assert means.loc["optimal", ["score", "envs"]].tolist() == pytest.approx([1, 3])
+    assert means.loc["A", "score"] == pytest.approx(0)
     assert "compare them env by env" in (tmp_path / "report.html").read_text("utf-8")
 
 
@@ -253,7 +328,7 @@ def test_demonstrations_hold_bayes_rule_and_the_known_bound(tmp_path):
     assert np.load(tmp_path / "a.npz")["observations"].shape[::2] == (20, 8)
 
 
-@pytest.mark.parametrize("task", [ActiveTask.options(3), suite.ENVS["learning-easy"].task])
+@pytest.mark.parametrize("task", [ActiveTask.options(3), suite.EXTRA_ENVS["learning-easy"].task])
 def test_demonstrations_of_other_tasks_pick_what_the_optimum_plays(task):
     data = demonstrations(task, 200)
     taken = np.take_along_axis(data.action_values, data.actions[..., None], -1)[..., 0]

@@ -39,9 +39,11 @@ def score(
     out: Path,
     name: str | None = None,
     only: str | None = None,
-    seeds: int = 3,
+    quick: bool = False,
+    steps: int | None = None,
+    seeds: int | None = None,
     seed: int = 0,
-    trials: int = 20_000,
+    trials: int | None = None,
     wrappers: Annotated[list[str] | None, Parameter(name="--wrapper")] = None,
     greedy: bool = False,
     patience: float = 30.0,
@@ -53,14 +55,16 @@ def score(
 
     Args:
         agent: module:function, which gets an env and a seed and returns a trained agent. Or one of
-            ours, recurrent-ppo, ppo, optimal and blind.
+            no-memory, four-frames, gru, lstm, ours, recurrent-ppo, ppo, foil, optimal and blind.
         out: Where the scores and the page go. The same command again does only what is missing.
             Several agents can share it.
         name: The agent's name on the page.
-        only: Envs, abilities or levels, as in timing,prior-hard.
-        seeds: How many times to train on each env.
+        only: Envs, abilities or levels, as in timing,delay-32.
+        quick: A fifth of the standard budget, one seed, and 500 trials.
+        steps: The budget of training, for each env and seed; by default a million.
+        seeds: How many times to train on each env; by default 3.
         seed: The first of those seeds.
-        trials: How many trials to score each run on.
+        trials: How many trials to score each run on; by default 2,000.
         wrappers: One of ours, such as SufficientState, or module:class. Repeatable.
         greedy: Take the likeliest action instead of sampling one.
         patience: Seconds to wait for one action.
@@ -72,6 +76,8 @@ def score(
         out,
         name=name or agent,
         only=None if only is None else only.replace(",", " ").split(),
+        quick=quick,
+        steps=steps,
         seeds=seeds,
         seed=seed,
         trials=trials,
@@ -89,7 +95,8 @@ def score(
     else:
         print_table(scores.by_agent())
         print()
-        print_table(scores.overall, digits=3)
+        print_table(scores.overall, digits=2)
+        print("", *scores.verdict, sep="\n")
     messages.print(f"Wrote {out / 'report.html'}")
     return int((scores.failures["agent"] == (name or agent)).any())
 

@@ -29,7 +29,7 @@ from hetevidence_gym.experiments.trials.base import BaseTrials, positions_within
 from hetevidence_gym.normative import Policy
 from hetevidence_gym.protocol import AnyTask
 from hetevidence_gym.vector import HetEvidenceVectorEnv
-from hetevidence_gym.wrappers import VectorChargeForTime, vector_form_of
+from hetevidence_gym.wrappers import VectorChargeForTime, vector_form_of, vector_forms_in
 
 Wrappers = Sequence[Callable[..., Any]]
 Steps = dict[str, NDArray[Any]]  # an entry an action, episode after episode
@@ -71,6 +71,18 @@ def wrapped(env: gym.Env, wrappers: Wrappers) -> gym.Env:
     return env
 
 
+def native_vector_env(
+    task: AnyTask, wrappers: Wrappers, num_envs: int, **options: Any
+) -> VectorEnv | None:
+    """None unless all the wrappers have a vector form."""
+    if (forms := vector_forms_in(wrapped(HetEvidenceEnv(task), wrappers))) is None:
+        return None
+    env: VectorEnv = HetEvidenceVectorEnv(num_envs, task=task, **options)
+    for form in forms:
+        env = form(env)
+    return env
+
+
 @dataclass(frozen=True)
 class Arena:
     """The env that an agent is played in."""
@@ -89,13 +101,8 @@ class Arena:
         return wrapped(limited, self.wrappers)
 
     def vector_env(self, slots: int) -> VectorEnv:
-        forms = [form for wrapper in self.wrappers if (form := vector_form_of(wrapper))]
-        if len(forms) < len(self.wrappers):
-            return SyncVectorEnv([self.scalar_env] * min(slots, _SYNC_SLOTS))
-        env: VectorEnv = HetEvidenceVectorEnv(slots, "NextStep", self._most_steps, task=self.task)
-        for form in forms:
-            env = form(env)
-        return env
+        env = native_vector_env(self.task, self.wrappers, slots, max_episode_steps=self._most_steps)
+        return env or SyncVectorEnv([self.scalar_env] * min(slots, _SYNC_SLOTS))
 
 
 class _InBatches:

@@ -1,42 +1,62 @@
-"""Drawing scores on the suite."""
+"""Drawing scores on the suite. A score below the axis is drawn at its end."""
 
 from functools import partial
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.figures.layout import panel_grid
-from hetevidence_gym.experiments.figures.style import GREY, series
-from hetevidence_gym.suite import ABILITIES, LEVELS
+from hetevidence_gym.experiments.figures.style import BLACK, GREY, series, with_bars
+from hetevidence_gym.suite import ABILITIES
 
 _LOWEST = -0.25
 
 
-def _draw_level(table: pd.DataFrame, level: str, ax: Axes) -> None:
-    agents = list(table["agent"].unique())
-    abilities = [each for each in ABILITIES if each in set(table["ability"])]
-    for end in (0, 1):
-        ax.axvline(end, color=GREY, lw=0.8)
-    for place in range(0, len(abilities), 2):
-        ax.axhspan(place - 0.5, place + 0.5, color="#f2f2f2", lw=0)
-    for index, agent in enumerate(agents):
-        rows, look = table[(table["agent"] == agent) & (table["level"] == level)], series(index)
-        offset = 0.7 * ((index + 0.5) / len(agents) - 0.5)
-        places = [abilities.index(each) + offset for each in rows["ability"]]
-        score, low, high = (
-            rows[key].astype(float).clip(_LOWEST) for key in ("score", "low", "high")
-        )
-        ax.hlines(places, low, high, color=look["color"], lw=0.9)
-        face = "white" if table["stored"][table["agent"] == agent].any() else look["color"]
+def _looks(agents: list[str]) -> dict[str, dict[str, Any]]:
+    """The first agent is black, the foil is dashed, and the stored baselines are thin."""
+    looks, others = {}, (each for each in agents[1:] if each != "foil (stored)")
+    for index, agent in enumerate(others):
+        is_stored = agent.endswith("(stored)")
+        looks[agent] = series(index) | ({"lw": 0.7, "mfc": "white"} if is_stored else {"lw": 1.6})
+    first = {"color": BLACK, "marker": "o", "lw": 1.6, "zorder": 3}
+    return {agents[0]: first} | looks | {"foil (stored)": {"color": GREY, "ls": "--", "marker": ""}}
+
+
+def _draw_ability(table: pd.DataFrame, x: str, looks: dict[str, Any], ax: Axes) -> None:
+    ability = ABILITIES[table["ability"].iloc[0]]
+    ax.axhline(0, color=GREY, lw=0.5)
+    for agent, look in looks.items():
+        rows = table[table["agent"] == agent]
+        rows = rows.assign(**rows.filter(["score", "low", "high"]).astype(float).clip(_LOWEST))
         # matplotlib leaves a label out of the legend if it starts with an underscore
-        ax.plot(score, places, ls="", ms=4.5, mfc=face, label=f" {agent}", clip_on=False, **look)
-    ax.set_yticks(range(len(abilities)), abilities)
-    ax.set(xlim=(_LOWEST, 1.05), ylim=(len(abilities) - 0.5, -0.5))
-    ax.set_xlabel("score (0 never samples, 1 is optimal)")
+        line = {"ls": "-", "ms": 3, "label": f" {agent}", "clip_on": False} | look
+        if "low" in rows and not agent.endswith("(stored)"):
+            with_bars(ax, rows[x], rows, "score", **line)
+        elif len(rows):
+            ax.plot(rows[x], rows["score"], **line)
+    ax.set(ylim=(_LOWEST, 1.05), ylabel="score", xlabel="millions of steps")
+    if x == "size":
+        ax.set(xscale="log", xlabel=ability.size_is)
+        ax.set_xticks(ability.sizes, list(map(str, ability.sizes)))
+        ax.minorticks_off()
 
 
-def profile_figure(table: pd.DataFrame) -> Figure:
-    """A score below the axis is drawn at its end."""
-    levels = [level for level in LEVELS if level in set(table["level"])]
-    return panel_grid({level: partial(_draw_level, table, level) for level in levels})
+def _by_ability(table: pd.DataFrame, x: str) -> Figure:
+    if table.empty:
+        raise InputError("none of these scores is on an env that has a size")
+    looks, groups = _looks(list(table["agent"].unique())), table.groupby("ability", sort=False)
+    panels = {str(name): partial(_draw_ability, own, x, looks) for name, own in groups}
+    return panel_grid(panels, columns=3)
+
+
+def score_by_size(table: pd.DataFrame) -> Figure:
+    """From rows with `agent`, `ability`, `size` and `score`, and perhaps `low` and `high`."""
+    return _by_ability(table, "size")
+
+
+def score_by_steps(table: pd.DataFrame) -> Figure:
+    """The same, with `steps` in place of `size`."""
+    return _by_ability(table.assign(steps=table["steps"] / 1e6), "steps")

@@ -1,51 +1,82 @@
 """The agents that ship with the suite. Each is a `make_agent`, as a user would write one."""
 
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from hetevidence_gym.agents.settings import UNAIDED
 from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.normative.optimum import Greedy
-from hetevidence_gym.wrappers import ChargeForTime, SufficientState
+from hetevidence_gym.experiments.suite.foils import MEMORY, foil_for
+from hetevidence_gym.experiments.suite.scale import blind_values
+from hetevidence_gym.suite import ENVS, EXTRA_ENVS
+from hetevidence_gym.wrappers import SufficientState
 
-# Small budgets, so that anyone can make the baselines again in under an hour.
-_OUR_EPISODES, _RECURRENT_PPO_STEPS, _PPO_STEPS = 600_000, 100_000, 150_000
+FOIL = "foil"
+# benchmarks/tune_baselines.py chose these.
+TUNED = UNAIDED | {
+    "head_size": 64,
+    "gae_lambda": 0.95,
+    "fewest_updates": 1_000,
+    "ent_coef": 0.01,
+    "final_ent_coef": 0.0,
+}
 
 
-def ours(env: Any, seed: int) -> Any:
+def ours(env: Any, seed: int, steps: int, **settings: Any) -> Any:
     from hetevidence_gym.agents import RecurrentA2C
 
-    return RecurrentA2C("GruPolicy", env, seed=seed, episodes=_OUR_EPISODES).learn()
+    return RecurrentA2C("GruPolicy", env, seed=seed, **settings).learn(steps)
 
 
-def _stock(name: str, env: Any, seed: int, steps: int) -> Any:
+def with_frames(env: Any, seed: int, steps: int, frames: int, **settings: Any) -> Any:
+    """Its cell is fixed to hold the latest observations, so only its heads learn."""
+    import torch
+
+    from hetevidence_gym.agents import RecurrentA2C
+
+    (width,) = env.observation_space.shape
+    units = frames * width
+    model = RecurrentA2C("GruPolicy", env, seed=seed, cell="relu", hidden_size=units, **settings)
+    shift, zeros = torch.eye(units + width)[:units], torch.zeros(units)
+    weights = {"weight_ih_l0": shift[:, :width], "weight_hh_l0": shift[:, width:]}
+    model.policy.cell.load_state_dict(weights | {"bias_ih_l0": zeros, "bias_hh_l0": zeros})
+    model.policy.cell.requires_grad_(False)
+    return model.learn(steps)
+
+
+def stock(env: Any, seed: int, steps: int, learner: str) -> Any:
     from hetevidence_gym.experiments.suite.peers import LEARNERS
 
-    learner, task = LEARNERS[name], env.unwrapped.task
-    if task.timing is not None:
-        learner = replace(learner, wrappers=(*learner.wrappers, ChargeForTime))
-    return learner.build(task, seed).learn(steps)
-
-
-def recurrent_ppo(env: Any, seed: int) -> Any:
-    return _stock("RecurrentPPO", env, seed, _RECURRENT_PPO_STEPS)
-
-
-def ppo(env: Any, seed: int) -> Any:
-    return _stock("PPO", env, seed, _PPO_STEPS)
+    return LEARNERS[learner].build(env.unwrapped.task, seed).learn(steps)
 
 
 def optimal(env: Any, _seed: int) -> Any:
     return solution_of(env.unwrapped.task).policy
 
 
-def blind(env: Any, _seed: int) -> Any:
-    return Greedy(solution_of(env.unwrapped.task), never_samples=True)
+def foil(env: Any, _seed: int) -> Any:
+    return foil_for((ENVS | EXTRA_ENVS)[env.spec.name].ability, env.unwrapped.task)
 
 
-BUILT_IN = {
+class Blind:
+    def __init__(self, env: Any, _seed: int) -> None:
+        self._choice = blind_values(env.unwrapped.task).argmax()
+
+    def predict(self, observation: Any, **_: Any) -> tuple[Any, None]:
+        return np.full(len(observation), self._choice), None
+
+
+# Each with its wrappers.
+BUILT_IN: dict[str, tuple[Any, tuple[type, ...]]] = {
+    "no-memory": (partial(with_frames, frames=1, **TUNED), ()),
+    "four-frames": (partial(with_frames, frames=MEMORY, **TUNED), ()),
+    "gru": (partial(ours, **TUNED), ()),
+    "lstm": (partial(ours, cell="lstm", **TUNED), ()),
     "ours": (ours, ()),
-    "recurrent-ppo": (recurrent_ppo, ()),
-    "ppo": (ppo, (SufficientState,)),
+    "recurrent-ppo": (partial(stock, learner="RecurrentPPO"), ()),
+    "ppo": (partial(stock, learner="PPO"), (SufficientState,)),
+    FOIL: (foil, ()),
     "optimal": (optimal, ()),
-    "blind": (blind, ()),
+    "blind": (Blind, ()),
 }

@@ -4,11 +4,21 @@ from pathlib import Path
 
 import pandas as pd
 
-from hetevidence_gym.experiments.reports.page import Page, figure_exhibit, table_exhibit
+from hetevidence_gym.experiments.figures.suite import score_by_size, score_by_steps
+from hetevidence_gym.experiments.reports.page import (
+    HEADLINE,
+    Exhibit,
+    Page,
+    figure_exhibit,
+    table_exhibit,
+)
 from hetevidence_gym.experiments.reports.wording import listed
+from hetevidence_gym.experiments.suite.entrants import FOIL
 from hetevidence_gym.experiments.suite.scale import ends_of_the_scale
-from hetevidence_gym.experiments.suite.scores import Scores
-from hetevidence_gym.suite import ENVS, VERSION
+from hetevidence_gym.experiments.suite.scores import STORED, Scores, with_sizes
+from hetevidence_gym.suite import ABILITIES, ENVS, EXTRA_ENVS
+
+_MOST_OVERRUN = 1.1  # of the budget, since a learner finishes its batch
 
 
 def failure_lines(scores: Scores) -> list[str]:
@@ -20,23 +30,19 @@ def failure_lines(scores: Scores) -> list[str]:
     ]
 
 
-def _findings(scores: Scores) -> list[str]:
+def _cautions(scores: Scores) -> list[str]:
     sentences = []
     for agent, own in scores.table.groupby("agent", sort=False):
-        best, worst = own.loc[own["score"].idxmax()], own.loc[own["score"].idxmin()]
-        if best["score"] - worst["score"] > 0.01:
+        if (spent := (own["steps"] / own["budget"]).max()) > _MOST_OVERRUN:
+            sentences.append(f"{agent} took up to {spent:.1f} times its budget of steps.")
+        if not own["steps"].any():
             sentences.append(
-                f"{agent} did best on {best['env']} ({best['score']:z.2f}), and worst on "
-                f"{worst['env']} ({worst['score']:z.2f})."
-            )
-        if len(blind := own["env"][own["low"] < 0.001]):
-            sentences.append(
-                f"{agent} is not shown to beat never sampling on: {listed(blind, 18)}."
+                f"No steps of {agent} were counted. It did not train, or did so in other processes."
             )
         if len(endless := own["env"][own["unfinished"] > 0]):
             sentences.append(
                 f"{agent} had to be cut off in some trials, so its true score is lower on: "
-                f"{listed(endless, 18)}."
+                f"{listed(endless, len(ENVS))}."
             )
         if own["seeds"].min() == 1:
             sentences.append(
@@ -47,46 +53,66 @@ def _findings(scores: Scores) -> list[str]:
 
 def _envs(names: pd.Series) -> pd.DataFrame:
     rows = [
-        (ENVS[name].id, *ends_of_the_scale(ENVS[name].task), ENVS[name].task.described())
-        for name in names
+        (env.id, ABILITIES[env.ability].foil, *ends_of_the_scale(env.task), env.task.described())
+        for name, env in (ENVS | EXTRA_ENVS).items()
+        if name in set(names)
     ]
-    return pd.DataFrame(rows, columns=["env", "never sampling earns", "the optimum earns", "task"])
+    return pd.DataFrame(rows, columns=["env", "its foil", "blind", "optimum", "task"])
+
+
+def _figures(scores: Scores, table: pd.DataFrame) -> list[Exhibit]:
+    by_size = (
+        "Each point is an agent that was trained at that size. Bars are 95% intervals. The foil is "
+        "the best simple policy that lacks the ability. The baselines see only the stimuli and "
+        "share one learner; of them, only ours has aids to exploring."
+    )
+    when_longer = (
+        "Each point is an agent that was trained at the size before. Tracking is left out, since "
+        "its actions differ with its size."
+    )
+    learning = "The mean over an ability's sizes and seeds, exploring included."
+    table = with_sizes(table)
+    longer = table.dropna(subset="longer")
+    longer = longer[longer["agent"] != FOIL + STORED]
+    sizes = [ENVS[name].longer.size for name in longer["env"]]  # type: ignore[union-attr]
+    longer = longer[["agent", "ability"]].assign(size=sizes, score=longer["longer"])
+    curves = with_sizes(scores.curves.merge(scores.runs[["agent", "env", "seed", "budget"]]))
+    point = (curves["steps"] / curves["budget"] * 10 - 0.25).round()
+    curves = curves.groupby(["agent", "ability", point], sort=False)[["steps", "score"]].mean()
+    curves = curves.reset_index(["agent", "ability"]).sort_values("steps")
+    drawn = (
+        ("profile", "Score against size", by_size, score_by_size, table),
+        ("longer", "Longer than it was trained on", when_longer, score_by_size, longer),
+        ("learning", "While it trained", learning, score_by_steps, curves),
+    )
+    return [figure_exhibit(*words, draw(rows), rows) for *words, draw, rows in drawn if len(rows)]
 
 
 def write_page(scores: Scores, folder: Path) -> Path:
-    page = Page(f"Scores on the HetEvidence suite, version {VERSION}")
-    shown, overall = scores.by_agent(), scores.overall
-    means = "; ".join(
-        f"{row.agent} {row.score:z.2f} on {row.envs}"
-        + (f", with failures on {row.failed}" if row.failed else "")
-        for row in overall.itertuples()
+    page, table = (
+        Page("Scores on the HetEvidence suite"),
+        pd.concat([scores.table, scores.baselines]),
     )
     page.summary = [
-        "A score of 1 is the exact optimum, and 0 is the best policy that never samples. Each "
-        f"agent's mean, and on how many of the {len(ENVS)} envs: {means}."
+        "A score of 1 is the exact optimum, and 0 is the best policy that sees nothing.",
+        *scores.verdict,
     ]
     if scores.table.groupby("agent")["env"].agg(frozenset).nunique() > 1:
         page.summary.append("The agents played different envs, so compare them env by env.")
-    page.notices, page.findings, page.notes = failure_lines(scores), _findings(scores), scores.notes
-    table = pd.concat([scores.table, scores.baselines])
-    profile = (
-        "Lines are 95% intervals across seeds. Open markers are the stored baselines. A score "
-        "below the axis is drawn at its end."
-    )
+    page.notices, page.notes = failure_lines(scores), _cautions(scores) + scores.notes
     mean = (
-        "A mean is over the envs that the agent has a score on. Seconds are "
-        "one run's training. The stored baselines were timed on another machine."
+        "A mean is over the envs that the agent has a score on. Steps and seconds are one run's "
+        "training. The stored baselines were timed on another machine."
     )
-    earned = "What is earned is a trial's return or, in the rate envs, reward a second."
-    figure = figure_exhibit("profile", "The profile", profile, scores.figure(), table)
+    earned = "What a trial earns at the two ends of the scale."
+    figures, shown = _figures(scores, table), scores.by_agent()
     page.sections = {
+        HEADLINE: figures[:1],
         "Scores": [
-            figure,
-            table_exhibit("overall", "Over all envs", mean, overall),
+            table_exhibit("overall", "Over all envs", mean, scores.overall),
+            *figures[1:],
             table_exhibit("scores", "Each env", "With 95% intervals.", table, shown),
         ],
-        "The envs": [
-            table_exhibit("envs", "The ends of the scale", earned, _envs(shown.iloc[:, 0]))
-        ],
+        "The envs": [table_exhibit("envs", "The tasks", earned, _envs(shown.iloc[:, 0]))],
     }
     return page.write(folder)

@@ -1,6 +1,8 @@
 """One agent's folder of scores, and one run in it: train on an env, then play it."""
 
+import inspect
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable
@@ -13,18 +15,37 @@ from typing import Any, ClassVar, NamedTuple
 import gymnasium as gym
 
 from hetevidence_gym import __version__
-from hetevidence_gym.experiments.evaluation.evaluate import evaluate
-from hetevidence_gym.experiments.evaluation.play import Wrappers, seeded, wrapped
+from hetevidence_gym.env import HetEvidenceEnv
+from hetevidence_gym.experiments.evaluation.evaluate import Evaluation, evaluate
+from hetevidence_gym.experiments.evaluation.play import Wrappers, native_vector_env, seeded, wrapped
 from hetevidence_gym.experiments.processes import OnProgress
-from hetevidence_gym.experiments.suite.scale import on_the_scale
+from hetevidence_gym.experiments.suite.scale import ends_of_the_scale, on_the_scale
 from hetevidence_gym.experiments.sweeps.folder import SweepFolder
 from hetevidence_gym.files import Files
 from hetevidence_gym.formats import DamagedError, Format, Record, fingerprint
+from hetevidence_gym.metering import metered
 from hetevidence_gym.suite import SuiteEnv
 
-FORMAT = Format("score", sealed_from=1)
+# The 0 of these envs was once a learner that never sampled. This is that scale's length in ours.
+_SHORTER_SCALES = {"learning-easy": 0.10242543627569738, "learning-hard": 0.20987706706717155}
+
+
+def _from_version_1(record: Record) -> Record:
+    """It had no budget, and counted no steps."""
+    if share := _SHORTER_SCALES.get(record["env"]):
+        record = record | {
+            "score": 1 - share * (1 - record["score"]),
+            "score_se": share * record["score_se"],
+        }
+    return record | {"budget": None, "steps": None, "longer": None, "curve": []}
+
+
+FORMAT = Format("score", (_from_version_1,), sealed_from=1)
+_POINTS_ON_A_CURVE, _FEWEST_BLOCKS = 20, 100
+# Meters and random streams belong to the process, so the threads of a Dask worker take turns.
+_TURN = threading.Lock()
 _RECORD = "score.json"
-MakeAgent = Callable[[Any, int], Any]
+MakeAgent = Callable[..., Any]
 
 
 class _Stored(NamedTuple):
@@ -62,6 +83,7 @@ class SuiteRun:
     make_agent: MakeAgent
     env: SuiteEnv
     seed: int
+    steps: int
     trials: int
     wrappers: Wrappers
     greedy: bool
@@ -73,23 +95,51 @@ class SuiteRun:
         return fingerprint({"env": self.env.id, "seed": self.seed, "code": self.code})
 
 
-def _scored(run: SuiteRun) -> Record:
-    env, start = wrapped(gym.make(run.env.id), run.wrappers), time.perf_counter()
-    with seeded(None, run.seed):
-        agent = run.make_agent(env, run.seed)
-    seconds = time.perf_counter() - start
+def budget_for(make_agent: MakeAgent, steps: int) -> dict[str, int]:
+    return {"steps": steps} if "steps" in inspect.signature(make_agent).parameters else {}
+
+
+def _training_env(run: SuiteRun) -> gym.Env:
+    """With wrappers it has an id of its own, so that an env made from that id has them too."""
+    if not run.wrappers:
+        return gym.make(run.env.id)
+    own_id, task = run.env.id.replace("Suite/", "Wrapped/"), run.env.task
+
+    def scalar(**options: Any) -> gym.Env:
+        return wrapped(HetEvidenceEnv(task, **options), run.wrappers)
+
+    def vector(num_envs: int, **options: Any) -> Any:
+        native = native_vector_env(task, run.wrappers, num_envs, **options)
+        return native or gym.vector.SyncVectorEnv([scalar] * num_envs, **options)
+
+    gym.registry.pop(own_id, None)
+    gym.register(
+        own_id, scalar, order_enforce=False, disable_env_checker=True, vector_entry_point=vector
+    )
+    return gym.make(own_id)
+
+
+def _played(agent: Any, env: SuiteEnv, run: SuiteRun) -> Evaluation:
+    trials = max(run.trials, _FEWEST_BLOCKS * env.task.trials_per_episode)
+    options = {"greedy": run.greedy, "wrappers": run.wrappers, "patience": run.patience}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the (agent|wrappers)")  # the record has these
-        result = evaluate(
-            agent,
-            run.env.task,
-            run.trials,
-            run.seed,
-            greedy=run.greedy,
-            wrappers=run.wrappers,
-            patience=run.patience,
-        )
-    score, error = on_the_scale(result)
+        return evaluate(agent, env.task, trials, run.seed, **options)  # type: ignore[arg-type]
+
+
+def _scored(run: SuiteRun) -> Record:
+    env, start = _training_env(run), time.perf_counter()
+    steps_a_point = -(-run.steps // _POINTS_ON_A_CURVE)
+    with seeded(None, run.seed), metered(run.env.task, steps_a_point) as meter:
+        agent = run.make_agent(env, run.seed, **budget_for(run.make_agent, run.steps))
+    seconds, result = time.perf_counter() - start, _played(agent, run.env, run)
+    (score, error), (blind, best) = on_the_scale(result), ends_of_the_scale(run.env.task)
+    longer, notes = None, result.notes
+    if (other := run.env.longer) is not None:
+        try:
+            longer = on_the_scale(_played(agent, other, run))[0]
+        except Exception as failure:  # it may be built for one length; that takes no score away
+            notes.append(f"it cannot play a longer size: {type(failure).__name__}: {failure}")
     return {
         "env": run.env.name,
         "seed": run.seed,
@@ -98,13 +148,17 @@ def _scored(run: SuiteRun) -> Record:
         "regret": result.regret,
         "unfinished": result.unfinished,
         "seconds": seconds,
-        "notes": result.notes,
+        "budget": run.steps,
+        "steps": int(meter.steps),
+        "longer": longer,
+        "curve": [(steps, (earned - blind) / (best - blind)) for steps, earned in meter.curve()],
+        "notes": notes,
     }
 
 
 def execute(run: SuiteRun, _on_progress: OnProgress) -> Files:
     try:
-        with redirect_stdout(sys.stderr):  # stdout is for the result
+        with _TURN, redirect_stdout(sys.stderr):  # stdout is for the result
             record = _scored(run)
     except SystemExit as error:
         raise RuntimeError(f"the agent called exit({error.code!r})") from None

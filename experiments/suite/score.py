@@ -13,6 +13,7 @@ import pandas as pd
 
 from hetevidence_gym.checks import (
     InputError,
+    flag,
     is_list,
     known_keys,
     path_value,
@@ -30,6 +31,7 @@ from hetevidence_gym.experiments.suite.runs import (
     AgentFolder,
     MakeAgent,
     SuiteRun,
+    budget_for,
     execute,
     name_of,
 )
@@ -40,9 +42,11 @@ from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import write_file
 from hetevidence_gym.formats import DamagedError, fingerprint
 from hetevidence_gym.progress import messages
-from hetevidence_gym.suite import ABILITIES, ENVS, LEVELS, SuiteEnv
+from hetevidence_gym.suite import ABILITIES, ENVS, EXTRA_ENVS, LEVELS, SuiteEnv
 
-MAX_SEEDS = 100
+MAX_SEEDS, MAX_STEPS = 100, 10**12
+STANDARD = {"steps": 1_000_000, "seeds": 3, "trials": 2_000}
+QUICK = {"steps": 200_000, "seeds": 1, "trials": 500}
 
 
 def _chosen(only: Sequence[str] | str | None) -> list[SuiteEnv]:
@@ -51,8 +55,9 @@ def _chosen(only: Sequence[str] | str | None) -> list[SuiteEnv]:
         return list(ENVS.values())
     if not is_list(names) or not len(names):
         raise InputError(f"only must list envs, abilities or levels, got {only!r}")
-    known_keys("env, ability or level", names, [*ABILITIES, *LEVELS, *ENVS])
-    return [env for env in ENVS.values() if {env.name, env.ability, env.level} & set(names)]
+    known_keys("env, ability or level", names, [*ABILITIES, *LEVELS, *ENVS, *EXTRA_ENVS])
+    sized = [env for env in ENVS.values() if {env.name, env.ability, env.level} & set(names)]
+    return sized + [env for env in EXTRA_ENVS.values() if env.name in names]
 
 
 def _folder_for(name: str, identity: str, out: Path) -> Path:
@@ -89,9 +94,11 @@ def score(
     *,
     name: str | None = None,
     only: Sequence[str] | str | None = None,
-    seeds: int = 3,
+    quick: bool = False,
+    steps: int | None = None,
+    seeds: int | None = None,
     seed: int = 0,
-    trials: int = 20_000,
+    trials: int | None = None,
     wrappers: Wrappers = (),
     greedy: bool = False,
     patience: float = 30.0,
@@ -105,14 +112,17 @@ def score(
 
     Args:
         make_agent: Gets a Gymnasium env and a seed, and returns a trained agent, as `evaluate`
-            takes it. Or one of ours, recurrent-ppo, ppo, optimal and blind.
+            takes it. If it has the argument `steps`, that is its budget. Or the name of a
+            baseline, such as gru; docs/suite.md lists them.
         out: A folder for the scores and `report.html`. The same call again does only what is
             missing. Other agents can share it.
         name: By default, the function's. Another agent that had this name is marked as earlier.
         only: Names of envs, abilities or levels.
-        seeds: How many times to train on each env.
+        quick: A fifth of the standard budget, one seed, and 500 trials.
+        steps: The budget of training, for each env and seed; by default a million.
+        seeds: How many times to train on each env; by default 3.
         seed: The first of those seeds.
-        trials: How many to score each run on.
+        trials: How many to score each run on; by default 2,000.
         wrappers: Put around the env, in training and in scoring.
         greedy: Take the likeliest action instead of sampling one.
         patience: Seconds to wait for one action. Training may take as long as it likes.
@@ -125,22 +135,25 @@ def score(
         name, (make_agent, own) = name or make_agent, BUILT_IN[make_agent]
         wrappers = [*own, *wrappers]
     try:
-        inspect.signature(make_agent).bind("env", "seed")
+        inspect.signature(make_agent).bind("env", "seed", **budget_for(make_agent, 1))
     except (TypeError, ValueError):
         raise InputError(
             f"make_agent must be a function of (env, seed), got {make_agent!r}"
         ) from None
     name, first = str(name or name_of(make_agent)), seed_value(seed)
-    trials, patience = (
-        whole("trials", trials, 100, MAX_TRIALS),
-        real("patience", patience, 0.01, 1e6),
-    )
+    given = {"steps": steps, "seeds": seeds, "trials": trials}
+    sizes = (QUICK if flag("quick", quick) else STANDARD) | {
+        key: each for key, each in given.items() if each is not None
+    }
+    steps = whole("steps", sizes["steps"], 1, MAX_STEPS)
+    trials = whole("trials", sizes["trials"], 100, MAX_TRIALS)
+    patience = real("patience", patience, 0.01, 1e6)
     workers = available_cores() if workers is None else whole("workers", workers, 1, MAX_WORKERS)
-    code = identity_of(make_agent, list(wrappers), trials, greedy)
+    code = identity_of(make_agent, list(wrappers), steps, trials, greedy)
     runs = [
-        SuiteRun(make_agent, env, each, trials, wrappers, greedy, patience, code)
+        SuiteRun(make_agent, env, each, steps, trials, wrappers, greedy, patience, code)
         for env in _chosen(only)
-        for each in range(first, first + whole("seeds", seeds, 1, MAX_SEEDS))
+        for each in range(first, first + whole("seeds", sizes["seeds"], 1, MAX_SEEDS))
     ]
     by_entry = {Entry(run.env.name, run.seed, run.key): run for run in runs}
     with ExitStack() as stack:
@@ -156,6 +169,7 @@ def score(
         if out is not None:
             write_file(shared / "runs.csv", csv_bytes(scores.runs))
             write_file(shared / "scores.csv", csv_bytes(scores.table))
+            write_file(shared / "curves.csv", csv_bytes(scores.curves))
             write_page(scores, shared)
     for line in failure_lines(scores):
         messages.print(f"error: {line}")

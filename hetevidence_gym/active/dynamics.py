@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from hetevidence_gym.active.rendering import render_active_trial
+from hetevidence_gym.arrays import namespace_of
 from hetevidence_gym.checks import InputError, known_keys, reals
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.protocol import Dynamics, Imposed, Observation, Tracker, Transition
@@ -24,6 +25,10 @@ def _thresholds(chances: Floats) -> Floats:
     # Dividing by the last sum keeps rounding from ever reaching an entry whose chance is 0.
     sums = chances.cumsum(axis=-1)
     return np.asarray(sums[..., :-1] / sums[..., -1:])
+
+
+def _as_column(hidden: Any) -> Any:
+    return namespace_of(hidden).asarray(hidden)[..., None]
 
 
 class ActiveDynamics(Dynamics):
@@ -53,6 +58,7 @@ class ActiveDynamics(Dynamics):
         self._base = np.ones(count, np.int64)
         self._base[choices + task.limited] = task.uses[task.limited] + 1
         self._place = (self._base.cumprod() // self._base) << _STATE_BITS
+        self.hidden_limit = int(self._base.prod()) << _STATE_BITS
         self._unit = self._place * (self._base > 1)
 
     def start(self, rng: np.random.Generator, count: int | None = None) -> Any:
@@ -78,7 +84,7 @@ class ActiveDynamics(Dynamics):
         """The action itself or, if it is not the decider's to take, an open source."""
         actions = self.task.actions
         sources = np.arange(actions.first_source, actions.count)
-        passed = (~self._is_used_up(np.asarray(hidden)[..., None], sources)).cumsum(axis=-1)
+        passed = (~self._is_used_up(_as_column(hidden), sources)).cumsum(axis=-1)
         uniform = rng.random(np.shape(hidden))[..., None]
         drawn = sources[0] + (passed[..., :-1] <= uniform * passed[..., -1:]).sum(axis=-1)
         is_replaced = (samples < self.task.given) | self._is_used_up(hidden, action)
@@ -89,7 +95,7 @@ class ActiveDynamics(Dynamics):
         if not len(self.task.limited):
             return mask
         every = np.arange(self.task.actions.count)
-        return np.asarray(mask * ~self._is_used_up(np.asarray(hidden)[..., None], every))
+        return mask * ~self._is_used_up(_as_column(hidden), every)
 
     def target(self, hidden: Any) -> Any:
         return hidden & ((1 << _STATE_BITS) - 1)

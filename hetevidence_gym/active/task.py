@@ -17,6 +17,7 @@ from scipy.special import softmax
 from hetevidence_gym.actions import MAX_DEADLINE, NO_CHOICE, Actions
 from hetevidence_gym.active import families
 from hetevidence_gym.active.dynamics import ActiveDynamics, CountTracker
+from hetevidence_gym.arrays import whole_part
 from hetevidence_gym.checks import (
     InputError,
     chances,
@@ -310,7 +311,7 @@ class ActiveTask(AnyTask):
 
     def observe(self, outcome: Any, shown: Any) -> NDArray[np.float32]:
         """One-hot, or all zeros where nothing is shown."""
-        return self._observations.take((np.asarray(outcome, np.intp) + 1) * shown, axis=0)
+        return self._observations.take((whole_part(outcome) + 1) * shown, axis=0)
 
     @cached_property
     def _observations(self) -> NDArray[np.float32]:

@@ -1,11 +1,13 @@
 """The rules of a block and its ideal learner. Each wraps that of the block's trials."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Box
 
+from hetevidence_gym.arrays import changed_where, each_by_its_own, whole_part
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.protocol import Dynamics, Observation, Tracker, Transition
 
@@ -31,16 +33,17 @@ class BlockDynamics(Dynamics):
         super().__init__(task)
         self._trial, self._priors = task.trial.dynamics(), np.array(task.priors)
         self._sources = [task.trial_with(prior).source for prior in task.priors]
+        self.hidden_limit = self._trial.hidden_limit << _TRIAL
         self.render_modes = self._trial.render_modes
 
     def start(self, rng: np.random.Generator, count: int | None = None) -> Any:
-        return self._new_trial(rng, np.intp(rng.random(count) * len(self._priors)), 0)
+        return self._new_trial(rng, whole_part(rng.random(count) * len(self._priors)), 0)
 
     def _new_trial(self, rng: np.random.Generator, prior: Any, position: Any) -> Any:
         if np.ndim(prior):
             trial = np.choose(prior, [source.start(rng, len(prior)) for source in self._sources])
         else:
-            trial = self._sources[prior].start(rng, None)
+            trial = each_by_its_own(prior, self._sources, lambda source: source.start(rng, None))
         return trial << _TRIAL | position << _POSITION | prior << _PRIOR
 
     def _after_a_trial(self, rng: np.random.Generator, hidden: Any) -> Any:
@@ -50,11 +53,7 @@ class BlockDynamics(Dynamics):
     def step(self, rng: np.random.Generator, hidden: Any, samples: Any, action: Any) -> Transition:
         within = self._trial.step(rng, hidden >> _TRIAL, samples, action)
         after = within.hidden << _TRIAL | hidden & ((1 << _TRIAL) - (1 << _PRIOR))
-        if np.ndim(after):
-            ended = np.flatnonzero(within.ends_trial)
-            after[ended] = self._after_a_trial(rng, after[ended])
-        elif within.ends_trial:
-            after = self._after_a_trial(rng, after)
+        after = changed_where(within.ends_trial, partial(self._after_a_trial, rng), after)
         return within._replace(
             terminated=_position(after) == self.task.trials,
             samples=within.samples * ~within.ends_trial,

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
 from hetevidence_gym.actions import Actions
+from hetevidence_gym.arrays import namespace_of, whole_part
 from hetevidence_gym.blocks.dynamics import BlockDynamics, PriorTracker
 from hetevidence_gym.checks import InputError, real, reals, whole
 from hetevidence_gym.describing import value_text
@@ -92,7 +93,7 @@ class BlockTask(AnyTask):
         if self.switch == 0:
             return index
         # Below `switch`, the same number says how far it moves.
-        distance = 1 + np.intp(np.minimum(uniform / self.switch, 1) * (count - 1))
+        distance = 1 + whole_part(uniform * (uniform < self.switch) / self.switch * (count - 1))
         return (index + (uniform < self.switch) * distance) % count
 
     @property
@@ -124,7 +125,7 @@ class BlockTask(AnyTask):
 
     def with_target(self, observation: NDArray[np.float32], target: Any) -> NDArray[np.float32]:
         """A trial's observation, and then `target` one-hot. A target of -1 is not shown."""
-        return np.concatenate([observation, self._one_hot[target]], axis=-1)
+        return namespace_of(observation).concatenate([observation, self._one_hot[target]], axis=-1)
 
     @cached_property
     def _one_hot(self) -> NDArray[np.float32]:

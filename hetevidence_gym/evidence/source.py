@@ -25,6 +25,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
 from hetevidence_gym.actions import SAMPLE_CAP
+from hetevidence_gym.arrays import whole_part
 from hetevidence_gym.checks import InputError, known_keys, one_of
 from hetevidence_gym.evidence.numbers import LN10, Floats, Ints
 from hetevidence_gym.evidence.setting import Setting
@@ -132,7 +133,7 @@ class Evidence(ABC):
     def start(self, rng: np.random.Generator, count: int | None) -> Any:
         """The hidden state of one new trial, or of `count`. It indexes `Task.signed_scales`."""
         position = rng.random(count) * self._levels
-        level = np.intp(position)
+        level = whole_part(position)
         return 2 * level + (position - level < self.task.prior_b)
 
     def start_given(

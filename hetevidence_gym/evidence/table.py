@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
+from hetevidence_gym.arrays import whole_part
 from hetevidence_gym.checks import InputError, chances
 from hetevidence_gym.evidence.gaussian import STUDY_MEAN, STUDY_SD
 from hetevidence_gym.evidence.numbers import LN10, Floats, Ints
@@ -91,8 +93,7 @@ class TableEvidence(Evidence, kind="table"):
     def observe(self, stimulus: Any, shown: Any) -> NDArray[np.float32]:
         if type(shown) is bool and np.isscalar(stimulus):  # several times quicker for one
             return self._pictures[int(stimulus) + 1 if shown else 0].copy()  # type: ignore[arg-type]
-        row: Any = np.intp((stimulus + 1) * shown)
-        return self._pictures.take(row, axis=0)
+        return self._pictures.take(whole_part((stimulus + 1) * shown), axis=0)
 
     def weight_log10(self, stimulus: NDArray[Any]) -> Floats:
         return self.weights_log10[stimulus.astype(np.intp)]
@@ -134,13 +135,15 @@ class TableEvidence(Evidence, kind="table"):
             share[rows, rich] -= 1 - share[rows, poor]
         thresholds = (keep + np.arange(count)).ravel()
         outcomes = np.stack([np.broadcast_to(np.arange(count), alias.shape), alias], -1).ravel()
+        return partial(_drawn_by_alias, count, thresholds, outcomes)
 
-        def draw(rng: np.random.Generator, row: Any) -> Any:
-            position = rng.random(row.shape or None) * count
-            cell = row * count + np.intp(position)
-            return outcomes[2 * cell + (position >= thresholds[cell])]
 
-        return draw
+def _drawn_by_alias(
+    count: int, thresholds: Floats, outcomes: Ints, rng: np.random.Generator, row: Any
+) -> Any:
+    position = rng.random(row.shape or None) * count
+    cell = row * count + whole_part(position)
+    return outcomes[2 * cell + (position >= thresholds[cell])]
 
 
 class DependentTable(TableEvidence):

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hetevidence_gym.arrays import whole_part
 from hetevidence_gym.checks import InputError, known_keys, whole
 from hetevidence_gym.evidence.numbers import Floats
 from hetevidence_gym.evidence.setting import Setting
@@ -47,11 +48,13 @@ class Tokens(DependentTable, kind="tokens"):
         return self._tokens
 
     def start(self, rng: np.random.Generator, count: int | None) -> Any:
-        to_b = np.searchsorted(self._at_most, rng.random(count))
+        to_b = self._at_most.searchsorted(rng.random(count))
         return 2 * to_b + (2 * to_b > self._tokens)
 
     def draw(self, rng: np.random.Generator, hidden: Any, step: Any) -> tuple[Any, Any]:
-        jump = np.intp(rng.random(np.shape(hidden) or None) * (self._tokens - step) < hidden >> 1)
+        jump = whole_part(
+            rng.random(np.shape(hidden) or None) * (self._tokens - step) < hidden >> 1
+        )
         return jump, hidden - 2 * jump
 
     def mixture(self, evidence_log10: Floats, step: int) -> Floats:

@@ -111,8 +111,3 @@ class ActiveRule(Policy):
             distinct, which = np.unique(index[steps == step], return_inverse=True)
             chances[steps == step] = self.as_taken(self.space.states(step, distinct))[which]
         return chances
-
-
-class ChoosesAtOnce(ActiveRule):
-    def probabilities(self, states: States) -> Floats:
-        return self.choose_or_look(states, np.ones(len(states), bool), 1.0 * states.is_open)

@@ -12,7 +12,7 @@ from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.normative.active import backup
-from hetevidence_gym.normative.active.rules import ActiveRule, ChoosesAtOnce
+from hetevidence_gym.normative.active.rules import ActiveRule
 from hetevidence_gym.normative.active.states import States, StateSpace
 from hetevidence_gym.normative.optimum import Optimum
 
@@ -106,11 +106,6 @@ class ActiveSolution(Optimum):
         flat = values.reshape(-1, values.shape[-1])
         best = backup.state_values(flat, self.temperature).reshape(values.shape[:-1])
         return np.where(np.sum(counts, axis=-1) < self.task.given, values[..., 0], best)
-
-    @property
-    def value_never_sampling(self) -> float:
-        """Beyond the samples that are given."""
-        return ChoosesAtOnce(self.task).behaviour.value
 
     def action_values(self, counts: ArrayLike) -> Floats:
         """The value of each action, in place of the last axis."""
