@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList
+from stable_baselines3.common.callbacks import CallbackList
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import MaybeCallback
 
@@ -19,9 +19,9 @@ from hetevidence_gym import progress
 from hetevidence_gym.agents import surgery
 from hetevidence_gym.agents.base import RecurrentAlgorithm
 from hetevidence_gym.agents.batch import NONE, Batch
-from hetevidence_gym.agents.callbacks import ShareDone, StepReplay, listens_to_steps
+from hetevidence_gym.agents.callbacks import ShareDone
+from hetevidence_gym.agents.collecting import Collector
 from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring
-from hetevidence_gym.agents.general_rollout import GeneralRollout
 from hetevidence_gym.agents.losses import Losses, advantages, backpropagate
 from hetevidence_gym.agents.native_rollout import NativeRollout
 from hetevidence_gym.agents.policy import GruPolicy
@@ -34,7 +34,6 @@ from hetevidence_gym.evidence import Floats
 from hetevidence_gym.protocol import AnyTask
 from hetevidence_gym.timing import RunningRate
 
-_GUESSED_EPISODE_STEPS = 8  # until a batch has been played
 _RATE_MEMORY_EPISODES = 10_000
 
 
@@ -148,78 +147,27 @@ class RecurrentA2C(RecurrentAlgorithm):
             if progress_bar:
                 callback = self._init_callback([callback, ShareDone(on_progress)])
             callback.on_training_start(locals(), globals())
-            self._train(callback, budget, by_steps, log_interval)
+            self._train(Collector(self, callback, budget, by_steps), log_interval)
         self._restarted = set()
         if log_interval and self.learning_curve:
             self.dump_logs()
         callback.on_training_end()
         return self
 
-    def _train(
-        self, callback: BaseCallback, budget: int, by_steps: bool, log_every: int | None
-    ) -> None:
-        def listener(step: dict[str, Any]) -> bool:
-            self.num_timesteps += len(step["dones"])
-            callback.update_locals(step)
-            go_on = callback.on_step()
-            self._back_to_training_mode()
-            return go_on
-
-        def spent() -> int:
-            return self.num_timesteps + replay.waiting if by_steps else self._episode_num
-
-        # With no seed of its own, a run follows NumPy's global stream, as SB3's algorithms do.
-        rng = self._seeded_rng or np.random.default_rng(np.random.randint(2**31, size=4))  # noqa: NPY002
-        replay, rollout, played_on = StepReplay(self.n_envs), None, None
+    def _train(self, collector: Collector, log_every: int | None) -> None:
         self._running_rates = defaultdict[int, RunningRate](RunningRate)
-        # The schedules span all that the network has learned from, and all that it now will.
-        earlier = self.experience.steps if by_steps else self.experience.episodes
-        allowance = earlier + budget - spent()
-        length = float(_GUESSED_EPISODE_STEPS)
-        while spent() < budget:
-            self._current_progress_remaining = 1 - spent() / budget
-            self._progress = 1 - (budget - spent()) / allowance
-            callback.on_rollout_start()
-            self._back_to_training_mode()
-            # A callback may have set another env, put a hook on the policy, or turned on noise.
-            playing_on = self.env, self.uses_native_env, bool(self.policy.lstm_actor.noise)
-            if playing_on != played_on:
-                rollout, played_on = self._rollout(rng), playing_on
-            trials = self.settings.batch_for(allowance / length if by_steps else allowance)
-            episodes = -(-trials // self._trials_per_episode)
-            exploring = self._exploring()
-            if isinstance(rollout, GeneralRollout):
-                if (batch := rollout.collect(episodes, listener, exploring)) is None:
-                    return
-            else:
-                assert rollout is not None
-                batch = rollout.collect(episodes, exploring)
-                if listens_to_steps(callback):
-                    replay.add(batch)
-                else:
-                    self.num_timesteps += len(batch.action)
-            length = len(batch.action) / batch.trials
-            self._episode_num += batch.trials
-            if not all(map(listener, replay.steps(to_the_end=spent() >= budget))):
+        while collector.share_left:
+            self._current_progress_remaining = collector.share_left
+            self._progress = collector.progress
+            played = collector.next_batch()
+            if played is None:
                 return
-            self._progress_after_batch = 1 - (budget - spent()) / allowance
-            callback.update_locals({"spent": spent()})
-            callback.on_rollout_end()
-            self._back_to_training_mode()
-            self._record(batch, self._update(batch, exploring), self.num_timesteps + replay.waiting)
-            if log_every and self._n_updates % log_every == 0 and spent() < budget:
+            batch, exploring = played
+            self._progress_after_batch = collector.progress
+            entropy = self._update(batch, exploring)
+            self._record(batch, entropy, collector.steps)
+            if log_every and self._n_updates % log_every == 0 and collector.share_left:
                 self.dump_logs()
-
-    def _back_to_training_mode(self) -> None:
-        """`predict` leaves it, and a callback may call that. Setting it visits every module."""
-        if not self.policy.training:
-            self.policy.set_training_mode(True)
-
-    def _rollout(self, rng: np.random.Generator) -> NativeRollout | GeneralRollout:
-        assert self.env is not None
-        if self.task is None or not self.uses_native_env:
-            return GeneralRollout(self.env, self.policy, rng, self._trials_per_episode > 1)
-        return NativeRollout(self.task, self.policy, rng, int(rng.integers(2**63)))
 
     def _exploring(self) -> Exploring:
         """Only on our own task is it known which actions sample."""
@@ -228,25 +176,26 @@ class RecurrentA2C(RecurrentAlgorithm):
         return Exploring.at(self._progress, self.experience.episodes, self.settings, self._tasks)
 
     def _update(self, batch: Batch, exploring: Exploring) -> float:
-        """Returns the policy's mean entropy."""
+        """One step of the gradient. Returns the policy's mean entropy."""
         settings, policy = self.settings, self.policy
+
+        # The rewards as the learner feels them.
         if settings.scale_rewards and self.experience.episodes == 0:
             self._set_scale_of_rewards(batch)
-        rewards = self._net_of_time(batch) - self.reward_offset * (batch.next_node == NONE)
-        rewards = rewards / self.reward_scale - settings.extra_cost * (batch.next_node != NONE)
-        advantage = advantages(
-            batch,
-            exploring.rewards(batch, rewards),
-            batch.values.detach().cpu().numpy().astype(float),
-            settings.gamma,
-            settings.gae_lambda,
-        )
-        ent_coef = settings.ent_coef_at(
-            1 - (1 - self._progress_of("ent_coef")) ** exploring.speed_up
-        )
+        is_last = batch.next_node == NONE
+        rewards = (self._net_of_time(batch) - self.reward_offset * is_last) / self.reward_scale
+        rewards = exploring.rewards(batch, rewards - settings.extra_cost * ~is_last)
+
+        # How much better each action went than the critic expected.
+        values = batch.values.detach().cpu().numpy().astype(float)
+        advantage = advantages(batch, rewards, values, settings.gamma, settings.gae_lambda)
+
+        # The gradient of the losses.
+        annealed = 1 - (1 - self._progress_of("ent_coef")) ** exploring.speed_up
+        ent_coef = settings.ent_coef_at(annealed)
+        weights = Losses(1.0, settings.vf_coef, -ent_coef, exploring.barrier_coef)
         policy.optimise_added_parameters()
         policy.optimizer.zero_grad()
-        weights = Losses(1.0, settings.vf_coef, -ent_coef, exploring.barrier_coef)
         losses = backpropagate(batch, advantage, weights, settings.activity_cost)
         if settings.weight_cost:
             matrices = (each for each in policy.cell.parameters() if each.ndim == 2)
@@ -254,6 +203,8 @@ class RecurrentA2C(RecurrentAlgorithm):
             torch.autograd.backward(settings.weight_cost * squares)
         if not sum(map(abs, losses)) < np.finfo(np.float32).max:
             raise FloatingPointError("training diverged; lower learning_rate or rescale rewards")
+
+        # The step.
         parameters = [each for group in policy.optimizer.param_groups for each in group["params"]]
         torch.nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm)
         self._update_learning_rate(policy.optimizer)

@@ -62,6 +62,14 @@ def _remembering_what_was_given(cls: type[_Class]) -> type[_Class]:
 class Task(AnyTask):
     """A hidden target, A or B, and the price and quality of the samples that reveal it.
 
+    At each step of a trial the decider chooses A, chooses B, or pays for one more sample. A trial
+    earns the pay for its choice, less the cost of its samples. A Task only describes that problem,
+    and cannot be changed. Give it to the env, to `solve`, to `evaluate` or to `fit`:
+
+        beads = {"kind": "table", "p_a": [0.7, 0.3], "p_b": [0.3, 0.7]}
+        task = Task(evidence=beads, cost=0.02, deadline=10)
+        env = gymnasium.make("HetEvidence-v0", task=task)
+
     Args:
         cost: Price of a sample (0.01). A list gives it by step, and its last entry holds.
         deadline: Most samples that carry evidence (none).

@@ -22,12 +22,23 @@ def solve(task: BlockTask, temperature: float = 0.0) -> BlockSolution: ...
 @overload
 def solve(task: AnyTask, temperature: float = 0.0) -> Optimum: ...
 def solve(task: AnyTask, temperature: float = 0.0) -> Any:
-    """Returns the best strategy: its `value`, a `policy` that plays it, and each action's worth.
+    """Find the best strategy for a task, by working back from the end of a trial.
 
-    For example, `solve(Task(cost=0.02, deadline=10)).value` is 0.8441.
+    In a state s, such as the summed evidence and the step, the best that can still be earned is
 
-    A positive `temperature` gives the soft-optimal policy, which maximises return plus
-    `temperature` x the entropy of each action: A2C's own objective at that entropy weight.
+        V(s) = max(the expected pay of each choice, the mean of V(next s) - the cost of a sample)
+
+    Returns an `Optimum`, with its expected return a trial as `value`, a `policy` that plays it, and
+    `action_values`. That of a `Task` also has `accuracy`, `mean_samples` and `bounds()`:
+
+        solution = solve(Task(cost=0.02, deadline=10))
+        solution.value  # 0.8441
+        solution.bounds().evidence_log10  # where it stops for A and for B, at each step
+
+    Args:
+        task: Of any kind.
+        temperature: Above 0, the policy is soft-optimal. It maximises the return plus this times
+            the entropy of each action, which is A2C's own objective at that entropy weight.
     """
     require_any_task(task)
     return task.kind.part("solver").of(task, real("temperature", temperature, 0, 1e9))

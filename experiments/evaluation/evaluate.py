@@ -100,11 +100,20 @@ def evaluate(
     patience: float | None = None,
     record: bool = False,
 ) -> Evaluation:
-    """Run `trials` trials to their end and compare them with the exact optimum.
+    """Play an agent on a task, and measure its *regret*: what it gives up against the optimum.
+
+    Each action loses V(s) - Q(s, a), the optimum's value less that of the action. Summed over a
+    trial, that is the shortfall in return, with far less noise than an average of rewards has.
+
+    Returns an `Evaluation`, with `regret`, `accuracy`, `mean_samples` and the table `trials`:
+
+        result = evaluate(model, Task(cost=0.02), trials=20_000, greedy=True)
+        print(result.regret, result.regret_se)
 
     Args:
         agent: An object with SB3's `predict`, which gets batches, or a function from one
             observation to one action, which gets the trials in order.
+        trials: Blocks are played whole, so there it is rounded up.
         greedy: Take the likeliest action instead of sampling one.
         wrappers: What the agent was trained behind, innermost first. They must keep the task's
             evidence and payoffs. An SB3 model's `VecNormalize` is applied without being listed.
@@ -115,9 +124,6 @@ def evaluate(
             before its policy reads it. docs/networks.md has an example.
         patience: Raise `TimeoutError` if the agent gives no action for this many seconds.
         record: Keep the agent's state at each decision, in `steps`. At most 500,000 trials.
-
-    Returns the `Evaluation`, as in `evaluate(model, Task(cost=0.02), greedy=True).regret`.
-    Blocks are played whole, so their number of trials is rounded up.
     """
     require_any_task(task)
     if flag("record", record):

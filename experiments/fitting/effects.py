@@ -14,9 +14,9 @@ from hetevidence_gym.experiments.fitting.formulas import (
 )
 from hetevidence_gym.experiments.reading.numbers import number_in, with_decimal_points
 from hetevidence_gym.experiments.reading.participants import some_of
-from hetevidence_gym.experiments.reading.sheets import normalised
 from hetevidence_gym.experiments.trials.labels import (
     about_slips,
+    column_key,
     is_missing,
     label_key,
     merged,
@@ -116,13 +116,13 @@ def _filled_in(name: str, labels: pd.DataFrame) -> pd.Series:
 
 
 def _variable(name: str, labels: pd.DataFrame) -> tuple[pd.Series, list[str]]:
-    text = _filled_in(name, labels) if normalised(name) not in _OUTCOMES else None
+    text = _filled_in(name, labels) if column_key(name) not in _OUTCOMES else None
     if text is None:
         raise InputError(f"{name} is what the model explains, so it cannot be a regressor")
-    if normalised(name) not in _ALWAYS_TEXT:
+    if column_key(name) not in _ALWAYS_TEXT:
         text = with_decimal_points(text, name)
     numbers = {cell: number_in(cell) for cell in text.unique()}
-    if normalised(name) not in _ALWAYS_TEXT:
+    if column_key(name) not in _ALWAYS_TEXT:
         if not (words := [cell for cell, number in numbers.items() if number is None]):
             return text.map(numbers).astype(float), []
         if len(words) < len(numbers) / 2:

@@ -66,8 +66,15 @@ def fit(
 ) -> Fit:
     """Find how much evidence subjects wait for, allowing for noise, forgetting and other flaws.
 
-    Returns a `Fit`, as in `fit("trials.csv", Task(cost=0.02, deadline=10)).bound`. Subjects are
-    drawn from a population, and the posterior is sampled by MCMC until it passes its checks.
+    A subject adds up its samples, imperfectly, and stops when the sum passes its *bound*. Subjects
+    are drawn from a population. The posterior is sampled by MCMC until it passes its checks.
+
+    Returns a `Fit`, whose every table is a summary of the same draws:
+
+        result = fit("trials.csv", Task(cost=0.02, deadline=10), effects={"bound_log10": "group"})
+        result.estimates  # each parameter, with a 95% interval
+        result.effects  # how the groups differ
+        result.bound  # whether the bound moves within a trial
 
     Args:
         data: A DataFrame, or a CSV, TSV, xlsx, JSON or Parquet file, as in docs/files.md; a list or

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from hetevidence_gym.checks import InputError, known_keys
-from hetevidence_gym.experiments.reading.sheets import normalised
+from hetevidence_gym.experiments.trials.labels import column_key
 
 _TOKEN = re.compile(
     r"""`(?P<quoted>[^`]+)`|(?P<text>"[^"\\]*"|'[^'\\]*')|(?P<number>\d+\.?\d*(e-?\d+)?|\.\d+)"""
@@ -39,9 +39,9 @@ def with_dotted_names_quoted(formula: str) -> str:
 
 
 def column_for(name: str, columns: Collection[str]) -> str:
-    by_spelling = {normalised(each): each for each in columns}
-    known_keys("column", [normalised(name)], by_spelling)
-    return name if name in columns else by_spelling[normalised(name)]
+    by_spelling = {column_key(each): each for each in columns}
+    known_keys("column", [column_key(name)], by_spelling)
+    return name if name in columns else by_spelling[column_key(name)]
 
 
 def is_plain(formula: str) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments.fitting.formulas import columns_named
 from hetevidence_gym.experiments.reading.header import WITHIN
-from hetevidence_gym.experiments.reading.sheets import normalised
+from hetevidence_gym.experiments.trials.labels import column_key
 
 CHOICE, OUTCOME = "previous_choice", "previous_outcome"
 _MEANINGS = {
@@ -19,8 +19,8 @@ _MEANINGS = {
 
 def with_history(table: pd.DataFrame, formulas: Iterable[str]) -> tuple[pd.DataFrame, list[str]]:
     """Adds whichever of the two the formulas name, unless the table has a column of that name."""
-    named = {normalised(name) for each in formulas for name in columns_named(each)}
-    wanted = [name for name in _MEANINGS if name in named - set(map(normalised, table))]
+    named = {column_key(name) for each in formulas for name in columns_named(each)}
+    wanted = [name for name in _MEANINGS if name in named - set(map(column_key, table))]
     if not wanted:
         return table, []
     number = pd.to_numeric(table["trial"], errors="coerce")

@@ -11,7 +11,7 @@ from hetevidence_gym.experiments.fitting.formulas import columns_named
 from hetevidence_gym.experiments.fitting.history import CHOICE, OUTCOME, with_history
 from hetevidence_gym.experiments.reading.layouts import Options, Source, read_trial_table
 from hetevidence_gym.experiments.reading.participants import some_of
-from hetevidence_gym.experiments.reading.sheets import normalised
+from hetevidence_gym.experiments.trials.labels import column_key
 from hetevidence_gym.experiments.trials.table import START
 
 
@@ -40,9 +40,9 @@ def as_fitted_trials(
             f"Its subjects are {some_of(subjects)}"
         )
     formulas = list(method["effects"].values())
-    needed = {normalised(name) for each in formulas for name in columns_named(each)}
-    needed = (needed | {"condition", "stopped", START}) - {CHOICE, OUTCOME, *map(normalised, table)}
-    for name in (name for name in fitted if normalised(name) in needed):
+    needed = {column_key(name) for each in formulas for name in columns_named(each)}
+    needed = (needed | {"condition", "stopped", START}) - {CHOICE, OUTCOME, *map(column_key, table)}
+    for name in (name for name in fitted if column_key(name) in needed):
         by_subject = fitted.groupby("subject")[name]
         if by_subject.nunique().max() > 1:
             raise InputError(f"the new trials need the column {name!r}, as the fitted ones had it")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from hetevidence_gym.checks import InputError, known_keys
-from hetevidence_gym.experiments.reading.sheets import normalised
+from hetevidence_gym.experiments.trials.labels import column_key
 from hetevidence_gym.experiments.trials.table import COLUMNS, START
 
 _NUMBER = r"(_?(id|idx|index|no|nr|num|number|n))?"
@@ -37,7 +37,7 @@ class Header:
             raise InputError(f"columns must be a dict from roles to your names, got {columns!r}")
         self._roles = (*ROLES, *more_roles)
         known_keys("column role", columns, self._roles)
-        self.given = {role: normalised(name) for role, name in columns.items()}
+        self.given = {role: column_key(name) for role, name in columns.items()}
         prefix = self.given.get("stimuli") or self.given.get("stimulus")
         stem = re.escape(prefix.rstrip("_")) if prefix else "(?:stimulus|stimuli|stim|s)"
         self._numbered = re.compile(rf"{stem}[_.]?(\d+)")
@@ -65,5 +65,5 @@ def overlooked(unused: Sequence[str], lacking: Sequence[str]) -> list[str]:
         f"--column {role}={name}"
         for role, pattern in _LOOKS_LIKE.items()
         for name in unused
-        if role in lacking and re.search(pattern, normalised(name))
+        if role in lacking and re.search(pattern, column_key(name))
     ]

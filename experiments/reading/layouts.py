@@ -24,20 +24,24 @@ from hetevidence_gym.experiments.reading.sheets import (
     SPELLINGS,
     UNCOMPUTED,
     from_frame,
-    normalised,
     read_cells,
 )
 from hetevidence_gym.experiments.reading.vocabulary import (
     NOTHING,
     Vocabulary,
     count,
-    key,
     refuse,
     translated,
 )
 from hetevidence_gym.experiments.trials.active import SOURCES
 from hetevidence_gym.experiments.trials.dataset import as_any_dataset
-from hetevidence_gym.experiments.trials.labels import about_slips, is_missing, label_key, merged
+from hetevidence_gym.experiments.trials.labels import (
+    about_slips,
+    column_key,
+    is_missing,
+    label_key,
+    merged,
+)
 from hetevidence_gym.experiments.trials.table import COLUMNS, START, STOPS
 from hetevidence_gym.protocol import AnyTask
 
@@ -91,7 +95,7 @@ class _Reader:
         cells.attrs = {}  # pandas would copy them at every step
         roles, numbered = self._layout(names)
         used = [*roles.values(), *numbered]
-        for name in [*used, *map(normalised, self.options.where or ())]:
+        for name in [*used, *map(column_key, self.options.where or ())]:
             if names.count(name) > 1:
                 raise InputError(f"the header has the column {name!r} twice")
             if formula := attributes.get(UNCOMPUTED, {}).get(name):
@@ -203,14 +207,15 @@ class _Reader:
         if cells.empty:
             raise InputError("there are no trials under the header")
         for name, wanted in where.items():
-            known_keys("column in where", [normalised(name)], list(cells.columns))
+            known_keys("column in where", [column_key(name)], list(cells.columns))
             values: Any = wanted if is_list(wanted) else [wanted]
-            column, shown = cells[normalised(name)].fillna(""), " or ".join(map(str, values))
+            column, shown = cells[column_key(name)].fillna(""), " or ".join(map(str, values))
             keep, held = np.zeros(len(column), bool), list(column.unique())
             for value in values:
                 # 7 finds 007 only if there is no 7.
                 found = [cell for cell in held if label_key(cell) == label_key(value)]
-                keep |= column.isin(found or [c for c in held if key(c) == key(value)]).to_numpy()
+                loosely = [c for c in held if label_key(c, True) == label_key(value, True)]
+                keep |= column.isin(found or loosely).to_numpy()
             if not keep.any():
                 raise InputError(
                     f"no row has {name} = {shown}; it holds {', '.join(column.unique()[:8])}"
@@ -245,11 +250,11 @@ class _Reader:
         sides = (
             cells[roles[name]].dropna().unique() for name in ("choice", "target") if name in roles
         )
-        used = {key(cell) for column in sides for cell in column}
+        used = {label_key(cell, True) for column in sides for cell in column}
         for code in self.words.missing_and_a_stimulus:
             text = f"the code {code} for missing is also a stimulus"
             advice = "If your stimuli have other names, such as 1,2, give --stimulus-names"
-            if key(code) not in used:
+            if label_key(code, True) not in used:
                 raise InputError(f"{text}, and no choice has it. {advice}")
             self.notes.append(f"{text}, so it means missing only in a choice or a target. {advice}")
 
@@ -273,7 +278,7 @@ class _Reader:
             if name in used or not (spelt or (column != "").any()):
                 continue
             label = spelt or "unnamed"
-            while label in others or normalised(label) in ROLES:
+            while label in others or column_key(label) in ROLES:
                 label += " (unused)"
             others[label] = column
             if formula := attributes.get(UNCOMPUTED, {}).get(name):
@@ -403,7 +408,7 @@ class _Reader:
         if (stopped := self.options.stopped) is not None:
             given = table.get("stopped", pd.Series("", table.index))
             table["stopped"] = given.where(given != "", one_of("stopped", stopped, STOPS))
-        for name in (each for each in table if normalised(each) in ("condition", "group")):
+        for name in (each for each in table if column_key(each) in ("condition", "group")):
             table[name] = self._tidied(table[name], name)
         if "trial" not in table:
             table["trial"] = table.groupby("subject").cumcount() + 1

@@ -12,11 +12,9 @@ from hetevidence_gym.experiments.reading.sheets import (
     SPELLINGS,
     UNCOMPUTED,
     from_frame,
-    normalised,
     read_cells,
 )
-from hetevidence_gym.experiments.reading.vocabulary import key
-from hetevidence_gym.experiments.trials.labels import label_key
+from hetevidence_gym.experiments.trials.labels import column_key, label_key
 from hetevidence_gym.experiments.trials.table import COLUMNS, START
 
 _MOST_NAMED = 12
@@ -75,7 +73,9 @@ def _matches(subjects: list[str], listed: list[str]) -> dict[str, str]:
     """By the exact name or else, where that is unambiguous, whatever its case or leading zeros."""
     found = {name: name for name in set(subjects) & set(listed)}
     ours, theirs = (
-        pd.Series({name: key(label_key(name)) for name in names if name not in found}, dtype=object)
+        pd.Series(
+            {name: label_key(name, True) for name in names if name not in found}, dtype=object
+        )
         for names in (subjects, listed)
     )
     ours, theirs = (each.drop_duplicates(keep=False) for each in (ours, theirs))
@@ -100,19 +100,19 @@ def joined(table: pd.DataFrame, people: pd.DataFrame) -> tuple[dict[str, pd.Seri
         )
     if idle := list(people.index.difference(list(matches.values()), sort=False)):
         notes.append(f"{len(idle)} rows of the participants' table have no trials: {some_of(idle)}")
-    own, columns = {normalised(name): name for name in table}, {}
+    own, columns = {column_key(name): name for name in table}, {}
     for name, values in people.items():
-        if normalised(name) in (*COLUMNS, START, "stopped"):
+        if column_key(name) in (*COLUMNS, START, "stopped"):
             raise InputError(
                 f"the participants' column {name!r} has a name that trials use; rename it"
             )
         column = table["subject"].map(matches).map(values).astype("string").fillna("")
-        if normalised(name) not in own:
-            columns[normalised(name) if normalised(name) in ("condition", "group") else name] = (
+        if column_key(name) not in own:
+            columns[column_key(name) if column_key(name) in ("condition", "group") else name] = (
                 column
             )
             continue
-        ours = table[own[normalised(name)]].astype("string").fillna("")
+        ours = table[own[column_key(name)]].astype("string").fillna("")
         differs = (column != "") & (column.map(label_key) != ours.map(label_key))
         if differs.any():
             raise InputError(

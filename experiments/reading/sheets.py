@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
@@ -16,6 +15,7 @@ import pandas as pd
 import pyarrow.parquet
 
 from hetevidence_gym.checks import InputError, is_list
+from hetevidence_gym.experiments.trials.labels import column_key
 from hetevidence_gym.experiments.trials.spreadsheet import unescaped_cell
 
 MAX_FILE_MB = 200
@@ -33,10 +33,6 @@ Rows = Iterable[tuple[int, Sequence[str]]]
 HeaderScore = Callable[[list[str]], int]
 
 
-def normalised(name: object) -> str:
-    return re.sub(r"[\s_\-]+", "_", str(name).strip().casefold())
-
-
 def _text(cell: Any) -> str:
     if is_list(cell):
         return json.dumps([_text(each) for each in cell])
@@ -50,7 +46,7 @@ def _text(cell: Any) -> str:
 def from_frame(frame: pd.DataFrame) -> pd.DataFrame:
     _require_few_rows(len(frame))
     frame = frame.reset_index([n for n in frame.index.names if n is not None and n not in frame])
-    cells = frame.astype(object).map(_text).astype("string").rename(columns=normalised)
+    cells = frame.astype(object).map(_text).astype("string").rename(columns=column_key)
     cells = cells[(cells != "").any(axis=1)]
     cells.attrs = {SPELLINGS: [str(name).strip() for name in frame.columns]}
     return cells
@@ -109,7 +105,7 @@ def _require_few_rows(count: int, width: int = 1) -> None:
 def _header(rows: Rows, score: HeaderScore) -> tuple[int, int]:
     """The best score among the first rows, and the number of the first row that has it."""
     scored = [
-        (score([normalised(cell) for cell in cells]), -number)
+        (score([column_key(cell) for cell in cells]), -number)
         for number, cells in islice(rows, _HEADER_WITHIN_ROWS)
         if any(cells)
     ]
@@ -188,7 +184,7 @@ def _read_workbook(path: Path, sheet: str | None, score: HeaderScore) -> pd.Data
         with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
             names = [each.title for each in book.worksheets]
             chosen = [
-                name for name in names if sheet is None or normalised(name) == normalised(sheet)
+                name for name in names if sheet is None or column_key(name) == column_key(sheet)
             ]
             if not chosen:
                 raise InputError(f"it has no sheet {sheet!r}, only {', '.join(names)}")
@@ -231,7 +227,7 @@ def _under_header(rows: Rows, header_number: int, padded: bool = False) -> pd.Da
     numbers, body, order, repeats = [], [], None, 0
     for number, cells in rows:
         if number == header_number:
-            header, names = list(cells), [normalised(cell) for cell in cells]
+            header, names = list(cells), [column_key(cell) for cell in cells]
         elif number > header_number and any(cells):
             if padded:  # a workbook's columns cannot slip, so one with no name is still a column
                 unnamed = [""] * (len(cells) - len(header))
@@ -262,5 +258,5 @@ def _as_header(cells: Sequence[str], names: list[str]) -> list[str] | None:
     """The names in a row that is the header again, perhaps in another order."""
     if cells[-1][:1].isdigit() and not any(name[:1].isdigit() for name in names):  # most rows
         return None
-    again = [normalised(cell.lstrip("\ufeff").strip('"')) for cell in cells[: len(names)]]
+    again = [column_key(cell.lstrip("\ufeff").strip('"')) for cell in cells[: len(names)]]
     return again if sorted(again) == sorted(names) else None

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from hetevidence_gym.checks import InputError, is_list
 from hetevidence_gym.experiments.reading.numbers import number_in
 from hetevidence_gym.experiments.trials.base import BLANK
+from hetevidence_gym.experiments.trials.labels import label_key
 from hetevidence_gym.protocol import AnyTask
 
 NOTHING = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-")
@@ -20,6 +21,7 @@ _NO_CHOICE = (*NOTHING, "timeout", "sample")
 _LIST = re.compile(r",.*,|,(?!\d)|(?<!\d),")
 _GAP = re.compile(r"""(?:^[\s\[]*|[,;|][\s'"]*)[,;|][\s,;|]*""")  # an entry left empty
 _TOLERANCE_LOG10 = 0.006  # of a running total printed to two decimals
+_code = partial(label_key, as_a_code=True)
 
 
 def refuse(row: object, problem: str) -> NoReturn:
@@ -38,12 +40,6 @@ def translated(cells: pd.Series, translate: Callable[[str], str]) -> pd.Series:
     return pd.Series(np.array(results, object)[codes], index=cells.index, dtype="string")
 
 
-def key(label: object) -> str:
-    """Labels match whatever their case, and 1 matches 1.0."""
-    text = str(label).strip().casefold()
-    return text if (number := number_in(text)) is None else repr(number + 0.0)
-
-
 def count(column: str) -> Callable[[str], str]:
     def translate(cell: str) -> str:
         number = number_in(cell)
@@ -55,7 +51,7 @@ def count(column: str) -> Callable[[str], str]:
 
 
 def _lookup(argument: str, labels: object, meanings: Sequence[str]) -> dict[str, str]:
-    keys = [key(label) for label in labels] if is_list(labels) else []  # type: ignore[attr-defined]
+    keys = [_code(label) for label in labels] if is_list(labels) else []  # type: ignore[attr-defined]
     if len(set(keys) - {""}) != len(meanings) or len(keys) != len(meanings):
         raise InputError(f"{argument} must list {len(meanings)} different names, got {labels!r}")
     return dict(zip(keys, meanings, strict=True))
@@ -75,7 +71,7 @@ class Vocabulary:
             "source_names", sources if source_names is None else source_names, sources
         )
         missing = missing if is_list(missing) else [missing]
-        codes = {key(each) for each in missing}
+        codes = {_code(each) for each in missing}
         choices = _lookup("choice_labels", choice_labels, task.actions.choices)
         if codes & choices.keys():
             raise InputError("a code for missing is also one of choice_labels")
@@ -106,7 +102,7 @@ class Vocabulary:
         elif stimulus_names is not None:
             raise InputError("stimulus_names does not apply to Gaussian evidence")
         self.missing_and_a_stimulus = [
-            each for each in missing if key(each) in (self._stimuli or ())
+            each for each in missing if _code(each) in (self._stimuli or ())
         ]
         self._stimulus = lru_cache(maxsize=1024)(self._translate)
 
@@ -116,7 +112,7 @@ class Vocabulary:
         expected = " or ".join(labels if len(labels) <= 12 else [*labels[:12], "…"])
 
         def translate(cell: str) -> str:
-            if (side := (self._no_choice | meanings).get(key(cell))) is None:
+            if (side := (self._no_choice | meanings).get(_code(cell))) is None:
                 hint = "see --choice-labels and --missing"
                 raise InputError(f"{column} is {cell!r}; expected {expected} ({hint})")
             return side
@@ -129,13 +125,13 @@ class Vocabulary:
         if _GAP.search(cell.rstrip(",;| ]")):
             raise InputError(f"a source is empty in {cell!r}, but later ones are not")
         words = [word for word in re.split(r"[\s,;|'\"\[\]]+", cell) if word]
-        if len(words) == 1 and set(map(key, words[0])) <= names.keys():  # such as ABCA
-            words = list(words[0]) if key(words[0]) not in names else words
-        return " ".join(str(names.get(key(word), word)) for word in words)
+        if len(words) == 1 and set(map(_code, words[0])) <= names.keys():  # such as ABCA
+            words = list(words[0]) if _code(words[0]) not in names else words
+        return " ".join(str(names.get(_code(word), word)) for word in words)
 
     def _translate(self, word: str) -> str | None:
         """Empty for a word that stands for nothing, and None for an unknown one."""
-        spelt = key(word)
+        spelt = _code(word)
         if self._stimuli is not None and spelt in self._stimuli:
             return self._stimuli[spelt]
         if spelt in self._nothing or spelt == BLANK:
@@ -177,8 +173,8 @@ class Vocabulary:
         totals = []
         nothing = self._nothing - {"0.0"}
         for index, word in enumerate(words[:seen]):
-            if key(word) in nothing:
-                if not nothing.issuperset(map(key, words[index:seen])):
+            if _code(word) in nothing:
+                if not nothing.issuperset(map(_code, words[index:seen])):
                     raise InputError(f"running total {index + 1} is empty, but later ones are not")
                 break
             if (total := number_in(word)) is None:

@@ -7,8 +7,11 @@ from collections.abc import Callable
 
 import pandas as pd
 
+from hetevidence_gym.experiments.reading.numbers import _EITHER, number_in
+
 # How programs write an empty cell. "none" and "null" in lower case can be names of conditions.
 _MISSING = re.compile(r"(?i:|na|nan|<na>|#?n/a|#(value|ref|div/0|num|null)!)|NULL")
+_PLAIN = r"[-+]?(0|[1-9]\d{0,11})([.,]\d+)?"
 _SLIP_LIKENESS, _SLIP_RARITY = 0.8, 3
 _MOST_LEVELS_COMPARED = 200
 
@@ -17,16 +20,24 @@ def is_missing(label: str) -> bool:
     return bool(_MISSING.fullmatch(label))
 
 
-def label_key(label: object) -> str:
+def _folded(label: object) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+
+
+def label_key(label: object, as_a_code: bool = False) -> str:
     """The same for labels that differ in case, spaces or Unicode form, and for 1 and 1.0.
 
-    A leading zero makes a number a name, so 007 is not 7.
+    007 and 1e3 are names, unless the label is taken `as_a_code` for a stimulus or a choice.
     """
-    text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
-    may_be_thousands = re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text)
-    if not may_be_thousands and re.fullmatch(r"[-+]?(0|[1-9]\d{0,11})([.,]\d+)?", text):
-        return repr(float(text.replace(",", ".")) + 0.0)
-    return text
+    text = _folded(label)
+    is_plain = re.fullmatch(_PLAIN, text) and not re.fullmatch(_EITHER % ",", text)
+    number = number_in(text) if is_plain or as_a_code else None
+    return text if number is None else repr(number + 0.0)
+
+
+def column_key(name: object) -> str:
+    """The same for the name of a column, in which a space, a dash and an underscore are alike."""
+    return re.sub(r"[ _\-]+", "_", _folded(name))
 
 
 def merged(labels: pd.Series, name: str) -> tuple[pd.Series, list[str]]:
