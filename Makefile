@@ -22,7 +22,7 @@ test-all: $(READY) $(JSPSYCH)
 quick: $(READY)
 	$(BIN)/pytest -n 2 $(addprefix tests/test_,$(addsuffix .py,task env solver rules reading layout))
 
-# The API page is read from the sources, laid out as a wheel has them.
+# It runs the tutorials. The API page is read from the sources, laid out as a wheel has them.
 docs: $(READY)
 	rm -rf build/source && mkdir -p build/source
 	cp -r hetevidence_gym build/source && cp -r agents normative experiments build/source/hetevidence_gym

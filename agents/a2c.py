@@ -18,11 +18,10 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from hetevidence_gym import progress
 from hetevidence_gym.agents import surgery
 from hetevidence_gym.agents.base import RecurrentAlgorithm
-from hetevidence_gym.agents.batch import NONE, Batch
+from hetevidence_gym.agents.batch import NONE, Batch, Losses, advantages, backpropagate
 from hetevidence_gym.agents.callbacks import ShareDone
 from hetevidence_gym.agents.collecting import Collector
 from hetevidence_gym.agents.exploring import NO_EXPLORING, Exploring
-from hetevidence_gym.agents.losses import Losses, advantages, backpropagate
 from hetevidence_gym.agents.native_rollout import NativeRollout
 from hetevidence_gym.agents.policy import GruPolicy
 from hetevidence_gym.agents.settings import MAX_BUDGET, PRESETS

@@ -16,11 +16,10 @@ from stable_baselines3.common.vec_env import unwrap_vec_normalize
 from torch.nn.utils import prune
 
 from hetevidence_gym.agents import storage
-from hetevidence_gym.agents.normalisation import Normalisation
 from hetevidence_gym.agents.policy import GruPolicy
 from hetevidence_gym.agents.settings import ARCHITECTURE, Settings, preset_for, settings_from
 from hetevidence_gym.agents.stock import has_own_hooks
-from hetevidence_gym.agents.storage import Experience, Location, StoredAgent
+from hetevidence_gym.agents.storage import Experience, Location, Normalisation, StoredAgent
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.agents.vec_env import HetEvidenceVecEnv, is_plain
 from hetevidence_gym.checks import InputError, known_keys, seed_value

@@ -16,10 +16,11 @@ import numpy as np
 import safetensors.torch
 import torch
 from gymnasium import spaces
+from numpy.typing import NDArray
 from safetensors import SafetensorError
+from stable_baselines3.common.vec_env import VecNormalize
 
 from hetevidence_gym import __version__
-from hetevidence_gym.agents.normalisation import Normalisation
 from hetevidence_gym.agents.settings import PRESETS, UNAIDED, Settings
 from hetevidence_gym.checks import InputError, one_of, path_value
 from hetevidence_gym.files import Files, write_file
@@ -27,6 +28,32 @@ from hetevidence_gym.formats import Format, Record
 from hetevidence_gym.protocol import AnyTask, task_from
 
 Location = str | Path | io.BufferedIOBase
+RECORD, WEIGHTS, CURVE = "agent.json", "weights.safetensors", "learning_curve.csv"
+OPTIMIZER = "optimizer.safetensors"
+OBSERVATION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_CURVE_COLUMNS = ("steps", "episodes", "mean_return", "mean_length", "entropy")
+_LIBRARIES = ("numpy", "torch", "gymnasium", "stable-baselines3", "sb3-contrib")
+# A policy argument that is a class is stored by name, and looked up here.
+_CLASS_HOMES = {"activation_fn": torch.nn, "optimizer_class": torch.optim}
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    mean: list[Any]
+    sd: list[Any]
+    limit: float
+
+    @classmethod
+    def of(cls, env: VecNormalize) -> "Normalisation | None":
+        if not env.norm_obs:
+            return None
+        moments: Any = env.obs_rms
+        limit = min(float(env.clip_obs), float(np.finfo(np.float32).max))  # JSON has no infinity
+        return cls(moments.mean.tolist(), np.sqrt(moments.var + env.epsilon).tolist(), limit)
+
+    def normalize_obs(self, observations: NDArray[Any]) -> NDArray[np.float32]:
+        scores = (observations - np.array(self.mean)) / np.array(self.sd)
+        return scores.clip(-self.limit, self.limit).astype(np.float32)
 
 
 def _from_version_1(record: Record) -> Record:
@@ -53,13 +80,6 @@ def _from_version_4(record: Record) -> Record:
 
 
 FORMAT = Format("agent", (_from_version_1, _from_version_2, _from_version_3, _from_version_4))
-RECORD, WEIGHTS, CURVE = "agent.json", "weights.safetensors", "learning_curve.csv"
-OPTIMIZER = "optimizer.safetensors"
-OBSERVATION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_CURVE_COLUMNS = ("steps", "episodes", "mean_return", "mean_length", "entropy")
-_LIBRARIES = ("numpy", "torch", "gymnasium", "stable-baselines3", "sb3-contrib")
-# A policy argument that is a class is stored by name, and looked up here.
-_CLASS_HOMES = {"activation_fn": torch.nn, "optimizer_class": torch.optim}
 
 
 class Experience(NamedTuple):

@@ -25,8 +25,8 @@ from hetevidence_gym import ActiveTask
 from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.experiments import analyses, evaluate
-from hetevidence_gym.experiments.processes import available_cores, call_all
-from hetevidence_gym.experiments.suite.peers import LEARNERS
+from hetevidence_gym.experiments.core.processes import available_cores, call_all
+from hetevidence_gym.experiments.training.suite.peers import LEARNERS
 from hetevidence_gym.normative import solve
 from hetevidence_gym.normative.active.states import StateSpace
 

@@ -1,6 +1,6 @@
 """Makes the suite's stored scores again: the foil's, and each baseline's at both budgets.
 
-python benchmarks/baselines.py FOLDER experiments/suite/baselines.csv
+python benchmarks/baselines.py FOLDER experiments/training/suite/baselines.csv
 
 It takes about twenty minutes on two cores. FOLDER keeps the runs, so that it can be interrupted.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from hetevidence_gym.experiments import score
-from hetevidence_gym.experiments.processes import workers_kept
+from hetevidence_gym.experiments.core.processes import workers_kept
 from hetevidence_gym.suite import ENVS, EXTRA_ENVS
 
 BASELINES = ("no-memory", "four-frames", "gru", "lstm", "ours")

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.agents.threads import one_thread
-from hetevidence_gym.experiments.evaluation.evaluate import evaluate
-from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.processes import available_cores, call_all, workers_kept
-from hetevidence_gym.experiments.suite.peers import LEARNERS, Learner
+from hetevidence_gym.experiments.core.evaluate import evaluate
+from hetevidence_gym.experiments.core.processes import available_cores, call_all, workers_kept
+from hetevidence_gym.experiments.core.scoring import solution_of
+from hetevidence_gym.experiments.training.suite.peers import LEARNERS, Learner
 from hetevidence_gym.normative import Sprt, best_constant_bound
 from hetevidence_gym.task import Task
 

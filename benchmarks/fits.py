@@ -22,14 +22,14 @@ from scipy import stats
 from hetevidence_gym import Task
 from hetevidence_gym.conditions import read_design
 from hetevidence_gym.experiments import fit
-from hetevidence_gym.experiments.fitting.fitted import Fitted
-from hetevidence_gym.experiments.fitting.prepared import PreparedData
-from hetevidence_gym.experiments.fitting.problem import Problem
-from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject as Subject
-from hetevidence_gym.experiments.fitting.simulation import FittedPart, simulated_table
+from hetevidence_gym.experiments.core.dataset import as_dataset
+from hetevidence_gym.experiments.core.processes import available_cores, call_all
 from hetevidence_gym.experiments.observers import FLAWS, MODELS
-from hetevidence_gym.experiments.processes import available_cores, call_all
-from hetevidence_gym.experiments.trials.dataset import as_dataset
+from hetevidence_gym.experiments.observers.reference_subject import ReferenceSubject as Subject
+from hetevidence_gym.experiments.people.fitting.data import PreparedData
+from hetevidence_gym.experiments.people.fitting.posterior import Fitted
+from hetevidence_gym.experiments.people.fitting.simulation import FittedPart, simulated_table
+from hetevidence_gym.experiments.people.fitting.two_choices import Problem
 
 BEADS = Task(evidence={"kind": "table", "p_a": [0.7, 0.3], "p_b": [0.3, 0.7]}, deadline=15)
 SHAPES = Task(deadline=10)

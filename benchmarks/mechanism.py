@@ -14,9 +14,9 @@ from scipy.optimize import isotonic_regression
 from hetevidence_gym import SAMPLE, Task
 from hetevidence_gym.agents import Cell, RecurrentA2C
 from hetevidence_gym.experiments import analyses, evaluate
-from hetevidence_gym.experiments.analyses.pushes import UsualState
+from hetevidence_gym.experiments.analyses.interventions import UsualState
 from hetevidence_gym.experiments.analyses.states import states_in
-from hetevidence_gym.experiments.trials.table import as_trials
+from hetevidence_gym.experiments.core.kinds_of_trials import as_trials
 
 MIDDLE, LATE = 4, 9
 TIMED, ENDLESS = Task(cost=0.01, deadline=10), Task(cost=0.01)

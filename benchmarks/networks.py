@@ -14,8 +14,8 @@ import pandas as pd
 from hetevidence_gym import Task
 from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.experiments import evaluate, fit
+from hetevidence_gym.experiments.core.processes import available_cores, call_all
 from hetevidence_gym.experiments.observers import Observer
-from hetevidence_gym.experiments.processes import available_cores, call_all
 from hetevidence_gym.normative import BoundRule
 
 TEN = {

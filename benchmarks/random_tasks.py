@@ -20,7 +20,7 @@ import pandas as pd
 from hetevidence_gym import ActiveTask, Task
 from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.experiments import evaluate
-from hetevidence_gym.experiments.processes import available_cores, call_all
+from hetevidence_gym.experiments.core.processes import available_cores, call_all
 from hetevidence_gym.normative import solve
 
 KINDS = (

@@ -16,9 +16,9 @@ import pandas as pd
 
 from hetevidence_gym import Task
 from hetevidence_gym.experiments import evaluate, fit
-from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
+from hetevidence_gym.experiments.core.processes import in_processes
 from hetevidence_gym.experiments.observers import Observer
-from hetevidence_gym.experiments.processes import in_processes
+from hetevidence_gym.experiments.observers.reference_subject import ReferenceSubject
 from hetevidence_gym.normative import solve
 
 

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.reading.records import Experiment
+from hetevidence_gym.experiments.people.reading.records import Experiment
 
 FILES = (
     "",

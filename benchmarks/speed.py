@@ -24,7 +24,7 @@ from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.agents.callbacks import BatchCallback
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.experiments import evaluate
-from hetevidence_gym.experiments.suite.peers import LEARNERS
+from hetevidence_gym.experiments.training.suite.peers import LEARNERS
 from hetevidence_gym.normative import solve
 
 ID, TASK, GOAL = "HetEvidence-v0", Task(cost=0.01), 0.002

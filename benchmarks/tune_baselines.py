@@ -12,8 +12,8 @@ import pandas as pd
 
 from hetevidence_gym.agents.settings import UNAIDED
 from hetevidence_gym.experiments import score
-from hetevidence_gym.experiments.processes import workers_kept
-from hetevidence_gym.experiments.suite.entrants import ours, with_frames
+from hetevidence_gym.experiments.core.processes import workers_kept
+from hetevidence_gym.experiments.training.suite.entrants import ours, with_frames
 
 CANDIDATES = [
     {},

@@ -15,8 +15,8 @@ from functools import partial
 import pandas as pd
 from contest import TASKS, train_and_score
 
-from hetevidence_gym.experiments.processes import available_cores, call_all
-from hetevidence_gym.experiments.suite.peers import LEARNERS
+from hetevidence_gym.experiments.core.processes import available_cores, call_all
+from hetevidence_gym.experiments.training.suite.peers import LEARNERS
 
 CANDIDATES, FINALISTS, STEPS, TRIALS, FIRST_SEED = 16, 4, 150_000, 4_000, 100
 

@@ -14,8 +14,8 @@ import pandas as pd
 from hetevidence_gym import Task
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.analyses.effects import BOUND, EXACT
-from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject as Subject
-from hetevidence_gym.experiments.processes import available_cores, call_all
+from hetevidence_gym.experiments.core.processes import available_cores, call_all
+from hetevidence_gym.experiments.observers.reference_subject import ReferenceSubject as Subject
 
 TRIALS = 2_000
 SHAPES, GAUSSIAN = Task(deadline=10), Task(deadline=10, evidence="gaussian")

@@ -25,32 +25,32 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from hetevidence_gym.experiments.evaluation.demonstrations import Demonstrations, demonstrations
-    from hetevidence_gym.experiments.evaluation.evaluate import (
+    from hetevidence_gym.experiments.core.evaluate import (
         Evaluation,
         evaluate,
         evaluate_by_condition,
     )
-    from hetevidence_gym.experiments.fitting.describe import describe
-    from hetevidence_gym.experiments.fitting.fit import fit
-    from hetevidence_gym.experiments.fitting.result import Fit
-    from hetevidence_gym.experiments.reports.analysis import Analysis
-    from hetevidence_gym.experiments.reports.likeness import compare
-    from hetevidence_gym.experiments.suite.score import score
-    from hetevidence_gym.experiments.suite.scores import Scores
+    from hetevidence_gym.experiments.people.compare import compare
+    from hetevidence_gym.experiments.people.describe import describe
+    from hetevidence_gym.experiments.people.fitting.fit import fit
+    from hetevidence_gym.experiments.people.fitting.result import Fit
+    from hetevidence_gym.experiments.reports.panels import Analysis
+    from hetevidence_gym.experiments.training.demonstrations import Demonstrations, demonstrations
+    from hetevidence_gym.experiments.training.suite.score import score
+    from hetevidence_gym.experiments.training.suite.scores import Scores
 else:  # so that the command starts quickly
     __getattr__, _, _ = lazy_loader.attach(
         __name__,
         submod_attrs={
-            "evaluation.evaluate": ["Evaluation", "evaluate", "evaluate_by_condition"],
-            "fitting.result": ["Fit"],
-            "fitting.fit": ["fit"],
-            "reports.likeness": ["compare"],
-            "fitting.describe": ["describe"],
-            "evaluation.demonstrations": ["Demonstrations", "demonstrations"],
-            "reports.analysis": ["Analysis"],
-            "suite.score": ["score"],
-            "suite.scores": ["Scores"],
+            "core.evaluate": ["Evaluation", "evaluate", "evaluate_by_condition"],
+            "people.compare": ["compare"],
+            "people.describe": ["describe"],
+            "people.fitting.fit": ["fit"],
+            "people.fitting.result": ["Fit"],
+            "reports.panels": ["Analysis"],
+            "training.demonstrations": ["Demonstrations", "demonstrations"],
+            "training.suite.score": ["score"],
+            "training.suite.scores": ["Scores"],
         },
     )
 
@@ -74,8 +74,8 @@ def report(
         everything: Also lesion each unit, and fit each network as a person would be. It is slow.
         analyses: Your own, each of which gets a figure.
     """
-    from hetevidence_gym.experiments.reports.analysis import panels_of
     from hetevidence_gym.experiments.reports.build import write_report
+    from hetevidence_gym.experiments.reports.panels import panels_of
 
     return write_report(
         path_value("folder", folder),

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
+from hetevidence_gym.experiments.observers.reference_subject import ReferenceSubject
 from hetevidence_gym.task import Task
 
 TASK = Task(evidence="shapes", cost=0.01, deadline=15)

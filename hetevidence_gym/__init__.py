@@ -12,7 +12,7 @@ from hetevidence_gym.checks import InputError
 from hetevidence_gym.cues import Cues
 from hetevidence_gym.task import Task
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "CHOOSE_A",
     "CHOOSE_B",

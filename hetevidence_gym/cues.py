@@ -58,7 +58,7 @@ class Cues(AnyTask):
         dynamics=cued_dynamics,
         tracker=CueTracker,
         solver="hetevidence_gym.normative.cued:CuedSolution",
-        trials="hetevidence_gym.experiments.trials.cued:CuedTrials",
+        trials="hetevidence_gym.experiments.core.kinds_of_trials:CuedTrials",
     )
 
     @classmethod

@@ -96,13 +96,13 @@ class HetEvidenceJaxEnv(environment.Environment):  # type: ignore[misc]
 
     def _started(self, rng: Any) -> tuple[Any, State]:
         zero, hidden = jnp.asarray(0, int), jnp.asarray(self._dynamics.start(rng), int)
-        state = State(zero, hidden, zero, zero, jnp.asarray(False))  # type: ignore[call-arg]
+        state = State(zero, hidden, zero, zero, jnp.asarray(False))
         return self.get_obs(state), state
 
     def _stepped(self, rng: Any, state: State, action: Any) -> tuple[Any, ...]:
         dynamics, action = self._dynamics, jnp.asarray(action, int)
         moved = dynamics.step(rng, state.hidden, state.samples, action)
-        after = State(state.time + 1, moved.hidden, moved.samples, moved.stimulus, moved.shown)  # type: ignore[call-arg]
+        after = State(state.time + 1, moved.hidden, moved.samples, moved.stimulus, moved.shown)
         done, reward = moved.terminated | (moved.samples == SAMPLE_CAP), moved.reward
         for meter in METERS:
             reward = self._counted(meter, reward, moved.ends_trial)

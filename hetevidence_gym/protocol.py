@@ -201,7 +201,7 @@ class Kind:
     dynamics: Any
     tracker: Any
     solver: Any
-    trials: Any = "hetevidence_gym.experiments.trials.base:BaseTrials"
+    trials: Any = "hetevidence_gym.experiments.core.trials:BaseTrials"
     report: Any = "hetevidence_gym.experiments.reports.layout:Layout"
     preset: str = "default"
     usual: Mapping[str, Any] | None = None

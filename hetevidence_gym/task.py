@@ -115,7 +115,7 @@ class Task(AnyTask):
         dynamics=TwoChoiceDynamics,
         tracker=EvidenceTracker,
         solver="hetevidence_gym.normative.solution:Solution",
-        trials="hetevidence_gym.experiments.trials.table:Trials",
+        trials="hetevidence_gym.experiments.core.kinds_of_trials:Trials",
         report="hetevidence_gym.experiments.reports.two_choices:TwoChoiceLayout",
     )
 

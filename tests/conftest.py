@@ -27,7 +27,7 @@ def browser():
 @pytest.fixture(scope="module")
 def brief_fits():
     """For a module that tests what surrounds a fit: its checks are loose, so it is less precise."""
-    from hetevidence_gym.experiments.inference import sampler
+    from hetevidence_gym.experiments.people.mcmc import sampler
 
     _USUAL.update(LIMITS=sampler.LIMITS, FEWEST_ROUNDS=sampler.FEWEST_ROUNDS)
     with pytest.MonkeyPatch.context() as patch:
@@ -40,7 +40,7 @@ def brief_fits():
 @pytest.fixture
 def careful_fits(monkeypatch):
     """Undoes `brief_fits` for one test."""
-    from hetevidence_gym.experiments.inference import sampler
+    from hetevidence_gym.experiments.people.mcmc import sampler
 
     for name in ("LIMITS", "FEWEST_ROUNDS"):
         monkeypatch.setattr(sampler, name, _USUAL.get(name, getattr(sampler, name)))

@@ -29,9 +29,13 @@ PACKAGES = ("hetevidence_gym", "agents", "normative", "experiments")
 AREAS = {
     "env": ["hetevidence_gym/**/*.py"],
     "solver": ["normative/*.py"],
-    "scoring": ["experiments/evaluation/*.py"],
+    "scoring": [
+        "experiments/core/scoring.py",
+        "experiments/core/play.py",
+        "experiments/core/evaluate.py",
+    ],
     "analyses": ["experiments/analyses/*.py"],
-    "sentences": ["experiments/reports/*findings.py"],
+    "sentences": ["experiments/reports/findings.py"],
 }
 # Swaps that a person might make. Most others, such as + for <<, only raise a TypeError.
 SLIPS = {

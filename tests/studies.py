@@ -10,7 +10,7 @@ import pytest
 from participant import press
 
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.reading.collected import read_collected
+from hetevidence_gym.experiments.people.reading.collected import read_collected
 
 JSPSYCH = Path(__file__).parent.parent / ".venv" / "js"
 DESIGN = """

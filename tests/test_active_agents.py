@@ -13,7 +13,7 @@ from hetevidence_gym import ActiveTask, InputError
 from hetevidence_gym.agents import HetEvidenceVecEnv, RecurrentA2C, load_agent
 from hetevidence_gym.experiments import analyses, evaluate, report
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.trials.active import as_active_trials
+from hetevidence_gym.experiments.core.kinds_of_trials import as_active_trials
 from hetevidence_gym.normative import InTurn, solve
 from hetevidence_gym.wrappers import PreviousActionReward, SufficientState
 

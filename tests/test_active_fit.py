@@ -9,12 +9,12 @@ from active_tasks import soft_subject
 from hetevidence_gym import ActiveTask, InputError
 from hetevidence_gym.experiments import Fit, evaluate, fit
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.evaluation.causes import CAUSES
-from hetevidence_gym.experiments.fitting.active import model
-from hetevidence_gym.experiments.fitting.likelihood import DataLikelihood
-from hetevidence_gym.experiments.fitting.prepared import PreparedData
-from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
-from hetevidence_gym.experiments.trials.dataset import as_any_dataset
+from hetevidence_gym.experiments.core.dataset import as_any_dataset
+from hetevidence_gym.experiments.core.scoring import CAUSES
+from hetevidence_gym.experiments.people.fitting import active as model
+from hetevidence_gym.experiments.people.fitting.data import PreparedData
+from hetevidence_gym.experiments.people.fitting.likelihood import DataLikelihood
+from hetevidence_gym.experiments.people.reading.layouts import Options, read_trial_table
 from hetevidence_gym.normative import InTurn
 
 pytestmark = pytest.mark.usefixtures("brief_fits")

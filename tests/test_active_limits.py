@@ -15,8 +15,8 @@ from scipy.special import logsumexp, softmax
 from hetevidence_gym import ActiveTask, InputError
 from hetevidence_gym.experiments import analyses, demonstrations, describe, evaluate, fit
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.fitting.active.model import ActiveLikelihood, SoftSubject
-from hetevidence_gym.experiments.trials.active import as_active_trials
+from hetevidence_gym.experiments.core.kinds_of_trials import as_active_trials
+from hetevidence_gym.experiments.people.fitting.active import ActiveLikelihood, SoftSubject
 from hetevidence_gym.normative import ActiveRule, InTurn, Msprt, OneStepValue, solve
 from hetevidence_gym.wrappers import SufficientState
 

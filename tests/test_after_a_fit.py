@@ -13,11 +13,14 @@ from tasks import BEADS
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import Fit, fit
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.fitting.effects import terms_of
-from hetevidence_gym.experiments.fitting.formulas import is_plain, without_subject_terms
-from hetevidence_gym.experiments.fitting.history import with_history
-from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.observers import Bound, Model, Observer, Parameter
+from hetevidence_gym.experiments.observers.reference_subject import ReferenceSubject
+from hetevidence_gym.experiments.people.fitting.formulas import (
+    is_plain,
+    terms_of,
+    with_history,
+    without_subject_terms,
+)
 
 pytestmark = pytest.mark.usefixtures("brief_fits")
 

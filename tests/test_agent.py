@@ -24,10 +24,10 @@ from stable_baselines3.common.vec_env import VecMonitor
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import GruPolicy, HetEvidenceVecEnv, RecurrentA2C, kernels, load_agent
+from hetevidence_gym.agents.batch import Losses, advantages, backpropagate
 from hetevidence_gym.agents.exploring import Exploring
 from hetevidence_gym.agents.general_rollout import GeneralRollout, draw_actions
 from hetevidence_gym.agents.heads import FusedHeads, TorchHeads
-from hetevidence_gym.agents.losses import Losses, advantages, backpropagate
 from hetevidence_gym.agents.native_rollout import NativeRollout
 from hetevidence_gym.agents.policy import CELLS
 from hetevidence_gym.agents.tree import Tree

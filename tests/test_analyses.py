@@ -12,9 +12,9 @@ from tasks import BEADS
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.experiments import analyses, evaluate, figures
-from hetevidence_gym.experiments.analyses.intervals import across_seeds
-from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
-from hetevidence_gym.experiments.trials.table import as_trials
+from hetevidence_gym.experiments.core.intervals import across_seeds
+from hetevidence_gym.experiments.core.kinds_of_trials import as_trials
+from hetevidence_gym.experiments.observers.reference_subject import ReferenceSubject
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
 
 pytestmark = pytest.mark.usefixtures("brief_fits")

@@ -10,11 +10,11 @@ from tasks import BEADS
 
 from hetevidence_gym import ActiveTask, BlockTask, InputError, Task
 from hetevidence_gym.experiments import analyses, evaluate
-from hetevidence_gym.experiments.analyses import active, controls, intervals
+from hetevidence_gym.experiments.analyses import active, controls
 from hetevidence_gym.experiments.analyses.choices import last_free_step
-from hetevidence_gym.experiments.analyses.directions import random_turns
-from hetevidence_gym.experiments.analyses.pushes import UsualState
-from hetevidence_gym.experiments.trials.dataset import as_dataset
+from hetevidence_gym.experiments.analyses.interventions import UsualState, random_turns
+from hetevidence_gym.experiments.core import intervals
+from hetevidence_gym.experiments.core.dataset import as_dataset
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
 
 BEAD, Z = np.log10(7 / 3), stats.norm.ppf(0.975)

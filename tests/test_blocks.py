@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from hetevidence_gym import CHOOSE_A, SAMPLE, BlockTask, InputError, Task
 from hetevidence_gym.agents import RecurrentA2C, load_agent
 from hetevidence_gym.experiments import analyses, evaluate, fit, report
-from hetevidence_gym.experiments.analyses.intervals import clustered_means
 from hetevidence_gym.experiments.cli import main
+from hetevidence_gym.experiments.core.intervals import clustered_means
 from hetevidence_gym.normative import solve
 from hetevidence_gym.wrappers import SufficientState
 

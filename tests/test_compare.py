@@ -12,7 +12,7 @@ from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import load_agent
 from hetevidence_gym.experiments import compare, evaluate, fit
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.reports import likeness
+from hetevidence_gym.experiments.people import compare as likeness
 from hetevidence_gym.normative import BoundRule, solve
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

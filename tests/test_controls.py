@@ -11,8 +11,9 @@ from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import Cell, RecurrentA2C
 from hetevidence_gym.agents.surgery import with_units_held
 from hetevidence_gym.experiments import analyses, evaluate
-from hetevidence_gym.experiments.analyses import controls, pushes
-from hetevidence_gym.experiments.analyses.directions import random_turns
+from hetevidence_gym.experiments.analyses import controls
+from hetevidence_gym.experiments.analyses import interventions as pushes
+from hetevidence_gym.experiments.analyses.interventions import random_turns
 from hetevidence_gym.experiments.reports.controlled import Claim
 from hetevidence_gym.normative import FixedSamples
 

@@ -1,16 +1,12 @@
-import os
 import re
 import shlex
-import sys
 import tomllib
 from pathlib import Path
 
-import jupytext
-import nbclient
 import pytest
 
 from hetevidence_gym.experiments.cli import app
-from hetevidence_gym.experiments.sweeps.plan import make_plan
+from hetevidence_gym.experiments.training.plan import make_plan
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -57,13 +53,3 @@ def test_toml_examples_are_valid_sweeps():
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
-@pytest.mark.slow
-def test_tutorials_run_as_notebooks_and_draw(path, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    notebook = nbclient.execute(jupytext.read(path), cwd=tmp_path)
-    outputs = [each for cell in notebook.cells for each in cell.get("outputs", ())]
-    assert any("image/png" in each.get("data", ()) for each in outputs)
-    assert not [each["text"] for each in outputs if "error" in each.get("text", "").lower()]

@@ -11,9 +11,9 @@ from tasks import BEADS, LOPSIDED, short_tasks
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import HetEvidenceVecEnv, RecurrentA2C, load_agent
 from hetevidence_gym.experiments import analyses, evaluate, fit, report
-from hetevidence_gym.experiments.evaluation.play import Arena, play
-from hetevidence_gym.experiments.evaluation.scoring import trial_regrets
-from hetevidence_gym.experiments.trials.table import as_trials
+from hetevidence_gym.experiments.core.kinds_of_trials import as_trials
+from hetevidence_gym.experiments.core.play import Arena, play
+from hetevidence_gym.experiments.core.scoring import trial_regrets
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
 from hetevidence_gym.wrappers import SufficientState
 

@@ -12,7 +12,7 @@ from hetevidence_gym import ActiveTask, BlockTask, Cues, Task
 from hetevidence_gym.agents import RecurrentA2C, load_agent
 from hetevidence_gym.experiments import Analysis, analyses, demonstrations, evaluate, report
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.trials.base import as_any_trials
+from hetevidence_gym.experiments.core.trials import as_any_trials
 from hetevidence_gym.normative import solve
 
 BEADS = {"kind": "table", "p_a": [0.7, 0.3], "p_b": [0.3, 0.7]}

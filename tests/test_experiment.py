@@ -24,12 +24,12 @@ from studies import (
 from hetevidence_gym import SAMPLE, Task
 from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments import analyses
-from hetevidence_gym.experiments.browser.sequences import balanced_orders
-from hetevidence_gym.experiments.browser.server import lab_app
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.reading.collected import read_collected
-from hetevidence_gym.experiments.reading.records import Experiment
-from hetevidence_gym.experiments.trials.table import as_trials
+from hetevidence_gym.experiments.core.kinds_of_trials import as_trials
+from hetevidence_gym.experiments.people.reading.collected import read_collected
+from hetevidence_gym.experiments.people.reading.records import Experiment
+from hetevidence_gym.experiments.studies.browser.sequences import balanced_orders
+from hetevidence_gym.experiments.studies.browser.server import lab_app
 
 
 def paid_by_the_env(task, trial):

@@ -10,7 +10,7 @@ from studies import ONE_BLOCK, build, downloaded, from_disk, offline, serving
 
 from hetevidence_gym.experiments import describe, fit
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.reading.collected import read_collected
+from hetevidence_gym.experiments.people.reading.collected import read_collected
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}

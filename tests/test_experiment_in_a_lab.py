@@ -24,11 +24,11 @@ from studies import (
 )
 
 from hetevidence_gym.experiments import fit, report
-from hetevidence_gym.experiments.browser import server
-from hetevidence_gym.experiments.browser.phrases import ENGLISH
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.reading.collected import read_collected
-from hetevidence_gym.experiments.reading.records import Experiment
+from hetevidence_gym.experiments.people.reading.collected import read_collected
+from hetevidence_gym.experiments.people.reading.records import Experiment
+from hetevidence_gym.experiments.studies.browser import server
+from hetevidence_gym.experiments.studies.browser.protocol import ENGLISH
 
 pytestmark = pytest.mark.usefixtures("brief_fits")
 

@@ -19,9 +19,9 @@ from studies import (
     start_the_first_block,
 )
 
-from hetevidence_gym.experiments.browser.phrases import ENGLISH
-from hetevidence_gym.experiments.reading.collected import read_collected
-from hetevidence_gym.experiments.reading.records import Experiment
+from hetevidence_gym.experiments.people.reading.collected import read_collected
+from hetevidence_gym.experiments.people.reading.records import Experiment
+from hetevidence_gym.experiments.studies.browser.protocol import ENGLISH
 
 LINKS = 'completion_url = "https://example.org/done"\nreturn_url = "https://example.org/return"\n'
 # Watches the screen frame by frame, and chooses in a frame in which the picture is blinked out.

@@ -11,7 +11,6 @@ from tasks import BEADS
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.experiments import analyses, evaluate, fit, report
-from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.observers import (
     MODELS,
     Accumulator,
@@ -21,7 +20,8 @@ from hetevidence_gym.experiments.observers import (
     Parameter,
 )
 from hetevidence_gym.experiments.observers.accumulators import LeakyWithOwnWeights
-from hetevidence_gym.experiments.sweeps.recovery import recovery_tables
+from hetevidence_gym.experiments.observers.reference_subject import ReferenceSubject
+from hetevidence_gym.experiments.studies.recovery import recovery_tables
 from hetevidence_gym.normative import BoundRule, solve
 
 pytestmark = pytest.mark.usefixtures("brief_fits")

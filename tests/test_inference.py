@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import log_expit, logsumexp, softmax
 
-from hetevidence_gym.experiments.fitting.comparison import leave_one_out
-from hetevidence_gym.experiments.inference import sampler
-from hetevidence_gym.experiments.inference.frames import CHAINS, Frame, Sites
-from hetevidence_gym.experiments.inference.hierarchy import SHARED, Hierarchy
+from hetevidence_gym.experiments.people.fitting.held_out import leave_one_out
+from hetevidence_gym.experiments.people.mcmc import sampler
+from hetevidence_gym.experiments.people.mcmc.frames import CHAINS, Frame, Sites
+from hetevidence_gym.experiments.people.mcmc.hierarchy import SHARED, Hierarchy
 
 SUCCESSES, TRIES = np.array([0, 1, 1, 2, 3, 5, 6, 6])[:, None], 6
 PEAKS = np.linspace(-1, 1.4, 8)[:, None]

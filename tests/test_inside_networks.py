@@ -9,7 +9,7 @@ from hetevidence_gym import BlockTask, InputError, Task
 from hetevidence_gym.agents import RecurrentA2C
 from hetevidence_gym.experiments import analyses, evaluate
 from hetevidence_gym.experiments.analyses.effects import verdict_of_policy
-from hetevidence_gym.experiments.trials.table import as_trials
+from hetevidence_gym.experiments.core.kinds_of_trials import as_trials
 from hetevidence_gym.normative import BoundRule
 
 TASK = Task(cost=0.02, deadline=10)

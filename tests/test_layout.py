@@ -49,35 +49,37 @@ def test_every_package_is_listed_for_the_wheel():
     assert set(listed) == found | {"hetevidence_gym"} | {OURS + name for name in inner}
 
 
-# Each may import those before it.
-LAYERS = [
-    {"processes", "inference", "trials", "reading", "examples"},
-    {"evaluation"},
-    {"observers"},
-    {"fitting"},
-    {"analyses", "planning", "browser"},
-    {"figures", "sweeps"},
-    {"reports"},
-    {"suite"},
-    {"cli"},
-]
+@pytest.mark.parametrize(
+    ("folder", "allowed"),
+    [
+        ("core", set()),
+        ("observers", {"core"}),
+        ("people/mcmc", {"core", "people"}),
+        ("people/reading", {"core", "people"}),
+        ("people/fitting", {"core", "observers", "people"}),
+        ("analyses", {"core", "observers", "people"}),
+        ("figures", {"core", "analyses", "people"}),
+    ],
+)
+def test_imports_inside_experiments_point_one_way(folder, allowed):
+    names = (name.split(".") for name in imports(f"experiments/{folder}"))
+    used = {name[2] for name in names if name[1:2] == ["experiments"]}
+    assert used <= {folder, *allowed}
 
 
-def test_imports_inside_experiments_point_one_way():
-    rank = {name: index for index, layer in enumerate(LAYERS) for name in layer}
-    for folder in (each.parent for each in ROOT.glob("experiments/*/__init__.py")):
-        names = (name.split(".") for name in imports(folder))
-        used = {name[2] for name in names if name[1:2] == ["experiments"]} & rank.keys()
-        assert {name for name in used if rank[name] > rank[folder.name]} == set(), folder.name
-
-
-def test_no_modules_of_the_agent_import_each_other_in_a_circle():
-    needs = {
-        path.stem: {name.split(".")[2] for name in imports_of(path) if f"{OURS}agents." in name}
-        for path in ROOT.glob("agents/[!_]*.py")
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removeprefix(OURS): path
+        for folder in ("hetevidence_gym", "agents", "normative", "experiments")
+        for path in (ROOT / folder).rglob("[!_]*.py")
     }
+    needs = {}
+    for name, path in paths.items():
+        at_the_top = ast.parse(path.read_text("utf-8")).body
+        modules = (each.module for each in at_the_top if isinstance(each, ast.ImportFrom))
+        needs[name] = {each.removeprefix(OURS) for each in modules} & paths.keys()
     order = list(graphlib.TopologicalSorter(needs).static_order())
-    assert order.index("storage") < order.index("a2c")
+    assert order.index("agents.storage") < order.index("agents.a2c")
 
 
 def test_evidence_does_not_import_the_task():

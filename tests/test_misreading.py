@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from hetevidence_gym import ActiveTask, InputError, Task
 from hetevidence_gym.experiments import analyses, evaluate
-from hetevidence_gym.experiments.fitting.scores import scores_of
-from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
-from hetevidence_gym.experiments.reading.numbers import with_decimal_points
-from hetevidence_gym.experiments.trials.dataset import as_dataset
-from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+from hetevidence_gym.experiments.core.dataset import as_dataset
+from hetevidence_gym.experiments.core.labels import with_decimal_points
+from hetevidence_gym.experiments.core.spreadsheet import csv_bytes
+from hetevidence_gym.experiments.people.describe import scores_of
+from hetevidence_gym.experiments.people.reading.layouts import Options, read_trial_table
 from hetevidence_gym.normative import solve
 
 HEADER = "subject,stimuli,samples,choice\n"

@@ -14,12 +14,12 @@ from tasks import BEADS, LOPSIDED
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import evaluate
-from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
+from hetevidence_gym.experiments.core.kinds_of_trials import as_trials
 from hetevidence_gym.experiments.observers import Observer
+from hetevidence_gym.experiments.observers.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.observers.sequences import Sequences
 from hetevidence_gym.experiments.observers.stages.lag import lag_distribution
 from hetevidence_gym.experiments.observers.steps import step_table
-from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.normative import BoundRule, best_constant_bound, best_fixed_samples, solve
 
 FLAWS = {"noise_log10": 0.3, "leak": 0.1, "bias_log10": 0.2, "bound_sd_log10": 0.25, "lapse": 0.03}

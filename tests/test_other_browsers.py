@@ -10,7 +10,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 from studies import offline, serving
 
-from hetevidence_gym.experiments.reading.collected import read_collected
+from hetevidence_gym.experiments.people.reading.collected import read_collected
 
 DESIGN = """[experiment]
 blocks = 1

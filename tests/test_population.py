@@ -8,7 +8,7 @@ from scipy import stats
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import analyses, examples, fit
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
+from hetevidence_gym.experiments.observers.reference_subject import ReferenceSubject
 from hetevidence_gym.normative import solve
 
 pytestmark = pytest.mark.usefixtures("brief_fits")

@@ -12,10 +12,10 @@ from tasks import BEADS
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import analyses, evaluate, fit, report
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
-from hetevidence_gym.experiments.inference import sampler
 from hetevidence_gym.experiments.observers import Bound, Model, Observer, Parameter, Stage
+from hetevidence_gym.experiments.observers.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.observers.sequences import UNANSWERED
+from hetevidence_gym.experiments.people.mcmc import sampler
 
 TASK, JAR = Task(cost=0.01, deadline=10), Task(evidence=BEADS, cost=0.01, deadline=15)
 BOUNDS = np.random.default_rng(1).normal(1.3, 0.25, 8)

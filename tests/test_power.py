@@ -10,13 +10,10 @@ from scipy import stats
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import fit
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.planning.effect import Effect
-from hetevidence_gym.experiments.planning.needed import subjects_needed
-from hetevidence_gym.experiments.planning.population import Population
-from hetevidence_gym.experiments.planning.simulation import (
-    Simulation,
-    counted_power,
-)
+from hetevidence_gym.experiments.studies.effect import Effect
+from hetevidence_gym.experiments.studies.population import Population
+from hetevidence_gym.experiments.studies.power import subjects_needed
+from hetevidence_gym.experiments.studies.simulation import Simulation, counted_power
 
 pytestmark = pytest.mark.usefixtures("brief_fits")
 

@@ -3,10 +3,10 @@ import pytest
 from tasks import BEADS
 
 from hetevidence_gym import ActiveTask, InputError, Task
-from hetevidence_gym.experiments.reading import sheets
-from hetevidence_gym.experiments.reading.layouts import Options, read_trial_table
-from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
-from hetevidence_gym.experiments.trials.table import COLUMNS, as_trials
+from hetevidence_gym.experiments.core.kinds_of_trials import COLUMNS, as_trials
+from hetevidence_gym.experiments.core.spreadsheet import csv_bytes
+from hetevidence_gym.experiments.people.reading import cells as sheets
+from hetevidence_gym.experiments.people.reading.layouts import Options, read_trial_table
 
 pytestmark = pytest.mark.usefixtures("brief_fits")
 

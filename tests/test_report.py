@@ -10,8 +10,8 @@ from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import load_agent
 from hetevidence_gym.experiments import Analysis, analyses, evaluate, fit, report
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.inference import sampler
-from hetevidence_gym.experiments.sweeps.plan import SHIPPED
+from hetevidence_gym.experiments.people.mcmc import sampler
+from hetevidence_gym.experiments.training.plan import SHIPPED
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
 
 pytestmark = pytest.mark.usefixtures("brief_fits")

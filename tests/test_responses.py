@@ -15,13 +15,13 @@ from tasks import BEADS
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import fit, report
-from hetevidence_gym.experiments.evaluation.scoring import trial_regrets
-from hetevidence_gym.experiments.fitting.reference_subject import ReferenceSubject
+from hetevidence_gym.experiments.core.kinds_of_trials import as_trials
+from hetevidence_gym.experiments.core.scoring import trial_regrets
 from hetevidence_gym.experiments.observers import MODELS, Observer
+from hetevidence_gym.experiments.observers.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.observers.sequences import Sequences
 from hetevidence_gym.experiments.observers.stages import Confidence, ResponseTime
 from hetevidence_gym.experiments.observers.steps import step_table
-from hetevidence_gym.experiments.trials.table import as_trials
 from hetevidence_gym.normative import solve
 
 pytestmark = pytest.mark.usefixtures("brief_fits")

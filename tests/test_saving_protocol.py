@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 import pytest
 from studies import build
 
-from hetevidence_gym.experiments.browser import server
-from hetevidence_gym.experiments.reading.records import Experiment, records_in
+from hetevidence_gym.experiments.people.reading.records import Experiment, records_in
+from hetevidence_gym.experiments.studies.browser import server
 
 SCRIPTS = Path(server.__file__).parent / "site"
 TRIALS, CODES = 6, ["ann", "bob", "cat"]

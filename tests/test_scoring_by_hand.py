@@ -16,13 +16,17 @@ from tasks import BEADS
 from hetevidence_gym import ActiveTask, BlockTask, InputError, Task
 from hetevidence_gym.cues import Cues
 from hetevidence_gym.experiments import analyses, demonstrations, evaluate, evaluate_by_condition
-from hetevidence_gym.experiments.evaluation.assumptions import WRAPPERS_ASSUMED, ReturnCheck
-from hetevidence_gym.experiments.evaluation.causes import regret_by_trial_and_cause
-from hetevidence_gym.experiments.evaluation.play import Arena, play
-from hetevidence_gym.experiments.evaluation.results import Result, result_files
-from hetevidence_gym.experiments.evaluation.scoring import Tally, trial_regrets
-from hetevidence_gym.experiments.evaluation.seeing import normaliser_of
-from hetevidence_gym.experiments.trials.base import as_any_trials
+from hetevidence_gym.experiments.core.networks import normaliser_of
+from hetevidence_gym.experiments.core.play import Arena, play
+from hetevidence_gym.experiments.core.results import Result, result_files
+from hetevidence_gym.experiments.core.scoring import (
+    WRAPPERS_ASSUMED,
+    ReturnCheck,
+    Tally,
+    regret_by_trial_and_cause,
+    trial_regrets,
+)
+from hetevidence_gym.experiments.core.trials import as_any_trials
 from hetevidence_gym.files import write_folder
 from hetevidence_gym.formats import DamagedError
 from hetevidence_gym.normative import FixedSamples, solve

@@ -9,14 +9,15 @@ import pytest
 
 from hetevidence_gym import ActiveTask, Task
 from hetevidence_gym.experiments import analyses
-from hetevidence_gym.experiments.reports import active_findings, findings
+from hetevidence_gym.experiments.core.trials import as_any_trials
+from hetevidence_gym.experiments.reports import active as active_findings
+from hetevidence_gym.experiments.reports import findings
 from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.task_words import (
     NOUNS,
     active_task_sentences,
     task_sentences,
 )
-from hetevidence_gym.experiments.trials.base import as_any_trials
 
 EARLY, COLLAPSE, BOUND = "early_rise", "late_fall", "in the bound"
 NONE, UNKNOWN = (0.0, "not found"), (np.nan, "not identified")

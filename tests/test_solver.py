@@ -8,7 +8,7 @@ from tasks import BEADS, CONCLUSIVE, short_tasks, tables
 
 from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import evaluate
-from hetevidence_gym.experiments.trials.table import as_trials
+from hetevidence_gym.experiments.core.kinds_of_trials import as_trials
 from hetevidence_gym.normative import Belief, BoundRule, ConvergenceError, bellman, solve
 
 # From a separate solver: cost, deadline, value, accuracy, mean samples, lowest stop in tenths.

@@ -13,10 +13,10 @@ from hetevidence_gym import InputError, Task
 from hetevidence_gym.agents import load_agent
 from hetevidence_gym.experiments import Fit, Scores, analyses, demonstrations, report
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.evaluation.results import Result
-from hetevidence_gym.experiments.reading.collected import read_collected
-from hetevidence_gym.experiments.sweeps.plan import make_run
-from hetevidence_gym.experiments.sweeps.runner import RecordFolder
+from hetevidence_gym.experiments.core.results import Result
+from hetevidence_gym.experiments.core.runs import RecordFolder
+from hetevidence_gym.experiments.people.reading.collected import read_collected
+from hetevidence_gym.experiments.training.plan import make_run
 from hetevidence_gym.formats import DamagedError, Format
 
 pytestmark = pytest.mark.usefixtures("brief_fits")

@@ -14,11 +14,11 @@ from hetevidence_gym import ActiveTask, BlockTask, Cues, InputError, Task, suite
 from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments import Scores, analyses, demonstrations, evaluate, score
 from hetevidence_gym.experiments.cli import main
-from hetevidence_gym.experiments.evaluation.play import native_vector_env, wrapped
-from hetevidence_gym.experiments.suite.entrants import Blind, foil, optimal, with_frames
-from hetevidence_gym.experiments.suite.scale import ends_of_the_scale, on_the_scale
-from hetevidence_gym.experiments.suite.score import STANDARD
-from hetevidence_gym.experiments.suite.scores import stored_baselines
+from hetevidence_gym.experiments.core.play import native_vector_env, wrapped
+from hetevidence_gym.experiments.training.suite.entrants import Blind, foil, optimal, with_frames
+from hetevidence_gym.experiments.training.suite.runs import ends_of_the_scale, on_the_scale
+from hetevidence_gym.experiments.training.suite.score import STANDARD
+from hetevidence_gym.experiments.training.suite.scores import stored_baselines
 from hetevidence_gym.formats import fingerprint
 from hetevidence_gym.wrappers import SufficientState
 
@@ -247,7 +247,7 @@ def test_a_run_is_reused_only_for_the_same_agent(tmp_path, capsys):
 
 
 SCRIPT = """
-from hetevidence_gym.experiments.suite.identity import identity_of
+from hetevidence_gym.experiments.training.suite.identity import identity_of
 class Agent:
     def __call__(self, observation):
         return SIDE

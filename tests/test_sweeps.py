@@ -20,9 +20,9 @@ from hetevidence_gym import InputError
 from hetevidence_gym.agents.settings import PRESETS
 from hetevidence_gym.experiments.cli import main
 from hetevidence_gym.experiments.cli.many_runs import _the_study
-from hetevidence_gym.experiments.processes import call, in_processes
-from hetevidence_gym.experiments.sweeps.folder import SweepFolder
-from hetevidence_gym.experiments.sweeps.plan import SHIPPED, make_plan, read_description
+from hetevidence_gym.experiments.core.processes import call, in_processes
+from hetevidence_gym.experiments.core.runs import SweepFolder
+from hetevidence_gym.experiments.training.plan import SHIPPED, make_plan, read_description
 
 SWEEP = """
 seeds = 3

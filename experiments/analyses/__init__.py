@@ -31,7 +31,7 @@ from hetevidence_gym.experiments.analyses.choices import (
 from hetevidence_gym.experiments.analyses.controls import with_controls
 from hetevidence_gym.experiments.analyses.dynamics import jacobians, slow_points, stimulus_moves
 from hetevidence_gym.experiments.analyses.effects import verdict
-from hetevidence_gym.experiments.analyses.lesions import unit_lesions
+from hetevidence_gym.experiments.analyses.interventions import causal_push, unit_lesions
 from hetevidence_gym.experiments.analyses.optimum import (
     bound_shape_map,
     expected_evidence_at_decision,
@@ -41,7 +41,6 @@ from hetevidence_gym.experiments.analyses.optimum import (
     study_thresholds,
 )
 from hetevidence_gym.experiments.analyses.policy_bound import policy_bound
-from hetevidence_gym.experiments.analyses.pushes import causal_push
 from hetevidence_gym.experiments.analyses.states import (
     aligned_to_decision,
     critic_values,
@@ -50,8 +49,8 @@ from hetevidence_gym.experiments.analyses.states import (
     principal_components,
 )
 from hetevidence_gym.experiments.analyses.weights import position_weights, stimulus_weights
-from hetevidence_gym.experiments.evaluation.replay import replay
-from hetevidence_gym.experiments.fitting.bound.exact import fit_constant_bound
+from hetevidence_gym.experiments.core.replay import replay
+from hetevidence_gym.experiments.people.fitting.bound import fit_constant_bound
 
 __all__ = [
     "accuracy_by_evidence",

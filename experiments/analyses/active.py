@@ -13,11 +13,9 @@ from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.active.task import ActiveTask
 from hetevidence_gym.checks import InputError, whole
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.analyses.intervals import means, proportions
-from hetevidence_gym.experiments.evaluation.causes import regret_by_trial_and_cause
-from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.trials.active import ActiveTrials, as_active_trials
-from hetevidence_gym.experiments.trials.intervals import Z95
+from hetevidence_gym.experiments.core.intervals import Z95, means, proportions
+from hetevidence_gym.experiments.core.kinds_of_trials import ActiveTrials, as_active_trials
+from hetevidence_gym.experiments.core.scoring import regret_by_trial_and_cause, solution_of
 from hetevidence_gym.normative import ActiveRule, InTurn, OneStepValue, best_msprt
 from hetevidence_gym.normative.active.regions import values_on_the_triangle
 from hetevidence_gym.normative.active.states import States

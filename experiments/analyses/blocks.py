@@ -9,9 +9,9 @@ import pandas as pd
 from hetevidence_gym.blocks.task import BlockTask
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.analyses.intervals import clustered_means, means
-from hetevidence_gym.experiments.evaluation.scoring import solution_of, trial_regrets
-from hetevidence_gym.experiments.trials.blocks import BlockTrials, as_block_trials
+from hetevidence_gym.experiments.core.intervals import clustered_means, means
+from hetevidence_gym.experiments.core.kinds_of_trials import BlockTrials, as_block_trials
+from hetevidence_gym.experiments.core.scoring import solution_of, trial_regrets
 
 _PRIOR_BIN_LOG10 = 0.2
 

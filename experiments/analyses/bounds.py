@@ -12,22 +12,22 @@ import pandas as pd
 from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.checks import flag, whole
 from hetevidence_gym.experiments.analyses.choices import last_free_step
-from hetevidence_gym.experiments.fitting import tables
-from hetevidence_gym.experiments.fitting.bound.calls import decision_steps
-from hetevidence_gym.experiments.fitting.bound.exact import (
+from hetevidence_gym.experiments.core.dataset import Dataset, as_dataset, by_condition
+from hetevidence_gym.experiments.core.kinds_of_trials import TrialTable
+from hetevidence_gym.experiments.observers.builtin import DEFAULT_MODEL, MODELS
+from hetevidence_gym.experiments.people.doubts import check
+from hetevidence_gym.experiments.people.fitting import tables
+from hetevidence_gym.experiments.people.fitting.bound import (
     EITHER,
     SIDES,
     BoundEstimate,
+    decision_steps,
     estimate_bound,
 )
-from hetevidence_gym.experiments.fitting.checks import check
-from hetevidence_gym.experiments.fitting.fitted import Fitted
-from hetevidence_gym.experiments.fitting.prepared import PreparedData, usual_formulas
-from hetevidence_gym.experiments.fitting.problem import Problem
-from hetevidence_gym.experiments.fitting.summary import interval
-from hetevidence_gym.experiments.observers.builtin import DEFAULT_MODEL, MODELS
-from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset, by_condition
-from hetevidence_gym.experiments.trials.table import TrialTable
+from hetevidence_gym.experiments.people.fitting.data import PreparedData, usual_formulas
+from hetevidence_gym.experiments.people.fitting.posterior import Fitted
+from hetevidence_gym.experiments.people.fitting.summary import interval
+from hetevidence_gym.experiments.people.fitting.two_choices import Problem
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import Task
 

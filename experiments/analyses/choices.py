@@ -7,12 +7,11 @@ import pandas as pd
 
 from hetevidence_gym.actions import CHOOSE_B, NO_CHOICE, SAMPLE
 from hetevidence_gym.evidence import Ints
-from hetevidence_gym.experiments.analyses.intervals import binned, means, proportions
-from hetevidence_gym.experiments.evaluation.scoring import action_gaps
-from hetevidence_gym.experiments.trials.base import as_any_trials
-from hetevidence_gym.experiments.trials.dataset import by_condition
-from hetevidence_gym.experiments.trials.intervals import Z95, wilson
-from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
+from hetevidence_gym.experiments.core.dataset import by_condition
+from hetevidence_gym.experiments.core.intervals import Z95, binned, means, proportions, wilson
+from hetevidence_gym.experiments.core.kinds_of_trials import TrialTable, as_trials
+from hetevidence_gym.experiments.core.scoring import action_gaps
+from hetevidence_gym.experiments.core.trials import as_any_trials
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.protocol import AnyTask
 from hetevidence_gym.task import Task

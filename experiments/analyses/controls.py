@@ -14,21 +14,23 @@ import pandas as pd
 from hetevidence_gym.checks import InputError, is_list, known_keys, seed_value, whole
 from hetevidence_gym.env import HetEvidenceEnv
 from hetevidence_gym.experiments.analyses.blocks import starting_points
-from hetevidence_gym.experiments.analyses.directions import random_turns
 from hetevidence_gym.experiments.analyses.dynamics import slow_points, stimulus_moves
-from hetevidence_gym.experiments.analyses.intervals import means
-from hetevidence_gym.experiments.analyses.lesions import unit_lesions
-from hetevidence_gym.experiments.analyses.pushes import causal_push
+from hetevidence_gym.experiments.analyses.interventions import (
+    causal_push,
+    random_turns,
+    unit_lesions,
+)
 from hetevidence_gym.experiments.analyses.states import (
     aligned_to_decision,
     critic_values,
     linear_readout,
     states_in,
 )
-from hetevidence_gym.experiments.evaluation.evaluate import evaluate
-from hetevidence_gym.experiments.evaluation.replay import replay
-from hetevidence_gym.experiments.evaluation.seeing import is_our_network
-from hetevidence_gym.experiments.sweeps.folder import networks_in
+from hetevidence_gym.experiments.core.evaluate import evaluate
+from hetevidence_gym.experiments.core.intervals import means
+from hetevidence_gym.experiments.core.networks import is_our_network
+from hetevidence_gym.experiments.core.replay import replay
+from hetevidence_gym.experiments.core.runs import networks_in
 from hetevidence_gym.protocol import AnyTask
 
 TRAINED, UNTRAINED, SHUFFLED = "trained", "untrained", "shuffled labels"

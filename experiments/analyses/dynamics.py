@@ -16,9 +16,9 @@ from scipy import linalg
 from hetevidence_gym.actions import CHOOSE_A, CHOOSE_B
 from hetevidence_gym.checks import InputError, whole
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.analyses.directions import Turn
+from hetevidence_gym.experiments.analyses.interventions import Turn
 from hetevidence_gym.experiments.analyses.states import states_in
-from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_spaces
+from hetevidence_gym.experiments.core.networks import normaliser_of, require_same_spaces
 from hetevidence_gym.task import Task, require_task
 
 _NUDGE = 0.01  # for central differences in single precision

@@ -8,19 +8,19 @@ from hetevidence_gym.checks import real
 from hetevidence_gym.experiments.analyses.bounds import reading_of
 from hetevidence_gym.experiments.analyses.choices import evidence_at_decision
 from hetevidence_gym.experiments.analyses.optimum import expected_evidence_at_decision
-from hetevidence_gym.experiments.fitting.bound.calls import (
+from hetevidence_gym.experiments.core.dataset import as_dataset, by_condition
+from hetevidence_gym.experiments.core.kinds_of_trials import Trials, TrialTable
+from hetevidence_gym.experiments.people.fitting.bound import (
     CHANGES,
     CONFIDENCE,
     NOT_IDENTIFIED,
     Row,
     Windows,
     called,
+    fit_constant_bound,
     if_exact,
 )
-from hetevidence_gym.experiments.fitting.bound.exact import fit_constant_bound
-from hetevidence_gym.experiments.fitting.tables import changes
-from hetevidence_gym.experiments.trials.dataset import as_dataset, by_condition
-from hetevidence_gym.experiments.trials.table import Trials, TrialTable
+from hetevidence_gym.experiments.people.fitting.tables import changes
 from hetevidence_gym.task import Task
 
 APPARENT, CONSTANT = "apparent", "constant bound predicts"

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.core.scoring import solution_of
 from hetevidence_gym.normative import (
     ConvergenceError,
     Rule,

@@ -12,9 +12,9 @@ from scipy.special import logit
 from hetevidence_gym.actions import CHOOSE_A, CHOOSE_B, SAMPLE, SAMPLE_CAP
 from hetevidence_gym.checks import InputError, seed_value, whole
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.analyses.intervals import binned
-from hetevidence_gym.experiments.evaluation.play import seeded
-from hetevidence_gym.experiments.evaluation.seeing import normaliser_of, require_same_spaces
+from hetevidence_gym.experiments.core.intervals import binned
+from hetevidence_gym.experiments.core.networks import normaliser_of, require_same_spaces
+from hetevidence_gym.experiments.core.play import seeded
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import Task, require_task
 

@@ -11,8 +11,8 @@ import pandas as pd
 from hetevidence_gym.actions import CHOOSE_A, CHOOSE_B
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
-from hetevidence_gym.experiments.analyses.intervals import binned, means
-from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.core.intervals import binned, means
+from hetevidence_gym.experiments.core.scoring import solution_of
 from hetevidence_gym.protocol import AnyTask
 from hetevidence_gym.task import Task, require_task
 

@@ -15,10 +15,10 @@ from scipy.special import expit, log_expit
 
 from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.evidence import LN10, Floats, Ints
-from hetevidence_gym.experiments.trials.base import positions_within
-from hetevidence_gym.experiments.trials.dataset import by_condition
-from hetevidence_gym.experiments.trials.intervals import Z95
-from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
+from hetevidence_gym.experiments.core.dataset import by_condition
+from hetevidence_gym.experiments.core.intervals import Z95
+from hetevidence_gym.experiments.core.kinds_of_trials import TrialTable, as_trials
+from hetevidence_gym.experiments.core.trials import positions_within
 from hetevidence_gym.task import Task
 
 _RIDGE = 0.1

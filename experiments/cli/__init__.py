@@ -11,17 +11,10 @@ from cyclopts import App, Parameter
 from hetevidence_gym import __version__
 from hetevidence_gym.agents.requirements import LIBRARIES, NO_TORCH
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.experiments.cli import (
-    experiment,
-    interrupts,
-    many_runs,
-    one_task,
-    people,
-    planning,
-    questions,
-    suite,
-)
+from hetevidence_gym.experiments.cli import interrupts, many_runs, one_task, questions, suite
 from hetevidence_gym.experiments.cli.output import reservations
+from hetevidence_gym.experiments.cli.people import compare, describe, fit
+from hetevidence_gym.experiments.cli.studies import experiment, power, recover
 from hetevidence_gym.progress import messages
 
 app = App(
@@ -38,13 +31,13 @@ for _command in (
     one_task.evaluate,
     many_runs.sweep,
     many_runs.report,
-    planning.power,
-    experiment.experiment,
-    people.describe,
-    people.compare,
-    people.fit,
+    power,
+    experiment,
+    describe,
+    compare,
+    fit,
     questions.ask,
-    people.recover,
+    recover,
     suite.score,
     suite.demonstrations,
 ):

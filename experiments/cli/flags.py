@@ -26,7 +26,7 @@ Text = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 
 
 def worker_count(workers: int | None) -> int:
-    from hetevidence_gym.experiments.processes import MAX_WORKERS, available_cores
+    from hetevidence_gym.experiments.core.processes import MAX_WORKERS, available_cores
 
     return available_cores() if workers is None else whole("workers", workers, 1, MAX_WORKERS)
 
@@ -78,8 +78,8 @@ def pairs(flag: str, texts: Iterable[str] | None) -> dict[str, str]:
 
 def _evidence_in(path: Path) -> Any:
     """JSON or TOML as the argument itself, or a sheet with the columns p_a and p_b."""
-    from hetevidence_gym.experiments.reading.numbers import number_in
-    from hetevidence_gym.experiments.reading.sheets import read_cells
+    from hetevidence_gym.experiments.core.labels import number_in
+    from hetevidence_gym.experiments.people.reading.cells import read_cells
 
     sides = ("p_a", "p_b")
     try:

@@ -20,9 +20,8 @@ def _run(
     as_json: bool,
     follow_up: Any = None,
 ) -> int:
-    from hetevidence_gym.experiments.sweeps.plan import plan_for
-    from hetevidence_gym.experiments.sweeps.runner import run_sweep
-    from hetevidence_gym.experiments.sweeps.summary import condition_table, shown_scores
+    from hetevidence_gym.experiments.training.plan import plan_for
+    from hetevidence_gym.experiments.training.sweep import condition_table, run_sweep, shown_scores
 
     plan = plan_for(description, out)
     try:
@@ -55,7 +54,7 @@ def _seed_list(first: int, count: int) -> list[int]:
 
 
 def _the_study(seeds: list[int], preset: str | None, quick: bool) -> dict[str, Any]:
-    from hetevidence_gym.experiments.sweeps.plan import SHIPPED, read_description
+    from hetevidence_gym.experiments.training.plan import SHIPPED, read_description
 
     study = read_description(SHIPPED["reproduce"]) | {"seeds": seeds}
     if quick:
@@ -88,7 +87,7 @@ def reproduce(
         preset: Another recipe: default, which serves any task, or study, the published one.
         quick: A smoke run. Its numbers are not results.
     """
-    from hetevidence_gym.experiments.processes import workers_kept
+    from hetevidence_gym.experiments.core.processes import workers_kept
     from hetevidence_gym.experiments.reports.build import EarlyMeasures, write_report
 
     description = _the_study(_seed_list(seed, seeds), preset, quick)
@@ -116,12 +115,12 @@ def sweep(
 
     Args:
         file: A TOML file, or a shipped one: reproduce, study-networks, early-commitment,
-            field-tasks, active-tasks, blocks.
+            limits, field-tasks, active-tasks, blocks.
         out: Where the results go. Run the same command again to finish an interrupted one.
         seeds: How many seeds to run, in place of the file's.
         seed: The first of those seeds.
     """
-    from hetevidence_gym.experiments.sweeps.plan import read_description
+    from hetevidence_gym.experiments.training.plan import read_description
 
     description = read_description(file)
     if seeds is not None or seed is not None:

@@ -32,8 +32,8 @@ def solve(
         condition: Which of the design's conditions.
         out: A new folder for solution.json, and the table that is printed.
     """
-    from hetevidence_gym.experiments.evaluation.scoring import solution_of
-    from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+    from hetevidence_gym.experiments.core.scoring import solution_of
+    from hetevidence_gym.experiments.core.spreadsheet import csv_bytes
 
     task = flags.one_condition(design, condition)
     if out is not None:
@@ -155,9 +155,8 @@ def train(
     """
     task, _ = flags.conditions(design, or_active=True)
     reserve(out)
-    from hetevidence_gym.experiments.evaluation.results import Result
-    from hetevidence_gym.experiments.sweeps.plan import make_run
-    from hetevidence_gym.experiments.sweeps.run import execute
+    from hetevidence_gym.experiments.core.results import Result
+    from hetevidence_gym.experiments.training.plan import execute, make_run
 
     changes = {name: parsed(name, text) for name, text in pairs("--set", settings).items()}
     agent = {"preset": preset, "steps": steps, "checkpoints": checkpoints} | changes
@@ -186,9 +185,9 @@ def train(
 
 
 def _train_cued(cues: Cues, run: Any, out: Path, as_json: bool) -> None:
-    from hetevidence_gym.experiments.sweeps.cued import execute_cued
-    from hetevidence_gym.experiments.sweeps.folder import SweepFolder
-    from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
+    from hetevidence_gym.experiments.core.runs import SweepFolder
+    from hetevidence_gym.experiments.training.sweep import condition_table, run_table, shown_scores
+    from hetevidence_gym.experiments.training.train import execute_cued
 
     if run.checkpoints:
         raise InputError("--checkpoints is for one task; with a design, use a CheckpointCallback")
@@ -237,8 +236,8 @@ def evaluate(
     if out is not None:
         reserve(out)
     from hetevidence_gym import normative
-    from hetevidence_gym.experiments.evaluation.evaluate import evaluate as run_evaluation
-    from hetevidence_gym.experiments.evaluation.results import result_files
+    from hetevidence_gym.experiments.core.evaluate import evaluate as run_evaluation
+    from hetevidence_gym.experiments.core.results import result_files
 
     references: dict[str, Callable[..., Any]] = {
         "optimal": lambda task: normative.solve(task).policy,

@@ -1,4 +1,4 @@
-"""`describe`, `compare`, `fit` and `recover`."""
+"""`describe`, `compare` and `fit`."""
 
 import warnings
 from collections import defaultdict
@@ -14,7 +14,6 @@ from hetevidence_gym.experiments.cli.flags import (
     NO_FLAGS,
     Design,
     Json,
-    Scheduler,
     TaskFlags,
     Text,
     Workers,
@@ -100,7 +99,7 @@ def _tasks_of(
     file: Path, flags: TaskFlags, design: Path | None, base: Any = None
 ) -> tuple[Any, dict[str, str]]:
     """With the design's effects. An experiment's folder knows its own tasks."""
-    from hetevidence_gym.experiments.reading.records import Experiment, is_experiment
+    from hetevidence_gym.experiments.people.reading.records import Experiment, is_experiment
 
     if is_experiment(file) and design is None and flags == NO_FLAGS:
         return Experiment.open(file).tasks, {}
@@ -126,7 +125,7 @@ def describe(
         out: A new folder for subjects.csv.
     """
     from hetevidence_gym.experiments import describe as describe_subjects
-    from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+    from hetevidence_gym.experiments.core.spreadsheet import csv_bytes
     from hetevidence_gym.files import write_folder
 
     task, _ = _tasks_of(file, flags, design)
@@ -170,10 +169,10 @@ def compare(
         fit: The --out of a fit to the same trials, to rank beside them.
     """
     from hetevidence_gym.experiments import Fit
-    from hetevidence_gym.experiments.evaluation.scoring import solution_of
-    from hetevidence_gym.experiments.fitting.describe import read_aloud
-    from hetevidence_gym.experiments.reports.likeness import OPTIMUM, comparison_on
-    from hetevidence_gym.experiments.sweeps.runner import networks_for
+    from hetevidence_gym.experiments.core.scoring import solution_of
+    from hetevidence_gym.experiments.people.compare import OPTIMUM, comparison_on
+    from hetevidence_gym.experiments.people.loading import read_aloud
+    from hetevidence_gym.experiments.training.sweep import networks_for
 
     reserve(out / "comparison")
     files = [file, *more_files] if more_files else file
@@ -299,7 +298,7 @@ def fit(
 
 
 def _print_fit(result: "Fit") -> None:
-    from hetevidence_gym.experiments.fitting import sentences
+    from hetevidence_gym.experiments.people.fitting import sentences
 
     print(*sentences.answer(result), *sentences.findings(result), sep="\n")
     for score in result.summary()["conditions"] if "rate" in result.conditions else ():
@@ -324,40 +323,3 @@ def _print_fit(result: "Fit") -> None:
             print(f"\n{title}:")
             print_table(table.dropna(axis=1, how="all"), digits=3)
     print_answers(result)
-
-
-def recover(
-    *,
-    flags: TaskFlags = NO_FLAGS,
-    design: Design = None,
-    trials: int = 2_000,
-    repeats: int = 20,
-    seed: int = 0,
-    out: Path | None = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    as_json: Json = False,
-) -> None:
-    """Simulate noisy, leaky subjects whose bound is known, and count how often fit finds it.
-
-    With no task given, it is the shapes with a deadline of 10.
-
-    Args:
-        trials: Trials in each simulated data set.
-        repeats: Data sets for each shape of bound.
-        seed: Fixes the run.
-        out: Keeps each run, so that the same command finishes an interrupted one.
-    """
-    from hetevidence_gym.experiments.sweeps.recovery import recovery_tables
-
-    task = None if flags == NO_FLAGS and design is None else flags.conditions(design)[0]
-    calls, coverage = recovery_tables(
-        trials, repeats, seed, worker_count(workers), task, out, scheduler
-    )
-    if as_json:
-        print_json({"calls": calls, "coverage": coverage})
-        return
-    print("Share of simulated data sets in which each change is found:")
-    print_table(calls, digits=2)
-    print("\nShare of 95% intervals that cover the truth:")
-    print_table(coverage, digits=3)

@@ -89,8 +89,8 @@ def ask(
         trusted: Allow formulas that call more than the usual functions, and so run as Python.
     """
     from hetevidence_gym.experiments import Fit, report
-    from hetevidence_gym.experiments.fitting.new_trials import as_fitted_trials
-    from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
+    from hetevidence_gym.experiments.core.spreadsheet import csv_bytes
+    from hetevidence_gym.experiments.people.loading import as_fitted_trials
 
     asked = questions.parsed()
     if not (asked or steps or log_likelihood):

@@ -69,7 +69,7 @@ def score(
         greedy: Take the likeliest action instead of sampling one.
         patience: Seconds to wait for one action.
     """
-    from hetevidence_gym.experiments.suite.score import score as run_suite
+    from hetevidence_gym.experiments.training.suite.score import score as run_suite
 
     scores = run_suite(
         _imported(agent) if ":" in agent else agent,
@@ -120,7 +120,7 @@ def demonstrations(
     """
     task = flags.one_condition(design, condition)
     reserve(out)
-    from hetevidence_gym.experiments.evaluation.demonstrations import demonstrations as play
+    from hetevidence_gym.experiments.training.demonstrations import demonstrations as play
 
     data = play(task, trials, seed)
     data.save(out)

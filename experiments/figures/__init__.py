@@ -30,6 +30,7 @@ from hetevidence_gym.experiments.figures.choices import (
 )
 from hetevidence_gym.experiments.figures.fits import (
     draw_effects,
+    draw_power,
     draw_regret_sources,
     draw_subject_estimates,
 )
@@ -51,7 +52,6 @@ from hetevidence_gym.experiments.figures.optimum import (
     draw_stimulus_table,
     draw_study_thresholds,
 )
-from hetevidence_gym.experiments.figures.planning import draw_power
 
 __all__ = [
     "draw_accuracy_by_evidence",

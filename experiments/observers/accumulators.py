@@ -7,9 +7,8 @@ import numpy as np
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import CONCLUSIVE_LOG10, Floats
-from hetevidence_gym.experiments.observers.parameter import CONFOUND, Parameter
+from hetevidence_gym.experiments.observers.parameter import CONFOUND, Linear, Parameter
 from hetevidence_gym.experiments.observers.parts import Accumulator, Samples, Values
-from hetevidence_gym.experiments.observers.transforms import Linear
 
 # Primacy multiplies the noise at every sample. Past e to this power, the grid cannot follow it.
 _MOST_GROWTH = 3.0

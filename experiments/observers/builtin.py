@@ -9,7 +9,14 @@ from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.observers.accumulators import Memoryless
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.optimal import SoftOptimal
-from hetevidence_gym.experiments.observers.parameter import CHANGE, DETAIL, LEVEL, Parameter
+from hetevidence_gym.experiments.observers.parameter import (
+    CHANGE,
+    DETAIL,
+    LEVEL,
+    Linear,
+    Logarithmic,
+    Parameter,
+)
 from hetevidence_gym.experiments.observers.parts import (
     Bound,
     Context,
@@ -18,7 +25,6 @@ from hetevidence_gym.experiments.observers.parts import (
     Values,
     softness_parameter,
 )
-from hetevidence_gym.experiments.observers.transforms import Linear, Logarithmic
 
 
 def bound_parameter(context: Context) -> Parameter:

@@ -9,13 +9,13 @@ import numpy as np
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.experiments.core.trials import positions_within
 from hetevidence_gym.experiments.observers import grids, kernel
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.parts import Bound, Samples, Values
 from hetevidence_gym.experiments.observers.rows import LANES, Rows, empty_rows
 from hetevidence_gym.experiments.observers.sequences import IMPOSED, Sequences
 from hetevidence_gym.experiments.observers.stages import Confidence, Lag, Weights
-from hetevidence_gym.experiments.trials.base import positions_within
 
 _LEAST_CHANCE = np.float32(1e-30)
 

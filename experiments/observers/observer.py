@@ -8,13 +8,13 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from hetevidence_gym.checks import InputError, known_keys, real
+from hetevidence_gym.experiments.core.kinds_of_trials import TrialTable, as_trials
 from hetevidence_gym.experiments.observers.builtin import as_model
 from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.observers.parameter import CHANGE, Parameter
 from hetevidence_gym.experiments.observers.parts import Context
 from hetevidence_gym.experiments.observers.player import Player, TrialStates
 from hetevidence_gym.experiments.observers.sequences import Sequences
-from hetevidence_gym.experiments.trials.table import TrialTable, as_trials
 from hetevidence_gym.task import Task, require_task
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from hetevidence_gym.evidence import Bools, Floats, Ints
-from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.core.scoring import solution_of
 from hetevidence_gym.experiments.observers.parameter import Parameter
 from hetevidence_gym.experiments.observers.parts import Stopping, StoppingTable, Values
 from hetevidence_gym.normative import Belief

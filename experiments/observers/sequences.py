@@ -8,9 +8,9 @@ import numpy as np
 
 from hetevidence_gym.actions import NO_CHOICE
 from hetevidence_gym.evidence import Bools, Floats, Ints
+from hetevidence_gym.experiments.core.kinds_of_trials import Trials
+from hetevidence_gym.experiments.core.trials import positions_within
 from hetevidence_gym.experiments.observers.parts import Samples, fading
-from hetevidence_gym.experiments.trials.base import positions_within
-from hetevidence_gym.experiments.trials.table import Trials
 from hetevidence_gym.normative import Belief
 
 # How a trial ended.

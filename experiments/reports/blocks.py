@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.experiments import analyses, figures
-from hetevidence_gym.experiments.evaluation.evaluate import evaluate
-from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.core.evaluate import evaluate
+from hetevidence_gym.experiments.core.scoring import solution_of
 from hetevidence_gym.experiments.reports.layout import SCORES, Job, Layout, told
 from hetevidence_gym.experiments.reports.measures import (
     ConditionTables,

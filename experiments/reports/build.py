@@ -6,13 +6,14 @@ from functools import partial
 from pathlib import Path
 
 from hetevidence_gym.checks import InputError, known_keys
-from hetevidence_gym.experiments.evaluation.results import RECORD, Result
-from hetevidence_gym.experiments.processes import (
+from hetevidence_gym.experiments.core.processes import (
     OnProgress,
     call_all,
     ignore_progress,
     workers_kept,
 )
+from hetevidence_gym.experiments.core.results import RECORD, Result
+from hetevidence_gym.experiments.core.runs import MANIFEST, Entry, SweepFolder, stored_runs
 from hetevidence_gym.experiments.reports import fits
 from hetevidence_gym.experiments.reports.findings import about_training
 from hetevidence_gym.experiments.reports.layout import Job, Layout
@@ -20,10 +21,9 @@ from hetevidence_gym.experiments.reports.measures import ConditionTables
 from hetevidence_gym.experiments.reports.network_panels import network_findings
 from hetevidence_gym.experiments.reports.page import FOR_A_PAPER, ON_SCREEN, Exhibit, Page
 from hetevidence_gym.experiments.reports.panels import Panel
-from hetevidence_gym.experiments.reports.power_page import write_power_report
+from hetevidence_gym.experiments.reports.power import write_power_report
 from hetevidence_gym.experiments.reports.wording import listed
-from hetevidence_gym.experiments.sweeps.folder import MANIFEST, Entry, SweepFolder, stored_runs
-from hetevidence_gym.experiments.sweeps.power import SUMMARY
+from hetevidence_gym.experiments.studies.power import SUMMARY
 from hetevidence_gym.formats import DamagedError
 
 

@@ -9,9 +9,9 @@ from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.experiments import analyses, figures
 from hetevidence_gym.experiments.analyses.bounds import is_lopsided, reading_of
 from hetevidence_gym.experiments.analyses.effects import verdict_of_policy
-from hetevidence_gym.experiments.evaluation.scoring import solution_of
+from hetevidence_gym.experiments.core.scoring import solution_of
 from hetevidence_gym.experiments.figures.choices import draw_measure_and_bound
-from hetevidence_gym.experiments.fitting.tables import diagnostics
+from hetevidence_gym.experiments.people.fitting.tables import diagnostics
 from hetevidence_gym.experiments.reports.measures import (
     OPTIMAL_BOUND,
     Compute,

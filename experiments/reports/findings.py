@@ -7,7 +7,7 @@ import pandas as pd
 
 from hetevidence_gym.describing import in_words
 from hetevidence_gym.experiments.analyses.effects import APPARENT, BOUND, CONSTANT
-from hetevidence_gym.experiments.fitting.bound.calls import (
+from hetevidence_gym.experiments.people.fitting.bound import (
     COLLAPSE,
     EARLY,
     FOUND,

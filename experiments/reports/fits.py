@@ -7,10 +7,10 @@ import pandas as pd
 
 from hetevidence_gym.experiments.figures import fits as figures
 from hetevidence_gym.experiments.figures.layout import panel_grid
-from hetevidence_gym.experiments.fitting import sentences
-from hetevidence_gym.experiments.fitting.effects import INTERCEPT
-from hetevidence_gym.experiments.fitting.result import Fit
-from hetevidence_gym.experiments.fitting.tables import EVERYONE
+from hetevidence_gym.experiments.people.fitting import sentences
+from hetevidence_gym.experiments.people.fitting.formulas import INTERCEPT
+from hetevidence_gym.experiments.people.fitting.result import Fit
+from hetevidence_gym.experiments.people.fitting.tables import EVERYONE
 from hetevidence_gym.experiments.reports.page import (
     HEADLINE,
     Exhibit,

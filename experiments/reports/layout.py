@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from hetevidence_gym.experiments import analyses, figures
-from hetevidence_gym.experiments.evaluation.results import FAR_FROM_OPTIMUM, Result
-from hetevidence_gym.experiments.fitting.result import Fit
+from hetevidence_gym.experiments.core.results import FAR_FROM_OPTIMUM, Result
+from hetevidence_gym.experiments.people.fitting.result import Fit
 from hetevidence_gym.experiments.reports.measures import (
     ConditionTables,
     MeanOverSeeds,
@@ -23,7 +23,7 @@ from hetevidence_gym.experiments.reports.network_panels import ANY_NETWORK
 from hetevidence_gym.experiments.reports.page import Exhibit, Page, sentence, table_exhibit
 from hetevidence_gym.experiments.reports.panels import Panel
 from hetevidence_gym.experiments.reports.wording import listed
-from hetevidence_gym.experiments.sweeps.summary import condition_table, run_table, shown_scores
+from hetevidence_gym.experiments.training.sweep import condition_table, run_table, shown_scores
 
 SCORES, STOPPING, OPTIMUM = "Scores", "When it stops", "The task and its optimum"
 MOST_CONDITIONS_TOLD = 6

@@ -11,13 +11,13 @@ import pandas as pd
 from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.experiments import analyses
 from hetevidence_gym.experiments.analyses.controls import untrained_like
-from hetevidence_gym.experiments.analyses.intervals import across_seeds
-from hetevidence_gym.experiments.evaluation.evaluate import Evaluation, evaluate
-from hetevidence_gym.experiments.evaluation.play import Arena, play
-from hetevidence_gym.experiments.evaluation.results import Result
-from hetevidence_gym.experiments.evaluation.scoring import solution_of
-from hetevidence_gym.experiments.trials.base import as_any_trials
-from hetevidence_gym.experiments.trials.dataset import Dataset, as_dataset
+from hetevidence_gym.experiments.core.dataset import Dataset, as_dataset
+from hetevidence_gym.experiments.core.evaluate import Evaluation, evaluate
+from hetevidence_gym.experiments.core.intervals import across_seeds
+from hetevidence_gym.experiments.core.play import Arena, play
+from hetevidence_gym.experiments.core.results import Result
+from hetevidence_gym.experiments.core.scoring import solution_of
+from hetevidence_gym.experiments.core.trials import as_any_trials
 
 if TYPE_CHECKING:
     from hetevidence_gym.agents import RecurrentA2C

@@ -7,8 +7,8 @@ import pandas as pd
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.experiments import analyses, figures
-from hetevidence_gym.experiments.analyses.pushes import CONTROLS
-from hetevidence_gym.experiments.evaluation.results import CHECKPOINTS
+from hetevidence_gym.experiments.analyses.interventions import CONTROLS
+from hetevidence_gym.experiments.core.results import CHECKPOINTS
 from hetevidence_gym.experiments.reports.controlled import Claim, ControlledPanel
 from hetevidence_gym.experiments.reports.measures import (
     OPTIMAL_BOUND,

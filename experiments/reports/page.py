@@ -12,9 +12,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from hetevidence_gym import __version__
+from hetevidence_gym.experiments.core.spreadsheet import csv_bytes
 from hetevidence_gym.experiments.figures.layout import Box, Tile
 from hetevidence_gym.experiments.figures.style import encoded
-from hetevidence_gym.experiments.trials.spreadsheet import csv_bytes
 from hetevidence_gym.files import Files, write_file
 from hetevidence_gym.formats import fingerprint
 

@@ -11,7 +11,7 @@ from hetevidence_gym.experiments.reports.catalogue import (
 from hetevidence_gym.experiments.reports.measures import ConditionTables, stacked
 from hetevidence_gym.experiments.reports.page import Exhibit, table_exhibit
 from hetevidence_gym.experiments.reports.wording import written
-from hetevidence_gym.experiments.sweeps.summary import shown_scores
+from hetevidence_gym.experiments.training.sweep import shown_scores
 
 
 def scores(summary: pd.DataFrame, conditions: list[ConditionTables]) -> Exhibit:

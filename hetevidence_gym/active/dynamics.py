@@ -7,12 +7,11 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from hetevidence_gym.active.rendering import render_active_trial
 from hetevidence_gym.arrays import namespace_of
 from hetevidence_gym.checks import InputError, known_keys, reals
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.protocol import Dynamics, Imposed, Observation, Tracker, Transition
-from hetevidence_gym.rendering import RENDER_MODES
+from hetevidence_gym.rendering import RENDER_MODES, render_active_trial
 
 if TYPE_CHECKING:
     from hetevidence_gym.active.task import ActiveTask

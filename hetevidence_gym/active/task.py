@@ -77,7 +77,7 @@ class ActiveTask(AnyTask):
         dynamics=ActiveDynamics,
         tracker=CountTracker,
         solver="hetevidence_gym.normative.active.solution:ActiveSolution",
-        trials="hetevidence_gym.experiments.trials.active:ActiveTrials",
+        trials="hetevidence_gym.experiments.core.kinds_of_trials:ActiveTrials",
         report="hetevidence_gym.experiments.reports.active:ActiveLayout",
         preset="active",
         usual={"family": "options"},

@@ -48,7 +48,7 @@ class BlockTask(AnyTask):
         dynamics=BlockDynamics,
         tracker=PriorTracker,
         solver="hetevidence_gym.normative.blocks:BlockSolution",
-        trials="hetevidence_gym.experiments.trials.blocks:BlockTrials",
+        trials="hetevidence_gym.experiments.core.kinds_of_trials:BlockTrials",
         report="hetevidence_gym.experiments.reports.blocks:BlockLayout",
         preset="blocks",
     )

@@ -3,9 +3,8 @@
 from hetevidence_gym.evidence.gaussian import GaussianEvidence
 from hetevidence_gym.evidence.numbers import LN10, Bools, Floats, Ints
 from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, Evidence
-from hetevidence_gym.evidence.table import DependentTable, TableEvidence
+from hetevidence_gym.evidence.table import DependentTable, TableEvidence, WeightsEvidence
 from hetevidence_gym.evidence.tokens import Tokens
-from hetevidence_gym.evidence.weights import WeightsEvidence
 
 __all__ = [
     "CONCLUSIVE_LOG10",

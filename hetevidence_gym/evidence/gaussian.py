@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from hetevidence_gym.checks import known_keys, real
 from hetevidence_gym.evidence.numbers import LN10, Floats, Ints
-from hetevidence_gym.evidence.setting import Setting
 from hetevidence_gym.evidence.source import Evidence, Sampler
+from hetevidence_gym.evidence.target import Setting
 
 STUDY_MEAN, STUDY_SD = 2.2, 5.0
 _BIN_EDGES_IN_SDS = np.linspace(-1.5, 1.5, 7)

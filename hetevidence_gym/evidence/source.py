@@ -28,8 +28,7 @@ from hetevidence_gym.actions import SAMPLE_CAP
 from hetevidence_gym.arrays import whole_part
 from hetevidence_gym.checks import InputError, known_keys, one_of
 from hetevidence_gym.evidence.numbers import LN10, Floats, Ints
-from hetevidence_gym.evidence.setting import Setting
-from hetevidence_gym.evidence.target import SteadyTarget, SwitchingTarget
+from hetevidence_gym.evidence.target import Setting, SteadyTarget, SwitchingTarget
 
 # Draws one stimulus for each row number; an int gives a scalar, an array gives an array.
 Sampler = Callable[[np.random.Generator, Any], Any]

@@ -1,7 +1,8 @@
 """Samples that are one of a few stimuli."""
 
+import warnings
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -10,19 +11,19 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
 from hetevidence_gym.arrays import whole_part
-from hetevidence_gym.checks import InputError, chances
+from hetevidence_gym.checks import InputError, chances, known_keys, reals
 from hetevidence_gym.evidence.gaussian import STUDY_MEAN, STUDY_SD
 from hetevidence_gym.evidence.numbers import LN10, Floats, Ints
-from hetevidence_gym.evidence.setting import Setting
 from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, Evidence, Sampler
+from hetevidence_gym.evidence.target import Setting
 
 MAX_STIMULI = 256
 MAX_TABLE_CELLS = 100_000  # stimuli x distinct strengths x difficulties
-
 _SHAPE_WEIGHTS_LOG10 = np.array([-0.9, -0.7, -0.5, -0.3, 0.3, 0.5, 0.7, 0.9])
 _WHERE_ON_THE_GAUSSIANS = _SHAPE_WEIGHTS_LOG10 * LN10 * STUDY_SD**2 / (2 * STUDY_MEAN)
 _SHAPES = np.exp(-(((_WHERE_ON_THE_GAUSSIANS - STUDY_MEAN) / STUDY_SD) ** 2) / 2)
 _KIRA = np.array([1, 2, 4, 8, 8, 4, 2, 1]) / (1 + 10**-_SHAPE_WEIGHTS_LOG10)
+_MOST_IMBALANCE = 0.02  # what rounding the frequencies might cause
 
 
 class TableEvidence(Evidence, kind="table"):
@@ -194,3 +195,38 @@ class DependentTable(TableEvidence):
     @property
     def ignores_time(self) -> bool:
         return False
+
+
+class WeightsEvidence(TableEvidence, kind="weights"):
+    """`frequency` is how often each stimulus is seen, over both targets, in any unit."""
+
+    def __init__(self, task: Setting, log10: Sequence[float], frequency: Sequence[float]) -> None:
+        odds = 10 ** np.array(log10)
+        super().__init__(task, frequency / (1 + odds), frequency * odds / (1 + odds))
+
+    @classmethod
+    def checked(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        known_keys("evidence key", arguments, ("log10", "frequency"))
+        most = CONCLUSIVE_LOG10 - 1
+        weights = reals("evidence log10", arguments.get("log10"), -most, most, MAX_STIMULI)
+        given = arguments.get("frequency", [1] * len(weights))
+        frequency = np.array(reals("evidence frequency", given, 1e-12, 1e12, MAX_STIMULI))
+        if len(frequency) != len(weights):
+            raise InputError("evidence log10 and frequency must have the same length")
+
+        # The chances under A and under B both sum to 1 only if the two sides pull equally.
+        pull = frequency * np.tanh(np.array(weights) * LN10 / 2)
+        for_a, for_b = -pull[pull < 0].sum(), pull[pull > 0].sum()
+        if (for_a > 0) != (for_b > 0):
+            raise InputError("evidence log10 needs a weight for each side: one below 0, one above")
+        if abs(for_a - for_b) > 1e-13 * for_a:
+            factor = for_a / for_b
+            remedy = f"the stimuli for B would have to be {factor:.4g} times as frequent"
+            if "frequency" in arguments and abs(factor - 1) > _MOST_IMBALANCE:
+                raise InputError(
+                    "at this evidence frequency the weights are not log likelihood ratios: "
+                    f"{remedy}"
+                )
+            warnings.warn(f"for the weights to be true, {remedy}; they are made so", stacklevel=6)
+            frequency[pull > 0] *= factor
+        return {"log10": weights, "frequency": tuple(frequency.tolist())}

@@ -1,13 +1,37 @@
-"""What the target does between two samples: it stays as it is, or it may switch."""
+"""What a source of evidence may ask of its task, and what the target does between two samples."""
 
 import math
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hetevidence_gym.checks import InputError
-from hetevidence_gym.evidence.numbers import LN10
-from hetevidence_gym.evidence.setting import Setting
+from hetevidence_gym.evidence.numbers import LN10, Floats
+
+
+class Setting(Protocol):
+    """`Task` has these, and explains them."""
+
+    @property
+    def evidence(self) -> str | Mapping[str, Any]: ...
+    @property
+    def strength(self) -> float | Sequence[float]: ...
+    @property
+    def difficulty(self) -> Sequence[float] | None: ...
+    @property
+    def deadline(self) -> int | None: ...
+    @property
+    def hazard(self) -> float: ...
+    @property
+    def prior_b(self) -> float: ...
+    @property
+    def signed_scales(self) -> Floats: ...
+    @property
+    def hidden_priors(self) -> Floats: ...
+    def strength_at(self, step: ArrayLike) -> Floats: ...
+    def shows_at(self, step: ArrayLike) -> Any: ...
 
 
 class SteadyTarget:

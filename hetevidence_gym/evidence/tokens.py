@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from hetevidence_gym.arrays import whole_part
 from hetevidence_gym.checks import InputError, known_keys, whole
 from hetevidence_gym.evidence.numbers import Floats
-from hetevidence_gym.evidence.setting import Setting
 from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10
 from hetevidence_gym.evidence.table import DependentTable
+from hetevidence_gym.evidence.target import Setting
 
 MAX_TOKENS = 999
 

@@ -2,8 +2,7 @@
 
 from hetevidence_gym.experiments.observers.stages.confidence import Confidence
 from hetevidence_gym.experiments.observers.stages.lag import Lag
-from hetevidence_gym.experiments.observers.stages.lapses import Lapses
-from hetevidence_gym.experiments.observers.stages.overrun import Overrun
+from hetevidence_gym.experiments.observers.stages.lapses import Lapses, Overrun
 from hetevidence_gym.experiments.observers.stages.response_time import ResponseTime
 from hetevidence_gym.experiments.observers.stages.stage import (
     Answer,

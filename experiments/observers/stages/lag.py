@@ -12,11 +12,10 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 
 from hetevidence_gym.evidence import Floats
-from hetevidence_gym.experiments.observers.parameter import DETAIL, Parameter
+from hetevidence_gym.experiments.observers.parameter import DETAIL, Logarithmic, Parameter
 from hetevidence_gym.experiments.observers.parts import Values
 from hetevidence_gym.experiments.observers.sequences import AT_DEADLINE, CHOSEN, UNANSWERED
 from hetevidence_gym.experiments.observers.stages.stage import WAITS, Moment, Stage, Weights
-from hetevidence_gym.experiments.observers.transforms import Logarithmic
 
 _LONGEST_MEAN = 8.0
 MEAN_LAG = Parameter(

@@ -1,1 +1,0 @@
-"""Playing any agent on a task and scoring it against the optimum."""

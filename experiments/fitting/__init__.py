@@ -1,1 +1,0 @@
-"""Reading a lab's trials, and fitting stopping models to them."""

@@ -1,1 +1,0 @@
-"""Fitting subjects of an active task. `model` is the likelihood, and `fit` runs it."""

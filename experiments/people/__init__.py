@@ -1,0 +1,1 @@
+"""For those who have data: reading, describing, comparing and fitting."""

@@ -1,0 +1,1 @@
+"""Fitting models of a subject to trials. Start at `fit.py`."""

@@ -1,1 +1,0 @@
-"""Before any data: what a design can show, and how many subjects that takes."""

@@ -1,0 +1,1 @@
+"""For those who plan and run an experiment: power, recovery, and the browser."""

@@ -1,1 +1,0 @@
-"""Grids of training runs that survive interruption, on local processes or on Dask."""

@@ -1,0 +1,1 @@
+"""For those who train networks: sweeps, the suite, and data for imitation."""

@@ -1,1 +1,0 @@
-"""The trial table that every decider ends as, and the decisions that it implies."""
