@@ -70,7 +70,7 @@ def test_the_foil_with_no_clock_is_the_best_of_its_closed_form():
 
 def test_a_version_never_changes_its_task():
     tasks = {env.id: env.arguments for env in EVERY_ENV.values()}
-    assert fingerprint(tasks)[:12] == "FINGERPRINT"
+    assert fingerprint(tasks)[:12] == "1ca07982bd76"
 
 
 def test_the_stored_scores_show_that_the_suite_tests_what_it_names():
