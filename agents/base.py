@@ -1,6 +1,5 @@
 """All of an SB3 algorithm around `GruPolicy` but its learning: making, saving and loading."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, fields
 from typing import Any, ClassVar, Self
@@ -22,7 +21,7 @@ from hetevidence_gym.agents.stock import has_own_hooks
 from hetevidence_gym.agents.storage import Experience, Location, Normalisation, StoredAgent
 from hetevidence_gym.agents.threads import one_thread
 from hetevidence_gym.agents.vec_env import HetEvidenceVecEnv, is_plain
-from hetevidence_gym.checks import InputError, known_keys, seed_value
+from hetevidence_gym.checks import InputError, known_keys, seed_value, warn
 from hetevidence_gym.cues import Cues
 from hetevidence_gym.protocol import AnyTask
 from hetevidence_gym.vector import HetEvidenceVectorEnv
@@ -264,10 +263,9 @@ class RecurrentAlgorithm(BaseAlgorithm):
         if exclude or include:
             raise InputError("exclude and include are not supported: the format is fixed")
         if has_own_hooks(self.policy) and self.policy_class is GruPolicy:
-            warnings.warn(
+            warn(
                 "the policy's hooks are code, which is not stored. If they change what it does, "
-                "add them again when you load it, with prepare=...",
-                stacklevel=2,
+                "add them again when you load it, with prepare=..."
             )
         storage.write_archive(path, self.stored().files())
 
@@ -298,7 +296,7 @@ class RecurrentAlgorithm(BaseAlgorithm):
             _SB3_NAMES.get(name, name): each for name, each in (custom_objects or {}).items()
         }
         if unused := [name for name in objects if name not in _LOAD_ARGUMENTS]:
-            warnings.warn(f"custom_objects: this agent has no {', '.join(unused)}", stacklevel=2)
+            warn(f"custom_objects: this agent has no {', '.join(unused)}")
         given = {name: each for name, each in objects.items() if name not in unused} | arguments
         if print_system_info:
             get_system_info()
@@ -375,10 +373,9 @@ def _arguments(stored: StoredAgent, given: dict[str, Any], path: Location) -> di
     lacking = [name for name in stored.custom_code if name not in given | policy_kwargs]
     if "learning_rate" in lacking:
         lacking.remove("learning_rate")
-        warnings.warn(
+        warn(
             f"{path} was trained with your own rate schedule, which is not stored. Further "
-            "training anneals between its two ends, unless you pass learning_rate=... to load",
-            stacklevel=3,
+            "training anneals between its two ends, unless you pass learning_rate=... to load"
         )
     if lacking:
         raise InputError(

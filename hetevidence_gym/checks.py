@@ -1,8 +1,11 @@
 """Checks of users' arguments, and the error that they raise."""
 
 import difflib
+import itertools
 import os
 import reprlib
+import sys
+import traceback
 import warnings
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -20,6 +23,14 @@ class InputError(ValueError):
 
 class UnknownKeyError(InputError):
     key: object = None
+
+
+def warn(message: str) -> None:
+    """Warn at the line where the user's code called ours."""
+    caller = sys._getframe(1)
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(caller))
+    ours = itertools.takewhile(lambda name: name.startswith(__package__), modules)
+    warnings.warn(message, stacklevel=2 + len(list(ours)))
 
 
 def real(name: str, value: object, low: float, high: float) -> float:
@@ -76,7 +87,7 @@ def chances(name: str, values: object, most: int) -> tuple[float, ...]:
         raise InputError(f"{name} must sum to 1, but sums to {total:.6g}")
     if abs(total - 1) <= 1e-5:
         return checked
-    warnings.warn(f"{name} sums to {total:.6g}; it is scaled to 1", stacklevel=2)
+    warn(f"{name} sums to {total:.6g}; it is scaled to 1")
     return tuple(each / total for each in checked)
 
 

@@ -1,6 +1,5 @@
 """Several conditions in one env. Each trial draws one, and a cue says which."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from hetevidence_gym.actions import Actions
 from hetevidence_gym.arrays import namespace_of, whole_part
-from hetevidence_gym.checks import InputError, is_list, known_keys, one_of
+from hetevidence_gym.checks import InputError, is_list, known_keys, one_of, warn
 from hetevidence_gym.conditions import as_any_conditions
 from hetevidence_gym.cued_dynamics import CueTracker, cued_dynamics
 from hetevidence_gym.evidence import Ints
@@ -216,7 +215,7 @@ class Cues(AnyTask):
             )
         places = np.array(self._places(task), np.float32)
         if ((places < 0) | (places > 1)).any():
-            warnings.warn("this task lies outside the range that was trained on", stacklevel=3)
+            warn("this task lies outside the range that was trained on")
         return task, places
 
     def observation_space(self) -> Box:

@@ -100,13 +100,14 @@ class HetEvidenceVectorEnv(PlaysATask, VectorEnv[Array, Array, Array]):
         self._stimulus, self._shown, reward, ends_trial, terminated = moved[:5]
         self._samples, self._hidden, seconds = moved[5:]
         self._steps += 1
-        if self._mode is AutoresetMode.NEXT_STEP and len(rows := np.flatnonzero(self._over)):
+        resets = self._over & (self._mode is AutoresetMode.NEXT_STEP)
+        for meter in METERS:
+            meter.add(self.task, reward[~resets], ends_trial[~resets])
+        if len(rows := np.flatnonzero(resets)):
             self._restart(rows)
             reward[rows], ends_trial[rows], terminated[rows] = 0.0, False, False
             if self._timed:
                 seconds[rows] = 0
-        for meter in METERS:
-            meter.add(self.task, reward, ends_trial)
         truncated = self._samples == SAMPLE_CAP
         if self.max_episode_steps is not None:
             truncated |= (self._steps == self.max_episode_steps) & ~terminated

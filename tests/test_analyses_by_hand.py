@@ -15,6 +15,7 @@ from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.analyses.interventions import UsualState, random_turns
 from hetevidence_gym.experiments.core import intervals
 from hetevidence_gym.experiments.core.dataset import as_dataset
+from hetevidence_gym.experiments.core.runs import Entry
 from hetevidence_gym.normative import BoundRule, FixedSamples, solve
 
 BEAD, Z = np.log10(7 / 3), stats.norm.ppf(0.975)
@@ -466,18 +467,16 @@ def test_the_apparent_effects_are_differences_between_mean_evidence():
 
 def test_the_networks_of_a_sweep_are_found_by_condition(tmp_path, monkeypatch):
     monkeypatch.setattr("hetevidence_gym.agents.load_agent", lambda folder: folder.name)
-    runs = tmp_path / "runs.csv"
-    runs.write_text("condition,folder\n01,a\n01,b\n")
-    assert controls._networks_in(tmp_path, None) == ["a", "b"]
-    runs.write_text("condition,folder\n01,a\nNA,b\n")
-    assert controls._networks_in(tmp_path, "NA") == ["b"]
-    for networks, message in (
-        (tmp_path, "several conditions"),
-        (tmp_path / "a", "--out"),
-        ([], "list"),
-    ):
+    for networks, message in ((tmp_path, "--out"), ([], "list")):
         with pytest.raises(InputError, match=message):
             analyses.with_controls(analyses.linear_readout, networks)
+    places = {Entry("01", seed, ""): tmp_path / name for seed, name in enumerate("ab")}
+    monkeypatch.setattr(controls, "networks_in", lambda _: places)
+    assert controls._networks_in(tmp_path, None) == ["a", "b"]
+    places[Entry("NA", 0, "")] = tmp_path / "c"
+    assert controls._networks_in(tmp_path, "NA") == ["c"]
+    with pytest.raises(InputError, match="several conditions"):
+        analyses.with_controls(analyses.linear_readout, tmp_path)
 
 
 def test_a_switch_in_a_blocks_last_trial_does_not_count_in_the_next_block():

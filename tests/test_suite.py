@@ -117,18 +117,18 @@ def test_steps_are_counted_in_every_env_and_one_made_from_the_id_has_the_wrapper
             envs.step(np.full(10, 2))
         env.reset()
         env.step(0)
-        return lambda frames: 0 if frames[:3].any() else int(frames[8]) if frames[6::2].any() else 2
+        return lambda frames: int(frames[8]) if frames[:3].any() or frames[6::2].any() else 2
 
     options = {"only": "timing-4", "steps": 500, "seeds": 1, "workers": 1}
     scores = score(make_agent, tmp_path, wrappers=[stacked, *own], **options)
     (run,) = scores.runs.itertuples()
-    assert (run.steps, run.budget) == (1_001, 500)
+    assert (run.steps, run.budget) == (841, 500)  # every sixth step of a vector env is a reset
     # It looks at three samples, whatever the deadline is.
     assert (run.score, run.longer) == pytest.approx(
         2 - 2 * 0.5 ** (3 / np.array([4, 32])), abs=0.05
     )
     assert scores.curves["score"].median() < -1  # it always timed out
-    assert "took up to 2.0 times its budget" in (tmp_path / "report.html").read_text("utf-8")
+    assert "took up to 1.7 times its budget" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_the_verdict_ranks_an_agent_and_says_where_it_is_weak():

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -68,12 +67,12 @@ def reference(file):
 @pytest.fixture
 def start():
     started = []
+    # A background job inherits SIGINT as ignored, and would pass that on.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def popen(*arguments, **options):
         words = [str(each) for each in arguments]
         options = {"stderr": subprocess.PIPE, "stdout": subprocess.DEVNULL} | options
-        # A background job inherits SIGINT as ignored, and would pass that on.
-        options.setdefault("preexec_fn", partial(signal.signal, signal.SIGINT, signal.SIG_DFL))
         started.append(subprocess.Popen(words, text=True, start_new_session=True, **options))
         return started[-1]
 
@@ -156,11 +155,8 @@ def test_a_failed_write_and_a_damaged_run_are_done_again(file, reference, tmp_pa
     first, second, *_ = sorted((out / "runs").iterdir())
     shutil.rmtree(first)
     (second / "trials.csv").write_text("subject,trial\n")
-
-    def no_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (5_000, 5_000))
-
-    process = start(*COMMAND, "sweep", file, "--out", out, preexec_fn=no_room)
+    no_room = ["sh", "-c", 'ulimit -f 10 && exec "$@"', "sh"]
+    process = start(*no_room, *COMMAND, "sweep", file, "--out", out)
     errors = process.communicate()[1]
     assert (process.returncode, len(finished(out))) == (1, 4)
     assert "File too large" in errors

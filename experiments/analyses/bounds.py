@@ -1,7 +1,6 @@
 """A decider's real bound, step by step: the sum at which it stops half the time."""
 
 import itertools
-import warnings
 from dataclasses import asdict, dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.actions import SAMPLE_CAP
-from hetevidence_gym.checks import flag, whole
+from hetevidence_gym.checks import flag, warn, whole
 from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.core.dataset import Dataset, as_dataset, by_condition
 from hetevidence_gym.experiments.core.kinds_of_trials import TrialTable
@@ -53,7 +52,7 @@ def reading_of(data: Dataset, most_trials: int | None) -> Reading:
     if count not in known:
         checks = check(data)
         for note in checks.warnings:
-            warnings.warn(note, stacklevel=4)
+            warn(note)
         if not (checks.choices_follow_evidence and checks.stops_follow_evidence):
             known[count] = Reading()
         elif _is_flawless(data):
@@ -63,9 +62,7 @@ def reading_of(data: Dataset, most_trials: int | None) -> Reading:
             prepared = PreparedData(some, usual_formulas(some), population=True)
             known[count] = Reading(fitted := Fitted.of(Problem(prepared, MODELS[DEFAULT_MODEL])))
             if not fitted.posterior.passed:
-                warnings.warn(
-                    "the fit of the bound failed its own checks, so nothing is called", stacklevel=4
-                )
+                warn("the fit of the bound failed its own checks, so nothing is called")
     return known[count]
 
 

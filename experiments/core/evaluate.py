@@ -1,6 +1,5 @@
 """`evaluate`: play any agent on a task and score it."""
 
-import warnings
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ import pandas as pd
 
 from hetevidence_gym import wrappers as our_wrappers
 from hetevidence_gym.actions import SAMPLE_CAP
-from hetevidence_gym.checks import InputError, flag, path_value, real, seed_value, whole
+from hetevidence_gym.checks import InputError, flag, path_value, real, seed_value, warn, whole
 from hetevidence_gym.cues import UNCUED_OPTIMUM, Cues
 from hetevidence_gym.describing import notebook_html
 from hetevidence_gym.experiments.core.networks import Intervened, Intervention, is_our_network
@@ -230,17 +229,16 @@ def _evaluated(
         )
     notes = [doubt for doubt in doubts if doubt]
     for note in notes:
-        warnings.warn(note, stacklevel=3)
+        warn(note)
     if any(wrapper not in _KEEP_THE_TASK for wrapper in wrappers):
         notes.append(WRAPPERS_ASSUMED)
     if any(getattr(each, "uncued", False) for each in (arena.task, getattr(agent, "task", None))):
         notes.append(UNCUED_OPTIMUM)
     if tally.unfinished:
-        warnings.warn(
+        warn(
             f"the agent {'never stops' if never_stops else 'does not always stop'}: "
             f"{tally.unfinished:,} of {tally.trials:,} trials were still sampling after {cap:,} "
-            "samples, so its regret is a lower bound",
-            stacklevel=3,
+            "samples, so its regret is a lower bound"
         )
     return Evaluation(
         **asdict(tally.score()),

@@ -9,6 +9,7 @@ import pandas as pd
 
 from hetevidence_gym.checks import InputError
 
+NOTHING = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-")  # in a cell of trials
 _EITHER = r"[-+]?[1-9]\d{0,2}%s\d{3}"  # such as 1,250
 _GROUPED = r"[-+]?[1-9]\d{0,2}(%s\d{3})+(%s\d+)?"
 _DECIMAL = r"[-+]?\d*%s\d+([eE][-+]?\d+)?"

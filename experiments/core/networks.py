@@ -2,14 +2,13 @@
 
 import inspect
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from hetevidence_gym.checks import InputError, known_keys
+from hetevidence_gym.checks import InputError, known_keys, warn
 from hetevidence_gym.evidence import Ints
 from hetevidence_gym.experiments.core.steps import state_names
 from hetevidence_gym.normative.optimum import actions_by
@@ -60,11 +59,10 @@ def normaliser_of(agent: Any, opening: Any) -> Callable[[Any], Any]:
         was_normalised = getattr(agent, "_last_original_obs", None) is not None
         off_policy = hasattr(agent, "replay_buffer")  # these keep it in any case
         if was_normalised and not off_policy and blank:
-            warnings.warn(
+            warn(
                 "the agent was trained behind VecNormalize and loaded without it, so if that "
                 "changed its observations, this score is wrong. Load it with "
-                "env=VecNormalize.load(path, env)",
-                stacklevel=5,
+                "env=VecNormalize.load(path, env)"
             )
         return lambda observations: observations
     if is_array and not blank and np.allclose(opening, source.normalize_obs(0 * opening)):

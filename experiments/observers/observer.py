@@ -1,13 +1,12 @@
 """A model with its values, as a decider."""
 
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from hetevidence_gym.checks import InputError, known_keys, real
+from hetevidence_gym.checks import InputError, known_keys, real, warn
 from hetevidence_gym.experiments.core.kinds_of_trials import TrialTable, as_trials
 from hetevidence_gym.experiments.observers.builtin import as_model
 from hetevidence_gym.experiments.observers.model import Model
@@ -56,11 +55,10 @@ class Observer:
             checked[name] = checked_value(each, value)
         moves = any(each.role == CHANGE and checked[name] for name, each in parameters.items())
         if moves and late_step is None and task.deadline is None:
-            warnings.warn(
+            warn(
                 "with no deadline and no late_step, the bound's change is complete at step "
                 f"{late}. A fit's estimates are for its own late step: use Fit.observer, or give "
-                "late_step",
-                stacklevel=2,
+                "late_step"
             )
         self._become(model, checked)
 

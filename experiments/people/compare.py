@@ -4,7 +4,6 @@ A subject takes each action with the chance softmax(the decider's scores / tempe
 lapses. Its temperature and lapse have a flat prior on a grid, so leaving one trial out is exact.
 """
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +17,7 @@ from scipy import sparse
 from scipy.special import logsumexp, softmax
 
 from hetevidence_gym.actions import SAMPLE
-from hetevidence_gym.checks import InputError, known_keys, path_value
+from hetevidence_gym.checks import InputError, known_keys, path_value, warn
 from hetevidence_gym.describing import in_words
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.core.dataset import Dataset
@@ -109,10 +108,7 @@ def comparison_on(dataset: Dataset, deciders: Mapping[str, Any]) -> Comparison:
         held_out[name], stops[name] = _held_out(dataset, scores), 1 - chances[:, SAMPLE]
     scored, subject = pd.DataFrame(held_out).dropna(), dataset.subjects[0]
     if left_out := len(dataset.subjects[1]) - len(set(subject[scored.index])):
-        warnings.warn(
-            f"the ranking leaves out {left_out} subjects whom the fit took for careless",
-            stacklevel=3,
-        )
+        warn(f"the ranking leaves out {left_out} subjects whom the fit took for careless")
     gaps = scored.rsub(scored[scored.sum().idxmax()], axis=0)
     rows = [
         (name, scored[name].sum(), *difference(gaps[name].to_numpy(), subject[scored.index]))

@@ -1,6 +1,5 @@
 """Subjects' usual numbers beside the optimum's, with no model."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.actions import CHOOSE_B, NO_CHOICE, SAMPLE, SAMPLE_CAP
-from hetevidence_gym.checks import InputError, seed_value
+from hetevidence_gym.checks import InputError, seed_value, warn
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.core.dataset import Dataset
 from hetevidence_gym.experiments.core.kinds_of_trials import ActiveTrials, Trials
@@ -71,10 +70,9 @@ def describe(data: Source, task: Any = None, *, seed: int = 0, **reading: Any) -
         parts.append(pd.DataFrame(counts).join(groups.mean()))
         drawn += ran_out.sum() / len(dataset)
     if drawn:
-        warnings.warn(
+        warn(
             f"in {drawn:.1%} of the trials the optimum goes on past the samples that are listed, "
-            "so the rest were drawn as the task would draw them",
-            stacklevel=2,
+            "so the rest were drawn as the task would draw them"
         )
     return pd.concat(parts).rename_axis("subject").reset_index()
 

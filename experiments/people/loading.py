@@ -1,6 +1,5 @@
 """From a lab's data and task to trials that are read and checked, before any model is chosen."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.checks import InputError, is_list, known_keys, whole
+from hetevidence_gym.checks import InputError, is_list, known_keys, warn, whole
 from hetevidence_gym.conditions import as_any_conditions
 from hetevidence_gym.experiments.core.dataset import Dataset, Tasks, as_any_dataset
 from hetevidence_gym.experiments.core.kinds_of_trials import START
@@ -102,7 +101,7 @@ def read_aloud(data: Source, task: Any, reading: dict[str, Any]) -> Dataset:
     for note in (
         (check_active if is_active else check)(dataset).warnings + about_the_cost(dataset) + notes
     ):
-        warnings.warn(note, stacklevel=3)
+        warn(note)
     return dataset
 
 
@@ -191,15 +190,13 @@ def as_fitted_trials(
     if not isinstance(source, pd.DataFrame):
         table, notes = read_trial_table(source, task, options)
         for note in notes:
-            warnings.warn(note, stacklevel=3)
+            warn(note)
     elif "subject" in source or len(subjects) == 1:
         table = source.assign(subject=source.get("subject", subjects[0])).astype(
             {"subject": "string"}
         )
         if any(str(name).isdigit() for name in options.stimulus_names or ()):
-            warnings.warn(
-                "a table's stimuli count from 0, whatever stimulus_names was", stacklevel=3
-            )
+            warn("a table's stimuli count from 0, whatever stimulus_names was")
     else:
         raise InputError("the new trials need a subject column")
     if unknown := [name for name in table["subject"].unique() if name not in subjects]:

@@ -1,6 +1,5 @@
 """Samples that are one of a few stimuli."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -11,7 +10,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
 from hetevidence_gym.arrays import whole_part
-from hetevidence_gym.checks import InputError, chances, known_keys, reals
+from hetevidence_gym.checks import InputError, chances, known_keys, reals, warn
 from hetevidence_gym.evidence.gaussian import STUDY_MEAN, STUDY_SD
 from hetevidence_gym.evidence.numbers import LN10, Floats, Ints
 from hetevidence_gym.evidence.source import CONCLUSIVE_LOG10, Evidence, Sampler
@@ -227,6 +226,6 @@ class WeightsEvidence(TableEvidence, kind="weights"):
                     "at this evidence frequency the weights are not log likelihood ratios: "
                     f"{remedy}"
                 )
-            warnings.warn(f"for the weights to be true, {remedy}; they are made so", stacklevel=6)
+            warn(f"for the weights to be true, {remedy}; they are made so")
             frequency[pull > 0] *= factor
         return {"log10": weights, "frequency": tuple(frequency.tolist())}

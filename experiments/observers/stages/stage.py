@@ -8,9 +8,9 @@ import pandas as pd
 
 from hetevidence_gym.checks import InputError
 from hetevidence_gym.evidence import Bools, Floats, Ints
+from hetevidence_gym.experiments.core.labels import NOTHING
 from hetevidence_gym.experiments.observers.parts import Part, Values
 from hetevidence_gym.experiments.observers.sequences import ENDINGS, UNANSWERED, Sequences
-from hetevidence_gym.experiments.people.reading.vocabulary import NOTHING
 
 WAITS = np.arange(21)  # the samples that may go by between a decision and the end of its trial
 

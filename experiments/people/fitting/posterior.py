@@ -3,7 +3,6 @@
 For `log_likelihood`, `steps` and `observer`, a subject is the centre of its own posterior.
 """
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from hetevidence_gym.checks import InputError, known_keys
+from hetevidence_gym.checks import InputError, known_keys, warn
 from hetevidence_gym.evidence import Floats
 from hetevidence_gym.experiments.core.dataset import Dataset
 from hetevidence_gym.experiments.core.processes import OnProgress, ignore_progress
@@ -152,15 +151,12 @@ class Fitted:
             labels = labels[labels["condition"] == condition]
         values, model = self.values(labels.assign(condition=condition)), problem.models[condition]
         if varying := [name for name, each in values.items() if np.ptp(each) > 1e-9]:
-            warnings.warn(
+            warn(
                 f"{', '.join(varying)} differed between these trials of {subject}, and the "
-                "observer has the mean",
-                stacklevel=3,
+                "observer has the mean"
             )
         if not prepared.population and len(prepared.data.subjects[1]) > 1:
-            warnings.warn(
-                "this fit is pooled, so the observer is that of all subjects", stacklevel=3
-            )
+            warn("this fit is pooled, so the observer is that of all subjects")
         means = {each.name: float(values[each.name].mean()) for each in model.every_parameter}
         return Observer._as_fitted(model, means)
 

@@ -9,7 +9,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from hetevidence_gym.checks import InputError, flag, known_keys, one_of, path_value, seed_value
+from hetevidence_gym.checks import (
+    InputError,
+    flag,
+    known_keys,
+    one_of,
+    path_value,
+    seed_value,
+    warn,
+)
 from hetevidence_gym.describing import notebook_html
 from hetevidence_gym.evidence import Floats, Ints
 from hetevidence_gym.experiments.core.dataset import Dataset, as_any_dataset
@@ -160,10 +168,7 @@ class Fit(Score):
             left &= ~own
             shares += [(fitted, np.flatnonzero(own))] * bool(own.any())
         if left.any():
-            warnings.warn(
-                f"{left.sum():,} trials are of subjects that {model} was not fitted to",
-                stacklevel=3,
-            )
+            warn(f"{left.sum():,} trials are of subjects that {model} was not fitted to")
         return shares
 
     def draws(self) -> pd.DataFrame:
@@ -203,7 +208,7 @@ class Fit(Score):
         """It is remembered in the table `kind`, for `save` and the report."""
         checks, name = self.diagnostics, self._name(model)
         if not (facts.pop("passed", True) and checks["passed"][checks["model"] == name].all()):
-            warnings.warn("this comes from a fit that failed its own checks", stacklevel=3)
+            warn("this comes from a fit that failed its own checks")
         row = {"model": name, "p_above_0": float(np.mean(draws > 0))} | interval(draws) | facts
         question, answer = COLUMNS[kind][:3], COLUMNS[kind][3:]
         rows = pd.DataFrame([*getattr(self, kind).to_dict("records"), row])[COLUMNS[kind]]

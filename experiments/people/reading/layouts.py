@@ -16,6 +16,7 @@ from hetevidence_gym.checks import InputError, flag, is_list, known_keys, one_of
 from hetevidence_gym.experiments.core.dataset import as_any_dataset
 from hetevidence_gym.experiments.core.kinds_of_trials import COLUMNS, SOURCES, START, STOPS
 from hetevidence_gym.experiments.core.labels import (
+    NOTHING,
     about_slips,
     column_key,
     is_missing,
@@ -37,7 +38,6 @@ from hetevidence_gym.experiments.people.reading.header import ROLES, WITHIN, Hea
 from hetevidence_gym.experiments.people.reading.participants import joined, read_participants
 from hetevidence_gym.experiments.people.reading.sample_rows import to_trial_rows
 from hetevidence_gym.experiments.people.reading.vocabulary import (
-    NOTHING,
     Vocabulary,
     count,
     refuse,

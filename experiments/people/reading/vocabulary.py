@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 from hetevidence_gym.checks import InputError, is_list
-from hetevidence_gym.experiments.core.labels import label_key, number_in
+from hetevidence_gym.experiments.core.labels import NOTHING, label_key, number_in
 from hetevidence_gym.experiments.core.trials import BLANK
 from hetevidence_gym.protocol import AnyTask
 
-NOTHING = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-")
 _NO_CHOICE = (*NOTHING, "timeout", "sample")
 _LIST = re.compile(r",.*,|,(?!\d)|(?<!\d),")
 _GAP = re.compile(r"""(?:^[\s\[]*|[,;|][\s'"]*)[,;|][\s,;|]*""")  # an entry left empty

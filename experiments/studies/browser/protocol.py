@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hetevidence_gym.active.task import ActiveTask
-from hetevidence_gym.checks import InputError, flag, is_list, known_keys, one_of, real, whole
+from hetevidence_gym.checks import InputError, flag, is_list, known_keys, one_of, real, warn, whole
 from hetevidence_gym.conditions import read_toml
 from hetevidence_gym.experiments.people.reading.collected import OWN_COLUMNS
 from hetevidence_gym.experiments.people.reading.header import ROLES
@@ -218,7 +217,7 @@ class Protocol:
                 given.get("sessions", 1),
             )
             for note in notes:
-                warnings.warn(note, stacklevel=2)
+                warn(note)
         elif clash := table.keys() & {"stimulus_names", "shuffle"}:
             raise InputError(f"{min(clash)} is for a file of sequences")
         protocol = cls(**given)

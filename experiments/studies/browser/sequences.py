@@ -91,9 +91,8 @@ def _active_block(task: ActiveTask, count: int, rng: np.random.Generator) -> pd.
     sources[:, task.given :] = [np.repeat(np.arange(len(each)), each) for each in left]
     chances = task.chances[states.repeat(length)] * (task.source_of == sources.reshape(-1, 1))
     no_choice, lengths = np.full(count, NO_CHOICE), np.full(count, length)
-    table = ActiveTrials(task, states, no_choice, lengths, 1.0 * actions_by(chances, rng)).to_table(
-        ""
-    )
+    stimuli = actions_by(chances, rng).astype(np.float64)
+    table = ActiveTrials(task, states, no_choice, lengths, stimuli).to_table("")
     return table.assign(targets=table["target"])
 
 

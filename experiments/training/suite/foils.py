@@ -19,6 +19,7 @@ from hetevidence_gym.vector import Cohort
 
 MEMORY = 4
 _MOST_THRESHOLDS, _TRIALS_TRIED = 12, 2_000
+_OWN_SEED = 2**64  # above any env's, or its guesses could follow the target
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Threshold:
     memory: int = 0
     sure_at: float = 1.0
     guessing: float | None = None
-    rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+    rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(_OWN_SEED))
 
     def belief(self, seen: Any, state: Any, starts: Any) -> tuple[Floats, Any]:
         tracker = self.believed.tracker()
