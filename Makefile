@@ -8,13 +8,16 @@ READY := .venv/.ready
 PINS := $(if $(filter Linux,$(shell uname)),-c constraints.txt)
 JSPSYCH := .venv/js/node_modules/@jspsych
 
-.PHONY: run test test-all quick docs lint wheel-check benchmark mutate
+.PHONY: run test test-slow test-all quick docs lint wheel-check benchmark mutate
 
 run: $(INSTALLED)
 	$(BIN)/hetevidence reproduce --out $(OUT)
 
 test: $(READY) $(JSPSYCH)
-	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow and not long"
+
+test-slow: $(READY) $(JSPSYCH)
+	$(BIN)/pytest -n 2 --dist worksteal -m "slow and not long"
 
 test-all: $(READY) $(JSPSYCH)
 	$(BIN)/pytest -n 2 --dist worksteal

@@ -14,6 +14,15 @@ settings.load_profile("quick")
 _USUAL = {}
 
 
+@pytest.fixture(scope="session", autouse=True)
+def warm_workers():
+    """Or each command would wait for its workers to load torch."""
+    from hetevidence_gym.experiments.core.processes import workers_kept
+
+    with workers_kept():
+        yield
+
+
 @pytest.fixture(scope="module")
 def browser():
     if (chromium := shutil.which("chromium") or shutil.which("chromium-browser")) is None:

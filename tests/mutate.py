@@ -53,7 +53,7 @@ def measure_tests(workers, files):
     times = WORK / f"times-{time.time_ns()}.xml"
     covered = [f"--cov={name}" for name in ("hetevidence_gym", "normative", "experiments")]
     options = ["--cov-context=test", "--cov-report=", "--cov-append", f"--junitxml={times}"]
-    options += ["-m", "not slow", *files]
+    options += ["-m", "not long", *files]
     command = [sys.executable, "-m", "pytest", "-n", str(workers), "--dist", "worksteal"]
     environment = os.environ | {"COVERAGE_FILE": str(WORK / "coverage")}
     subprocess.run([*command, *covered, *options], cwd=ROOT, env=environment, check=True)

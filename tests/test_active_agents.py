@@ -190,14 +190,10 @@ def test_from_a_design_to_a_sweep_that_resumes_and_its_report(tmp_path, capsys):
         == 2
     )
     for command, message in (
-        (f"power --design DESIGN --out {tmp_path}/p", "this needs a Task, with two choices"),
-        (
-            f"experiment --participants 2 --design DESIGN --out {tmp_path}/e",
-            "this needs a Task, with two choices",
-        ),
+        (f"power --design DESIGN --out {tmp_path}/p", "try --effect group"),
         ("evaluate constant --design DESIGN --condition sure", "this needs a Task"),
         ("evaluate in-turn", "this rule is for an ActiveTask"),
-        (f"train --design DESIGN --out {tmp_path}/t", "sweep trains one for each"),
+        (f"train --design DESIGN --out {tmp_path}/t", "different kinds of stimuli"),
         ("solve --design DESIGN", "--condition must be one of three, sure"),
     ):
         status, _, errors = run(command)

@@ -61,6 +61,7 @@ def test_the_likelihood_equals_enumeration(monkeypatch):
     assert likelihood.if_careful(point)[:, 0] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_command_recovers_a_population_and_reports_it(people, tmp_path, capsys, careful_fits):
     people.drop(columns="log_chance").to_csv(tmp_path / "trials.csv", index=False)
     (tmp_path / "design.toml").write_text(
@@ -98,6 +99,7 @@ def test_a_subject_that_the_model_does_not_describe_is_said_to_be():
     assert (stays["observed"], stays["z"] < -4) == (0, True)
 
 
+@pytest.mark.slow
 def test_swapped_labels_are_noticed_and_conditions_keep_their_tasks(people, tmp_path):
     tasks = {"short": TASK, "long": replace(TASK, deadline=5)}
     table = people[:200].assign(condition=["short", "long"] * 100)

@@ -191,6 +191,7 @@ def test_describe_plays_the_optimum_on_what_each_source_showed():
     assert found["optimal_accuracy"].tolist() == [1, pytest.approx(0.8, abs=0.02)]
 
 
+@pytest.mark.slow
 def test_power_finds_a_large_effect_on_the_extra_cost(tmp_path, capsys, brief_fits):
     (tmp_path / "d.toml").write_text('[task]\nfamily = "cheap_and_dear"\ndeadline = 3')
     command = f"power --design {tmp_path}/d.toml --out {tmp_path}/out --subjects 4 --trials 30"

@@ -94,6 +94,7 @@ def test_correlations_find_the_trait_that_made_the_bounds(lab):
     assert found["low"]["shoe"] < -0.3 < 0.3 < found["high"]["shoe"]
 
 
+@pytest.mark.slow
 def test_reliability_tells_stable_subjects_from_shuffled_ones(lab):
     assert lab.reliability("bound_log10", "halves")["low"] > 0.6
     second = np.random.default_rng(0).permutation(BOUNDS)

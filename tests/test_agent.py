@@ -142,6 +142,7 @@ def test_training_comes_near_the_optimum():
 @pytest.mark.parametrize(
     "task", [Task(prior_b=0.9), Task(strength=[0, 0, 0, 0, 1], deadline=14)], ids=["prior", "late"]
 )
+@pytest.mark.slow
 def test_training_does_not_stick_at_never_sampling(task):
     model = RecurrentA2C("GruPolicy", gym.make(ID, task=task), seed=0, episodes=400_000).learn()
     # Never sampling loses 0.039 and 0.354.
@@ -243,6 +244,7 @@ def test_learning_leaves_no_temporary_folder(tmp_path, monkeypatch):
     assert not list(tmp_path.glob("SB3*"))
 
 
+@pytest.mark.slow
 def test_policy_trains_under_stock_recurrent_ppo(tmp_path):
     env = HetEvidenceVecEnv(64, deadline=1, cost=0)
     model = RecurrentPPO(

@@ -95,7 +95,7 @@ def test_weights_of_a_faultless_chooser_stay_finite():
 @pytest.mark.parametrize("evidence", ["shapes", "gaussian"])
 @pytest.mark.parametrize("softness", [0, 0.15])
 @pytest.mark.parametrize("flaws", [False, True])
-@pytest.mark.slow
+@pytest.mark.long
 def test_bound_is_recovered_and_never_extrapolated(evidence, softness, flaws):
     task = Task(evidence=evidence, deadline=10, prior_b=0.5 if evidence == "shapes" else 0.6)
     bounds = 1.25 - FALL
@@ -259,15 +259,15 @@ def test_replay_keeps_the_trials_labels():
 @pytest.mark.parametrize(
     "flaw", [{"noise": 0.3}, {"leak": 0.15}, {"weight_power": 0.3}, {"bias": 0.3}], ids=str
 )
-@pytest.mark.slow
-def test_a_flaw_moves_only_the_estimate_that_assumes_an_exact_sum(flaw):
+@pytest.mark.long
+def test_a_flaw_moves_only_the_estimate_that_assumes_an_exact_sum(flaw, careful_fits):
     table = ReferenceSubject(**flaw).play(TASK, 2_000, seed=1)
     found = analyses.verdict(table, TASK).groupby("measure")["call"].agg(set)
     assert found["in the bound"] == {"not found"}
     assert found["if it summed exactly"] & {"found", "reversed"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_bound_by_step_is_what_the_verdict_reads():
     table = ReferenceSubject(1.3 - FALL, noise=0.3, lag=1).play(TASK, 3_000, seed=0)
     bounds = analyses.bound_by_step(table, TASK).set_index("step").dropna()
@@ -290,7 +290,7 @@ def test_the_bound_by_step_is_what_the_verdict_reads():
             Task(deadline=60, strength=0.5),
             np.interp(range(21), (8, 20), (0.9, 1.5)),
             ["not found", "reversed"],  # the median stop comes before the rise
-            marks=pytest.mark.slow,
+            marks=pytest.mark.long,
         ),
     ],
 )

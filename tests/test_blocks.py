@@ -188,6 +188,7 @@ def test_the_commands_solve_train_and_report(tmp_path, capsys):
         assert "independent trials" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_several_seeds_get_a_report_when_the_prior_never_switches(tmp_path):
     (sweep := tmp_path / "sweep.toml").write_text(
         "seeds = [0, 1]\ntrials = 200\n[agent]\nepisodes = 500\nhidden_size = 4\n"

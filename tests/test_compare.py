@@ -72,6 +72,7 @@ def test_the_command_ranks_a_sweep_and_an_untrained_network_comes_last(tmp_path,
     assert (stops.iloc[0] < 0.05, stops.iloc[-1]) == (True, 1)
 
 
+@pytest.mark.slow
 def test_one_command_trains_on_each_condition_and_a_dearer_sample_suits_the_hasty(tmp_path, capsys):
     tasks = {"short": replace(TASK, deadline=4), "long": TASK}
     pd.concat(

@@ -79,7 +79,7 @@ def test_one_network_learns_both_and_a_cost_between(agent, tmp_path):
     agent.save(tmp_path / "cued")
     loaded, between = load_agent(tmp_path / "cued"), Task(cost=0.025, deadline=10)
     deciders = [loaded.for_condition(each) for each in ("cheap", between, "dear")]
-    scores = [evaluate(each, each.task, 5_000) for each in deciders]
+    scores = [evaluate(each, each.task, 5_000, greedy=True) for each in deciders]
     assert max(each.regret for each in scores) < 0.005
     assert scores[0].mean_samples > scores[1].mean_samples + 0.5 > scores[2].mean_samples + 1
 
@@ -133,12 +133,12 @@ def test_from_a_design_to_a_report_and_a_fit(tmp_path, capsys):
     asked = ["--condition", "c1", "--cost", "0.02", "--trials", "100", "--json"]
     assert main(["evaluate", str(out), *asked]) == 0
     assert json.loads(capsys.readouterr().out)["task"]["cost"] == 0.02
-    page = report(out).read_text("utf-8")
+    page = report(out, everything=True).with_name("inside.html").read_text("utf-8")
     for title in ("Where the state is slow", "Without each unit", "As a subject"):
         assert title in page
 
     task = Task(cost=0.04, deadline=5)
     trials = evaluate(BoundRule(task, 0.8, 0.2), task, 300).trials
     found = fit(trials, {"c4": task}, agent=out, models=["constant"], flaws=False, held_out=False)
-    assert "bound_log10" in found.summary()["models"]["network"]["as_subject"]
+    assert "network" in set(found.models["model"])
     assert not [each for each in found.warnings if "trained on a task that differs" in each]

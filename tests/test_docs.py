@@ -24,7 +24,13 @@ EXAMPLES = {
 EXAMPLES |= {"\n".join(own): page.stem for page in PAGES if (own := blocks(page, "python"))}
 
 
-@pytest.mark.parametrize("source", EXAMPLES, ids=EXAMPLES.values())
+@pytest.mark.parametrize(
+    "source",
+    [
+        pytest.param(text, id=name, marks=[pytest.mark.slow] * (name != "README"))
+        for text, name in EXAMPLES.items()
+    ],
+)
 def test_python_examples_of_today_and_of_the_last_release_run(
     source, tmp_path, monkeypatch, capsys
 ):

@@ -206,6 +206,7 @@ def test_it_saves_through_a_mock_of_jatos(page, under_jatos):
         ("", "return the study", "declined"),
     ],
 )
+@pytest.mark.slow
 def test_trouble_under_jatos_is_named_and_ends_the_run(fault, words, why, page, under_jatos):
     page.goto(from_disk(under_jatos, f"fault={fault}"))
     if fault:
@@ -220,6 +221,7 @@ def test_trouble_under_jatos_is_named_and_ends_the_run(fault, words, why, page, 
 
 
 @pytest.mark.parametrize("begun_by_0_3", [False, True])
+@pytest.mark.slow
 def test_jatos_admits_the_thousandth_participant(begun_by_0_3, page, tmp_path):
     site = offline(tmp_path, ONE_BLOCK + "block_trials = 1", "--jatos")
     assert main(["experiment", "add", str(site), "--participants", "1000"]) == 0
@@ -235,6 +237,7 @@ def test_jatos_admits_the_thousandth_participant(begun_by_0_3, page, tmp_path):
     assert page.evaluate(f"session['{name}-1000'].done") == 1
 
 
+@pytest.mark.slow
 def test_timed_tokens_keep_the_tasks_clock(page, tmp_path):
     site = offline(
         tmp_path,

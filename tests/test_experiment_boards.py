@@ -48,6 +48,7 @@ def fits_the_screen(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
+@pytest.mark.slow
 def test_a_box_task_from_its_design_through_a_phone_to_describe_and_fit(
     browser, tmp_path, brief_fits
 ):

@@ -35,6 +35,7 @@ pytestmark = pytest.mark.usefixtures("brief_fits")
 SHORT = DESIGN + "blocks = 1\nblock_trials = 2\npractice_trials = 0\n"
 
 
+@pytest.mark.slow
 def test_no_click_is_lost_in_a_paced_trial_and_shortcuts_are_not_answers(page, tmp_path):
     site = offline(tmp_path, ONE_BLOCK + "block_trials = 8\nsample_seconds = 0.08")
     start_the_first_block(page, from_disk(site))
@@ -44,6 +45,7 @@ def test_no_click_is_lost_in_a_paced_trial_and_shortcuts_are_not_answers(page, t
     assert downloaded(page, site).trials["choice"].tolist() == ["B"] * 8
 
 
+@pytest.mark.slow
 def test_on_a_phone_a_double_tap_answers_once(browser, tmp_path):
     site = offline(tmp_path, ONE_BLOCK + "block_trials = 2\nconfidence = true\nkeep_shown = true")
     with browser.new_context(
@@ -65,6 +67,7 @@ def test_on_a_phone_a_double_tap_answers_once(browser, tmp_path):
     assert trials[["samples", "confidence"]].to_numpy().tolist() == [[2, 4], [2, 1]]
 
 
+@pytest.mark.slow
 def test_a_pilot_a_refusal_and_a_failure_spend_no_slot_and_leave_no_code_behind(
     page, tmp_path, capsys
 ):
@@ -108,6 +111,7 @@ def test_a_pilot_a_refusal_and_a_failure_spend_no_slot_and_leave_no_code_behind(
     )
 
 
+@pytest.mark.slow
 def test_deleting_the_data_really_starts_again(page, tmp_path):
     site, person = offline(tmp_path, SHORT), Participant(page, BOUNDS)
     with serving(site) as address:
@@ -152,6 +156,7 @@ questions = [
 REMARK = "=1+1 <script>alert(1)</script>"
 
 
+@pytest.mark.slow
 def test_sessions_and_questions_reach_the_fit_and_stay_text(page, tmp_path, capsys):
     site, person = offline(tmp_path, SHORT + QUESTIONS), Participant(page, BOUNDS)
     with serving(site) as address:

@@ -39,6 +39,7 @@ CHOOSE_IN_A_BLINK = """(after) => new Promise((resolve) => {
 })"""
 
 
+@pytest.mark.slow
 def test_a_paced_sample_counts_from_its_onset(page, tmp_path):
     site = offline(tmp_path, ONE_BLOCK + "block_trials = 3\nsample_seconds = 0.4")
     start_the_first_block(page, from_disk(site))
@@ -163,6 +164,7 @@ BOXES = """(all) => all.map((each) => each.getBoundingClientRect())
 
 
 @pytest.mark.parametrize("evidence", ["shapes", "gaussian"])
+@pytest.mark.slow
 def test_on_a_phone_nothing_hides_moves_or_overlaps(evidence, browser, tmp_path):
     labels = [f"{word} disagree" for word in ("completely", "overwhelmingly", "somewhat")] * 2
     design = f'[task]\nevidence = "{evidence}"\ncost = 0.0925\ndeadline = 40\n{ONE_BLOCK}'
@@ -202,6 +204,7 @@ def test_on_a_phone_nothing_hides_moves_or_overlaps(evidence, browser, tmp_path)
     assert (collected.trials["confidence"][0], collected.answers["q"][0]) == (2, 7)
 
 
+@pytest.mark.slow
 def test_a_shrinking_prize_is_shown_and_paid(page, tmp_path):
     design = "[task]\ncost = 0\ndeadline = 5\nreward = [1, 0.9, 0.7]\n" + ONE_BLOCK
     site = offline(tmp_path, design + "block_trials = 6")

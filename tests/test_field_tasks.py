@@ -289,7 +289,7 @@ def test_the_optimal_model_finds_the_price_of_a_sample(name):
 
 
 @pytest.mark.parametrize("flaws", [True, False])
-@pytest.mark.slow
+@pytest.mark.long
 def test_each_side_gets_its_own_bound(flaws):
     class Lopsided(BoundRule):
         def probabilities(self, evidence_log10, step):

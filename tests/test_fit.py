@@ -79,11 +79,12 @@ def test_likelihood_is_the_product_over_steps_with_timeouts_in_it(careful_fits):
     ("bounds", "shape"),
     [
         (np.linspace(0.8, 1.4, 11), "rising"),
-        pytest.param(np.linspace(1.5, 0.7, 11), "collapsing", marks=pytest.mark.slow),
+        (np.linspace(1.5, 0.7, 11), "collapsing"),
         ([1.4] * 6 + [1.3, 1.15, 0.95, 0.7, 0], "collapsing"),
         ([0.8, 0.8, 1.1, 1.3, 1.3, 1.3, 1.2, 1.1, 0.9, 0.7, 0], "rise-and-fall"),
     ],
 )
+@pytest.mark.slow
 def test_shapes_outside_the_models_own_families_are_named(bounds, shape):
     models = ["constant", "rising", "collapsing", "rise-and-fall"]
     result = fit(simulated(bounds), TASK, models=models, flaws=["lapses"])
@@ -93,6 +94,7 @@ def test_shapes_outside_the_models_own_families_are_named(bounds, shape):
     assert evidence[shape] > evidence.drop([shape, "rise-and-fall"]).max() + 3
 
 
+@pytest.mark.slow
 def test_a_subjects_own_cost_is_found_with_no_deadline():
     subject = solve(Task(cost=0.03, urgency=0.002), temperature=0.01).policy
     table = evaluate(subject, Task(), 4_000).trials
@@ -128,7 +130,7 @@ def test_a_network_explains_its_own_choices():
     assert models.sort_values("gap")["model"].iloc[0] == "network"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_recovery():
     _, coverage = recovery_tables(800, repeats=1, seed=0, workers=1)
     assert coverage["covered"].mean() > 0.85
@@ -147,6 +149,7 @@ def estimates(result, model=None):
     return table[table["model"] == (model or result.best_model)].set_index("parameter")
 
 
+@pytest.mark.slow
 def test_flaws_are_found_and_not_taken_for_a_moving_bound(flawed):
     result = fit(flawed, TASK, models=["constant", "rising"])
     truth = {"bound_log10": 1.3, "noise_log10": 0.3, "leak": 0.15, "weight_power": 0.5}
@@ -208,6 +211,7 @@ def test_a_users_own_parts_are_fitted_played_and_reported(tmp_path):
         ("fixed-samples", {"samples": 4, "samples_softness": 0.5, "softness_log10": 0.3}),
     ],
 )
+@pytest.mark.slow
 def test_rivals_that_do_not_integrate_to_a_bound_are_told_apart(name, values):
     table = evaluate(Observer(TASK, name, **values, noise_log10=0.1), TASK, 600).trials
     models = ["collapsing", "extrema", "fixed-samples"]
@@ -225,6 +229,7 @@ def test_a_weight_for_each_stimulus():
     assert found.tolist() == pytest.approx([-0.4, 1.4, 0.5], abs=0.12)
 
 
+@pytest.mark.slow
 def test_imposed_stops_inform_the_accumulator_and_no_claim_about_stopping(tmp_path):
     task, rng, rows = Task(evidence="gaussian"), np.random.default_rng(0), []
     for _ in range(3_000):

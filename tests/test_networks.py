@@ -223,7 +223,7 @@ def test_the_small_gru_gains_only_where_the_models_miss_something(quirk, tmp_pat
     assert np.isnan(found.models.set_index("model")["log_likelihood"]["gru"])
     if quirk:
         found.save(tmp_path / "fit")
-        assert "Do the models miss something? Yes" in report(tmp_path / "fit").read_text("utf-8")
+        assert "so the model misses something" in report(tmp_path / "fit").read_text("utf-8")
 
 
 def test_a_state_that_grows_is_replayed_whole():

@@ -16,6 +16,8 @@ from hetevidence_gym import InputError, Task
 from hetevidence_gym.experiments import evaluate
 from hetevidence_gym.experiments.core.kinds_of_trials import as_trials
 from hetevidence_gym.experiments.observers import Observer
+from hetevidence_gym.experiments.observers.builtin import TwoSidedBound
+from hetevidence_gym.experiments.observers.parts import Context
 from hetevidence_gym.experiments.observers.reference_subject import ReferenceSubject
 from hetevidence_gym.experiments.observers.sequences import Sequences
 from hetevidence_gym.experiments.observers.stages.lag import lag_distribution
@@ -170,3 +172,15 @@ def test_the_kernel_matches_the_plain_filter(stimuli, noise, leak):
     stops = step_table(observer.model, Sequences.of(as_trials(table[-1:], task)), values)["p_stop"]
     plain = stops * (1 - stops).cumprod().shift(fill_value=1)
     assert by_step.tolist() == pytest.approx(plain.tolist(), abs=2e-3)
+
+
+def test_a_two_sided_bound_stops_half_the_time_at_each_sides_own_height():
+    bound = TwoSidedBound().within(Context(Task(), 9, 9, stops=(1, 4, 9)))
+    given = {"bound_log10": 1, "fall_log10": 0.3, "shift_fall_log10": 0.2, "softness_log10": 0.1}
+    values = {
+        each.name: np.full((1, 1, 1), given.get(each.name, 0)) for each in bound.all_parameters
+    }
+    steps, leads = np.array([4, 4, 9, 9]), np.array([-1, 1, -0.9, 0.5])
+    stop, side = bound.table(values, 10).at(np.zeros(4, int), steps, leads)
+    assert stop == pytest.approx(0, abs=1e-5)
+    assert np.sign(side).tolist() == [-1, 1, -1, 1]

@@ -32,6 +32,7 @@ except ImportError as error:
 """
 
 
+@pytest.mark.slow
 def test_without_torch_only_networks_are_refused(tmp_path):
     shutil.copy("examples/design.toml", tmp_path)
     commands = [

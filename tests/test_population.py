@@ -63,7 +63,7 @@ def test_effects_and_subjects_are_recovered(lab):
 
 
 @pytest.mark.parametrize("trials", [8, 80])
-@pytest.mark.slow
+@pytest.mark.long
 def test_hasty_and_careful_subjects_are_not_a_rising_bound(trials):
     bounds = [0.7, 1.5] * (480 // trials)
     table = pd.concat(
@@ -169,7 +169,7 @@ def test_the_example_is_simulated_and_its_truth_is_found(capsys):
     assert "SIMULATED" in printed["warnings"][0]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_effect_that_changes_with_every_trial():
     practice = np.linspace(0, 1, 60)
     table = pd.concat(

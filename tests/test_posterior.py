@@ -69,6 +69,7 @@ def test_intervals_and_variation_agree_with_quadrature():
     assert spread == pytest.approx(quantiles(sds, 0), rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_users_bound_gets_the_conditions_effect_whatever_it_is_called():
     table = pd.concat(
         people(BOUNDS[:4] - drop, 40).assign(condition=name)
@@ -79,6 +80,7 @@ def test_a_users_bound_gets_the_conditions_effect_whatever_it_is_called():
     assert effects["estimate"].to_dict() == pytest.approx({"height": -0.5, "leak": 0}, abs=0.1)
 
 
+@pytest.mark.slow
 def test_labels_order_and_seed_do_not_change_the_answer():
     table = people(BOUNDS, 40, JAR, noise=0.2, bias=0.1, growing_noise=0.15)
     other = table.sample(frac=1, random_state=0).assign(
@@ -106,6 +108,7 @@ def test_labels_order_and_seed_do_not_change_the_answer():
     assert (widths[0] / widths[1]).between(0.8, 1.25).all()
 
 
+@pytest.mark.slow
 def test_a_hasty_condition_is_not_given_a_leak():
     table = pd.concat(
         people([bound] * 4, 60, JAR, noise=0.15, softness=0.12).assign(condition=name)
@@ -118,6 +121,7 @@ def test_a_hasty_condition_is_not_given_a_leak():
     assert result.flaws.set_index("flaw")["supported"].to_dict() == {"noise": True, "leak": False}
 
 
+@pytest.mark.slow
 def test_a_subject_who_only_counts_is_named_and_its_model_plays_as_its_likelihood_says():
     task = Task(evidence={"kind": "table", "p_a": [0.6, 0.4], "p_b": [0.4, 0.6]}, cost=0.001)
     values = {"samples": 85.8, "samples_softness": 8.7, "softness_log10": 0.005}
@@ -141,6 +145,7 @@ def test_with_few_trials_the_simplest_model_is_best_and_little_is_called():
     assert (result.flaws["call"] != "cannot tell").sum() <= 1
 
 
+@pytest.mark.slow
 def test_a_flaw_is_judged_by_its_size():
     table = people([1.3], 4_000, noise=0.3, bias=0.02)
     result = fit(table, TASK, flaws=["noise", "bias", "lag"], **CONSTANT)
@@ -183,6 +188,7 @@ def test_every_table_is_a_summary_of_the_draws(falling):
     assert float(fall.median()) == pytest.approx(estimates(falling)["estimate"]["fall_log10"])
 
 
+@pytest.mark.slow
 def test_the_fit_the_verdict_and_the_report_give_one_answer(falling, tmp_path):
     assert falling.bound["call"].to_dict() == {"early_rise": "not found", "late_fall": "found"}
     fall = falling.bound.loc["late_fall"]
@@ -283,7 +289,7 @@ def test_a_users_flaw_is_one_class():
     assert result.regret_sources["slips"][0] > 0.8 * result.regret_sources["total"][0]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_groups_effect_is_the_same_whether_or_not_absent_flaws_are_allowed_for():
     bounds = np.random.default_rng(2).normal(1.3, 0.2, 21) - 0.3 * (np.arange(21) % 2)
     table, found = people(bounds, 30, JAR, noise=0.3), []

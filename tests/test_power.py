@@ -24,6 +24,7 @@ DESIGN = "[task]\ndeadline = 6\n" + "".join(
 )
 
 
+@pytest.mark.slow
 def test_its_estimate_is_what_fit_gives_and_a_pilot_can_supply_the_subjects(tmp_path):
     effect = Effect.parse("condition:cheap=0.4", TASKS)
     simulation = Simulation(TASKS, Population.typical(TASKS, 0.9), effect, True, 6, 30, 0)
@@ -51,7 +52,7 @@ def test_a_call_of_the_wrong_sign_is_not_power():
     ].to_numpy().tolist() == [[0.5, 0.75]]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_command_resumes_and_writes_its_report(tmp_path, capsys):
     (design := tmp_path / "design.toml").write_text(DESIGN)
     command = ["power", "--design", str(design), "--out", str(tmp_path / "out"), "--workers", "1"]
@@ -81,6 +82,7 @@ def test_a_bad_effect_is_refused(text):
         Effect.parse(text, TASKS)
 
 
+@pytest.mark.slow
 def test_recover_takes_a_task(capsys):
     flags = [
         "--evidence",
@@ -99,6 +101,7 @@ def test_recover_takes_a_task(capsys):
 
 
 @pytest.mark.parametrize("present", [True, False])
+@pytest.mark.slow
 def test_a_collapse_is_simulated_and_gets_the_test_that_fit_uses(present):
     tasks = {"all": Task(cost=0.01, deadline=8)}
     effect, population = Effect.parse("collapse=0.9", tasks), Population.typical(tasks, 1.3)
@@ -129,6 +132,7 @@ def test_the_subjects_needed_are_those_of_a_z_test():
     assert few.low < many.low < 32 < many.high < few.high
 
 
+@pytest.mark.slow
 def test_an_effect_can_be_on_any_parameter_or_be_a_correlation():
     population = Population.typical(TASKS, 1.2)
     leak = Effect.parse("condition:dear=0.4", TASKS, "leak")

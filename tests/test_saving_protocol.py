@@ -85,7 +85,7 @@ class Lab:
         )
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 def test_whoever_is_told_saved_has_every_trial_once_under_their_own_code(seed, page, tmp_path):
     chance, site = random.Random(seed), build(tmp_path)
     lab, tabs, owners = Lab(site, chance), [page, page.context.new_page()], [None, None]

@@ -232,3 +232,29 @@ def test_a_population_still_answers_as_it_did(sample):
         then["log_likelihood"], abs=0.03
     )
     assert loaded.steps()["p_stop"][: len(then)].tolist() == pytest.approx(then["p_stop"], abs=0.02)
+
+
+def test_old_scores_on_learning_are_put_on_todays_scale():
+    """This agent always chose A at once, which is today's 0. It was stored as far below that."""
+    runs = Scores.load(STORED.parent / "version-4/learning-scores").runs
+    assert len(runs) == 2
+    assert (runs["score"].abs() < 3 * runs["score_se"]).all()
+
+
+def test_the_formats_of_0_4_open_whole(tmp_path, capsys):
+    stored = shutil.copytree(STORED.parent / "version-5", tmp_path / "stored")
+    assert main(["sweep", str(stored / "sweep.toml"), "--out", str(stored / "sweep")]) == 0
+    assert "1 runs finished, 0 to do" in capsys.readouterr().err
+    agent, then = load_agent(next(stored.glob("sweep/runs/*"))), pd.read_csv(stored / "steps.csv")
+    trial = pd.DataFrame({"stimuli": ["0 7 5"], "samples": [3], "choice": ["B"]})
+    steps = analyses.replay(agent, trial, Task(deadline=3, reward=[2, 1.8, 1.5]))
+    assert steps[then.columns].to_numpy() == pytest.approx(then.to_numpy(), abs=1e-5)
+
+    scores = Scores.load(stored / "scores")
+    assert scores.runs.loc[0, ["env", "budget", "steps"]].tolist() == ["timing-4", 4_000, 4_028]
+    assert scores.curves["steps"][:2].tolist() == [200, 404]
+    trials = read_collected(stored / "experiment").trials
+    assert trials[["sources", "stimuli", "choice"]].to_numpy().tolist() == [
+        ["forecast window", "1 1", "rain"],
+        ["window", "0", "sun"],
+    ]

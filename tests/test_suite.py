@@ -44,7 +44,7 @@ def earned(env_id, policy, episodes):
 @pytest.mark.parametrize(
     "env",
     [
-        pytest.param(env, marks=[pytest.mark.slow] * ((env.size or 0) > 32), id=name)
+        pytest.param(env, marks=[pytest.mark.slow] * (env.level != "easy"), id=name)
         for name, env in EVERY_ENV.items()
     ],
 )
@@ -172,6 +172,7 @@ def make_agent(env, seed):
 """
 
 
+@pytest.mark.slow
 def test_an_agent_that_crashes_hangs_or_cheats_keeps_its_other_scores(
     tmp_path, capsys, monkeypatch
 ):
@@ -272,6 +273,7 @@ def test_an_agent_is_known_again_in_a_new_process_until_anything_that_it_uses_ch
     assert identity(helper="size = 2") != first != identity(SCRIPT.replace("= 0", "= 1"))
 
 
+@pytest.mark.slow
 def test_agents_on_different_envs_share_a_page_and_keep_their_own_means(tmp_path):
     score("optimal", tmp_path, **QUICK | {"only": ["timing-4", "timing-32"]})
     for path in tmp_path.glob("*/failures.csv"):

@@ -97,6 +97,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_ctrl_c_and_kill_lose_nothing(file, reference, tmp_path, start, capsys):
     done = {}
     for kill, number in ((os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL)):
@@ -150,6 +151,7 @@ def test_an_edited_record_does_not_reach_the_summary(file, reference, tmp_path):
     assert len(list(out.glob("damaged/*"))) == 2
 
 
+@pytest.mark.slow
 def test_a_failed_write_and_a_damaged_run_are_done_again(file, reference, tmp_path, start):
     out = shutil.copytree(reference, tmp_path / "out")
     first, second, *_ = sorted((out / "runs").iterdir())
@@ -166,7 +168,7 @@ def test_a_failed_write_and_a_damaged_run_are_done_again(file, reference, tmp_pa
     assert len(list(out.glob("damaged/*/trials.csv"))) == 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_dask_survives_a_lost_worker_and_reports_a_lost_scheduler(file, reference, tmp_path, start):
     dask, quiet = [sys.executable, "-m", "dask"], {"stderr": subprocess.DEVNULL}
     record, out = tmp_path / "scheduler.json", tmp_path / "out"

@@ -98,6 +98,7 @@ def test_the_log_has_every_update(tmp_path):
     assert len(log_of(model, 50_000, tmp_path)) == len(model.learning_curve) > 200
 
 
+@pytest.mark.slow
 def test_many_envs_waste_no_steps():
     model = RecurrentA2C("GruPolicy", VecMonitor(HetEvidenceVecEnv(256, task=TASK)), seed=0)
     model.learn(300_000)

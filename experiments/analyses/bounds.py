@@ -13,7 +13,8 @@ from hetevidence_gym.checks import flag, warn, whole
 from hetevidence_gym.experiments.analyses.choices import last_free_step
 from hetevidence_gym.experiments.core.dataset import Dataset, as_dataset, by_condition
 from hetevidence_gym.experiments.core.kinds_of_trials import TrialTable
-from hetevidence_gym.experiments.observers.builtin import DEFAULT_MODEL, MODELS
+from hetevidence_gym.experiments.observers.builtin import DEFAULT_MODEL, MODELS, TwoSidedBound
+from hetevidence_gym.experiments.observers.model import Model
 from hetevidence_gym.experiments.people.doubts import check
 from hetevidence_gym.experiments.people.fitting import tables
 from hetevidence_gym.experiments.people.fitting.bound import (
@@ -31,6 +32,7 @@ from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import Task
 
 _FEWEST_HARD_DECISIONS = 100
+_TWO_SIDED = Model("two-sided", TwoSidedBound())
 
 
 @dataclass(frozen=True)
@@ -42,28 +44,30 @@ class Reading:
     is_flawless: bool = False
 
 
-_readings: WeakKeyDictionary[Dataset, dict[int, Reading]] = WeakKeyDictionary()
+_readings: WeakKeyDictionary[Dataset, dict[tuple[int, str], Reading]] = WeakKeyDictionary()
 
 
-def reading_of(data: Dataset, most_trials: int | None) -> Reading:
-    """The default model, as `fit` has it. Warns first of any doubt about the data."""
+def reading_of(
+    data: Dataset, most_trials: int | None, model: Model = MODELS[DEFAULT_MODEL]
+) -> Reading:
+    """As `fit` would have it. Warns first of any doubt about the data."""
     count = min(len(data), whole("most_trials", most_trials or 10**9, 1, 10**9))
-    known = _readings.setdefault(data, {})
-    if count not in known:
+    known, key = _readings.setdefault(data, {}), (count, model.name)
+    if key not in known:
         checks = check(data)
         for note in checks.warnings:
             warn(note)
         if not (checks.choices_follow_evidence and checks.stops_follow_evidence):
-            known[count] = Reading()
+            known[key] = Reading()
         elif _is_flawless(data):
-            known[count] = Reading(is_flawless=True)
+            known[key] = Reading(is_flawless=True)
         else:
             some = data.select(np.linspace(0, len(data) - 1, count).astype(np.intp))
             prepared = PreparedData(some, usual_formulas(some), population=True)
-            known[count] = Reading(fitted := Fitted.of(Problem(prepared, MODELS[DEFAULT_MODEL])))
+            known[key] = Reading(fitted := Fitted.of(Problem(prepared, model)))
             if not fitted.posterior.passed:
                 warn("the fit of the bound failed its own checks, so nothing is called")
-    return known[count]
+    return known[key]
 
 
 def is_lopsided(task: Task) -> bool:
@@ -139,7 +143,11 @@ def _by_step(
     if last_step is None:
         last_step = max(last_free_step(task, data.trials.samples), 9 * (task.deadline is None))
     steps = range(1, max(1, whole("last_step", last_step, 0, SAMPLE_CAP)) + 1)
-    reading = reading_of(data, most_trials) if flag("flaws", flaws) else Reading(is_flawless=True)
+    reading = Reading(is_flawless=True)
+    if flag("flaws", flaws):
+        reading = reading_of(
+            data, most_trials, MODELS[DEFAULT_MODEL] if side == EITHER else _TWO_SIDED
+        )
     if reading.is_flawless:
         found = [estimate_bound(data.trials, [step], 0.95, side) for step in steps]
     else:
@@ -157,6 +165,7 @@ def _of_the_model(fitted: Fitted | None, step: int, side: int, decisions: int) -
     (first, _, last), means = bound.context.usual_stops, fitted.summary.means_in()
     if not first <= step <= last:
         return BoundEstimate(decisions)
-    height = interval(tables.heights(fitted, [step])[0] - side * means["bias_log10"])
+    shift = bound.shift(means, np.array(step)) if isinstance(bound, TwoSidedBound) else 0
+    height = interval(tables.heights(fitted, [step])[0] + side * (shift - means["bias_log10"]))
     numbers: Any = *height.values(), *interval(means["softness_log10"]).values()
     return BoundEstimate(decisions, True, *numbers)

@@ -1,6 +1,7 @@
 """The models that ship. docs/models.md gives their equations."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -159,6 +160,30 @@ class ChangingBound(Bound):
             tent = np.interp(step, knots, knots == bend)
             height = height + values[f"bend_{bend}_log10"] * np.float32(tent)
         return height
+
+
+class TwoSidedBound(ChangingBound):
+    """A's and B's bounds change apart, because the point halfway between them may move too."""
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        level, *changes = super().parameters
+        shifts = (
+            replace(each, name=f"shift_{each.name}", meaning=f"the sides' gap in {each.meaning}")
+            for each in changes
+        )
+        return [level, *changes, *shifts]
+
+    def shift(self, values: Values, step: Ints) -> Floats | float:
+        """Of the halfway point towards B, from where it is at the median stop."""
+        own = {name.removeprefix("shift_"): x for name, x in values.items() if "shift_" in name}
+        return self.height(own | {"bound_log10": 0.0}, step)
+
+    def table(self, values: Values, steps: int) -> StoppingTable:
+        leads, step = np.linspace(-2, 2, 17) * self.context.typical_bound, np.arange(steps)[:, None]
+        lead, softness = leads - self.shift(values, step), values["softness_log10"]
+        stop = (np.abs(lead) - np.maximum(self.height(values, step), 0)) / softness
+        return StoppingTable(leads, stop, 2 * lead / softness, 1 / softness.ravel())
 
 
 class Count(Stopping):

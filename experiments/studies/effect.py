@@ -78,7 +78,7 @@ class Effect:
             known = [key for key, each in parameters_in(task).items() if each.role != DETAIL]
             known_keys("--parameter", [parameter], known)
         if kind == COLLAPSE and parameter != OF_THE_LEVEL:
-            raise InputError(f"a collapse is of a bound; for {parameter}, give another --effect")
+            raise InputError(f"a collapse is of a bound; for {parameter}, try --effect group=0.02")
         if real("--effect-sd", sd, 0, 20) and kind == CORRELATION:
             raise InputError("a correlation has no size in one subject, so leave out --effect-sd")
         return cls(kind, size, name, parameter, float(sd))
