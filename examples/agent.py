@@ -65,4 +65,5 @@ left.legend()
 
 # %% [markdown]
 # `result.save("results/mine")` and then `hetevidence report results/mine` give a page with every
-# analysis of these trials. docs/your-agent.md and docs/networks.md go on from here.
+# analysis of these trials. [Scoring](../docs/your-agent.md) and
+# [Inside a network](../docs/networks.md) go on from here.

@@ -78,4 +78,4 @@ scores.figure()
 
 # %% [markdown]
 # `results/suite/report.html` has the same as a page. Score another agent into that folder, and the
-# two share it. docs/suite.md has the rest, and the same as a command.
+# two share it. [The suite](../docs/suite.md) has the rest, and the same as a command.

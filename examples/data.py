@@ -54,4 +54,5 @@ figures.draw_subject_estimates(right, own)
 
 # %% [markdown]
 # `hetevidence fit example --out results/example` fits 16 people, and writes the report.
-# docs/files.md says how to read your own file, and docs/fitting.md what to check.
+# The manual says [how to read your own file](../docs/files.md), and
+# [what to check](../docs/fitting.md).

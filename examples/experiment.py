@@ -74,4 +74,4 @@ planned.groupby("subject")[["left", "condition"]].first()
 # hetevidence fit study --out results/study
 # ```
 #
-# docs/running.md covers JATOS, Prolific and labs with no internet.
+# [The manual](../docs/running.md) covers JATOS, Prolific and labs with no internet.

@@ -26,7 +26,11 @@ class Meter:
 
     def curve(self) -> list[tuple[int, float]]:
         """The steps so far, and the mean return of a trial since the point before."""
-        return [(int(n), float(paid / count)) for n, paid, count in self._points.values() if count]
+        return [
+            (int(steps), float(paid / trials))
+            for index, (steps, paid, trials) in self._points.items()
+            if trials and steps / self._steps_a_point - index >= 0.5  # a last sliver is mere noise
+        ]
 
 
 METERS: list[Meter] = []

@@ -30,7 +30,8 @@ def _with_links_in_the_site(text):
     text = text.replace("](CHANGELOG.md", "](changelog.md").replace(
         "](../CHANGELOG.md", "](changelog.md"
     )
-    return text.replace("](docs/", "](").replace("[MIT licence](LICENSE)", "MIT licence")
+    text = re.sub(r"\]\((\.\./)?docs/", "](", text)
+    return text.replace("[MIT licence](LICENSE)", "MIT licence")
 
 
 def _shown(output: Any) -> str:
@@ -63,7 +64,7 @@ def _tutorial(path: Path) -> str:
 
 def _commands(command: App, words: tuple[str, ...] = ()) -> str:
     """The help of a command, and of each below it."""
-    console = Console(file=io.StringIO(), width=100)
+    console = Console(file=io.StringIO(), width=80)
     app.help_print(words, console=console)
     title, text = " ".join(("hetevidence", *words)), console.file.getvalue().strip()
     own = f"## {title}\n\n```text\n{text}\n```"

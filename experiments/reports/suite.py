@@ -62,9 +62,10 @@ def _envs(names: pd.Series) -> pd.DataFrame:
 
 def _figures(scores: Scores, table: pd.DataFrame) -> list[Exhibit]:
     by_size = (
-        "Each point is an agent that was trained at that size. Bars are 95% intervals. The foil is "
-        "the best simple policy that lacks the ability. The baselines see only the stimuli and "
-        "share one learner; of them, only ours has aids to exploring."
+        "Each point is an agent that was trained at that size. Bars are 95% intervals. Here and "
+        "below, a score under the axis is drawn on it. The foil is the best simple policy that "
+        "lacks the ability. The baselines see only the stimuli and share one learner; of them, "
+        "only ours has aids to exploring."
     )
     when_longer = (
         "Each point is an agent that was trained at the size before. Tracking is left out, since "
@@ -77,9 +78,9 @@ def _figures(scores: Scores, table: pd.DataFrame) -> list[Exhibit]:
     sizes = [ENVS[name].longer.size for name in longer["env"]]  # type: ignore[union-attr]
     longer = longer[["agent", "ability"]].assign(size=sizes, score=longer["longer"])
     curves = with_sizes(scores.curves.merge(scores.runs[["agent", "env", "seed", "budget"]]))
-    point = (curves["steps"] / curves["budget"] * 10 - 0.25).round()
+    point = (curves["steps"] / curves["budget"] * 10 - 0.75).round().rename("point")
     curves = curves.groupby(["agent", "ability", point], sort=False)[["steps", "score"]].mean()
-    curves = curves.reset_index(["agent", "ability"]).sort_values("steps")
+    curves = curves.reset_index().sort_values("point", kind="stable").drop(columns="point")
     drawn = (
         ("profile", "Score against size", by_size, score_by_size, table),
         ("longer", "Longer than it was trained on", when_longer, score_by_size, longer),

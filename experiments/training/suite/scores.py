@@ -149,7 +149,7 @@ class Scores:
             f"{mean:z.2f} on {len(own)} of the {len(ENVS)} envs. On those, with "
             f"{stored['budget'].max():,.0f} steps, the baselines have: {listed}.",
             f"It is strong, with a score of {STRONG} or more, {places(strong, 'up to size')}.",
-            f"It is weak, and hardly above the foil, {places(weak, 'first at size')}.",
+            f"It is weak, and below or hardly above the foil, {places(weak, 'first at size')}.",
         ]
 
     def figure(self) -> Figure:
