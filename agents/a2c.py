@@ -285,5 +285,8 @@ class RecurrentA2C(RecurrentAlgorithm):
 
 
 def load_agent(path: str | Path, env: Any = None) -> RecurrentA2C:
-    """Open what `hetevidence train --out` or `RecurrentA2C.save` wrote. Nothing is unpickled."""
+    """Open what `hetevidence train --out` or `RecurrentA2C.save` wrote. Nothing is unpickled.
+
+    For example, `load_agent("results/network").predict(observation)`.
+    """
     return RecurrentA2C.load(path, env)

@@ -68,6 +68,8 @@ def report(
 ) -> Path:
     """Write `report.html` and `figures/` into a folder of stored results, and return the page.
 
+    For example, `report("results", inside=True)`.
+
     Args:
         condition: Draw this condition of a sweep alone, on a page of its own.
         inside: Add `inside.html`, on the inside of the networks and other details.

@@ -82,7 +82,10 @@ def _achievement(rule: Rule) -> float:
 
 
 def best_constant_bound(task: Task) -> BoundRule:
-    """The one hard bound on summed evidence, for every step, with the highest return or rate."""
+    """The one hard bound on summed evidence, for every step, with the highest return or rate.
+
+    For example, `evaluate(best_constant_bound(task), task).regret`.
+    """
     require_task(task)
     steps = task.min_samples + 20 if task.deadline is None else task.deadline
     solution = solve(task)
@@ -108,7 +111,10 @@ def best_constant_bound(task: Task) -> BoundRule:
 
 
 def best_fixed_samples(task: Task) -> FixedSamples:
-    """The number of samples, settled before the trial, with the highest return or rate."""
+    """The number of samples, settled before the trial, with the highest return or rate.
+
+    For example, `evaluate(best_fixed_samples(task), task).regret`.
+    """
     require_task(task)
     grid, belief, prices = Grid(task), Belief(task), Prices(task)
     most = SAMPLE_CAP - 1 if task.deadline is None else task.deadline

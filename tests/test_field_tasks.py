@@ -316,3 +316,13 @@ def test_the_commands_and_the_report(tmp_path, capsys):
     page = report(out).read_text("utf-8")
     assert "100.0% of the best" in page
     assert "The bounds for A and for B" in page
+
+
+def test_a_policy_is_asked_for_each_sides_bound():
+    task = Task(evidence="gaussian", deadline=8, reward={"a": 1, "b": 3})
+    truth = analyses.optimal_bound(task, 6).set_index("step")[3:]
+    apart = analyses.policy_bound(solve(task).policy, task, 6, by_side=True).query("step >= 3")
+    expected = [*truth["lower_evidence_log10"], *truth["upper_evidence_log10"]]
+    assert apart["evidence_log10"].tolist() == pytest.approx(expected, abs=0.04)
+    halves = analyses.policy_bound(solve(task).policy, task, 6).set_index("step")["bound_log10"]
+    assert halves.loc[3:].tolist() == pytest.approx(truth["bound_log10"].tolist(), abs=0.04)

@@ -1,4 +1,7 @@
-"""Functions from tables to tables. docs/analyses.md lists them, and `figures` draws them."""
+"""Functions from tables to tables. docs/analyses.md lists them, and `figures` draws them.
+
+Most take a trial table and its task, as in `decision_times(evaluate(model, task).trials, task)`.
+"""
 
 from hetevidence_gym.experiments.analyses.active import (
     active_references,

@@ -85,7 +85,10 @@ def starting_points(steps: pd.DataFrame) -> pd.DataFrame:
 
 
 def wiped_between_trials(agent: Any) -> Callable[..., Floats]:
-    """For `evaluate(intervene=...)`: every trial starts from the state that opens a block."""
+    """For `evaluate(intervene=...)`: every trial starts from the state that opens a block.
+
+    For example, `evaluate(model, task, intervene=wiped_between_trials(model))`.
+    """
     from hetevidence_gym.agents import Cell
 
     cell = Cell(agent)

@@ -99,6 +99,8 @@ def bound_by_step(
 
     It is the default model's, as in `verdict`. `flaws=False` assumes an exact integrator, and
     estimates each step by itself.
+
+    For example, `bound_by_step(trials, task, last_step=10).set_index("step")["bound_log10"]`.
     """
     return _by_step(as_dataset(trials, task), last_step, flaws, most_trials, EITHER)
 
@@ -114,11 +116,19 @@ def bounds_by_side(
     """`bound_by_step` for A and for B apart. `evidence_log10` is the sum at which each is chosen.
 
     `low` and `high` are its limits. `bound_log10` is its distance from where both pay the same.
+
+    For example, `bounds_by_side(trials, task).query("side == 'B'")`.
     """
-    data, sides = as_dataset(trials, task), []
-    for name, side in zip("AB", SIDES, strict=True):
-        table = _by_step(data, last_step, flaws, most_trials, side)
-        centre = Belief(task).indifference(table["step"].to_numpy())[:, None]
+    data = as_dataset(trials, task)
+    apart = [_by_step(data, last_step, flaws, most_trials, side) for side in SIDES]
+    return as_summed_evidence(apart, task)
+
+
+def as_summed_evidence(apart: list[pd.DataFrame], task: Task) -> pd.DataFrame:
+    """One table from A's and B's bounds, which are measured from where both pay the same."""
+    sides = []
+    for name, side, table in zip("AB", SIDES, apart, strict=True):
+        centre = Belief(task).indifference(table["step"].to_numpy(int))[:, None]
         place, *ends = (centre + side * table[["bound_log10", "low", "high"]].to_numpy()).T
         low, high = ends[::side]
         sides.append(table.assign(side=name, evidence_log10=place, low=low, high=high))

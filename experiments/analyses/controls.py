@@ -160,6 +160,8 @@ def with_controls(
     are 95% across seeds. `share_as_large` is how often a control went as far as its own trained
     network, in the same direction.
 
+    For example, `with_controls(linear_readout, models)`.
+
     Args:
         analysis: Gets whichever of `agent`, `task`, `trials`, `steps`, `points` and `turn` it
             names. It returns a table, a dict of numbers, or a number.

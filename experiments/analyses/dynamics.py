@@ -68,7 +68,10 @@ class _Averaged:
 
 
 def jacobians(network: Any, points: pd.DataFrame, task: Task) -> Floats:
-    """Of the averaged step, at each row of `slow_points` or of a step table: (rows, next, now)."""
+    """Of the averaged step, at each row of `slow_points` or of a step table: (rows, next, now).
+
+    For example, `jacobians(model, slow_points(model, steps, task), task)`.
+    """
     step = _Averaged(network, task)
     return np.array([step.jacobian(state) for state in states_in(points, memory=True)])
 
@@ -109,6 +112,8 @@ def slow_points(network: Any, steps: pd.DataFrame, task: Task, count: int = 9) -
     """The slowest state near those that trials visit, at each of `count` levels of evidence.
 
     docs/networks.md lists the columns.
+
+    For example, `slow_points(model, replay(model, trials, task), task)`.
 
     Args:
         network: An agent, or a function from (states, observations) to the next states.
@@ -180,6 +185,8 @@ def stimulus_moves(
     so `move_log10` is scaled to vary as much as the true weights do. Its sign and its pattern are
     the network's own. Both are medians over the points; `low` and `high` are the least and the
     most. A step function has no policy, so its moves are taken along its slowest mode.
+
+    For example, `stimulus_moves(model, slow_points(model, steps, task), task)`.
 
     Args:
         turn: Changes every move, for `with_controls`.

@@ -49,6 +49,8 @@ def verdict(
 
     Allowing for flaws is the slow part. `most_trials` limits how many trials, evenly spaced, that
     fit uses. With all the trials and the default level, its rows are those of `Fit.bound`.
+
+    For example, `verdict(trials, task).query("measure == 'in the bound'")`.
     """
     data, confidence = as_dataset(trials, task), 1 - real("level", level, 1e-6, 0.5) / 5
     reading = reading_of(data, most_trials)

@@ -108,6 +108,8 @@ def causal_push(
     what trials reached. Each axis has a control: the same moves, turned in 20 random directions
     that all trials share. Its `low` and `high` hold the middle 95% of those.
 
+    For example, `causal_push(model, replay(model, trials, task), task)`.
+
     Args:
         turn: Changes every move, for `with_controls`. There are then no random rows.
     """
@@ -159,6 +161,8 @@ def unit_lesions(
     """The regret with each unit held at its mean in `steps`, and how much that adds.
 
     Held at 0, a unit would also shift whatever reads it, though it carried no information.
+
+    For example, `unit_lesions(model, replay(model, trials, task), task)`.
 
     Args:
         units: Which to hold, one lesion an entry; a list holds several at once. By default each.

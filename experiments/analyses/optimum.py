@@ -37,7 +37,10 @@ def optimal_bound(task: Task, last_step: int) -> pd.DataFrame:
 
 
 def expected_evidence_at_decision(rule: Rule | None) -> pd.DataFrame:
-    """What `evidence_at_decision` and `decision_times` would show with endless trials of `rule`."""
+    """What `evidence_at_decision` and `decision_times` would show with endless trials of `rule`.
+
+    For example, `expected_evidence_at_decision(fit_constant_bound(trials, task))`.
+    """
     columns = ["samples", "share", "evidence_log10", "sd_log10"]
     with suppress(ConvergenceError):
         if rule is not None:

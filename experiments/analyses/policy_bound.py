@@ -10,11 +10,13 @@ from scipy.optimize import isotonic_regression
 from scipy.special import logit
 
 from hetevidence_gym.actions import CHOOSE_A, CHOOSE_B, SAMPLE, SAMPLE_CAP
-from hetevidence_gym.checks import InputError, seed_value, whole
+from hetevidence_gym.checks import InputError, flag, seed_value, whole
 from hetevidence_gym.evidence import Floats, Ints
+from hetevidence_gym.experiments.analyses.bounds import as_summed_evidence, is_lopsided
 from hetevidence_gym.experiments.core.intervals import binned
 from hetevidence_gym.experiments.core.networks import normaliser_of, require_same_spaces
 from hetevidence_gym.experiments.core.play import seeded
+from hetevidence_gym.experiments.people.fitting.bound import EITHER, SIDES
 from hetevidence_gym.normative import Belief
 from hetevidence_gym.task import Task, require_task
 
@@ -23,7 +25,12 @@ _Ask = Callable[[Any, Any], tuple[Floats, Any]]  # observations and states, to c
 
 
 def policy_bound(
-    agent: Any, task: Task, last_step: int | None = None, sequences: int = 6_000, seed: int = 0
+    agent: Any,
+    task: Task,
+    last_step: int | None = None,
+    sequences: int = 6_000,
+    seed: int = 0,
+    by_side: bool = False,
 ) -> pd.DataFrame:
     """Returns the summed evidence at which `agent` chooses the leading side half the time.
 
@@ -38,6 +45,8 @@ def policy_bound(
     Args:
         agent: A network, or a decider whose `predict` has a state with a row a trial.
         last_step: By default the last before the deadline, or 12 if there is none.
+        by_side: Give A's and B's apart, as `bounds_by_side` does. Without it, if the sides pay
+            differently, the bound is half the distance between the two.
     """
     require_task(task)
     most = (task.deadline or SAMPLE_CAP) - 1
@@ -55,6 +64,7 @@ def policy_bound(
         [np.ones(count, np.int8), rng.poisson(1, (_RESAMPLES, count)).astype(np.int8)]
     )
     rows, had_stopped = [], np.zeros(count, bool)
+    sides = SIDES if flag("by_side", by_side) or is_lopsided(task) else (EITHER,)
     with seeded(agent, seed):
         _, states = ask(task.observe(0 * hidden, hidden < 0), None)
         for step in range(1, last + 1):
@@ -70,15 +80,23 @@ def policy_bound(
                 np.where(lead > 0, chances[:, CHOOSE_B], chances[:, CHOOSE_A]),
                 np.abs(lead),
             )
-            kept = np.arange(count)
-            if step >= task.min_samples:
-                level = pd.factorize(binned(size, task), sort=True)[0]
-                rows.append({"step": step} | _estimate(level, size, stops, weights[:, origin]))
-                passed = size > max(rows[-1].get("bound_log10", np.inf), np.quantile(size, 0.02))
-                kept[passed] = rng.choice(kept[~passed], passed.sum())
+            kept, bound = np.arange(count), np.full(count, np.inf)
+            for side in sides * (step >= task.min_samples):
+                own = side * lead >= 0
+                level = pd.factorize(binned(size[own], task), sort=True)[0]
+                found = _estimate(level, size[own], stops[own], weights[:, origin[own]])
+                rows.append({"step": step, "side": side} | found)
+                bound[own] = found.get("bound_log10", np.inf)
+            passed = size > np.maximum(bound, np.quantile(size, 0.02))
+            kept[passed] = rng.choice(kept[~passed], passed.sum())
             hidden, sums, origin, states = (x[kept] for x in (moved.hidden, sums, origin, states))
             had_stopped = (chances[kept, SAMPLE] == 0) & (chances.dtype == bool)
-    return pd.DataFrame(rows, columns=["step", "bound_log10", "low", "high", "bracketed"])
+    table = pd.DataFrame(rows, columns=["step", "side", "bound_log10", "low", "high", "bracketed"])
+    apart = [table[table["side"] == side].drop(columns="side") for side in sides]
+    if by_side:
+        return as_summed_evidence(apart, task)
+    mean: Any = sum(each.set_index("step") for each in apart) / len(apart)
+    return mean.astype({"bracketed": bool}).reset_index()
 
 
 def _asking(agent: Any, task: Task) -> _Ask:
@@ -109,6 +127,8 @@ def _asking(agent: Any, task: Task) -> _Ask:
 
 
 def _estimate(level: Ints, lead: Floats, stops: Floats, weights: Floats) -> dict[str, Any]:
+    if len(level) < _FEWEST_NEARBY:
+        return {"bracketed": False}
     sums = np.bincount(level, lead) / np.bincount(level)
     (bound, below, above), *others = (_halfway(sums, level, stops, each) for each in weights)
     if np.isnan(bound):

@@ -155,6 +155,8 @@ def evaluate_by_condition(
 ) -> dict[str, Evaluation]:
     """`evaluate` in each condition of `HetEvidenceCued-v0`, against that condition's optimum.
 
+    For example, `evaluate_by_condition(model, env.unwrapped.cues)["cheap"].regret`.
+
     Args:
         cues: The env's `unwrapped.cues`. The agent is shown each condition's cue, as in training.
         trials: For each condition.

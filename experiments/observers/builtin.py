@@ -171,13 +171,13 @@ class TwoSidedBound(ChangingBound):
         shifts = (
             replace(each, name=f"shift_{each.name}", meaning=f"the sides' gap in {each.meaning}")
             for each in changes
+            if not each.name.startswith("bend")
         )
         return [level, *changes, *shifts]
 
     def shift(self, values: Values, step: Ints) -> Floats | float:
         """Of the halfway point towards B, from where it is at the median stop."""
-        own = {name.removeprefix("shift_"): x for name, x in values.items() if "shift_" in name}
-        return self.height(own | {"bound_log10": 0.0}, step)
+        return self.height({name: values.get(f"shift_{name}", 0.0) for name in values}, step)
 
     def table(self, values: Values, steps: int) -> StoppingTable:
         leads, step = np.linspace(-2, 2, 17) * self.context.typical_bound, np.arange(steps)[:, None]

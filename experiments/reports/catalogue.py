@@ -35,13 +35,14 @@ def _named(condition: ConditionTables) -> dict[str, Any]:
 
 def _is_asked(run: StoredRun) -> bool:
     """Whether its bound comes from its policy, and not from a model of its trials."""
-    return run.result.has_agent and not run.as_subject and not is_lopsided(run.task)
+    return run.result.has_agent and not run.as_subject
 
 
-def _bounds(each: StoredRun, analysis: Any = analyses.bound_by_step) -> pd.DataFrame:
+def _bounds(each: StoredRun, by_side: bool = False) -> pd.DataFrame:
     last = min(each.last_step_shown, (each.task.deadline or SAMPLE_CAP) - 1)
     if _is_asked(each):
-        return analyses.policy_bound(each.agent, each.task, last)
+        return analyses.policy_bound(each.agent, each.task, last, by_side=by_side)
+    analysis = analyses.bounds_by_side if by_side else analyses.bound_by_step
     return analysis(each.data, each.task, last, most_trials=each.most_trials_fitted)
 
 
@@ -128,7 +129,7 @@ PANELS = [
         (
             Measure(
                 "bounds_by_side",
-                partial(_bounds, analysis=analyses.bounds_by_side),
+                partial(_bounds, by_side=True),
                 MeanOverSeeds(["side", "step"], "evidence_log10"),
                 lambda seeds: is_lopsided(seeds[0].task),
             ),

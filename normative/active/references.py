@@ -36,7 +36,10 @@ class Msprt(ActiveRule):
 
 
 def best_msprt(task: ActiveTask) -> Msprt:
-    """The test with the highest return, of 26 whose thresholds lie from 0 to 0.993."""
+    """The test with the highest return, of 26 whose thresholds lie from 0 to 0.993.
+
+    For example, `best_msprt(ActiveTask.options(3))`.
+    """
     rules = (Msprt(task, threshold) for threshold in _THRESHOLDS_TRIED)
     return max(rules, key=lambda rule: round(rule.behaviour.value / task.stake, 12))
 
