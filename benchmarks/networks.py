@@ -87,7 +87,8 @@ class Superstitious(BoundRule):
         own, before = state or (None, 0 * observation)
         action, own = super().predict(observation, own, episode_start)
         repeats = (observation * before).any(axis=1)
-        return np.where(repeats, own[0] > 0, action), (own, observation.copy())
+        sums = own[:, 1]  # after the step
+        return np.where(repeats, sums > 0, action), (own, observation.copy())
 
 
 def one_subject(quirk: bool, seed: int) -> pd.DataFrame:

@@ -137,8 +137,8 @@ class _Reader:
         unfitted = {"rt", "confidence"} - set(self.options.responses)
         if unused := [name for name in kept if name in others or name in unfitted]:
             self.notes.append(
-                "other columns are kept with the trials, and fitted only if an effect names "
-                f"them: {', '.join(unused)}"
+                "other columns are kept with the trials, and used only by a fit whose effects "
+                f"name them: {', '.join(unused)}"
             )
         lacking = [
             role
