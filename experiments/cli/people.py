@@ -1,6 +1,5 @@
 """`describe`, `compare` and `fit`."""
 
-import warnings
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -170,7 +169,11 @@ def compare(
     """
     from hetevidence_gym.experiments import Fit
     from hetevidence_gym.experiments.core.scoring import solution_of
-    from hetevidence_gym.experiments.people.compare import OPTIMUM, comparison_on
+    from hetevidence_gym.experiments.people.compare import (
+        OPTIMUM,
+        comparison_on,
+        require_comparable,
+    )
     from hetevidence_gym.experiments.people.loading import read_aloud
     from hetevidence_gym.experiments.training.sweep import networks_for
 
@@ -182,9 +185,9 @@ def compare(
         OPTIMUM: {name: solution_of(task).policy for name, task in data.tasks.items()}
     }
     if fit is not None:
-        deciders["fitted observer"] = Fit.load(fit)
-        with warnings.catch_warnings(action="ignore"):
-            comparison_on(data, deciders)  # to refuse a fit of other trials before any training
+        name = "fitted observer"
+        deciders[name] = Fit.load(fit)
+        require_comparable(name, deciders[name], data)  # before any training
     deciders |= networks_for(data.tasks, networks, seeds, out / "networks", worker_count(workers))
     found = comparison_on(data, deciders)
     if as_json:

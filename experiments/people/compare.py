@@ -101,7 +101,8 @@ def comparison_on(dataset: Dataset, deciders: Mapping[str, Any]) -> Comparison:
     }
     for name, decider in deciders.items():
         if isinstance(decider, Fit):
-            held_out[name] = _of_a_fit(name, decider, dataset)
+            require_comparable(name, decider, dataset)
+            held_out[name] = decider.held_out().to_numpy()
             continue
         parts = [_scores(name, decider, key, each) for key, (_, each) in dataset.parts.items()]
         scores, chances = map(np.concatenate, zip(*parts, strict=True))
@@ -119,13 +120,12 @@ def comparison_on(dataset: Dataset, deciders: Mapping[str, Any]) -> Comparison:
     return Comparison(ranking, _by_evidence(dataset, pd.DataFrame(stops, dtype=float)))
 
 
-def _of_a_fit(name: str, fit: Fit, data: Dataset) -> Floats:
+def require_comparable(name: str, fit: Fit, data: Dataset) -> None:
     own, columns = fit.trials.reset_index(drop=True), ["subject", "samples", "choice"]
     if not own[columns].astype(str).equals(data.labels[columns].astype(str)):
         raise InputError(f"{name} was fitted to other trials than these")
     if fit.method.get("responses"):
         raise InputError(f"{name} explains further responses, which the other deciders do not")
-    return fit.held_out().to_numpy()
 
 
 def _scores(name: str, decider: Any, condition: str, trials: Trials) -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """The scores in a folder, as tables, a figure and a verdict."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -93,12 +94,12 @@ class Scores:
             pd.DataFrame(points, columns=["agent", "env", "seed", "steps", "score"]),
         )
 
-    @property
+    @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each agent and env: the mean over seeds, with its 95% interval."""
         return _by_env(self.runs)
 
-    @property
+    @cached_property
     def baselines(self) -> pd.DataFrame:
         """The same for the foil and the stored baselines, on the envs that were tried here.
 
